@@ -1,0 +1,1 @@
+"""Differentiation and stabilisation, as graph-to-graph transformations."""

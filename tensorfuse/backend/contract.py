@@ -1,0 +1,137 @@
+"""What an engine must provide. The driver does the rest: host arithmetic, checks, updates and odd loops."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.primitive import is_tensor
+
+if TYPE_CHECKING:
+    from tensorfuse.backend.program import Program
+    from tensorfuse.plan.build import Task
+
+
+class Form(Enum):
+    """How a value is held as it passes between the driver and a kernel."""
+
+    SIZE = "size"  # a Python int or bool that static-shape engines specialise on
+    INT = "int"  # a Python int or bool that decides no shape, such as a slice's offset
+    HOST = "host"  # a NumPy array or scalar, of any strides, perhaps read-only; never to be written to
+    ENGINE = "engine"  # the engine's own array, with a ``shape``
+    STATE = "state"  # a shared variable as ``Backend.store`` keeps it, with a ``shape``
+
+
+@dataclass(eq=False)
+class Region:
+    """A part of a plan that runs on the engine in one go. Its nodes are all ones that the backend supports.
+
+    Every size operand is a constant or a SIZE input, there is no ``dim`` node, and shapes are known to be valid.
+    Only an eager backend's region has checks. The kernel takes its inputs in ``forms`` and returns a sequence of its
+    outputs in ``wants``. Output ``k`` of ``writes`` replaces the STATE input ``writes[k]`` and has its shape, so the
+    kernel may overwrite or donate that input.
+    """
+
+    graph: Graph
+    forms: list[Form]
+    wants: list[Form]
+    writes: dict[int, int] = field(default_factory=dict)
+
+
+Kernel = Callable[..., Sequence[Any]]
+
+
+class Backend:
+    """One engine on one device, for one session."""
+
+    name: ClassVar[str]
+    #: An eager backend's kernels raise ``CheckFailed`` themselves, and call ``interrupts.hold`` before a write.
+    eager: ClassVar[bool] = False
+    dtypes: ClassVar[Collection[str]] = ALL_DTYPES
+    #: From a primitive's name to whatever ``compile`` needs to lower it.
+    lowerings: ClassVar[Mapping[str, Any]]
+
+    def __init__(self, device: str) -> None:
+        """``device`` is "cpu", "cuda" or "cuda:N". One that is not there is a ValueError."""
+        self.device = device
+        self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+    @property
+    def place(self) -> Backend | None:
+        """The key of this backend's copies in a ``Storage``; None for the host's."""
+        return self
+
+    def holds(self, x: Variable) -> bool:
+        return is_tensor(x) and x.type.dtype in self.dtypes
+
+    def supports(self, node: Apply) -> bool:
+        """Whether the node has a lowering. If not it is decomposed, and failing that it runs on the host."""
+        return node.op.name in self.lowerings and all(map(self.holds, (*node.inputs, *node.outputs)))
+
+    def compile(self, region: Region) -> Kernel:
+        raise NotImplementedError
+
+    def describe(self, kernel: Kernel) -> str:
+        """A few words for ``explain`` on how a kernel runs."""
+        return ""
+
+    def program(self, task: Task, storages: Sequence[Storage]) -> Program:
+        from tensorfuse.backend.program import Program
+
+        return Program(task, storages, self)
+
+    def upload(self, array: Any) -> Any:
+        """HOST to ENGINE. It may share memory."""
+        raise NotImplementedError
+
+    def download(self, value: Any) -> np.ndarray:
+        """ENGINE to HOST: a writable array. It may share memory only where the engine's arrays are mutable."""
+        raise NotImplementedError
+
+    def to_state(self, value: Any) -> Any:
+        """ENGINE to STATE, for a value that nothing else refers to."""
+        return value
+
+    def from_state(self, state: Any) -> Any:
+        return state
+
+    def store(self, array: Any, share: bool = False) -> Any:
+        """HOST to STATE, in memory of its own unless ``share``."""
+        return self.to_state(self.upload(array if share else np.array(array, order="C")))
+
+    def fetch(self, state: Any) -> np.ndarray:
+        """STATE to HOST, in memory of its own."""
+        return np.array(self.download(self.from_state(state)))
+
+    def native(self, state: Any) -> Any:
+        """STATE as an array of the engine's that the user may keep."""
+        return self.upload(self.fetch(state))
+
+    def stack(self, values: Sequence[Any]) -> Any:
+        """ENGINE values of one shape along a new first axis, for a loop that the host drives."""
+        return self.upload(np.stack([self.download(value) for value in values]))
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Entered inside ``with Session(...)``, for the user's own code on this engine."""
+        return nullcontext()
+
+    def close(self) -> None:
+        """Free the engine's state. Shared variables have been taken off it already."""
+
+
+def cpu_only(name: str, device: str) -> None:
+    if device != "cpu":
+        raise ValueError(
+            f"The {name} backend runs only on the CPU; got the device {device!r}. "
+            "Set TENSORFUSE_DEVICE=cpu, or choose tensorflow, jax, torch or mxnet."
+        )

@@ -1,0 +1,279 @@
+"""Shared by the backends that run one operation at a time: a region as straight-line Python, with buffers reused."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+from tensorfuse.backend import interrupts
+from tensorfuse.backend.contract import Form, Kernel, Region
+from tensorfuse.backend.source import Source, listed
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.control import Cond, Loop
+from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.evaluate import CheckFailed
+from tensorfuse.ops.index import Scatter, SliceUpdate
+from tensorfuse.plan.memory import Aliases
+
+#: Returns an expression for the node's result (a sequence, if it has several), and may add lines before it. If the
+#: last argument names a buffer, that is an operand's, and the result should be written there. Unless the op is a
+#: view, the result must not share memory with any other operand.
+Lowering = Callable[[Any, Apply, "str | None"], str]
+
+
+class Emitter:
+    """Writes one Python function. A subclass names the engine's table and its few conversions."""
+
+    lowerings: ClassVar[Mapping[str, Lowering]]
+    #: Elementwise primitives whose lowering can write into an operand.
+    writes_into: ClassVar[Collection[str]]
+
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+        self.code = Source({"CheckFailed": CheckFailed, "hold": interrupts.hold})
+        self.ref = self.code.ref
+        self.values: dict[Variable, str] = {}
+        self.ints: dict[Variable, str] = {}
+        self._free: list[str] = []
+
+    def constant(self, x: Constant) -> Any:
+        """The engine's value for a constant."""
+        raise NotImplementedError
+
+    def from_int(self, name: str, dtype: str) -> str:
+        raise NotImplementedError
+
+    def upload(self, name: str, x: Variable) -> str:
+        raise NotImplementedError
+
+    def download(self, name: str, x: Variable) -> str:
+        raise NotImplementedError
+
+    def copy(self, name: str) -> str:
+        raise NotImplementedError
+
+    def stack(self, name: str, element: Variable) -> str:
+        """A list of values, which may be empty, as one array."""
+        raise NotImplementedError
+
+    def guarded(self, emit: Callable[[], None]) -> None:
+        """Wrap a kernel's statements in whatever mode the engine must be in."""
+        emit()
+
+    def value(self, x: Variable) -> str:
+        if x not in self.values:
+            is_constant = isinstance(x, Constant)
+            self.values[x] = (
+                self.ref(self.constant(x)) if is_constant else self.code.let(self.from_int(self.ints[x], x.dtype))
+            )  # type: ignore[arg-type]
+        return self.values[x]
+
+    def operands(self, node: Apply) -> list[str]:
+        return [self.value(x) for x in node.inputs]
+
+    def int(self, x: Variable) -> str:
+        """A size or offset operand as a Python int."""
+        return str(int(x.data)) if isinstance(x, Constant) else self.ints.get(x) or f"int({self.values[x]})"
+
+    def kernel(self, region: Region) -> Kernel:
+        graph = region.graph
+        names = [self.code.fresh("a") for _ in graph.inputs]
+
+        def emit() -> None:
+            for x, name, form in zip(graph.inputs, names, region.forms, strict=True):
+                if form in (Form.SIZE, Form.INT):
+                    self.ints[x] = name
+                else:
+                    self.values[x] = self.code.let(self.upload(name, x)) if form is Form.HOST else name
+            self.graph(graph, writes={graph.outputs[k]: graph.inputs[i] for k, i in region.writes.items()})
+            results = [
+                self.download(self.value(x), x) if form is Form.HOST else self.value(x)
+                for x, form in zip(graph.outputs, region.wants, strict=True)
+            ]
+            self.code.line(f"return {listed(results)}")
+
+        with self.code.block(f"def kernel({', '.join(names)})"):
+            self.guarded(emit)
+        return self.code.function("kernel")
+
+    def graph(
+        self, graph: Graph, owned: Collection[Variable] = (), writes: Mapping[Variable, Variable] | None = None
+    ) -> None:
+        """Emit the nodes. ``owned`` inputs may be overwritten at any time, those of ``writes`` only at the end."""
+        nodes = graph.nodes()
+        aliases = Aliases(nodes)
+        tails = self._tails(graph, nodes, aliases, writes or {})
+        nodes = [node for node in nodes if node not in tails]
+        last_read = {x: i for i, node in enumerate(nodes) for x in node.inputs}
+        last_read.update((x, len(nodes)) for x in (*graph.outputs, *(x for node in tails for x in node.inputs)))
+        last_view: dict[Variable, int] = {}
+        for x, i in last_read.items():
+            for root in aliases[x]:
+                last_view[root] = max(i, last_view.get(root, i))
+        checks = set(graph.checks)
+        self._check(x for x in graph.checks if x.owner is None)
+        for i, node in enumerate(nodes):
+            spare = (
+                [
+                    x
+                    for x in self._targets(node)
+                    if last_view.get(x) == i and (aliases.owns(x) or x in owned) and self._alone(x, node, aliases)
+                ]
+                if not node.op.view and not node.op.bodies
+                else []
+            )
+            self.node(node, self.value(spare[0]) if spare else None)
+            self._check(x for x in node.outputs if x in checks)
+            self._drop([x for x in dict.fromkeys(node.inputs + node.outputs) if x.owner and last_read.get(x, i) == i])
+        self._write(tails, aliases)
+
+    def _targets(self, node: Apply) -> list[Variable]:
+        """The operands that the result could be written into."""
+        out = node.outputs[0]
+        if isinstance(node.op, (Scatter, SliceUpdate)):
+            candidates = node.inputs[:1]
+        elif isinstance(node.op, Elemwise) and node.op.kind in self.writes_into and out.type.ndim:
+            candidates = node.inputs
+        else:
+            return []
+        return [x for x in candidates if x.type == out.type and not isinstance(x, Constant)]
+
+    @staticmethod
+    def _alone(x: Variable, node: Apply, aliases: Aliases) -> bool:
+        """No other operand looks at ``x``'s memory, unless element for element."""
+        others = [y for y in node.inputs if y is not x] if isinstance(node.op, Elemwise) else node.inputs[1:]
+        return aliases[x] == {x} and not any(x in aliases[y] for y in others)
+
+    def _tails(
+        self, graph: Graph, nodes: list[Apply], aliases: Aliases, writes: Mapping[Variable, Variable]
+    ) -> dict[Apply, Variable]:
+        """The nodes that can write straight into a shared variable once all else is done, and that variable."""
+        tails: dict[Apply, Variable] = {}
+        reads: dict[Variable, int] = {}
+        for x in (*(x for node in nodes for x in node.inputs), *graph.roots) if writes else ():
+            reads[x] = reads.get(x, 0) + 1
+        written = set(writes.values())
+        for new, old in writes.items():
+            chain, x = [], new
+            while x.owner and reads[x] == 1 and isinstance(x.owner.op, (Scatter, SliceUpdate)):
+                chain.append(x.owner)
+                x = x.owner.inputs[0]
+            if x is old:
+                tails.update(dict.fromkeys(reversed(chain), old))
+            elif not chain and new.owner and reads[new] == 1 and old in self._targets(new.owner):
+                if all(y is old or written.isdisjoint(aliases[y]) for y in new.owner.inputs):
+                    tails[new.owner] = old
+        return tails
+
+    def _write(self, tails: dict[Apply, Variable], aliases: Aliases) -> None:
+        written = set(tails.values())
+        targets = {node: self.value(old) for node, old in tails.items()}
+        for node in tails:
+            for x in node.inputs[1:] if not isinstance(node.op, Elemwise) else ():
+                if not written.isdisjoint(aliases[x]):
+                    self.values[x] = self.code.let(self.copy(self.value(x)))
+        if tails:
+            self.code.line("hold()")
+        for node, target in targets.items():
+            self.node(node, target)
+
+    def _check(self, checks: Any) -> None:
+        for x in checks:
+            self.code.line(f"if not {self.ints.get(x) or self.value(x)}: raise CheckFailed")
+
+    def _drop(self, variables: list[Variable]) -> None:
+        names = [self.values.pop(x) for x in variables if x in self.values]
+        if names:
+            self.code.line(f"del {', '.join(names)}")
+            self._free += names
+
+    def node(self, node: Apply, into: str | None) -> None:
+        op = node.op
+        if isinstance(op, Loop):
+            text = self._call(self._loop(node), node.inputs)
+        elif isinstance(op, Cond):
+            true, false = (self._branch(body, node.inputs[1:]) for body in op.bodies)
+            condition = self.ints.get(node.inputs[0]) or self.value(node.inputs[0])
+            text = self._call(f"({true} if {condition} else {false})", node.inputs[1:])
+        else:
+            text = self.lowerings[op.name](self, node, into)
+        names = [self._free.pop() if self._free else self.code.fresh() for _ in node.outputs]
+        self.code.line(f"{listed(names) if op.bodies or len(names) > 1 else names[0]} = {text}")
+        self.values.update(zip(node.outputs, names, strict=True))
+
+    # A body is a function of its own, since Python limits how deeply blocks nest.
+
+    def _call(self, function: str, operands: Sequence[Variable]) -> str:
+        return f"{function}({', '.join(self.ints.get(x) or self.value(x) for x in operands)})"
+
+    def _inner(self, inputs: Sequence[Variable], operands: Sequence[Variable]) -> tuple[Emitter, list[str]]:
+        inner = type(self)(self.backend)
+        names = [inner.code.fresh("a") for _ in inputs]
+        for x, outer, name in zip(inputs, operands, names, strict=True):
+            (inner.ints if outer in self.ints else inner.values)[x] = name
+        return inner, names
+
+    def _branch(self, body: Graph, operands: Sequence[Variable]) -> str:
+        inner, names = self._inner(body.inputs, operands)
+        with inner.code.block(f"def branch({', '.join(names)})"):
+            inner.graph(body)
+            inner.code.line(f"return {listed(map(inner.value, body.outputs))}")
+        return self.ref(inner.code.function("branch"))
+
+    def _loop(self, node: Apply) -> str:
+        op: Loop = node.op
+        body, count = op.body, node.inputs[0].type()
+        inner, names = self._inner([count, *body.inputs], node.inputs)
+        code = inner.code
+        carries, elements, constants = op.split(body.inputs)
+        with code.block(f"def loop({', '.join(names)})"):
+            owned = self._owned_carries(op)
+            for x in carries:
+                inner.values[x] = code.let(inner.copy(inner.value(x))) if x in owned else inner.value(x)
+                inner.ints.pop(x, None)
+            used_as_data = {x for step in body.nodes() for x in step.inputs}.union(body.outputs)
+            for x in used_as_data.intersection(constants):
+                inner.value(x)
+            states, n = [inner.values[x] for x in carries], code.let(inner.int(count))
+            sequences = [inner.steps(inner.values[x], op.reverse) for x in elements]
+            inner.values.update((x, code.fresh()) for x in elements)
+            columns = [code.let("[]") for _ in op.results]
+            targets = "".join(f"{inner.values[x]}, " for x in elements)
+            with code.block(f"for {targets} in zip({', '.join(sequences)})" if elements else f"for _ in range({n})"):
+                inner.graph(body, owned)
+                new = [inner.value(x) for x in body.outputs]
+                for column, name in zip(columns, new[op.n_carry :], strict=False):
+                    code.line(f"{column}.append({name})")
+                stop = code.let(f"bool({new[-1]})") if op.until else None
+                if states:
+                    code.line(f"{', '.join(states)}, = {', '.join(new[: op.n_carry])},")
+                if stop:
+                    code.line(f"if {stop}: break")
+            for column, y in zip(columns, op.results, strict=True):
+                if op.reverse:
+                    code.line(f"{column}.reverse()")
+                if op.until:
+                    code.line(f"{column} += {column}[-1:] * ({n} - len({column}))")
+                code.line(f"{column} = {inner.stack(column, y)}")
+            code.line(f"return {listed(states + columns)}")
+        return self.ref(code.function("loop"))
+
+    def steps(self, name: str, reverse: bool) -> str:
+        """An iterable over a sequence's elements."""
+        return f"{name}[::-1]" if reverse else name
+
+    @staticmethod
+    def _owned_carries(op: Loop) -> set[Variable]:
+        """Carries that a step updates in part and that nothing else sees: copy them once, then write in place."""
+        aliases = Aliases(op.body.nodes())
+        found = set()
+        for i, (old, new) in enumerate(zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False)):
+            others = [y for k, y in enumerate(op.body.outputs) if k != i]
+            if (
+                new.owner
+                and isinstance(new.owner.op, (Scatter, SliceUpdate))
+                and not any(new in aliases[y] for y in others)
+            ):
+                found.add(old)
+        return found

@@ -1,0 +1,96 @@
+"""Regions as generated NumPy code. Shared variables stay on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.backend.contract import Backend, Kernel, Region, cpu_only
+from tensorfuse.backend.eager import Emitter
+from tensorfuse.backend.numpy.lowering import LOWERINGS, UFUNCS
+from tensorfuse.graph.variable import Apply, Constant, Variable
+
+
+def _error_state() -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """Functions that silence floating-point warnings, as compiled engines do, and restore them.
+
+    ``numpy.errstate`` would cost as much as the rest of a small call.
+    """
+    with np.errstate(all="ignore"):
+        if hasattr(np, "geterrobj"):
+            get, put, silent = np.geterrobj, np.seterrobj, list(np.geterrobj())  # type: ignore[attr-defined]
+            return lambda: (get(), put(silent))[0], put
+        state = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+        if state is not None:
+            from functools import partial
+
+            return partial(state.set, state.get()), state.reset
+    return lambda: np.seterr(all="ignore"), lambda old: np.seterr(**old)
+
+
+_silence, _restore = _error_state()
+
+
+class NumpyEmitter(Emitter):
+    lowerings = LOWERINGS
+    writes_into = UFUNCS
+
+    def constant(self, x: Constant) -> Any:
+        return x.data
+
+    def from_int(self, name: str, dtype: str) -> str:
+        return f"{self.ref(np.dtype(dtype).type)}({name})"
+
+    def upload(self, name: str, x: Variable) -> str:
+        return name
+
+    download = upload
+
+    def copy(self, name: str) -> str:
+        return f"{self.ref(np.array)}({name}, order='C')"
+
+    def stack(self, name: str, element: Variable) -> str:
+        empty = np.zeros((0, *map(int, element.broadcastable)), element.dtype)
+        return f"{self.ref(np.array)}({name} or {self.ref(empty)})"
+
+    def guarded(self, emit: Callable[[], None]) -> None:
+        token = self.code.let(f"{self.ref(_silence)}()")
+        with self.code.block("try"):
+            emit()
+        with self.code.block("finally"):
+            self.code.line(f"{self.ref(_restore)}({token})")
+
+
+class Engine(Backend):
+    name = "numpy"
+    eager = True
+    lowerings = LOWERINGS
+
+    def __init__(self, device: str) -> None:
+        cpu_only(self.name, device)
+        super().__init__(device)
+
+    @property
+    def place(self) -> None:
+        return None
+
+    def supports(self, node: Apply) -> bool:
+        """Any primitive: one with no lowering runs its own NumPy meaning."""
+        return all(map(self.holds, (*node.inputs, *node.outputs)))
+
+    def compile(self, region: Region) -> Kernel:
+        return NumpyEmitter(self).kernel(region)
+
+    def describe(self, kernel: Kernel) -> str:
+        return "generated NumPy code"
+
+    def upload(self, array: Any) -> Any:
+        return array
+
+    def download(self, value: Any) -> np.ndarray:
+        return np.asarray(value)
+
+    def stack(self, values: Sequence[Any]) -> Any:
+        return np.array(values)

@@ -1,0 +1,146 @@
+"""From each primitive to the NumPy expression that computes it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.backend.eager import Emitter, Lowering
+from tensorfuse.graph.op import perform
+from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.ops.index import Wrap
+from tensorfuse.ops.reduce import REDUCTIONS
+from tensorfuse.ops.scalars import SCALARS
+
+UFUNCS = {kind: rule.numpy for kind, rule in SCALARS.items() if isinstance(rule.numpy, np.ufunc)}
+
+
+def _call(e: Emitter, function: Any, *arguments: Any) -> str:
+    return f"{e.ref(function)}({', '.join(map(str, arguments))})"
+
+
+def _tuple(items: Any) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def _meaning(e: Emitter, node: Apply, into: str | None) -> str:
+    """The primitive's own NumPy meaning, in memory of its own."""
+
+    def run(*values: Any) -> Any:
+        results = perform(node, [np.asarray(value) for value in values])
+        results = [np.array(x) if any(np.may_share_memory(x, v) for v in values) else x for x in results]
+        return results if len(results) > 1 else results[0]
+
+    return _call(e, run, *e.operands(node))
+
+
+def _ufunc(e: Emitter, node: Apply, into: str | None) -> str:
+    return _call(e, UFUNCS[node.op.kind], *e.operands(node), *([f"out={into}"] if into else []))
+
+
+def _divide(e: Emitter, node: Apply, into: str | None) -> str:
+    if node.op.kind == "int_div" and node.out.dtype in FLOAT_DTYPES:
+        return _call(e, np.floor, _call(e, np.divide, *e.operands(node)))
+    return _call(e, np.mod if node.op.kind == "mod" else np.floor_divide, *e.operands(node))
+
+
+def _dimshuffle(e: Emitter, node: Apply, into: str | None) -> str:
+    (x,), order, kept = node.inputs, node.op.new_order, node.op.kept
+    text = e.value(x)
+    if len(kept) < x.ndim:
+        text += f"[{', '.join(':' if axis in kept else '0' for axis in range(x.ndim))}]"
+    if list(kept) != sorted(kept):
+        text += ".T" if len(kept) == 2 else f".transpose{tuple(sorted(kept).index(axis) for axis in kept)}"
+    if "x" in order:
+        text += f"[{', '.join('None' if axis == 'x' else ':' for axis in order)}]"
+    return text
+
+
+def _window(e: Emitter, node: Apply, bounds: list[Any]) -> str:
+    key = [":"] * (node.op.axes[-1] + 1)
+    for axis, step, start, length in zip(node.op.axes, node.op.steps, bounds[::2], bounds[1::2], strict=True):
+        first = e.int(start) if isinstance(start, Constant) else e.code.let(e.int(start))
+        key[axis] = f"{first}:{first} + {e.int(length)}" + (f" * {step}:{step}" if step > 1 else "")
+    return ", ".join(key)
+
+
+def _slice_update(e: Emitter, node: Apply, into: str | None) -> str:
+    x, y, *bounds = node.inputs
+    target = into or e.code.let(e.copy(e.value(x)))
+    e.code.line(f"{target}[{_window(e, node, bounds)}] {'=' if node.op.mode == 'set' else '+='} {e.value(y)}")
+    return target
+
+
+def _scatter(e: Emitter, node: Apply, into: str | None) -> str:
+    x, y, *indices = e.operands(node)
+    target = into or e.code.let(e.copy(x))
+    if node.op.mode == "set":
+        e.code.line(f"{target}[{', '.join(indices)}] = {y}")
+    else:
+        e.code.line(_call(e, np.add.at, target, _tuple(indices), y))
+    return target
+
+
+def _gather(e: Emitter, node: Apply, into: str | None) -> str:
+    x, *indices = e.operands(node)
+    return f"{x}[{', '.join(indices)}]"
+
+
+def _wrap(e: Emitter, node: Apply, into: str | None) -> str:
+    index, n = node.inputs
+    if index.ndim:
+        return _call(e, Wrap().compute, e.value(index), e.int(n))
+    return _call(e, np.int64, f"range({e.int(n)})[{e.int(index)}]")
+
+
+def _reduce(e: Emitter, node: Apply, into: str | None) -> str:
+    return _call(e, REDUCTIONS[node.op.kind].reduce, *e.operands(node), node.op.axes, e.ref(np.dtype(node.op.dtype)))
+
+
+def _matmul(e: Emitter, node: Apply, into: str | None) -> str:
+    a, b = e.operands(node)
+    return f"{a} @ {b}" if node.out.ndim == 3 else f"{a}.dot({b})"
+
+
+def _flip(e: Emitter, node: Apply, into: str | None) -> str:
+    key = ("::-1" if axis in node.op.axes else ":" for axis in range(max(node.op.axes) + 1))
+    return f"{e.value(node.inputs[0])}[{', '.join(key)}]"
+
+
+def _sizes(e: Emitter, node: Apply) -> str:
+    return _tuple(map(e.int, node.inputs[1:]))
+
+
+class _Table(dict[str, Lowering]):
+    def __missing__(self, name: str) -> Lowering:
+        return _meaning
+
+
+LOWERINGS = _Table(
+    {
+        **dict.fromkeys(UFUNCS, _ufunc),
+        **dict.fromkeys(REDUCTIONS, _reduce),
+        "int_div": _divide,
+        "mod": _divide,
+        "sigmoid": lambda e, node, into: _call(e, SCALARS["sigmoid"].numpy, *e.operands(node)),
+        "cast": lambda e, node, into: f"{e.value(node.inputs[0])}.astype({e.ref(np.dtype(node.op.dtype))})",
+        "switch": lambda e, node, into: _call(e, np.where, *e.operands(node)),
+        "dimshuffle": _dimshuffle,
+        "rebroadcast": lambda e, node, into: e.value(node.inputs[0]),
+        "reshape": lambda e, node, into: f"{e.value(node.inputs[0])}.reshape({_sizes(e, node)})",
+        "broadcast": lambda e, node, into: _call(e, np.broadcast_to, e.value(node.inputs[0]), _sizes(e, node)),
+        "flip": _flip,
+        "concat": lambda e, node, into: _call(e, np.concatenate, _tuple(e.operands(node)), node.op.axis),
+        "pack": lambda e, node, into: _call(e, np.array, _tuple(e.operands(node))),
+        "iota": lambda e, node, into: _call(e, np.arange, e.int(node.inputs[0]), "dtype='int64'"),
+        "copy": lambda e, node, into: e.copy(e.value(node.inputs[0])),
+        "slice": lambda e, node, into: f"{e.value(node.inputs[0])}[{_window(e, node, node.inputs[1:])}]",
+        "slice_update": _slice_update,
+        "gather": _gather,
+        "scatter": _scatter,
+        "wrap": _wrap,
+        "matmul": _matmul,
+    }
+)

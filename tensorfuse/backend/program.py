@@ -1,0 +1,85 @@
+"""A task compiled for one backend, and what happens when a call to it fails."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tensorfuse.autodiff.stabilise import stabilise_graph
+from tensorfuse.backend import driver
+from tensorfuse.backend.contract import Backend
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
+from tensorfuse.plan.build import Task, make_plan, rewriting
+from tensorfuse.plan.simplify import Target
+
+
+class Program:
+    """``run(*arguments)`` returns the results and commits the updates. If it raises, ``recover`` takes over.
+
+    The caller holds the storages' lock.
+    """
+
+    run: Callable[..., list[Any]]
+
+    def __init__(self, task: Task, storages: Sequence[Storage], backend: Backend, speculate: bool = True) -> None:
+        self.task, self.storages, self.backend, self.speculate = task, storages, backend, speculate
+        self.report = driver.Report()
+        self._careful: Program | None = None
+        target = Target(backend.supports, arguments=task.graph.inputs[: task.n_arguments])
+        with rewriting():
+            self.plan = make_plan(task, target, speculate, backend.eager)
+            self.run = driver.build(self.plan, storages, backend, self.report)
+
+    def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
+        """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
+        if isinstance(error, CheckFailed) and self.speculate:
+            careful = self._careful = self._careful or Program(self.task, self.storages, self.backend, False)
+            try:
+                results = careful.run(*arguments)
+            except Exception as second:
+                error = second
+            else:
+                self.run, self.plan, self.report, self.speculate = careful.run, careful.plan, careful.report, False
+                return results
+        self._diagnose(error, arguments)
+
+    def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> NoReturn:
+        if is_annotated(error) or isinstance(error, MemoryError):
+            raise error from None
+        token = replaying.set(True)
+        try:
+            evaluate(stabilise_graph(self.task.graph), [*arguments, *(item.read(None) for item in self.storages)])
+        except Exception as explained:
+            raise explained.with_traceback(None) from None
+        finally:
+            replaying.reset(token)
+        if isinstance(error, CheckFailed):
+            raise ValueError(f"A check on shapes or values failed on the {self.backend.name} backend.") from None
+        raise error
+
+    @property
+    def host_nodes(self) -> list[Apply]:
+        """The nodes that run through NumPy because the engine has no kernel for them."""
+        return self.report.host_nodes
+
+    def explain(self) -> str:
+        report = self.report
+        lines = [f"backend: {self.backend.name} on {self.backend.device}"]
+        for number, (region, kernel) in enumerate(report.kernels, 1):
+            counts = Counter(node.op.name for node in region.graph.all_nodes())
+            how = self.backend.describe(kernel)
+            lines.append(f"region {number}: {counts.total()} nodes" + (f", {how}" if how else ""))
+            lines.append("  " + ", ".join(f"{name} x{count}" for name, count in counts.most_common()))
+            if region.writes:
+                lines.append(f"  may update {len(region.writes)} shared variables in place")
+        lines.append(f"shape and index arithmetic in Python: {report.scalar_steps} steps")
+        lines += [f"driven step by step from Python: {_where(node)}" for node in report.driven]
+        lines += [f"host node: {_where(node)}" for node in report.host_nodes] or ["host nodes: none"]
+        return "\n".join(lines)
+
+
+def _where(node: Apply) -> str:
+    return f"{node.op}" + (f" ({node.origin[0]}:{node.origin[1]})" if node.origin else "")

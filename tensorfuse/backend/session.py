@@ -1,0 +1,97 @@
+"""Sessions: a backend, a device, compiled code and the engine's state."""
+
+from __future__ import annotations
+
+import re
+import threading
+import weakref
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any, ClassVar
+
+from tensorfuse import config
+from tensorfuse.backend import registry
+from tensorfuse.backend.contract import Backend
+
+# The sessions entered in this thread or task, innermost last, each with what leaving it must undo.
+_entered: ContextVar[tuple[tuple[Session, ExitStack], ...]] = ContextVar("sessions", default=())
+_defaults: dict[tuple[str, str], Session] = {}
+_lock = threading.RLock()
+
+
+class Session:
+    """Inside ``with Session(backend="jax"):`` every ``function`` and ``eval`` uses this session.
+
+    Leaving the block frees nothing, and functions made in it keep working. ``close`` frees compiled code and the
+    engine's state; shared variables keep their values, and a function that is called again compiles again.
+    """
+
+    #: Each backend's package exports a subclass that names its own.
+    default_backend: ClassVar[str | None] = None
+
+    def __init__(self, backend: str | None = None, device: str | None = None) -> None:
+        self.backend = config.backend_name(backend or self.default_backend or config.backend)
+        self.device = device_name(config.device if device is None else device)
+        #: What was compiled here. Each has a method ``_forget``.
+        self.functions: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._engine: Backend | None = registry.load(self.backend).Engine(self.device)
+
+    @property
+    def engine(self) -> Backend:
+        with _lock:
+            if self._engine is None:
+                self._engine = registry.load(self.backend).Engine(self.device)
+            return self._engine
+
+    def close(self) -> None:
+        with _lock:
+            engine, self._engine = self._engine, None
+        for function in list(self.functions):
+            function._forget()
+        if engine is not None:
+            for storage in list(engine.storages):
+                storage.evict(engine)
+            engine.close()
+
+    def __enter__(self) -> Session:
+        undo = ExitStack()
+        undo.enter_context(self.engine.scope())
+        _entered.set((*_entered.get(), (self, undo)))
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        *outer, (_, undo) = _entered.get()
+        _entered.set(tuple(outer))
+        undo.close()
+
+    def __repr__(self) -> str:
+        return f"Session(backend={self.backend!r}, device={self.device!r})"
+
+
+def device_name(device: str) -> str:
+    """ "cpu", "cuda" or "cuda:N", from any of the usual spellings."""
+    match = re.fullmatch(r"(cpu)|(?:cuda|gpu)(?::?(\d+))?", str(device).strip().lower())
+    if match is None:
+        raise ValueError(f"Unknown device {device!r}. Set TENSORFUSE_DEVICE (or device=) to cpu, cuda or cuda:N.")
+    return match[1] or ("cuda" if match[2] is None else f"cuda:{int(match[2])}")
+
+
+def get_session(backend: str | None = None) -> Session:
+    """The innermost entered session (of ``backend``, if one is named), else the process-wide default."""
+    name = backend and config.backend_name(backend)
+    for session, _ in reversed(_entered.get()):
+        if not name or session.backend == name:
+            return session
+    key = (name or config.backend, config.device)
+    with _lock:
+        if key not in _defaults:
+            _defaults[key] = registry.load(key[0]).Session(*key)
+        return _defaults[key]
+
+
+def reset_session(backend: str | None = None) -> Session:
+    """Free the current session's compiled code and engine state, and return it, started afresh."""
+    session = get_session(backend)
+    session.close()
+    session.engine  # noqa: B018  (made now, so that TensorFlow's can adopt the graph that is the default now)
+    return session

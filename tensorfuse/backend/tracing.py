@@ -1,0 +1,89 @@
+"""Shared by the backends that hand a whole graph to their engine."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tensorfuse.backend.contract import Backend, Form, Kernel, Region
+from tensorfuse.backend.source import Source
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.plan.simplify import Target
+from tensorfuse.plan.specialise import Shape, specialise
+
+CACHE_SIZE = 128  # specialised kernels kept for each region
+
+
+class Tracer:
+    """Lowers a graph by calling ``lowerings[name](tracer, node, *operands)`` on the engine's symbolic values."""
+
+    lowerings: Mapping[str, Callable[..., Any]]
+
+    def constant(self, x: Constant) -> Any:
+        raise NotImplementedError
+
+    def lower(self, node: Apply, operands: list[Any]) -> Any:
+        """The node's result, or a list of them."""
+        return self.lowerings[node.op.name](self, node, *operands)
+
+    def trace(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        values = dict(zip(graph.inputs, inputs, strict=True))
+
+        def value(x: Any) -> Any:
+            if x not in values:
+                values[x] = self.constant(x)
+            return values[x]
+
+        for node in graph.nodes():
+            results = self.lower(node, [value(x) for x in node.inputs])
+            values.update(zip(node.outputs, results if isinstance(results, list) else [results], strict=True))
+        return [value(x) for x in graph.outputs]
+
+
+def static(x: Variable) -> int | None:
+    """A size or offset operand's value, if it is a constant."""
+    return int(x.data) if isinstance(x, Constant) else None
+
+
+class Specialised:
+    """For engines with static shapes. ``call`` is a kernel that builds another for each set of shapes that it meets.
+
+    ``build(region, shapes)`` gets a region with no SIZE input, in which every size operand is a constant.
+    """
+
+    def __init__(self, backend: Backend, region: Region, build: Callable[[Region, list[Shape]], Kernel]) -> None:
+        self.backend, self.region, self.build = backend, region, build
+        self.kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._lock = threading.Lock()
+        code = Source({"get": self.kernels.get, "add": self._add})
+        names = [code.fresh("a") for _ in region.forms]
+        pairs = list(zip(names, region.forms, strict=True))
+        key = [name if form is Form.SIZE else "()" if form is Form.INT else f"{name}.shape" for name, form in pairs]
+        with code.block(f"def call({', '.join(names)})"):
+            code.line(f"key = ({''.join(part + ', ' for part in key)})")
+            code.line(f"return (get(key) or add(key))({', '.join(n for n, form in pairs if form is not Form.SIZE)})")
+        self.call: Any = code.function("call")
+        self.call.specialised = self
+
+    def _add(self, key: tuple[Any, ...]) -> Kernel:
+        with self._lock:
+            if key not in self.kernels:
+                kernel = self.build(*specialised_region(self.backend, self.region, key))
+                if len(self.kernels) >= CACHE_SIZE:
+                    del self.kernels[next(iter(self.kernels))]
+                self.kernels[key] = kernel
+            return self.kernels[key]
+
+
+def specialised_region(backend: Backend, region: Region, key: Sequence[Any]) -> tuple[Region, list[Shape]]:
+    """``key`` has the value of each SIZE input and the shape of each other one, which are those that stay."""
+    inputs, kept = region.graph.inputs, [i for i, form in enumerate(region.forms) if form is not Form.SIZE]
+    values = {x: value for x, value, form in zip(inputs, key, region.forms, strict=True) if form is Form.SIZE}
+    shapes = [() if x in values else tuple(map(int, shape)) for x, shape in zip(inputs, key, strict=True)]
+    graph = specialise(region.graph, shapes, values, Target(backend.supports, guards=False))
+    writes = {k: kept.index(i) for k, i in region.writes.items()}
+    graph = Graph([inputs[i] for i in kept], graph.outputs)
+    return replace(region, graph=graph, forms=[region.forms[i] for i in kept], writes=writes), [shapes[i] for i in kept]

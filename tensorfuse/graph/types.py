@@ -1,0 +1,191 @@
+"""Types of variables, and the filter that a value passes to become one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorfuse import config
+
+if TYPE_CHECKING:
+    from tensorfuse.graph.variable import Variable
+
+INT_DTYPES = ("int8", "int16", "int32", "int64")
+UINT_DTYPES = ("uint8", "uint16", "uint32", "uint64")
+INTEGER_DTYPES = INT_DTYPES + UINT_DTYPES
+DISCRETE_DTYPES = ("bool", *INTEGER_DTYPES)
+FLOAT_DTYPES = ("float16", "float32", "float64")
+COMPLEX_DTYPES = ("complex64", "complex128")
+ALL_DTYPES = DISCRETE_DTYPES + FLOAT_DTYPES + COMPLEX_DTYPES
+MAX_RANK = 32  # NumPy 1's own limit
+
+_NAMES: dict[Any, str] = {key: name for name in ALL_DTYPES for key in (name, np.dtype(name))}
+_RANK_NAMES = {(): "scalar", (False,): "vector", (False, True): "col", (True, False): "row", (False, False): "matrix"}
+
+
+def dtype_name(dtype: Any) -> str:
+    """Theano's name for anything that NumPy takes as a dtype, or for ``"floatX"``."""
+    if isinstance(dtype, (str, np.dtype)) and dtype in _NAMES:
+        return _NAMES[dtype]
+    if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
+        return config.floatX
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = ""
+    if name not in ALL_DTYPES:
+        raise TypeError(f"Unsupported dtype {dtype!r}. Use one of: {', '.join(ALL_DTYPES)}.")
+    return name
+
+
+class Type:
+    """The set of values that a variable may take. Calling a type makes a variable."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
+        return data
+
+    def make_variable(self, name: str | None = None) -> Variable:
+        return variable.Variable(self, name=name)
+
+    def make_constant(self, value: Any, name: str | None = None) -> Variable:
+        return variable.Constant(self, value, name)
+
+    def __call__(self, name: str | None = None) -> Variable:
+        return self.make_variable(name)
+
+    def is_valid_value(self, value: Any) -> bool:
+        try:
+            self.filter(value, strict=True)
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    def values_eq(self, a: Any, b: Any) -> bool:
+        return bool(np.array_equal(a, b))
+
+
+class Generic(Type):
+    """Any Python object."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+
+class DisconnectedType(Generic):
+    """Marks, in an Op's ``grad``, an input whose values do not affect the outputs."""
+
+
+class NullType(Type):
+    """Marks a gradient that cannot be computed."""
+
+    def __init__(self, why_null: str = "(no explanation given)") -> None:
+        self.why_null = why_null
+
+
+class TensorType(Type):
+    """Arrays of one dtype and rank. A broadcastable axis always has length 1."""
+
+    def __init__(
+        self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None, sparse_grad: bool = False
+    ) -> None:
+        self.dtype = dtype_name(dtype)
+        self.broadcastable = tuple(map(bool, broadcastable))
+        self.ndim = len(self.broadcastable)
+        self.name = name
+        if self.ndim > MAX_RANK:
+            raise ValueError(f"A tensor has at most {MAX_RANK} axes; got {self.ndim}. Merge some with reshape.")
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, TensorType) and self.dtype == other.dtype and self.broadcastable == other.broadcastable
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, self.broadcastable))
+
+    def __repr__(self) -> str:
+        pattern = self.broadcastable
+        rank = _RANK_NAMES.get(pattern) or (str(pattern) if any(pattern) else f"{self.ndim}D")
+        return self.name or f"TensorType({self.dtype}, {rank})"
+
+    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
+        return TensorType(dtype or self.dtype, self.broadcastable if broadcastable is None else broadcastable)
+
+    def make_variable(self, name: str | None = None) -> Variable:
+        return variable.TensorVariable(self, None, None, name)
+
+    def make_constant(self, value: Any, name: str | None = None) -> Variable:
+        return variable.TensorConstant(self, value, name)
+
+    def value_zeros(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.zeros(shape, self.dtype)
+
+    def values_eq_approx(self, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+        return np.shape(a) == np.shape(b) and bool(np.allclose(a, b, rtol, atol, equal_nan=True))
+
+    def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> np.ndarray:
+        """``data`` as an array of this type, or a TypeError if that could lose information."""
+        if isinstance(data, variable.Variable):
+            raise TypeError(f"Expected a number or an array; got the symbolic variable {data}. Use givens= for it.")
+        if strict and not (isinstance(data, np.ndarray) and data.dtype == self.dtype):
+            got = getattr(data, "dtype", type(data).__name__)
+            raise TypeError(f"Expected a NumPy array of dtype {self.dtype} (strict=True); got {got}.")
+        array = self._convert(data, allow_downcast)
+        if array.ndim != self.ndim:
+            raise TypeError(
+                f"Wrong number of dimensions: expected {self.ndim}, got {array.ndim} with shape {array.shape}. "
+                "Reshape the value, or declare the variable with that rank."
+            )
+        for axis, flag in enumerate(self.broadcastable):
+            if flag and array.shape[axis] != 1:
+                raise TypeError(
+                    f"Non-unit value on shape on a broadcastable dimension: expected length 1 on axis {axis}, "
+                    f"got shape {array.shape}. Declare the variable with that axis not broadcastable."
+                )
+        return array
+
+    def _convert(self, data: Any, allow_downcast: bool | None) -> np.ndarray:
+        if isinstance(data, np.ma.MaskedArray):
+            raise TypeError("Expected a plain array; got a masked one. Fill it first, with .filled(value).")
+        try:
+            array = np.asarray(data)
+            if array.dtype.kind == "O" and all(isinstance(item, (int, float, np.number)) for item in array.flat):
+                data = array = np.array(array.tolist())
+        except ValueError as error:
+            raise ValueError(f"Expected a rectangular array of numbers: {error}") from None
+        if array.dtype == self.dtype:
+            return array if array.flags.aligned else array.copy()
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"Expected numbers of dtype {self.dtype}; got a {type(data).__name__} of {array.dtype}.")
+        if allow_downcast or np.can_cast(array.dtype, self.dtype):
+            return array.astype(self.dtype)
+        if not isinstance(data, np.ndarray) and (array.dtype.kind != "c" or self.dtype in COMPLEX_DTYPES):
+            with np.errstate(all="ignore"):
+                converted = array.astype(self.dtype)
+            bare_float = allow_downcast is None and type(data) is float and self.dtype == config.floatX
+            if bare_float or np.array_equal(converted, array, equal_nan=array.dtype.kind == "f"):
+                return converted
+        raise TypeError(
+            f"{self} cannot store a value of dtype {array.dtype} without risking loss of precision. "
+            f"Convert it with numpy.asarray(value, dtype='{self.dtype}'), or allow the downcast "
+            "(allow_input_downcast=True in function, allow_downcast=True in shared)."
+        )
+
+
+from tensorfuse.graph import variable  # noqa: E402  (a type makes variables, and a variable has a type)

@@ -1,0 +1,239 @@
+"""Variables and the nodes that compute them, in Theano's shape."""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensorfuse.graph.storage import Storage
+
+if TYPE_CHECKING:
+    from tensorfuse.graph.op import Op
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def user_line() -> tuple[str, int] | None:
+    """File and line of the nearest caller outside this package."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(_PACKAGE):
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
+
+
+class Scratchpad:
+    """A variable's or node's ``tag``: any attribute may be set on it."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    def clear(self) -> None:
+        self.__dict__.clear()
+
+    def __repr__(self) -> str:
+        return f"scratchpad{self.__dict__}"
+
+
+class _LazyTag:
+    """Makes ``tag`` on first use: most nodes never need one."""
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else instance.__dict__.setdefault("tag", Scratchpad())
+
+
+class Variable:
+    """A symbolic value: a leaf, or output number ``index`` of the node ``owner``."""
+
+    tag = _LazyTag()
+
+    def __init__(self, type: Any, owner: Apply | None = None, index: int | None = None, name: str | None = None):
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"A variable's name must be a string; got {name!r}.")
+        self.type = type
+        self.owner: Any = owner
+        self.index: Any = index
+        self.name = name
+
+    def __repr__(self) -> str:
+        if self.name is not None:
+            return self.name
+        if self.owner is not None:
+            return f"{self.owner.op}.{self.index}"
+        return f"<{self.type}>"
+
+    def clone(self) -> Variable:
+        """A new leaf of the same type, name and tag."""
+        return self._with_tag(type(self)(self.type, None, None, self.name))
+
+    def _with_tag(self, other: Variable) -> Variable:
+        if "tag" in self.__dict__:
+            other.__dict__["tag"] = copy.copy(self.tag)
+        return other
+
+    def get_parents(self) -> list[Apply]:
+        return [] if self.owner is None else [self.owner]
+
+    if TYPE_CHECKING:
+        # tensorfuse.tensor.operators attaches these, and the array methods, to TensorOperators.
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+        def __getitem__(self, index: Any) -> Variable: ...
+        def __iter__(self) -> Iterator[Variable]: ...
+        def __neg__(self) -> Variable: ...
+        def __abs__(self) -> Variable: ...
+        def __invert__(self) -> Variable: ...
+        def __add__(self, other: Any) -> Variable: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+
+class Constant(Variable):
+    """A leaf whose value, ``data``, is fixed."""
+
+    def __init__(self, type: Any, data: Any, name: str | None = None) -> None:
+        super().__init__(type, None, None, name)
+        self.data = type.filter(data)
+
+    @property
+    def value(self) -> Any:
+        return self.data
+
+    def __repr__(self) -> str:
+        if self.name is not None:
+            return self.name
+        text = " ".join(str(self.data).split())
+        return f"{type(self).__name__}{{{text if len(text) <= 20 else text[:10] + '..' + text[-10:]}}}"
+
+    def clone(self) -> Variable:
+        return self._with_tag(type(self)(self.type, self.data, self.name))
+
+
+class SharedVariable(Variable):
+    """A leaf whose value lives between calls, in ``container``, and may be updated by them."""
+
+    def __init__(
+        self,
+        name: str | None,
+        type: Any,
+        value: Any,
+        strict: bool | None = False,
+        allow_downcast: bool | None = None,
+        container: Storage | None = None,
+    ) -> None:
+        super().__init__(type, None, None, name)
+        if container is None:
+            container = Storage(type, bool(strict), allow_downcast)
+            container.set(value, borrow=True)
+        self.container = container
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
+        """The value: a copy unless ``borrow``. ``return_internal_type`` gives the engine's array, if one holds it."""
+        return self.container.get_internal(borrow) if return_internal_type else self.container.get(borrow)
+
+    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+        try:
+            self.container.set(new_value, borrow)
+        except TypeError as error:
+            raise TypeError(f"Bad value for the shared variable '{self}'. {error}") from None
+
+    def zero(self, borrow: bool = False) -> None:
+        value = self.get_value(borrow)
+        value[...] = 0
+        self.set_value(value, borrow=True)
+
+    def clone(self) -> Variable:
+        """A new variable on the same storage."""
+        return self._with_tag(type(self)(self.name, self.type, None, None, container=self.container))
+
+
+class TensorOperators:
+    """The base that gives tensor variables their operators; see ``tensorfuse.tensor.operators``."""
+
+    type: Any
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        return self.type.broadcastable
+
+
+class TensorVariable(TensorOperators, Variable):
+    """A symbolic array."""
+
+
+class TensorConstant(TensorOperators, Constant):
+    """A fixed array."""
+
+
+class TensorSharedVariable(TensorOperators, SharedVariable):
+    """An array that lives between calls."""
+
+
+class Apply:
+    """One use of ``op``. ``origin`` is the file and line of the user's code that made it."""
+
+    tag = _LazyTag()
+
+    def __init__(self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Any = None) -> None:
+        self.op: Any = op
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
+        self.origin = origin or user_line()
+        for item in self.inputs:
+            if not isinstance(item, Variable):
+                raise TypeError(f"The inputs of {op} must be variables; got {item!r}. Use as_tensor_variable.")
+        for index, output in enumerate(self.outputs):
+            if not isinstance(output, Variable) or output.owner is not None:
+                raise TypeError(f"The outputs of {op} must be new variables, such as x.type(); got {output!r}.")
+            output.owner, output.index = self, index
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(str, self.inputs))})"
+
+    @property
+    def nin(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def nout(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def out(self) -> Variable:
+        return self.default_output()
+
+    def default_output(self) -> Variable:
+        index = getattr(self.op, "default_output", None)
+        if index is None and len(self.outputs) != 1:
+            raise AttributeError(f"{self.op} has several outputs and no default_output.")
+        return self.outputs[index or 0]
+
+    def get_parents(self) -> list[Variable]:
+        return list(self.inputs)
+
+    def clone(self) -> Apply:
+        return self.clone_with_new_inputs(self.inputs)
+
+    def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Apply:
+        """The same operation on other inputs. Output types are worked out again only if an input's differs."""
+        if all(new.type == old.type for new, old in zip(inputs, self.inputs, strict=True)):
+            return Apply(self.op, inputs, [output.clone() for output in self.outputs], self.origin)
+        node: Apply = self.op.make_node(*inputs)
+        node.origin = self.origin
+        return node

@@ -1,0 +1,291 @@
+"""The loop, the lazy conditional, run-time checks, and markers that only affect gradients."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorfuse.graph.traversal import Graph, dependents, frontier, toposort
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.constants import constant, tensor_type
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.primitive import Dims, Primitive, Shapes
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import as_size
+
+
+@dataclass(frozen=True)
+class Loop(Primitive):
+    """Run ``body`` ``n`` times.
+
+    ==============  ===========================================================================
+    operands        n, the carries' first values, the sequences (each of length n), constants
+    body's inputs   the carries, an element of each sequence, the constants
+    body's outputs  the new carries, the step's results, and with ``until`` a boolean "stop"
+    outputs         the carries' last values, then each result stacked over the steps
+    ==============  ===========================================================================
+
+    ``reverse`` visits the positions last to first; results stay at the positions of their elements. With ``until``
+    (never with ``reverse``) the step that says stop is the last one. Results are then as long as the steps taken,
+    or if ``padded`` are filled up to n with any values: backends see only that form. Carries keep their shapes,
+    apart from those in ``resizing``.
+    """
+
+    name = "loop"
+    body: Graph
+    n_carry: int
+    n_seq: int
+    reverse: bool = False
+    until: bool = False
+    padded: bool = False
+    resizing: tuple[int, ...] = ()
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    def __str__(self) -> str:
+        return "loop{until}" if self.until else "loop{reverse}" if self.reverse else "loop"
+
+    def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+        """The body's inputs, or the operands after n, as carries, sequences and constants."""
+        a, b = self.n_carry, self.n_carry + self.n_seq
+        return list(items[:a]), list(items[a:b]), list(items[b:])
+
+    @property
+    def results(self) -> list[Variable]:
+        return self.body.outputs[self.n_carry : len(self.body.outputs) - self.until]
+
+    def types(self, n: Variable, *operands: Variable) -> Any:
+        stacked = [tensor_type(y.dtype, (False, *y.broadcastable)) for y in self.results]
+        return [carry.type for carry in self.body.inputs[: self.n_carry]] + stacked
+
+    def sizes(self, node: Apply) -> Sequence[int]:
+        first = self.n_carry + self.n_seq
+        return [0, *(1 + i for i in size_inputs(self.body) if i >= first)]
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return range(1, len(node.inputs))
+
+    def compute(self, n: Any, *operands: Any) -> Any:
+        carries, sequences, constants = self.split(operands)
+        steps: list[list[Any]] = []
+        for t in range(int(n))[:: -1 if self.reverse else 1]:
+            values = evaluate(self.body, [*carries, *(np.asarray(s[t]) for s in sequences), *constants])
+            carries = values[: self.n_carry]
+            if self.results:
+                steps.append(values[self.n_carry : len(values) - self.until])
+            if self.until and values[-1]:
+                break
+        if self.padded and steps:
+            steps += steps[-1:] * (int(n) - len(steps))
+        if not steps:
+            return carries + [np.zeros((0, *map(int, y.broadcastable)), y.dtype) for y in self.results]
+        return carries + [np.stack(ys[:: -1 if self.reverse else 1]) for ys in zip(*steps, strict=True)]
+
+
+class Carry(NamedTuple):
+    first: Variable  # outside the loop
+    inner: Variable  # a placeholder for its value when a step starts
+    new: Variable  # its value when the step ends, of the placeholder's type
+
+
+@dataclass
+class OpenLoop:
+    """A loop whose step refers to outer variables directly. Build or rewrite a loop in this form, then ``close``."""
+
+    n: Any
+    carries: list[Carry]
+    sequences: list[tuple[Variable, Variable]]  # each sequence, and the placeholder for its element
+    results: list[Variable]
+    stop: Variable | None = None
+    checks: Sequence[Variable] = ()
+    reverse: bool = False
+    padded: bool = False
+    resizing: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, node: Apply) -> OpenLoop:
+        op: Loop = node.op
+        firsts, sequences, constants = op.split(node.inputs[1:])
+        inner, elements, _ = ([item.type(item.name) for item in group] for group in op.split(op.body.inputs))
+        outputs, checks = op.body.inline([*inner, *elements, *constants])
+        return cls(
+            node.inputs[0],
+            [Carry(*parts) for parts in zip(firsts, inner, outputs, strict=False)],
+            list(zip(sequences, elements, strict=True)),
+            outputs[op.n_carry : len(outputs) - op.until],
+            outputs[-1] if op.until else None,
+            checks,
+            op.reverse,
+            op.padded,
+            op.resizing,
+        )
+
+    @property
+    def placeholders(self) -> list[Variable]:
+        return [carry.inner for carry in self.carries] + [element for _, element in self.sequences]
+
+    @property
+    def outputs(self) -> list[Variable]:
+        return [carry.new for carry in self.carries] + self.results + ([] if self.stop is None else [self.stop])
+
+    def varying(self, outer: Any = ()) -> set[Variable]:
+        """The variables that change with the step. ``outer``, if given, holds variables that are known not to."""
+        return dependents(toposort([*self.outputs, *self.checks], outer), self.placeholders)
+
+    def close(self, varying: set[Variable] | None = None) -> list[Variable]:
+        """The loop's outputs. Whatever is not ``varying`` is computed once, outside."""
+        inside = self.varying() if varying is None else varying
+        constants = frontier([*self.outputs, *self.checks], inside)
+        body = Graph.cut([*self.placeholders, *constants], self.outputs, self.checks)
+        until = self.stop is not None
+        op = Loop(body, len(self.carries), len(self.sequences), self.reverse, until, self.padded, self.resizing)
+        outer = [carry.first for carry in self.carries] + [sequence for sequence, _ in self.sequences]
+        return op(as_size(self.n), *outer, *constants, return_list=True)
+
+
+@dataclass(frozen=True)
+class IfElse(Primitive):
+    """Operands: a boolean scalar, n values for true, n of the same types for false. The plan makes it a ``Cond``."""
+
+    name = "ifelse"
+    surface = True
+
+    def types(self, condition: Variable, *values: Variable) -> Any:
+        return [value.type for value in values[: len(values) // 2]]
+
+    def compute(self, condition: Any, *values: Any) -> Any:
+        half = len(values) // 2
+        return list(values[:half] if condition else values[half:])
+
+    def decompose(self, condition: Variable, *values: Variable) -> Any:
+        half, inner = len(values) // 2, [value.type() for value in values]
+        return Cond(Graph(inner, inner[:half]), Graph(inner, inner[half:]))(condition, *values, return_list=True)
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return range(1, len(node.inputs))
+
+
+@dataclass(frozen=True)
+class Cond(Primitive):
+    """Operands: a boolean scalar, then the inputs of both branches. Only the chosen branch runs.
+
+    ``uniform`` says that shapes are valid in both branches and that their results' agree: backends see only that form.
+    """
+
+    name = "cond"
+    true: Graph
+    false: Graph
+    uniform: bool = False
+
+    def __str__(self) -> str:
+        return "cond"
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        return self.true, self.false
+
+    def types(self, condition: Variable, *operands: Variable) -> Any:
+        return [output.type for output in self.true.outputs]
+
+    def sizes(self, node: Apply) -> Sequence[int]:
+        return sorted({1 + i for body in self.bodies for i in size_inputs(body)})
+
+    def compute(self, condition: Any, *operands: Any) -> Any:
+        return evaluate(self.true if condition else self.false, operands)
+
+
+def map_bodies(node: Apply, change: Callable[[Graph], Graph]) -> list[Variable] | None:
+    """A rule for ``rebuild``: the node's outputs with ``change`` made to each of its bodies, if it has any."""
+    if not isinstance(node.op, Primitive) or not node.op.bodies:
+        return None
+    changed = {key: change(value) for key, value in node.op.params.items() if isinstance(value, Graph)}
+    if all(body.roots == getattr(node.op, key).roots for key, body in changed.items()):
+        return None
+    outputs = [output.clone() for output in node.outputs]
+    return Apply(replace(node.op, **changed), node.inputs, outputs, node.origin).outputs
+
+
+def size_inputs(graph: Graph) -> list[int]:
+    """Positions of the inputs that some node takes as a size."""
+    used = {node.inputs[i] for node in graph.nodes() if isinstance(node.op, Primitive) for i in node.op.sizes(node)}
+    return [i for i, item in enumerate(graph.inputs) if item in used]
+
+
+class _Identity(Primitive):
+    surface = True
+    view = True
+    linear = (0,)
+
+    def types(self, x: Variable, *others: Variable) -> Any:
+        return x.type
+
+    def shape(self, s: Shapes, x: Variable, *others: Variable) -> Dims:
+        return s.of(x)
+
+    def compute(self, x: Any, *others: Any) -> Any:
+        return x
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [g]
+
+    def decompose(self, x: Variable, *others: Variable) -> Any:
+        return x
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return (0,)
+
+
+@dataclass(frozen=True)
+class Identity(_Identity):
+    """A new variable with the same value."""
+
+    name = "identity"
+
+
+@dataclass(frozen=True)
+class Check(_Identity):
+    """Operand 0, provided that the other operands are all true; else the built-in exception ``error``."""
+
+    name = "check"
+    error: str
+    message: str
+
+    def compute(self, x: Any, *conditions: Any) -> Any:
+        if not all(np.all(condition) for condition in conditions):
+            raise getattr(builtins, self.error)(self.message)
+        return x
+
+    def guard(self, node: Apply) -> tuple[Any, Variable]:
+        valid = constant(True, "bool")
+        for condition in node.inputs[1:]:
+            valid = valid & reduce("all", cast(condition, "bool"))
+        return node.inputs[0], valid
+
+
+@dataclass(frozen=True)
+class GradMarker(_Identity):
+    """The identity, whose gradient is "zero", "disconnected", or scaled or clipped by ``values``."""
+
+    name = "grad_marker"
+    kind: str
+    values: tuple[float, ...] = ()
+
+    @property
+    def linear(self) -> Any:  # type: ignore[override]
+        return () if self.kind in ("zero", "disconnected") else (0,)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        values = [constant(value, g.dtype) for value in self.values]
+        if self.kind == "clip":
+            return [E.minimum(E.maximum(g, values[0]), values[1])]
+        return [g * values[0]] if self.kind == "scale" else ()
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return () if self.kind == "disconnected" else (0,)

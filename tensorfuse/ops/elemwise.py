@@ -1,0 +1,151 @@
+"""The elementwise primitive: broadcasting and promotion around the table in ``scalars``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorfuse import config
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, INT_DTYPES, NullType, dtype_name
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.constants import as_tensor, autocast, constant, tensor_type, upcast
+from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Shapes
+from tensorfuse.ops.scalars import SCALARS, E
+from tensorfuse.ops.shape import pad_left
+
+__all__ = ["E", "Elemwise", "cast"]
+
+_EXACT = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "pow": int.__pow__}
+_EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
+
+
+@dataclass(frozen=True)
+class Elemwise(Primitive):
+    """Operands are scalars or have the result's rank; only their broadcastable axes stretch.
+
+    In a plan, add and mul have two operands, and operands have the dtypes that ``operand_dtypes`` gives.
+    """
+
+    kind: str
+    dtype: str | None = None  # the target of a cast
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.kind
+
+    def __str__(self) -> str:
+        return f"cast{{{self.dtype}}}" if self.dtype else self.kind
+
+    def operand_dtypes(self, dtypes: Sequence[str]) -> list[str]:
+        if self.kind == "cast":
+            return list(dtypes)
+        if self.kind == "switch":
+            return ["bool", *[upcast(*dtypes[1:])] * 2]
+        return [SCALARS[self.kind].promote(*dtypes)] * len(dtypes)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        if all(type(item) is int for item in inputs):
+            inputs = self._widened(inputs)
+        operands = [as_tensor(item) for item in inputs]
+        arity = SCALARS[self.kind].arity
+        if len(operands) != arity and not (self.kind in ("add", "mul") and operands):
+            raise TypeError(f"{self.kind} takes {arity} operands; got {len(operands)}.")
+        if self.kind == "true_div" and all(item.dtype in DISCRETE_DTYPES for item in operands):
+            return _integer_quotient(*operands)
+        rank = max(item.type.ndim for item in operands)
+        operands = [pad_left(item, rank) if item.type.ndim else item for item in operands]
+        return Apply(self, operands, [self.types(*operands)()])
+
+    def _widened(self, numbers: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Python ints, in a dtype that also holds their exact result."""
+        exact: Any = None
+        if self.kind in _EXACT_UNARY and len(numbers) == 1:
+            exact = _EXACT_UNARY[self.kind](numbers[0])  # type: ignore[operator]
+        elif self.kind in _EXACT and numbers and (self.kind != "pow" or 0 <= numbers[-1] <= 1024):
+            exact = reduce(_EXACT[self.kind], numbers)
+        if exact is None:
+            return numbers
+        dtype = upcast(*(autocast(n).dtype for n in (*numbers, exact))) if abs(exact) < 2**63 else "float64"
+        return tuple(constant(n, dtype) for n in numbers)
+
+    def types(self, *inputs: Variable) -> Any:
+        try:
+            dtype = self.dtype or self.operand_dtypes([item.type.dtype for item in inputs])[-1]
+        except TypeError as error:
+            raise TypeError(f"Cannot take {self.kind} of {', '.join(map(str, inputs))}: {error}") from None
+        result = SCALARS[self.kind].result
+        patterns = [item.type.broadcastable for item in inputs if item.type.ndim]
+        return tensor_type(result(dtype) if result else dtype, tuple(map(all, zip(*patterns, strict=True))))
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Dims:
+        dims: list[Any] = [None] * max(item.type.ndim for item in inputs)
+        for item in inputs:
+            for axis, (size, flag) in enumerate(zip(s.of(item), item.type.broadcastable, strict=True)):
+                if not flag:
+                    dims[axis] = size if dims[axis] is None else s.same(dims[axis], size, _MISMATCH.format(axis))
+        return tuple(1 if size is None else size for size in dims)
+
+    def compute(self, *values: Any) -> Any:
+        if self.kind == "cast":
+            return np.asarray(values[0]).astype(self.dtype)
+        dtypes = self.operand_dtypes([value.dtype.name for value in values])
+        operands = [np.asarray(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
+        function = SCALARS[self.kind].numpy
+        return reduce(function, operands) if self.kind in ("add", "mul") else function(*operands)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable | None]:
+        """These have the result's shape: reverse mode sums them over the axes that were stretched."""
+        derivative = SCALARS[self.kind].derivative
+        if derivative is None:
+            return ()
+        operands = node.inputs
+        if self.kind != "switch":
+            operands = [cast(x, node.out.dtype) if x.dtype in DISCRETE_DTYPES else x for x in operands]
+        terms = derivative(g, node.out, *operands)
+        missing = NullType(f"The gradient of {self.kind} by its first operand is not implemented.")
+        terms = [terms] if isinstance(terms, Variable) else terms
+        return [missing() if term is NotImplemented else term for term in terms]
+
+    def decompose(self, *inputs: Variable) -> Any:
+        decomposition = SCALARS[self.kind].decomposition
+        return decomposition(*inputs) if decomposition else None
+
+    def guard(self, node: Apply) -> tuple[Any, Variable] | None:
+        if self.kind in ("int_div", "mod") and node.out.dtype in DISCRETE_DTYPES:
+            x, y = node.inputs
+            # Dividing the lowest integer by -1 traps on x86, like dividing by zero.
+            minus_one = E.eq(y, -1) if y.dtype in INT_DTYPES else constant(False, "bool")
+            result = self(x, E.switch(E.eq(y, 0) | minus_one, constant(1, y.dtype), y))
+            return (E.switch(minus_one, -x, result) if self.kind == "int_div" else result), E.neq(y, 0)
+        if self.kind == "pow" and node.out.dtype in INT_DTYPES:
+            x, y = node.inputs
+            return self(x, E.maximum(y, 0)), y >= 0
+        return None
+
+
+PRIMITIVES["elemwise"] = Elemwise
+_MISMATCH = (
+    "Input dimension mis-match: only an axis that is declared broadcastable (see dimshuffle and addbroadcast) "
+    "stretches, so the lengths of axis {}"
+)
+
+
+def _integer_quotient(x: Variable, y: Variable) -> Apply:
+    """True division of integers is typed floatX, and exact as far as that allows."""
+    working = upcast(config.floatX, x.dtype, y.dtype)
+    quotient = cast(E.true_div(cast(x, working), cast(y, working)), config.floatX)
+    return quotient.owner
+
+
+def cast(x: Any, dtype: Any) -> Variable:
+    """``x`` in ``dtype``: ``x`` itself if it has it already."""
+    x, dtype = as_tensor(x), dtype_name(dtype)
+    if x.type.dtype == dtype:
+        return x
+    if x.type.dtype in COMPLEX_DTYPES and dtype not in COMPLEX_DTYPES:
+        raise TypeError(f"Casting {x} from {x.dtype} to {dtype} is ambiguous. Use real(), imag(), angle() or abs().")
+    return Elemwise("cast", dtype)(x)

@@ -1,0 +1,133 @@
+"""What every primitive provides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from tensorfuse.graph.op import Op
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.types import TensorType
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.constants import as_tensor
+
+Size = Any  # a Python int, or an int64 scalar variable
+Dims = tuple[Size, ...]
+
+PRIMITIVES: dict[str, type[Primitive]] = {}
+
+
+class Shapes(Protocol):
+    """What a shape rule may ask. The same rule runs on symbolic sizes, for a plan, and on Python ints."""
+
+    def of(self, x: Variable) -> Dims:
+        """The lengths of an operand's axes."""
+
+    def value(self, size: Variable) -> Size:
+        """The value of a size operand, which is required not to be negative."""
+
+    def same(self, a: Size, b: Size, what: str) -> Size:
+        """Require two sizes to be equal, and return the size. ``what`` names them in the error."""
+
+    def require(self, condition: Any, what: str) -> None:
+        """Require a comparison of sizes to hold."""
+
+
+@dataclass(frozen=True)
+class Primitive(Op):
+    """An operation whose meaning is fixed here, for every backend.
+
+    A subclass is a frozen dataclass: its fields are its static parameters (plain values and tuples of them), and
+    tensors are its operands. Methods of a primitive with several outputs return lists.
+    """
+
+    #: The key in backends' tables and in pickles.
+    name: ClassVar[str]
+    #: The plan always decomposes it, so it needs no shape rule and backends never see it.
+    surface: ClassVar[bool] = False
+    #: The result may share memory with operand 0.
+    view: ClassVar[bool] = False
+    #: Forward mode: the result is linear in these operands taken together ...
+    linear: ClassVar[tuple[int, ...] | None] = None
+    #: ... or in each of operands 0 and 1.
+    bilinear: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if isinstance(cls.__dict__.get("name"), str):
+            PRIMITIVES[cls.name] = cls
+
+    def types(self, *inputs: Any) -> Any:
+        """The result's type. Raises if the operands' types are wrong."""
+        raise NotImplementedError
+
+    def shape(self, s: Shapes, *inputs: Any) -> Any:
+        """The result's sizes, or None if only running the node tells. States what the operands must agree on."""
+        return None
+
+    def compute(self, *values: Any) -> Any:
+        """The meaning, in NumPy. It never writes into an operand."""
+        raise NotImplementedError
+
+    def vjp(self, node: Apply, *cotangents: Any) -> Sequence[Variable | None]:
+        """The leading operands' cotangents, written in primitives. None, or one left off the end, is zero."""
+        return ()
+
+    def decompose(self, *inputs: Any) -> Any:
+        """The same result from simpler primitives, for a backend with no kernel; None if there is no such form."""
+        return None
+
+    def speculate(self, s: Shapes, *inputs: Any) -> Any:
+        """A cheaper decomposition that is right for the usual shapes, which it requires of ``s``; or None.
+
+        If a call breaks a requirement, the function is planned again without speculation.
+        """
+        return None
+
+    def guard(self, node: Apply) -> tuple[Any, Variable] | None:
+        """For a primitive that ``compute`` refuses for some values: a result that is safe to compute from any
+        values, and a boolean tensor that is all true when they were valid. It may use ``node``'s outputs."""
+        return None
+
+    def sizes(self, node: Apply) -> Sequence[int]:
+        """Positions of the operands whose values decide a shape."""
+        return ()
+
+    def offsets(self, node: Apply) -> Sequence[int]:
+        """Positions of the scalar operands that say where to read or write, and decide no shape."""
+        return ()
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        """Positions of the operands that the result is connected to, as ``grad`` sees it."""
+        skipped = {*self.sizes(node), *self.offsets(node)}
+        return [i for i in range(len(node.inputs)) if i not in skipped]
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        return ()
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    def make_node(self, *inputs: Any) -> Apply:
+        operands = [item if isinstance(item, Variable) else as_tensor(item) for item in inputs]
+        types = self.types(*operands)
+        return Apply(self, operands, [kind() for kind in (types if isinstance(types, list) else [types])])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        with np.errstate(all="ignore"):
+            results = self.compute(*inputs)
+            results = results if isinstance(results, list) else [results]
+            for cell, output, result in zip(output_storage, node.outputs, results, strict=True):
+                cell[0] = np.asarray(result, output.type.dtype) if is_tensor(output) else result
+
+    def __str__(self) -> str:
+        shown = [str(value) for value in self.params.values() if value != self.name and not isinstance(value, Graph)]
+        return self.name + (f"{{{', '.join(shown)}}}" if shown else "")
+
+
+def is_tensor(variable: Variable) -> bool:
+    return isinstance(variable.type, TensorType)

@@ -1,0 +1,1 @@
+"""What backends receive: the rewritten graph, and the passes that make it."""

@@ -1,0 +1,78 @@
+"""From a user's graph to a plan: the passes, in order."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tensorfuse.autodiff.stabilise import stabilise_graph
+from tensorfuse.graph.op import without_test_values
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.lazy import make_lazy
+from tensorfuse.plan.loops import optimise_loops
+from tensorfuse.plan.memory import with_own_outputs
+from tensorfuse.plan.simplify import Simplifier, Target
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What a function computes, with nothing rewritten.
+
+    The graph's inputs are the arguments, then one for each shared variable. Its outputs are the results, then a new
+    value for each of the shared variables numbered in ``updated``.
+    """
+
+    graph: Graph
+    n_arguments: int
+    updated: tuple[int, ...]
+
+    @property
+    def n_results(self) -> int:
+        return len(self.graph.outputs) - len(self.updated)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A task's graph, ready for one backend. ``keeps_shape`` says for each update whether it is known to."""
+
+    task: Task
+    graph: Graph
+    keeps_shape: tuple[bool, ...]
+
+
+@contextmanager
+def rewriting() -> Iterator[None]:
+    """While a pass runs, the collector would only scan the growing graph again and again."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with without_test_values():
+            yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def optimise(graph: Graph, speculate: bool = True, eager: bool = False) -> Graph:
+    """The passes that come before lowering. The result is pure and its shapes are symbolic.
+
+    ``eager`` says that the engine pays for each operation and fuses none.
+    """
+    with rewriting():
+        graph = Simplifier(speculate).run(make_lazy(stabilise_graph(graph)))
+        return optimise_loops(graph, speculate, eager)
+
+
+def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = False) -> Plan:
+    with rewriting():
+        simplifier = Simplifier(speculate, target)
+        graph = simplifier.run(optimise(task.graph, speculate, eager))
+        old = [graph.inputs[task.n_arguments + i] for i in task.updated]
+        keeps_shape = tuple(
+            is_tensor(a) and simplifier.of(a) == simplifier.of(b)
+            for a, b in zip(old, graph.outputs[task.n_results :], strict=True)
+        )
+        return Plan(task, with_own_outputs(graph), keeps_shape)

@@ -1,0 +1,211 @@
+"""Local rewrites. A rule sees a node whose operands are built and whose shape checks are already recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.constants import constant
+from tensorfuse.ops.elemwise import Elemwise, cast
+from tensorfuse.ops.primitive import Dims
+from tensorfuse.ops.reduce import Reduce
+from tensorfuse.ops.shape import Flip, broadcast, concat, dimshuffle, reshape, with_pattern, zeros
+from tensorfuse.plan import algebra, vectors
+from tensorfuse.plan.patterns import is_zero, made_by, unmarked, unstretched
+
+if TYPE_CHECKING:
+    from tensorfuse.plan.simplify import Simplifier
+
+_MAX_PIECES = 16
+
+
+def rewrite(s: Simplifier, node: Apply, dims: Any) -> Any:
+    result = vectors.scalarise(s, node)
+    if result is not None:
+        return result
+    rule = _elemwise if isinstance(node.op, Elemwise) else _reduce if isinstance(node.op, Reduce) else None
+    rule = rule or _RULES.get(node.op.name)
+    return rule(s, node, dims) if rule else None
+
+
+def _stretched(x: Variable, dims: Dims) -> Variable:
+    return broadcast(x, dims) if dims else x
+
+
+def _elemwise(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    op, operands = node.op, node.inputs
+    dtypes = [x.type.dtype for x in operands]
+    if op.kind in ("real", "imag", "conj") and dtypes[0] not in COMPLEX_DTYPES:
+        return zeros(dims, dtypes[0]) if op.kind == "imag" else operands[0]
+    wanted = op.operand_dtypes(dtypes)
+    if wanted != dtypes:
+        return op(*(cast(x, dtype) for x, dtype in zip(operands, wanted, strict=True)))
+    if op.kind in ("add", "mul") and len(operands) != 2:
+        return reduce(op, operands)
+    if dims:
+        # Work on the small operands, and stretch the result if that is still needed.
+        small = [unstretched(x) for x in operands]
+        if any(a is not b for a, b in zip(small, operands, strict=True)):
+            return broadcast(op(*small), dims)
+    result = algebra.rewrite(s, node)
+    return result if result is None or result.type == node.out.type else _stretched(result, dims)
+
+
+def _reduce(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    op, (x,) = node.op, node.inputs
+    lengths = [s.of(x)[axis] for axis in op.axes]
+    if op.kind not in ("sum", "prod") and x.dtype != op.acc_dtype:
+        return op(cast(x, op.acc_dtype))
+    if all(x.broadcastable[axis] for axis in op.axes):
+        return cast(dimshuffle(x, [axis for axis in range(x.ndim) if axis not in op.axes]), op.dtype)
+    if 0 in lengths:
+        return _stretched(constant(op.kind in ("prod", "all"), op.dtype), dims)
+    if x.dtype == "bool" and op.kind in ("max", "min") or op.acc_dtype == "bool" and op.kind in ("sum", "prod"):
+        return cast(
+            Reduce("any" if op.kind in ("max", "sum") else "all", op.axes, "bool", "bool")(cast(x, "bool")), op.dtype
+        )
+    if op.dtype != op.acc_dtype:
+        return cast(Reduce(op.kind, op.axes, op.acc_dtype, op.acc_dtype)(x), op.dtype)
+    return None
+
+
+def _matmul(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    (a, b), dtype = node.inputs, node.out.dtype
+    if a.dtype != b.dtype:
+        return node.op(cast(a, dtype), cast(b, dtype))
+    return zeros(dims, dtype) if s.of(a)[-1] == 0 or is_zero(a) and is_zero(b) else None
+
+
+def _dimshuffle(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    order, (x,) = node.op.new_order, node.inputs
+    if order == tuple(range(x.ndim)):
+        return x
+    if made_by(x, "dimshuffle"):
+        inner = x.owner.op.new_order
+        return dimshuffle(x.owner.inputs[0], [axis if axis == "x" else inner[axis] for axis in order])
+    if made_by(unmarked(x), "broadcast"):
+        small = unstretched(x)
+        return _stretched(dimshuffle(small, order) if small.ndim else small, dims)
+    return None
+
+
+def _rebroadcast(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    (x,) = node.inputs
+    if x.type == node.out.type:
+        return x
+    return with_pattern(x.owner.inputs[0], node.op.pattern) if made_by(x, "rebroadcast") else None
+
+
+def _broadcast(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    x = node.inputs[0]
+    if s.of(x) == dims:
+        return x
+    small = unstretched(x)
+    return None if small is x else node.op(small, *node.inputs[1:])
+
+
+def _of_filled(node: Apply, dims: Dims) -> Any:
+    """Moving the elements of an array that holds one value gives another such array."""
+    small = unstretched(node.inputs[0])
+    return _stretched(small, dims) if small.ndim == 0 and node.inputs[0].ndim else None
+
+
+def _reshape(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    x = node.inputs[0]
+    if s.of(x) == dims:
+        return x
+    return reshape(x.owner.inputs[0], dims) if made_by(x, "reshape") else _of_filled(node, dims)
+
+
+def _flip(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    (x,) = node.inputs
+    axes = {axis for axis in node.op.axes if dims[axis] != 1}
+    if made_by(x, "flip"):
+        axes, x = axes ^ set(x.owner.op.axes), x.owner.inputs[0]
+    if x is node.inputs[0] and len(axes) == len(node.op.axes):
+        return _of_filled(node, dims) if axes else x
+    return Flip(tuple(sorted(axes)))(x) if axes else x
+
+
+def _slice(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    # A slice is in range, so one that is as long as the axis is all of it.
+    return node.inputs[0] if s.of(node.inputs[0]) == dims else _of_filled(node, dims)
+
+
+def _slice_update(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    op, (x, y, *bounds) = node.op, node.inputs
+    if 0 in s.of(y) or op.mode == "add" and is_zero(y):
+        return x
+    if s.of(y) == dims:
+        return y if op.mode == "set" else x + y
+    if s.target and op.steps == (1,) and all(isinstance(bound, Constant) for bound in bounds):
+        return _into_zeros(s, x, y, op.axes[0], int(bounds[0].data), int(bounds[1].data))
+    return None
+
+
+def _into_zeros(s: Simplifier, x: Variable, y: Variable, axis: int, start: int, length: int) -> Variable | None:
+    """Writes into separate parts of a zero array are one concatenation: the gradient of splitting an array."""
+    whole = unmarked(x)
+    parts = whole.owner.inputs if made_by(whole, "concat") and whole.owner.op.axis == axis else [x]
+    for i, part in enumerate(parts if len(parts) < _MAX_PIECES else ()):
+        sizes = list(s.of(part))
+        n = sizes[axis]
+        fits = start + length <= n if isinstance(n, int) else i == len(parts) - 1
+        if start >= 0 and fits and is_zero(part):
+            before, after = (
+                zeros([*sizes[:axis], k, *sizes[axis + 1 :]], x.dtype) for k in (start, n - start - length)
+            )
+            return concat([*parts[:i], before, y, after, *parts[i + 1 :]], axis)
+        if not isinstance(n, int):
+            break
+        start -= n
+    return None
+
+
+def _scatter(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    x, y = node.inputs[:2]
+    return x if 0 in s.of(y) or node.op.mode == "add" and is_zero(y) else None
+
+
+def _concat(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    parts = [part for part in node.inputs if s.of(part)[node.op.axis] != 0] or node.inputs[:1]
+    return concat(parts, node.op.axis) if len(parts) < max(len(node.inputs), 2) else None
+
+
+def _wrap(s: Simplifier, node: Apply, dims: Dims) -> Any:
+    """Where the range of an index is known, checking it is arithmetic on sizes."""
+    index, n = node.inputs
+    if isinstance(index, Constant) and index.data.size:
+        low, high = int(index.data.min()), int(index.data.max())
+        s.require(n >= max(high + 1, -low))
+        return node.op.decompose(index, n)
+    if made_by(index, "iota"):
+        s.require(index.owner.inputs[0] <= n)
+        return index
+    if made_by(index, "wrap") and s.size(index.owner.inputs[1]) == s.size(n):
+        return index
+    if made_by(index, "cast") and np.can_cast(index.owner.inputs[0].dtype, index.dtype):
+        return node.op(index.owner.inputs[0], n) if index.owner.inputs[0].dtype != "bool" else None
+    if index.ndim and any(made_by(index, name) for name in ("reshape", "dimshuffle", "rebroadcast", "flip")):
+        return index.owner.op(node.op(index.owner.inputs[0], n), *index.owner.inputs[1:])
+    return None
+
+
+_RULES: dict[str, Callable[[Any, Apply, Any], Any]] = {
+    "matmul": _matmul,
+    "dimshuffle": _dimshuffle,
+    "rebroadcast": _rebroadcast,
+    "broadcast": _broadcast,
+    "reshape": _reshape,
+    "flip": _flip,
+    "slice": _slice,
+    "slice_update": _slice_update,
+    "scatter": _scatter,
+    "concat": _concat,
+    "wrap": _wrap,
+}

@@ -1,0 +1,296 @@
+"""The main pass: one walk that decomposes, infers shapes, merges, folds constants and applies the local rules.
+
+Afterwards ``Dim`` is taken only of inputs and of results whose shape nothing but running can tell, and whatever the
+shapes must satisfy is among the graph's checks, as arithmetic on those sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.traversal import Graph, as_list, toposort
+from tensorfuse.graph.types import DISCRETE_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.control import Check, Cond, Loop
+from tensorfuse.ops.elemwise import E, Elemwise, cast
+from tensorfuse.ops.evaluate import run_node
+from tensorfuse.ops.index import Wrap
+from tensorfuse.ops.primitive import Dims, Primitive, Size, is_tensor
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import Broadcast, Dim, as_size, with_pattern
+from tensorfuse.plan import bodies, rules
+
+_FOLD_LIMIT = 4096  # elements that folding may add to a graph
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the last pass lowers to.
+
+    ``supports`` says whether a node may stay; others are decomposed where they can be. With ``guards``, what the
+    engine might not notice becomes a check; indices among ``arguments`` are checked on the host instead.
+    """
+
+    supports: Callable[[Apply], bool]
+    guards: bool = True
+    arguments: Collection[Variable] = ()
+
+
+class Simplifier:
+    """Builds the new graph. A variable is *built* once it is in ``dims``; ``add`` builds any others."""
+
+    def __init__(self, speculate: bool, target: Target | None = None) -> None:
+        self.speculate = speculate
+        self.target = target
+        self.dims: dict[Variable, Dims] = {}
+        self.merged: dict[Any, list[Variable]] = {}
+        self.checks: dict[Variable, None] = {}
+        self.nodes: dict[Apply, None] = {}  # in the order built
+        self.equal: dict[Variable, Size] = {}  # a size, and an older one that it is checked to equal
+        self.age: dict[Variable, int] = {}
+        self.natural: dict[Variable, None] = {}  # integers that are not negative
+        self.shapely: dict[Variable, None] = {}  # scalars that are computed from shapes alone
+        self.in_branch = 0
+        self._guarding = False
+
+    def run(self, graph: Graph, shapes: Sequence[Dims] | None = None) -> Graph:
+        for i, item in enumerate(graph.inputs):
+            self.declare(item, None if shapes is None else shapes[i])
+        self.add_checks(graph.checks)
+        outputs = self.add(graph.outputs)
+        return Graph(graph.inputs, outputs, list(self.checks))
+
+    def mark(self) -> list[int]:
+        return [len(table) for table in self._tables()]
+
+    def roll_back(self, mark: list[int]) -> None:
+        """Forget all that was built or learnt since ``mark``."""
+        for table, size in zip(self._tables(), mark, strict=True):
+            while len(table) > size:
+                table.popitem()
+
+    def _tables(self) -> tuple[dict[Any, Any], ...]:
+        return self.dims, self.merged, self.checks, self.nodes, self.equal, self.natural, self.shapely
+
+    # What shape rules ask.
+
+    def of(self, x: Variable) -> Dims:
+        return tuple(map(self._find, self.dims[x]))
+
+    def value(self, size: Variable) -> Size:
+        n = self.size(size)
+        if not self.is_natural(n):
+            self.require(n >= 0, "")
+            if isinstance(n, int):
+                return 0
+            self.natural[n] = None
+        return n
+
+    def same(self, a: Size, b: Size, what: str = "") -> Size:
+        if a is b:
+            return a
+        a, b = self.size(a), self.size(b)
+        if isinstance(a, int) and isinstance(b, int):
+            self.require(a == b, what)
+        elif a is not b:
+            a, b = sorted((a, b), key=lambda n: -1 if isinstance(n, int) else self.age[n])
+            self.require(E.eq(as_size(a), b), what)
+            self.equal[b] = a
+        return a
+
+    def require(self, condition: Any, what: str = "") -> None:
+        if condition is not True:
+            self.add_checks([condition if isinstance(condition, Variable) else cast(int(condition), "bool")])
+
+    def size(self, n: Size) -> Size:
+        """A size in its simplest form: a Python int, or a built variable."""
+        if isinstance(n, Variable):
+            n = n if n in self.dims else self.add([n])[0]
+            return int(n.data) if isinstance(n, Constant) else self._find(n)
+        return n
+
+    def _find(self, n: Size) -> Size:
+        while n in self.equal:
+            n = self.equal[n]
+        return n
+
+    def is_natural(self, n: Size) -> bool:
+        if isinstance(n, Constant):
+            return bool(n.data.size == 1 and n.dtype in DISCRETE_DTYPES and n.data.item() >= 0)
+        return n >= 0 if isinstance(n, int) else n in self.natural
+
+    # Building.
+
+    def add_checks(self, checks: Sequence[Variable]) -> None:
+        for check in self.add(checks):
+            if not (isinstance(check, Constant) and check.data):
+                self.checks[check] = None
+
+    def add(self, variables: Sequence[Variable]) -> list[Variable]:
+        done: dict[Variable, Variable] = {}
+        built = self.dims
+        for old in toposort(variables, built):
+            operands = [done[x] if x in done else x if x in built else self._leaf(x) for x in old.inputs]
+            done.update(zip(old.outputs, self._merged_node(old, operands), strict=True))
+        return [done[x] if x in done else x if x in built else self._leaf(x) for x in variables]
+
+    def declare(self, x: Variable, dims: Dims | None = None) -> None:
+        """Take ``x`` as built. Without ``dims``, its shape is read from its value."""
+        if dims is None:
+            self.dims[x] = ()
+            dims = tuple(1 if flag else self._read_dim(x, axis) for axis, flag in enumerate(_pattern(x)))
+        self.dims[x] = dims
+        if not dims:
+            self.age[x] = len(self.age)
+
+    def _read_dim(self, x: Variable, axis: int) -> Variable:
+        n: Variable = Dim(axis)(x)
+        self.keep(n.owner, [()])
+        self.natural[n] = self.shapely[n] = None
+        return n
+
+    def keep(self, node: Apply, dims: Sequence[Dims | None]) -> list[Variable]:
+        """Put ``node``, whose operands are built, in the new graph as it is."""
+        self.nodes[node] = None
+        for output, sizes in zip(node.outputs, dims, strict=True):
+            self.declare(output, sizes)
+        return node.outputs
+
+    def _leaf(self, x: Variable) -> Variable:
+        assert isinstance(x, Constant), f"{x} is not an input of the graph"
+        if not is_tensor(x):
+            self.dims[x] = ()
+            return x
+        if x.data.size <= 64:
+            x = self.merged.setdefault((x.type, x.data.shape, x.data.tobytes()), [x])[0]
+        self.dims[x] = x.data.shape
+        return x
+
+    def _merged_node(self, old: Apply, operands: list[Variable]) -> list[Variable]:
+        op = old.op
+        if type(op) is Dim and is_tensor(operands[0]):
+            return self.add([as_size(self._find(self.dims[operands[0]][op.axis]))])
+        key = (op if type(op).__hash__ else id(op), old.outputs[0].type, *operands)
+        if (known := self.merged.get(key)) is not None:
+            return known
+        node = Apply(op, operands, [output.type.make_variable(output.name) for output in old.outputs], old.origin)
+        results = self._node(node)
+        if results is not node.outputs:
+            results = [self._conformed(new, out) for new, out in zip(self.add(results), node.outputs, strict=True)]
+        self.merged[key] = results
+        return results
+
+    def _conformed(self, new: Variable, old: Variable) -> Variable:
+        if new.type == old.type:
+            return new
+        assert new.dtype == old.dtype and new.ndim == old.ndim, f"a rewrite of {old.owner} gave {new.type}"
+        return self.add([with_pattern(new, old.broadcastable)])[0]
+
+    def _node(self, node: Apply) -> list[Variable]:
+        """What stands for ``node`` in the new graph; it need not be built yet."""
+        op = node.op
+        if isinstance(op, Loop):
+            return bodies.simplify_loop(self, node)
+        if isinstance(op, Cond):
+            return bodies.simplify_cond(self, node)
+        if not isinstance(op, Primitive):
+            return self.keep(node, [None] * len(node.outputs))
+        if op.surface:
+            return self._expanded(node)
+        dims = self._shapes(node)
+        for step in (self._folded, self._rewritten, self._lowered):
+            if (results := step(node, dims)) is not None:
+                return results
+        if isinstance(op, Elemwise) and not dims[0]:
+            self._learn(node)
+        return self.keep(node, dims)
+
+    def _expanded(self, node: Apply) -> list[Variable]:
+        if isinstance(node.op, Check):
+            result, valid = node.op.guard(node)
+            self.require(valid)
+            return [result]
+        result = bodies.last_step(self, node)
+        if result is None and self.speculate:
+            result = node.op.speculate(self, *node.inputs)
+        return as_list(node.op.decompose(*node.inputs) if result is None else result)
+
+    def _shapes(self, node: Apply) -> list[Dims | None]:
+        found = node.op.shape(self, *node.inputs)
+        if found is None:
+            return [None] * len(node.outputs)
+        found = found if isinstance(found, list) else [found]
+        return [None if dims is None else tuple(map(self.size, dims)) for dims in found]
+
+    def _folded(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
+        if not all(sizes is not None and all(isinstance(n, int) for n in sizes) for sizes in dims):
+            return None
+        count = sum(prod(sizes) for sizes in dims)
+        if count == 0:
+            values: list[Any] = [np.zeros(sizes, out.dtype) for sizes, out in zip(dims, node.outputs, strict=True)]
+        elif not all(isinstance(x, Constant) and is_tensor(x) for x in node.inputs):
+            return None
+        elif count > max(_FOLD_LIMIT, *(x.data.size for x in node.inputs)):
+            return None
+        elif isinstance(node.op, Broadcast) and (count > 32 or node.out.dtype not in DISCRETE_DTYPES):
+            return None  # the rules make better use of it as it is
+        else:
+            try:
+                values = [np.array(value, order="C") for value in run_node(node, [x.data for x in node.inputs])]
+            except (ArithmeticError, IndexError, ValueError):
+                return None  # the error belongs to the call, if it gets this far
+        try:
+            return [out.type.make_constant(value) for out, value in zip(node.outputs, values, strict=True)]
+        except TypeError:
+            return None  # likewise: a check on shapes has already failed
+
+    def _rewritten(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
+        result = rules.rewrite(self, node, dims[0])
+        return None if result is None else as_list(result)
+
+    def _lowered(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
+        target, op = self.target, node.op
+        if target is None:
+            return None
+        if isinstance(op, Wrap):
+            on_host = node.inputs[0] in target.arguments and node.out.ndim and not self.in_branch
+            if on_host or target.supports(node):
+                return None
+        if target.guards and not self._guarding and (guarded := op.guard(node)) is not None:
+            # The guard may use the node's own outputs, and builds nodes of the same op, which are safe.
+            self._guarding = True
+            try:
+                *results, valid = self.add([*as_list(guarded[0]), reduce("all", guarded[1])])
+            finally:
+                self._guarding = False
+            self.require(valid)
+            return results
+        if target.supports(node) or self._is_shapely(node) and node.out.dtype in DISCRETE_DTYPES:
+            return None
+        result = op.decompose(*node.inputs)
+        return None if result is None else as_list(result)
+
+    def _is_shapely(self, node: Apply) -> bool:
+        scalar = isinstance(node.op, Elemwise) and not node.out.ndim
+        return scalar and all(x in self.shapely or isinstance(x, Constant) for x in node.inputs)
+
+    def _learn(self, node: Apply) -> None:
+        if self._is_shapely(node):
+            self.shapely[node.out] = None
+        kind, natural = node.op.kind, [self.is_natural(x) for x in node.inputs]
+        if node.out.dtype == "int64" and (
+            (kind == "maximum" and any(natural))
+            or (kind == "switch" and all(natural[1:]))
+            or (kind in ("minimum", "int_div", "mod") and all(natural))
+            or (kind in ("add", "mul") and all(natural) and node.out in self.shapely)
+        ):
+            self.natural[node.out] = None
+
+
+def _pattern(x: Variable) -> tuple[bool, ...]:
+    return x.broadcastable if is_tensor(x) else ()

@@ -1,0 +1,3 @@
+"""The array API."""
+
+from tensorfuse.tensor import operators  # noqa: F401

@@ -1,0 +1,60 @@
+"""``--backends=a,b`` picks the backends that tests with the ``backend`` fixture run on; all installed by default.
+
+A backend that is asked for and cannot be imported fails its tests. Tests marked ``engine(name, ...)`` are about those
+engines, and are collected only when all of them are among the backends. The rest run with numpy.
+"""
+
+import os
+
+import pytest
+
+# Theano and PyTensor take seconds to compile each graph. TENSORFUSE_THEANO_MODE=tuned runs everything compiled.
+os.environ.setdefault("TENSORFUSE_THEANO_MODE", "quick")
+
+import tensorfuse  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backends", default=None, help="comma-separated backends to test (default: all installed)")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "engine(*names): needs these backends, and is collected only with them")
+    config.addinivalue_line("markers", "slow: left out of the quick subset, -m 'not slow'")
+
+
+def chosen(config):
+    option = config.getoption("--backends")
+    return [tensorfuse.config.backend_name(n) for n in option.split(",")] if option else tensorfuse.available_backends()
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", chosen(metafunc.config), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    backends = set(chosen(config))
+
+    def wanted(item):
+        needed = {name for mark in item.iter_markers("engine") for name in mark.args}
+        return backends.issuperset(needed or (() if "backend" in item.fixturenames else ("numpy",)))
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture
+def backend(request):
+    """The backend's name. Every function and eval in the test runs on it."""
+    session = tensorfuse.Session(request.param)
+    with session:
+        yield request.param
+    session.close()
+
+
+@pytest.fixture(autouse=True)
+def restore_floatx():
+    before = tensorfuse.config.floatX
+    yield
+    tensorfuse.config.floatX = before
