@@ -1,0 +1,497 @@
+"""Factorisations and solvers.
+
+Every operand is a matrix, or a stack of matrices of rank 3, in float32, float64, complex64 or complex128; the operands
+of one node have one rank and one dtype. Where ``compute`` raises ``LinAlgError``, a lowering may raise anything or
+return non-finite values: the guard notices those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from tensorfuse.graph.types import COMPLEX_DTYPES, NullType
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.constants import constant, tensor_type
+from tensorfuse.ops.control import Check, GradMarker
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.matmul import MatMul, swap_last
+from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
+from tensorfuse.ops.reduce import reduce, restore_axes
+from tensorfuse.ops.shape import broadcast, concat, dims, dimshuffle, full_like, iota, pad_left, with_pattern
+
+REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
+
+
+class _OnMatrices(Primitive):
+    def types(self, *inputs: Variable) -> Any:
+        first = inputs[0]
+        if any(x.ndim not in (2, 3) or x.dtype not in REAL_PART for x in inputs) or any(
+            (x.ndim, x.dtype) != (first.ndim, first.dtype) for x in inputs
+        ):
+            got = ", ".join(f"{x} ({x.dtype}, rank {x.ndim})" for x in inputs)
+            raise TypeError(f"{self.name} takes float or complex matrices of one dtype and rank; got {got}.")
+        return self._types(*inputs)
+
+    def _types(self, *inputs: Variable) -> Any:
+        return inputs[-1].type
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        return self._square(s, inputs[0])
+
+    def _square(self, s: Shapes, x: Variable) -> Dims:
+        *batch, rows, columns = s.of(x)
+        try:
+            n = s.same(rows, columns, f"{self.name} needs a square matrix, so its numbers of rows and columns")
+        except ValueError as error:
+            raise LinAlgError(*error.args) from None
+        return (*batch, n, n)
+
+
+def _result(x: Variable, rank: int, real: bool = False) -> Any:
+    """The type of a scalar, vector or matrix for each matrix of ``x``."""
+    return tensor_type(REAL_PART[x.dtype] if real else x.dtype, x.broadcastable[:-2] + (False,) * rank)
+
+
+@dataclass(frozen=True)
+class Cholesky(_OnMatrices):
+    """The lower factor, zero above the diagonal, of a matrix that is exactly symmetric (Hermitian)."""
+
+    name = "cholesky"
+
+    def compute(self, x: Any) -> Any:
+        _require_finite(x)
+        return np.linalg.cholesky(x)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        if is_complex(node.out):
+            return _no_complex_gradient(self)
+        upper, solve = swap_last(node.out), SolveTriangular(lower=False)
+        inner = product(upper, g)
+        inner = triangle(inner, True) - E.switch(on_diagonal(inner), inner / 2, 0)
+        return [_symmetric_part(solve(upper, swap_last(solve(upper, inner))))]
+
+    def guard(self, node: Apply) -> tuple[Any, Variable] | None:
+        return node.out, is_finite(node.out) & is_finite(node.inputs[0])
+
+
+@dataclass(frozen=True)
+class CholeskyOrNan(Cholesky):
+    """Like ``cholesky``, but it never raises: the result for a matrix with no factor holds at least one NaN."""
+
+    name = "cholesky_or_nan"
+
+    def compute(self, x: Any) -> Any:
+        if x.ndim == 3:
+            return _each(self.compute, x)
+        try:
+            return super().compute(x)
+        except LinAlgError:
+            return np.full_like(x, np.nan)
+
+    def guard(self, node: Apply) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Solve(_OnMatrices):
+    """The ``x`` with ``a @ x == b``, by LU with partial pivoting. ``b`` is a matrix too. NaN in gives NaN out."""
+
+    name = "solve"
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Dims:
+        left, right = self._square(s, inputs[0]), s.of(inputs[1])
+        what = "In a linear system, the lengths of the matrix's and the right-hand side's leading axes"
+        return (*(s.same(p, q, what) for p, q in zip(left[:-1], right[:-1], strict=True)), right[-1])
+
+    def compute(self, a: Any, b: Any) -> Any:
+        try:
+            return np.linalg.solve(a, b)
+        except LinAlgError:
+            raise LinAlgError("Singular matrix. Add a little to its diagonal, or use pinv.") from None
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        by_b = self(swap_last(node.inputs[0]), g)
+        return -product(by_b, swap_last(node.out)), by_b
+
+    def guard(self, node: Apply) -> tuple[Any, Variable]:
+        a, b = node.inputs
+        return node.out, all_finite(node.out) | ~(all_finite(a) & all_finite(b))
+
+
+@dataclass(frozen=True)
+class SolveTriangular(Solve):
+    """The ``x`` with ``a @ x == b``, where only the lower (or else the upper) triangle of ``a`` is read."""
+
+    name = "solve_triangular"
+    lower: bool
+
+    def compute(self, a: Any, b: Any) -> Any:
+        if a.ndim == 3 or not b.size:
+            return _each(self.compute, a, b)
+        return import_module("scipy.linalg").solve_triangular(a, b, lower=self.lower, check_finite=False)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        by_b = SolveTriangular(not self.lower)(swap_last(node.inputs[0]), g)
+        return -triangle(product(by_b, swap_last(node.out)), self.lower), by_b
+
+    def decompose(self, a: Variable, b: Variable) -> Any:
+        return Solve()(triangle(a, self.lower), b)
+
+    def guard(self, node: Apply) -> tuple[Any, Variable]:
+        return node.out, E.neq(diagonal(node.inputs[0]), 0)
+
+
+@dataclass(frozen=True)
+class Det(_OnMatrices):
+    """The determinant; zero, and no error, for a singular matrix."""
+
+    name = "det"
+
+    def _types(self, *inputs: Variable) -> Any:
+        return _result(inputs[0], 0)
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Dims:
+        return self._square(s, inputs[0])[:-2]
+
+    def compute(self, x: Any) -> Any:
+        return np.linalg.det(x)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [per_matrix(g * node.out) * swap_last(inverse(node.inputs[0]))]
+
+    def decompose(self, x: Variable) -> Any:
+        sign, magnitude = SLogDet()(x)
+        return sign * E.exp(magnitude)
+
+
+@dataclass(frozen=True)
+class SLogDet(_OnMatrices):
+    """The determinant's sign and the log of its absolute value; 0 and -inf, and no error, for a singular matrix."""
+
+    name = "slogdet"
+
+    def _types(self, *inputs: Variable) -> Any:
+        return [_result(inputs[0], 0), _result(inputs[0], 0, real=True)]
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        return [self._square(s, inputs[0])[:-2]] * 2
+
+    def compute(self, x: Any) -> Any:
+        return list(np.linalg.slogdet(x))
+
+    def vjp(self, node: Apply, _: Variable | None, g: Variable | None) -> Sequence[Variable]:
+        if is_complex(node.inputs[0]):
+            return _no_complex_gradient(self)
+        return () if g is None else [per_matrix(g) * swap_last(inverse(node.inputs[0]))]
+
+
+class _Iterative(_OnMatrices):
+    """The iteration may never end on an operand that is not finite, so it gets zeros instead."""
+
+    def guard(self, node: Apply) -> tuple[Any, Variable]:
+        (x,) = node.inputs
+        finite = is_finite(x)
+        return self(E.switch(finite, x, 0)), finite
+
+
+@dataclass(frozen=True)
+class Eigh(_Iterative):
+    """The ascending eigenvalues, and unit eigenvectors of any sign as columns, of an exactly symmetric matrix."""
+
+    name = "eigh"
+
+    def _types(self, *inputs: Variable) -> Any:
+        return [_result(inputs[0], 1, real=True), _result(inputs[0], 2)]
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        square = self._square(s, inputs[0])
+        return [square[:-1], square]
+
+    def compute(self, x: Any) -> Any:
+        _require_finite(x)
+        return list(np.linalg.eigh(x))
+
+    def vjp(self, node: Apply, gw: Variable | None, gv: Variable | None) -> Sequence[Variable]:
+        w, v = node.outputs
+        if is_complex(v):
+            return _no_complex_gradient(self)
+        terms = [] if gw is None else [v * as_row(gw)]
+        if gv is not None:
+            terms.append(product(v, _over_gaps(product(swap_last(v), gv), w)))
+        return [_symmetric_part(product(E.add(*terms), swap_last(v)))]
+
+
+@dataclass(frozen=True)
+class Eig(_OnMatrices):
+    """``numpy.linalg.eig`` as four real arrays: the real and imaginary parts of the values, then of the vectors.
+
+    Backends do not lower it: the order of the values is LAPACK's own, which engines do not share.
+    """
+
+    name = "eig"
+
+    def _types(self, *inputs: Variable) -> Any:
+        return [_result(inputs[0], rank, real=True) for rank in (1, 1, 2, 2)]
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        square = self._square(s, inputs[0])
+        return [square[:-1], square[:-1], square, square]
+
+    def compute(self, x: Any) -> Any:
+        return [np.array(part) for z in np.linalg.eig(x) for part in (z.real, z.imag)]
+
+    def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable]:
+        if is_complex(node.inputs[0]):
+            return _no_complex_gradient(self)
+        (w, imaginary, v, _), (gw, _, gv, _) = node.outputs, cotangents
+        v = Check("NotImplementedError", "The gradient of eig needs real eigenvalues.")(v, E.eq(imaginary, 0))
+        terms = [] if gw is None else [E.switch(on_diagonal(v), as_row(gw), 0)]
+        if gv is not None:
+            along = reduce("sum", v * gv, [v.ndim - 2], keepdims=True)  # a vector's length stays 1
+            terms.append(_over_gaps(product(swap_last(v), gv - v * along), w))
+        return [Solve()(swap_last(v), product(E.add(*terms), swap_last(v)))] if terms else ()
+
+
+@dataclass(frozen=True)
+class SVD(_Iterative):
+    """The thin decomposition of an m by n matrix: u (m, k), descending s (k) and vh (k, n), for k = min(m, n).
+
+    ``x == (u * s) @ vh``. A pair of singular vectors may have either sign.
+    """
+
+    name = "svd"
+
+    def _types(self, *inputs: Variable) -> Any:
+        (x,) = inputs
+        return [_result(x, 2), _result(x, 1, real=True), _result(x, 2)]
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        *batch, m, n = s.of(inputs[0])
+        k = smaller(m, n)
+        return [(*batch, m, k), (*batch, k), (*batch, k, n)]
+
+    def compute(self, x: Any) -> Any:
+        _require_finite(x)
+        return list(np.linalg.svd(x, full_matrices=False))
+
+    def vjp(self, node: Apply, gu: Variable | None, gs: Variable | None, gvh: Variable | None) -> Sequence[Variable]:
+        u, s, vh = node.outputs
+        if is_complex(u):
+            return _no_complex_gradient(self)
+        terms = [] if gs is None else [product(u * as_row(gs), vh)]
+        if gu is not None:
+            terms.append(product(_by_singular_vectors(u, s, gu), vh))
+        if gvh is not None:
+            terms.append(product(u, swap_last(_by_singular_vectors(swap_last(vh), s, swap_last(gvh)))))
+        return [E.add(*terms)]
+
+
+def _by_singular_vectors(u: Variable, s: Variable, g: Variable) -> Variable:
+    """One side's share of the SVD's gradient, in the other side's basis."""
+    inside = product(swap_last(u), g)
+    rotation = _over_gaps(inside - swap_last(inside), E.sqr(s)) * as_row(s)
+    return product(u, rotation) + (g - product(u, inside)) / as_row(E.switch(E.eq(s, 0), 1, s))
+
+
+@dataclass(frozen=True)
+class QR(_OnMatrices):
+    """q (m, k) and upper triangular r (k, n) of an m by n matrix, for k = m if ``complete`` and else min(m, n).
+
+    The signs are those of Householder's method as LAPACK's geqrf and Eigen have it.
+    """
+
+    name = "qr"
+    complete: bool = False
+
+    def _types(self, *inputs: Variable) -> Any:
+        return [_result(inputs[0], 2)] * 2
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        *batch, m, n = s.of(inputs[0])
+        k = m if self.complete else smaller(m, n)
+        return [(*batch, m, k), (*batch, k, n)]
+
+    def compute(self, x: Any) -> Any:
+        return list(np.linalg.qr(x, "complete" if self.complete else "reduced"))
+
+    def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable]:
+        (x,), (q, r) = node.inputs, node.outputs
+        if is_complex(x):
+            return _no_complex_gradient(self)
+        gq, gr = (full_like(out, 0) if g is None else g for out, g in zip(node.outputs, cotangents, strict=True))
+        last, k = x.ndim - 1, smaller(*dims(x)[-2:])
+        if self.complete:
+            q, (gq, extra) = split_at(q, last, k)[0], split_at(gq, last, k)
+            message = "The columns that only complete a basis have no gradient. Use the reduced decomposition."
+            gq = Check("NotImplementedError", message)(gq, E.eq(extra, 0))
+            r, gr = split_at(r, last - 1, k)[0], split_at(gr, last - 1, k)[0]
+        # A wide matrix's first k columns decide q; the others, of which a tall one has none, are only rotated.
+        square, (g_square, g_rest) = split_at(r, last, k)[0], split_at(gr, last, k)
+        gq = gq + product(split_at(x, last, k)[1], swap_last(g_rest))
+        inner = mirrored(product(square, swap_last(g_square)) - product(swap_last(gq), q), lower=True)
+        first = swap_last(SolveTriangular(lower=False)(square, swap_last(gq + product(q, inner))))
+        return [concat([first, product(q, g_rest)], last)]
+
+
+@dataclass(frozen=True)
+class Expm(_OnMatrices):
+    """The matrix exponential."""
+
+    name = "expm"
+
+    def compute(self, x: Any) -> Any:
+        if x.ndim == 3 or not x.size:
+            return _each(self.compute, x)
+        return import_module("scipy.linalg").expm(x) if np.isfinite(x).all() else np.full_like(x, np.nan)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        # The derivative is a corner of a block matrix's exponential. It is linear in g, which is scaled so that
+        # it does not decide how often that matrix is squared.
+        a, last, n = swap_last(node.inputs[0]), g.ndim - 1, dims(g)[-1]
+        scale = GradMarker("zero")(1 + reduce("sum", abs(g), [last - 1, last], keepdims=True))
+        block = concat([concat([a, g / scale], last), concat([full_like(a, 0), a], last)], last - 1)
+        return [slice_axis(slice_axis(self(block), last - 1, 0, n), last, n, n) * scale]
+
+
+@dataclass(frozen=True)
+class PseudoInverse(Primitive):
+    """Operands: x, and a float64 scalar. Singular values up to that fraction of the largest count as zero."""
+
+    name = "pinv"
+    surface = True
+
+    def types(self, x: Variable, rcond: Variable) -> Any:
+        return swap_last(x).type
+
+    def compute(self, x: Any, rcond: Any) -> Any:
+        _require_finite(x)
+        return np.linalg.pinv(x.astype(np.promote_types(x.dtype, "float64")), rcond)
+
+    def decompose(self, x: Variable, rcond: Variable) -> Any:
+        # In single precision, rounding would pass for a singular value well above the usual cut.
+        u, s, vh = SVD()(in_double(x))
+        kept = significant(s, rcond)
+        return cast(product(adjoint(vh) * as_row(kept / E.switch(kept, s, 1)), adjoint(u)), x.dtype)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        x, z = node.inputs[0], node.out
+        if is_complex(x):
+            return _no_complex_gradient(self)
+        zt = swap_last(z)
+        left, right = product(z, product(zt, g)), product(product(g, zt), z)
+        total = left - product(product(left, x), z) + right - product(z, product(x, right))
+        return [swap_last(total - product(product(z, swap_last(g)), z))]
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return (0,)
+
+
+def _require_finite(x: Any) -> None:
+    if not np.isfinite(x).all():
+        raise LinAlgError("The matrix must not contain infs or NaNs.")
+
+
+def _each(function: Callable[..., Any], *stacks: Any) -> Any:
+    """``function`` of each matrix, for a result with the last operand's shape."""
+    if not stacks[-1].size:
+        return np.empty_like(stacks[-1])
+    return np.stack([function(*matrices) for matrices in zip(*stacks, strict=True)])
+
+
+def _no_complex_gradient(op: Primitive) -> list[Variable]:
+    return [NullType(f"The gradient of {op.name} is implemented for real matrices only.")()]
+
+
+def _symmetric_part(x: Variable) -> Variable:
+    return (x + swap_last(x)) / 2
+
+
+def _over_gaps(x: Variable, w: Variable) -> Variable:
+    """``x[i, j] / (w[j] - w[i])``, and zero where the two are equal, since no basis is preferred there."""
+    gaps = as_row(w) - swap_last(as_row(w))
+    return E.switch(E.eq(gaps, 0), 0, x / E.switch(E.eq(gaps, 0), 1, gaps))
+
+
+def product(a: Variable, b: Variable) -> Variable:
+    return MatMul()(a, b)
+
+
+def inverse(x: Variable) -> Variable:
+    return Solve()(x, identity_like(x))
+
+
+def identity_like(x: Variable) -> Variable:
+    return with_pattern(broadcast(cast(on_diagonal(x), x.dtype), dims(x)), x.broadcastable)
+
+
+def is_complex(x: Variable) -> bool:
+    return x.dtype in COMPLEX_DTYPES
+
+
+def in_double(x: Variable) -> Variable:
+    return cast(x, "complex128" if is_complex(x) else "float64")
+
+
+def is_finite(x: Variable) -> Variable:
+    return abs(x) < constant(np.inf, "float32")
+
+
+def all_finite(x: Variable) -> Variable:
+    return reduce("all", is_finite(x))
+
+
+def adjoint(x: Variable) -> Variable:
+    return swap_last(E.conj(x) if is_complex(x) else x)
+
+
+def significant(s: Variable, rcond: Any) -> Variable:
+    """Which of the descending singular values are above ``rcond`` times the largest."""
+    largest = reduce("sum", E.switch(E.eq(iota(dims(s)[-1]), 0), s, 0), [s.ndim - 1], keepdims=True)
+    return s > largest * rcond
+
+
+def _offsets(x: Variable) -> Variable:
+    """Column minus row, for each place of ``x``'s matrices."""
+    rows, columns = (with_pattern(iota(n), [flag]) for n, flag in zip(dims(x)[-2:], x.broadcastable[-2:], strict=True))
+    return pad_left(dimshuffle(columns, ("x", 0)) - dimshuffle(rows, (0, "x")), x.ndim)
+
+
+def on_diagonal(x: Variable) -> Variable:
+    return E.eq(_offsets(x), 0)
+
+
+def diagonal(x: Variable) -> Variable:
+    """Of square matrices."""
+    return reduce("sum", E.switch(on_diagonal(x), x, 0), [x.ndim - 1])
+
+
+def triangle(x: Variable, lower: bool) -> Variable:
+    return E.switch(_offsets(x) <= 0 if lower else _offsets(x) >= 0, x, 0)
+
+
+def mirrored(x: Variable, lower: bool) -> Variable:
+    """The symmetric (Hermitian) matrix that has this triangle of ``x``."""
+    return E.switch(_offsets(x) <= 0 if lower else _offsets(x) >= 0, x, adjoint(x))
+
+
+def as_row(w: Variable) -> Variable:
+    return restore_axes(w, [w.ndim - 1])
+
+
+def per_matrix(x: Variable) -> Variable:
+    return restore_axes(x, [x.ndim, x.ndim + 1])
+
+
+def smaller(m: Size, n: Size) -> Size:
+    return min(m, n) if isinstance(m, int) and isinstance(n, int) else m if m is n else E.minimum(m, n)
+
+
+def split_at(x: Variable, axis: int, k: Size) -> tuple[Variable, Variable]:
+    return slice_axis(x, axis, 0, k), slice_axis(x, axis, k, dims(x)[axis] - k)
