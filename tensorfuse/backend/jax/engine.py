@@ -1,0 +1,171 @@
+"""Regions as XLA executables, one for each set of shapes. Shared variables are ``jax.Array``s, updated by donation."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+
+from tensorfuse.backend.contract import Backend, Form, Kernel, Region
+from tensorfuse.backend.jax.lowering import LOWERINGS, JaxTracer, can_lower
+from tensorfuse.backend.source import Source, listed
+from tensorfuse.backend.tracing import Specialised
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.plan.specialise import Shape
+
+_LARGE_CONSTANT = 1024  # elements; XLA would spend its compile time folding and copying larger ones
+_LARGE_RESULT = 2**16  # bytes; from here on a copy costs more than taking the buffer over
+_WIDE = ("int64", "uint64", "float64", "complex128")
+# Given to each compile, so JAX's own settings stay as they are. The first keeps the rounding of a narrowing cast.
+_OPTIONS = {
+    "cpu": {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": False},
+    "gpu": {"xla_allow_excess_precision": False, "xla_gpu_deterministic_ops": True},
+}
+
+
+def _find_device(name: str) -> Any:
+    platform, _, number = name.partition(":")
+    try:
+        devices = jax.local_devices(backend=platform)
+    except RuntimeError:
+        devices = []
+    if int(number or 0) >= len(devices):
+        raise ValueError(
+            f"The device {name!r} is not available to the jax backend: JAX finds {len(devices)} {platform} devices. "
+            "Set TENSORFUSE_DEVICE (or device=) to cpu, or install a build of JAX for your GPU."
+        )
+    return devices[int(number or 0)]
+
+
+class _TakenOver:
+    """A finished result's memory, offered to NumPy as writable. Nothing else may refer to the result."""
+
+    def __init__(self, value: Any) -> None:
+        self.view = np.asarray(value)
+        interface = self.view.__array_interface__
+        self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
+
+
+def _take_over(value: Any) -> np.ndarray:
+    return np.asarray(_TakenOver(value))
+
+
+class Engine(Backend):
+    name = "jax"
+    lowerings = LOWERINGS
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self.jax_device = _find_device(device)
+        self._sharding = jax.sharding.SingleDeviceSharding(self.jax_device)
+        self._constants: weakref.WeakKeyDictionary[Variable, Any] = weakref.WeakKeyDictionary()
+
+    @staticmethod
+    def is_native(x: Any) -> bool:
+        return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
+
+    def supports(self, node: Apply) -> bool:
+        return super().supports(node) and can_lower(node)
+
+    def compile(self, region: Region) -> Kernel:
+        return Specialised(self, region, self._build).call  # type: ignore[no-any-return]
+
+    def describe(self, kernel: Any) -> str:
+        return f"jax.jit, compiled for {len(kernel.specialised.kernels)} sets of shapes"
+
+    def _build(self, region: Region, shapes: list[Shape]) -> Kernel:
+        graph = region.graph
+        read = {x for node in graph.nodes() for x in node.inputs}
+        # JAX pairs donated arguments with results of the same type, in order: so those results go first.
+        pairs = sorted((i, k) for k, i in region.writes.items() if graph.inputs[i] in read)
+        order = list(dict.fromkeys([*(k for _, k in pairs), *range(len(graph.outputs))]))
+        large = _large_constants(graph)
+
+        def region_function(*values: Any) -> list[Any]:
+            given = dict(zip(large, values[len(shapes) :], strict=True))
+            tracer = JaxTracer(given, writes_in_order=self.device == "cpu")
+            results = tracer.trace(graph, values[: len(shapes)])
+            return [results[k] for k in order]
+
+        all_shapes = [*shapes, *(x.data.shape for x in large)]
+        with jax.enable_x64(True), jax.disable_jit(False), jax.default_device(self.jax_device):
+            types = [
+                jax.ShapeDtypeStruct(shape, x.dtype, sharding=self._sharding)
+                for x, shape in zip([*graph.inputs, *large], all_shapes, strict=True)
+            ]
+            jitted = jax.jit(region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding)
+            lowered = jitted.lower(*types)
+            executable = lowered.compile(_OPTIONS[self.jax_device.platform])
+        sizes = {k: prod(info.shape) * info.dtype.itemsize for k, info in zip(order, lowered.out_info, strict=True)}
+        return self._caller(region, executable, large, sizes)
+
+    def _caller(self, region: Region, executable: Any, large: list[Constant], sizes: dict[int, int]) -> Kernel:
+        """The straight-line call of an executable. ``sizes`` has its results in its own order, with their bytes."""
+        code = Source({"run": executable, "x64": jax.enable_x64, "array": np.array, "take_over": _take_over})
+        inputs = region.graph.inputs
+        names = [code.fresh("a") for _ in inputs]
+        operands = [
+            f"{code.ref(np.dtype(x.dtype).type)}({name})" if form is Form.INT else name
+            for x, name, form in zip(inputs, names, region.forms, strict=True)
+        ]
+        operands += [code.ref(self._resident(x)) for x in large]
+        call = f"{listed(f'r{k}' for k in sizes)} = run({', '.join(operands)})"
+        with code.block(f"def kernel({', '.join(names)})"):
+            if any(x.dtype in _WIDE for x in (*inputs, *large)):
+                with code.block("with x64(True)"):  # or JAX would narrow the arguments
+                    code.line(call)
+            else:
+                code.line(call)
+            if Form.HOST not in region.wants:
+                # An error belongs to this call, and the caller's arrays may be read in place until the end.
+                code.line("r0.block_until_ready()")
+            results = [
+                f"{'take_over' if sizes[k] >= _LARGE_RESULT else 'array'}(r{k})" if form is Form.HOST else f"r{k}"
+                for k, form in enumerate(region.wants)
+            ]
+            code.line(f"return {listed(results)}")
+        return code.function("kernel")
+
+    def _resident(self, x: Constant) -> Any:
+        if x not in self._constants:
+            self._constants[x] = self.upload(x.data)
+        return self._constants[x]
+
+    def upload(self, array: Any) -> Any:
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return jax.device_put(array, self._sharding).block_until_ready()
+
+    def download(self, value: Any) -> np.ndarray:
+        return np.array(value)
+
+    def store(self, array: Any, share: bool = False) -> Any:
+        """Never shared: XLA takes its arrays to be immutable, and a donation would destroy the user's."""
+        if not self.is_native(array):
+            return self.upload(np.array(array, order="C"))
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return jax.device_put(array, self._sharding, may_alias=False)
+
+    def fetch(self, state: Any) -> np.ndarray:
+        return np.array(state)
+
+    def native(self, state: Any) -> Any:
+        return self.store(state)
+
+    def stack(self, values: Sequence[Any]) -> Any:
+        # On the engine this would compile once for each number of values.
+        return self.upload(np.stack([np.asarray(value) for value in values]))
+
+    def close(self) -> None:
+        self._constants.clear()
+
+
+def _large_constants(graph: Graph) -> list[Constant]:
+    nodes = graph.all_nodes()
+    outputs = [y for body in (graph, *(body for node in nodes for body in node.op.bodies)) for y in body.outputs]
+    leaves = dict.fromkeys([*(x for node in nodes for x in node.inputs), *outputs])
+    return [x for x in leaves if isinstance(x, Constant) and x.data.size > _LARGE_CONSTANT]

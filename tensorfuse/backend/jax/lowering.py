@@ -1,0 +1,275 @@
+"""From each primitive to ``lax``. Shapes are static here, and every index is in range."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from tensorfuse.backend.jax import elementwise
+from tensorfuse.backend.jax.elementwise import convert, like, stretch, where
+from tensorfuse.backend.tracing import Tracer, static
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.control import Loop
+
+_IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
+_ROUNDING = ("floor", "ceil", "trunc", "rint", "cast", "eq", "neq", "lt", "le", "gt", "ge")
+_LONGEST_MASKED_LOOP = 2**16
+
+
+def _sizes(operands: Sequence[Variable]) -> tuple[Any, ...]:
+    return tuple(map(static, operands))
+
+
+def _dimshuffle(t: JaxTracer, node: Apply, x: Any) -> Any:
+    kept = node.op.kept
+    shape = tuple(1 if axis == "x" else x.shape[axis] for axis in node.op.new_order)
+    if list(kept) != sorted(kept):
+        x = lax.transpose(x, (*kept, *(axis for axis in range(x.ndim) if axis not in kept)))
+    return lax.reshape(x, shape)
+
+
+def _box(t: JaxTracer, node: Apply, shape: Sequence[int], bounds: Sequence[Any]) -> tuple[list[Any], ...]:
+    """For every axis, a window's start, the length that it spans, and its step."""
+    starts, spans, steps = [0] * len(shape), list(shape), [1] * len(shape)
+    known = _sizes(node.inputs[-len(bounds) :])
+    for k, (axis, step) in enumerate(zip(node.op.axes, node.op.steps, strict=True)):
+        starts[axis] = bounds[2 * k] if known[2 * k] is None else known[2 * k]
+        spans[axis], steps[axis] = (known[2 * k + 1] - 1) * step + 1, step
+    return starts, spans, steps
+
+
+def _read(t: JaxTracer, x: Any, starts: list[Any], spans: list[int]) -> Any:
+    return lax.dynamic_slice(x, t.positions(starts), spans, allow_negative_indices=False)
+
+
+def _slice(t: JaxTracer, node: Apply, x: Any, *bounds: Any) -> Any:
+    starts, spans, steps = _box(t, node, x.shape, bounds)
+    if not all(isinstance(start, int) for start in starts):
+        x, starts = _read(t, x, starts, spans), [0] * x.ndim
+    return lax.slice(x, starts, [start + span for start, span in zip(starts, spans, strict=True)], steps)
+
+
+def _slice_update(t: JaxTracer, node: Apply, x: Any, y: Any, *bounds: Any) -> Any:
+    starts, spans, steps = _box(t, node, x.shape, bounds)
+    gaps, strided = [(0, 0, step - 1) for step in steps], y.shape != tuple(spans)
+    part = lax.pad(y, like(0, y), gaps) if strided else y
+    if node.op.mode == "add":
+        part = elementwise.FUNCTIONS["add"](_read(t, x, starts, spans), part)
+    elif strided:
+        written = lax.pad(lax.full(y.shape, True), np.False_, gaps)
+        part = lax.select(written, part, _read(t, x, starts, spans))
+    return lax.dynamic_update_slice(x, part, t.positions(starts), allow_negative_indices=False)
+
+
+def _coordinates(indices: Sequence[Any]) -> Any:
+    columns = [lax.reshape(index, (*index.shape, 1)) for index in indices]
+    return lax.concatenate(columns, indices[0].ndim)
+
+
+def _take(x: Any, indices: Sequence[Any]) -> Any:
+    k, rank = len(indices), indices[0].ndim
+    leading = tuple(range(k))
+    numbers = lax.GatherDimensionNumbers(tuple(range(rank, rank + x.ndim - k)), leading, leading)
+    return lax.gather(x, _coordinates(indices), numbers, (1,) * k + x.shape[k:], mode=_IN_BOUNDS)
+
+
+def _put(kernel: Callable[..., Any], x: Any, y: Any, indices: Sequence[Any]) -> Any:
+    leading = tuple(range(len(indices)))
+    numbers = lax.ScatterDimensionNumbers(tuple(range(indices[0].ndim, y.ndim)), leading, leading)
+    return kernel(x, _coordinates(indices), y, numbers, mode=_IN_BOUNDS)
+
+
+def _scatter(t: JaxTracer, node: Apply, x: Any, y: Any, *indices: Any) -> Any:
+    if node.op.mode == "add":
+        return _put(lax.scatter_max if x.dtype == bool else lax.scatter_add, x, y, indices)
+    if not t.writes_in_order:
+        # Every write to one position carries the value of the last.
+        shape = indices[0].shape
+        turns = lax.reshape(lax.iota(t.dtype("int64"), prod(shape)), shape)
+        last = _put(lax.scatter_max, lax.full(x.shape[: len(indices)], like(0, turns)), turns, indices)
+        y = _take(lax.reshape(y, (prod(shape), *y.shape[len(shape) :])), [_take(last, indices)])
+    return _put(lax.scatter, x, y, indices)
+
+
+def _nonzero(t: JaxTracer, node: Apply, mask: Any, count: Any) -> Any:
+    return convert(jax.numpy.nonzero(mask, size=static(node.inputs[1]))[0], t.dtype("int64"))
+
+
+def _accumulate(t: JaxTracer, node: Apply, x: Any) -> Any:
+    kernel = lax.reduce_sum if node.op.kind == "sum" else lax.reduce_prod
+    return kernel(convert(x, t.dtype(node.op.dtype)), node.op.axes)
+
+
+def _extreme(t: JaxTracer, node: Apply, x: Any) -> Any:
+    result = (lax.reduce_max if node.op.kind == "max" else lax.reduce_min)(x, node.op.axes)
+    if x.dtype.kind != "f":
+        return result
+    # XLA's vectorised reductions drop NaN.
+    return where(lax.reduce_or(lax.ne(x, x), node.op.axes), like(np.nan, x), result)
+
+
+def _cumulative(t: JaxTracer, node: Apply, x: Any) -> Any:
+    kernel = lax.cumsum if node.op.kind == "cumsum" else lax.cumprod
+    return convert(kernel(convert(x, np.int32) if x.dtype == bool else x, node.op.axis), x.dtype)
+
+
+def _over_last(kernel: Callable[..., Any], x: Any) -> Any:
+    return lax.reshape(kernel(x, (x.ndim - 1,)), (*x.shape[:-1], 1))
+
+
+def _softmax(t: JaxTracer, node: Apply, x: Any) -> Any:
+    wide = convert(x, np.promote_types(x.dtype, "float32"))
+    shifted = lax.sub(wide, _over_last(lax.reduce_max, lax.stop_gradient(wide)))  # a NaN comes back through the sum
+    terms = lax.exp(shifted)
+    total = _over_last(lax.reduce_sum, terms)
+    return convert(lax.div(terms, total) if node.op.name == "softmax" else lax.sub(shifted, lax.log(total)), x.dtype)
+
+
+def _argsort(t: JaxTracer, node: Apply, x: Any) -> Any:
+    return lax.sort((x, lax.broadcasted_iota(t.dtype("int64"), x.shape, x.ndim - 1)), is_stable=True)[1]
+
+
+def _matmul(t: JaxTracer, node: Apply, a: Any, b: Any) -> Any:
+    dtype, batch = a.dtype, (0,) if a.ndim == 3 else ()
+    working = np.float32 if dtype in (bool, np.float16) else dtype
+    numbers = (((a.ndim - 1,), (len(batch),)), (batch, batch))
+    return convert(lax.dot_general(convert(a, working), convert(b, working), numbers, lax.Precision.HIGHEST), dtype)
+
+
+def _loop(t: JaxTracer, node: Apply, _: Any, *operands: Any) -> list[Any]:
+    op: Loop = node.op
+    firsts, sequences, constants = op.split(operands)
+    (n,) = _sizes(node.inputs[:1])
+
+    def step(carries: list[Any], elements: list[Any]) -> tuple[list[Any], list[Any]]:
+        values = t.trace(op.body, [*carries, *elements, *constants])
+        return values[: op.n_carry], values[op.n_carry :]
+
+    if not op.until:
+        finals, results = lax.scan(step, firsts, sequences, n, op.reverse)
+        return [*finals, *results]
+    elements = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in sequences]
+    shapes = jax.eval_shape(step, firsts, elements)[1][:-1] if op.results else []
+    run = _masked_until if t.differentiable and n <= _LONGEST_MASKED_LOOP else _until
+    return run(t, step, n, firsts, sequences, shapes)
+
+
+def _until(t: JaxTracer, step: Any, n: int, firsts: list[Any], sequences: list[Any], shapes: list[Any]) -> list[Any]:
+    def advance(state: Any) -> Any:
+        i, _, carries, stacks = state
+        elements = [lax.dynamic_index_in_dim(x, i, 0, False, allow_negative_indices=False) for x in sequences]
+        carries, (*results, stop) = step(carries, elements)
+        stacks = [
+            lax.dynamic_update_index_in_dim(stack, y, i, 0, allow_negative_indices=False)
+            for stack, y in zip(stacks, results, strict=True)
+        ]
+        return i + 1, stop, carries, stacks
+
+    zero = np.zeros((), t.dtype("int64"))
+    bound = like(min(n, np.iinfo(zero.dtype).max), zero)
+    start = zero, np.False_, firsts, [lax.full((n, *y.shape), like(0, y)) for y in shapes]
+    *_, finals, stacks = lax.while_loop(lambda state: (state[0] < bound) & ~state[1], advance, start)
+    return [*finals, *stacks]
+
+
+def _masked_until(
+    t: JaxTracer, step: Any, n: int, firsts: list[Any], sequences: list[Any], shapes: list[Any]
+) -> list[Any]:
+    """JAX cannot differentiate ``while_loop``, so every step is visited, and those after the stop do nothing."""
+
+    def idle(carries: list[Any], elements: list[Any]) -> Any:
+        return carries, [*(lax.full(y.shape, like(0, y)) for y in shapes), np.True_]
+
+    def advance(state: Any, elements: list[Any]) -> Any:
+        carries, (*results, stop) = lax.cond(state[0], idle, step, state[1], elements)
+        return (stop, carries), results
+
+    (_, finals), results = lax.scan(advance, (np.False_, firsts), sequences, n)
+    return [*finals, *results]
+
+
+def _cond(t: JaxTracer, node: Apply, condition: Any, *operands: Any) -> list[Any]:
+    op = node.op
+    return list(lax.cond(condition, lambda: t.trace(op.true, operands), lambda: t.trace(op.false, operands)))
+
+
+LOWERINGS: dict[str, Callable[..., Any]] = {
+    **elementwise.LOWERINGS,
+    "dimshuffle": _dimshuffle,
+    "rebroadcast": lambda t, node, x: x,
+    "copy": lambda t, node, x: x,  # XLA gives every result a buffer of its own
+    "reshape": lambda t, node, x, *sizes: lax.reshape(x, _sizes(node.inputs[1:])),
+    "broadcast": lambda t, node, x, *sizes: stretch(x, _sizes(node.inputs[1:])),
+    "flip": lambda t, node, x: lax.rev(x, node.op.axes),
+    "concat": lambda t, node, *parts: lax.concatenate(parts, node.op.axis),
+    "pack": lambda t, node, *items: lax.concatenate([lax.reshape(x, (1,)) for x in items], 0),
+    "iota": lambda t, node, n: lax.iota(t.dtype("int64"), static(node.inputs[0])),
+    "slice": _slice,
+    "slice_update": _slice_update,
+    "gather": lambda t, node, x, *indices: _take(x, indices),
+    "scatter": _scatter,
+    "nonzero": _nonzero,
+    "sum": _accumulate,
+    "prod": _accumulate,
+    "max": _extreme,
+    "min": _extreme,
+    "all": lambda t, node, x: convert(lax.reduce_and(convert(x, bool), node.op.axes), t.dtype(node.op.dtype)),
+    "any": lambda t, node, x: convert(lax.reduce_or(convert(x, bool), node.op.axes), t.dtype(node.op.dtype)),
+    "argmax": lambda t, node, x: lax.argmax(x, node.op.axis, t.dtype("int64")),
+    "cumsum": _cumulative,
+    "cumprod": _cumulative,
+    "softmax": _softmax,
+    "log_softmax": _softmax,
+    "sort": lambda t, node, x: lax.sort(x, is_stable=False),
+    "argsort": _argsort,
+    "matmul": _matmul,
+    "loop": _loop,
+    "cond": _cond,
+}
+
+
+def can_lower(node: Apply) -> bool:
+    name = node.op.name
+    if name == "iv":
+        return elementwise.bessel_order(node) is not None
+    if name in ("max", "min", "argmax"):
+        return node.inputs[0].dtype not in COMPLEX_DTYPES
+    return name in LOWERINGS
+
+
+class JaxTracer(Tracer):
+    """``given`` are the constants that arrive as arguments. ``narrowed`` maps dtypes to those that stand for them."""
+
+    lowerings = LOWERINGS
+
+    def __init__(
+        self,
+        given: Mapping[Variable, Any] | None = None,
+        narrowed: Mapping[str, str] | None = None,
+        writes_in_order: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        self.given, self.narrowed = given or {}, narrowed or {}
+        self.writes_in_order, self.differentiable = writes_in_order, differentiable
+        #: Values whose last digit can change a discrete result.
+        self.rounded: set[Variable] = set()
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return np.dtype(self.narrowed.get(name, name))
+
+    def constant(self, x: Constant) -> Any:
+        return self.given[x] if x in self.given else x.data.astype(self.dtype(x.dtype), copy=False)
+
+    def positions(self, starts: Sequence[Any]) -> list[Any]:
+        return [self.dtype("int64").type(start) if isinstance(start, int) else start for start in starts]
+
+    def trace(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        self.rounded.update(x for node in graph.nodes() if node.op.name in _ROUNDING for x in node.inputs)
+        return super().trace(graph, inputs)
