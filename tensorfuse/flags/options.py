@@ -1,0 +1,163 @@
+"""Theano's options: their defaults, and the check that a new value passes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+Check = Callable[[str, Any], Any]
+_TRUTHS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+
+
+def _one_of(*valid: str) -> Check:
+    def check(option: str, value: Any) -> str:
+        for choice in valid:
+            if str(value).lower() == choice.lower():
+                return choice
+        raise ValueError(f"config.{option} must be one of {', '.join(valid)}; got {value!r}.")
+
+    return check
+
+
+def _boolean(option: str, value: Any) -> bool:
+    if str(value).lower() not in _TRUTHS:
+        raise ValueError(f"config.{option} must be True or False; got {value!r}.")
+    return _TRUTHS[str(value).lower()]
+
+
+def _device(option: str, value: Any) -> str:
+    name = str(value).strip().lower()
+    if not re.fullmatch(r"cpu|(cuda|gpu)(:?\d+)?|opencl\d+:\d+", name):
+        raise ValueError(
+            f"Unknown device {value!r}. config.{option} must be cpu, cuda or cuda:N (or gpu, gpuN, cudaN)."
+        )
+    return name
+
+
+def _cast_policy(option: str, value: Any) -> str:
+    if value != "custom":
+        raise ValueError(
+            f"config.{option} must be 'custom', Theano's default; got {value!r}. tensorfuse has no other promotion "
+            "rules, and ignoring this option would change dtypes. Remove it, and cast where the dtype matters."
+        )
+    return "custom"
+
+
+def _anything(option: str, value: Any) -> Any:
+    return value
+
+
+#: The options that tensorfuse acts on.
+HONOURED: dict[str, tuple[Any, Check]] = {
+    "floatX": ("float64", _one_of("float64", "float32", "float16")),
+    "device": ("cpu", _device),
+    "force_device": (False, _boolean),
+    "mode": ("Mode", _anything),
+    "profile": (False, _boolean),
+    "compute_test_value": ("off", _one_of("off", "ignore", "warn", "raise", "pdb")),
+    "on_unused_input": ("raise", _one_of("raise", "warn", "ignore")),
+    "warn_float64": ("ignore", _one_of("ignore", "warn", "raise", "pdb")),
+    "cast_policy": ("custom", _cast_policy),
+    "int_division": ("int", _one_of("int", "raise", "floatX")),
+    "dnn.enabled": ("auto", _one_of("auto", "True", "False", "no_check")),
+    "NanGuardMode.nan_is_error": (True, _boolean),
+    "NanGuardMode.inf_is_error": (True, _boolean),
+    "NanGuardMode.big_is_error": (True, _boolean),
+    "NanGuardMode.action": ("raise", _one_of("raise", "warn", "pdb")),
+    "unittests.rseed": ("666", _anything),
+}
+
+# Options of Theano's compiler, optimiser, GPU libraries and reports, by their default. Those of versions before 1.0
+# that people's files still hold are here too.
+_FALSE = """
+    cache_optimizations nocleanup openmp optimizer_verbose print_global_stats print_test_value profile_memory
+    profile_optimizer reoptimize_unpickled_function DebugMode.check_c ProfileMode.profile_memory cmodule.debug
+    cmodule.compilation_warning cmodule.mac_framework_link cmodule.preload_cache cmodule.remove_gxx_opt
+    cmodule.warn_no_version conv.assert_shape experimental.mrg experimental.unpickle_gpu_on_cpu gpuarray.sync
+    lib.amdlibm magma.enabled nvcc.fastmath profiling.debugprint profiling.ignore_first_call profiling.min_peak_memory
+    pycuda.init scan.allow_gc scan.debug warn.argmax_pushdown_bug warn.gpu_set_subtensor1 warn.gpusum_01_011_0111_bug
+    warn.identify_1pexp_bug warn.inc_set_subtensor1 warn.reduce_join warn.round warn.signal_conv2d_interface
+    warn.subtensor_merge_bug warn.sum_div_dimshuffle_bug warn.sum_sum_bug warn.vm_gc_bug
+"""
+_TRUE = """
+    allow_gc check_input enable_initial_driver_test pickle_test_value print_active_device unpickle_function
+    DebugMode.check_finite DebugMode.check_py DebugMode.warn_input_not_reused blas.check_openmp cuda.enabled
+    dnn.conv.algo_bwd dnn.conv.workmem dnn.conv.workmem_bwd experimental.local_alloc_elemwise
+    experimental.local_alloc_elemwise_assert gpu.local_elemwise_fusion gpuarray.single_stream gpuelemwise.sync
+    profiling.time_thunks scan.allow_output_prealloc tensor.local_elemwise_fusion warn.inc_subtensor1_opt
+"""
+_EMPTY = """
+    contexts cxx init_gpu_device optimizer_excluding optimizer_including optimizer_requiring blas.ldflags ctc.root
+    DebugMode.check_preallocated_output cublas.lib cuda.include_path cuda.root dnn.base_path dnn.bin_path
+    dnn.include_path dnn.library_path gcc.cxxflags magma.include_path magma.library_path metaopt.optimizer_excluding
+    metaopt.optimizer_including nvcc.compiler_bindir nvcc.flags
+"""
+_HOME = os.path.join(os.path.expanduser("~"), ".theano")
+
+#: The options that are kept, and can be read back, but change nothing.
+INERT: dict[str, Any] = {
+    **dict.fromkeys(_FALSE.split(), False),
+    **dict.fromkeys(_TRUE.split(), True),
+    **dict.fromkeys(_EMPTY.split(), ""),
+    **{f"numpy.seterr_{kind}": "None" for kind in ("divide", "over", "under", "invalid")},
+    "numpy.seterr_all": "ignore",
+    "assert_no_cpu_op": "ignore",
+    "base_compiledir": _HOME,
+    "compiledir": os.path.join(_HOME, "compiledir"),
+    "compiledir_format": "compiledir_%(short_platform)s-%(processor)s-%(python_version)s-%(python_bitwidth)s",
+    "check_stack_trace": "off",
+    "compute_test_value_opt": "off",
+    "cycle_detection": "regular",
+    "deterministic": "default",
+    "exception_verbosity": "low",
+    "linker": "cvm",
+    "on_opt_error": "warn",
+    "on_shape_error": "warn",
+    "openmp_elemwise_minsize": 200000,
+    "optimizer": "o4",
+    "DebugMode.check_preallocated_output_ndim": 4,
+    "DebugMode.check_strides": 0,
+    "DebugMode.patience": 10,
+    "cmodule.age_thresh_use": 2073600,
+    "compile.timeout": 120,
+    "compile.wait": 5,
+    "dnn.conv.algo_bwd_data": "none",
+    "dnn.conv.algo_bwd_filter": "none",
+    "dnn.conv.algo_fwd": "small",
+    "dnn.conv.precision": "as_input_f32",
+    "gpuarray.cache_path": os.path.join(_HOME, "compiledir", "gpuarray_kernels"),
+    "gpuarray.preallocate": 0.0,
+    "gpuarray.sched": "default",
+    "lib.cnmem": 0.0,
+    "metaopt.verbose": 0,
+    "optdb.max_use_ratio": 8.0,
+    "optdb.position_cutoff": float("inf"),
+    "profiling.destination": "stderr",
+    "profiling.min_memory_size": 1024,
+    "profiling.n_apply": 20,
+    "profiling.n_ops": 20,
+    "profiling.output_line_width": 512,
+    "tensor.cmp_sloppy": 0,
+    "tensor.insert_inplace_optimizer_validate_nb": -1,
+    "traceback.compile_limit": 0,
+    "traceback.limit": 8,
+    "vm.lazy": None,
+    "warn.ignore_bug_before": "0.9",
+}
+
+DEFAULTS: dict[str, Any] = {**{name: default for name, (default, _) in HONOURED.items()}, **INERT}
+
+
+def checked(option: str, value: Any) -> Any:
+    """``value`` as the option holds it. No value of an inert option is worth stopping a program for."""
+    if option in HONOURED:
+        return HONOURED[option][1](option, value)
+    kind = type(INERT[option])
+    try:
+        if isinstance(value, str) and kind in (bool, int, float):
+            return _boolean(option, value) if kind is bool else kind(value)
+    except ValueError:
+        pass
+    return value
