@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from tensorfuse.backend.jax import elementwise
+from tensorfuse.backend.jax import elementwise, linalg
 from tensorfuse.backend.jax.elementwise import convert, like, stretch, where
 from tensorfuse.backend.tracing import Tracer, static
 from tensorfuse.graph.traversal import Graph
@@ -202,6 +202,7 @@ def _cond(t: JaxTracer, node: Apply, condition: Any, *operands: Any) -> list[Any
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **elementwise.LOWERINGS,
+    **linalg.LOWERINGS,
     "dimshuffle": _dimshuffle,
     "rebroadcast": lambda t, node, x: x,
     "copy": lambda t, node, x: x,  # XLA gives every result a buffer of its own

@@ -1,0 +1,269 @@
+"""Patterns of primitives that PyTorch has one kernel for. Hand-written code gets most of these from autograd."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorfuse.backend.eager import Lowering
+from tensorfuse.backend.torch.lowering import METHODS, call, method
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.control import map_bodies
+from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.primitive import Primitive
+from tensorfuse.plan.patterns import made_by, unmarked
+
+if TYPE_CHECKING:
+    from tensorfuse.backend.torch.emitter import TorchEmitter
+
+_FLOATS = ("float32", "float64")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "neq")
+
+
+@dataclass(frozen=True)
+class _Chain(Elemwise):
+    """Several elementwise primitives as one. ``detail`` is a factor, or the name of a comparison."""
+
+    detail: Any = None
+
+
+@dataclass(frozen=True)
+class Fused(Primitive):
+    """Any other kernel that stands for several nodes."""
+
+    kind: str
+    detail: Any = None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.kind
+
+    @property
+    def view(self) -> bool:  # type: ignore[override]
+        return self.kind == "select"
+
+
+Match = tuple[Primitive, list[Variable]]
+
+
+def fuse(graph: Graph) -> Graph:
+    """The result is only fit for emitting: its new nodes have no rules, and their operands may lack leading axes."""
+    nodes = graph.nodes()
+    matcher = _Matcher(Counter([*(x for node in nodes for x in node.inputs), *graph.roots]))
+    done: dict[Variable, Variable] = {}
+    for node in nodes:
+        if node.op.bodies:
+            op, operands = (map_bodies(node, fuse) or node.outputs)[0].owner.op, node.inputs
+        else:
+            op, operands = matcher.match(node) or (node.op, node.inputs)
+        new = Apply(
+            op, [done.get(x, x) for x in _unpadded(op, operands)], [x.type() for x in node.outputs], node.origin
+        )
+        done.update(zip(node.outputs, new.outputs, strict=True))
+    return graph.with_roots([done.get(x, x) for x in graph.roots])
+
+
+def _unpadded(op: Primitive, operands: list[Variable]) -> list[Variable]:
+    """PyTorch adds leading axes itself, so a bias needs no view."""
+    if op.name == "addmm":
+        return [_without_leading_axes(operands[0]), *operands[1:]]
+    if not isinstance(op, Elemwise):
+        return operands
+    bare = list(map(_without_leading_axes, operands))
+    return bare if max(x.ndim for x in bare) == max(x.ndim for x in operands) else operands
+
+
+def _without_leading_axes(x: Variable) -> Variable:
+    if not made_by(x, "dimshuffle"):
+        return x
+    inner: Variable = x.owner.inputs[0]
+    return inner if x.owner.op.new_order == ("x",) * (x.ndim - inner.ndim) + tuple(range(inner.ndim)) else x
+
+
+def _number(x: Variable) -> Any:
+    return x.data.item() if isinstance(x, Constant) and not x.ndim else None
+
+
+def _both_ways(pair: list[Variable] | None) -> Iterator[tuple[Variable, Variable]]:
+    if pair:
+        yield pair[0], pair[1]
+        yield pair[1], pair[0]
+
+
+def _parts(x: Variable, name: str) -> list[Variable] | None:
+    return x.owner.inputs if made_by(x, name) else None
+
+
+def _one_minus(x: Variable) -> Variable | None:
+    parts = _parts(x, "sub")
+    return parts[1] if parts and _number(parts[0]) == 1 else None
+
+
+def _is_row_sum(total: Variable, x: Variable) -> bool:
+    inner = total.owner.inputs[0] if made_by(total, "dimshuffle") else total
+    if inner is not total and total.owner.op.new_order != (*range(inner.ndim), "x"):
+        return False
+    return made_by(inner, "sum") and inner.owner.inputs[0] is x and inner.owner.op.axes == (x.ndim - 1,)
+
+
+class _Matcher:
+    def __init__(self, uses: Counter[Variable]) -> None:
+        self.uses = uses
+
+    def private(self, x: Variable, name: str) -> list[Variable] | None:
+        """The operands of ``x``, if that primitive makes it and nothing else needs it."""
+        return _parts(x, name) if self.uses[x] == 1 else None
+
+    def match(self, node: Apply) -> Match | None:
+        name = node.op.name
+        if name == "dimshuffle":
+            return self._select(node)
+        if node.outputs[0].dtype not in _FLOATS or not node.outputs[0].ndim:
+            return None
+        if name in ("add", "sub"):
+            return self._softmax_gradient(node) or self._product_added(node) or self._multiply_add(node)
+        if name == "mul":
+            return self._activation_gradient(node)
+        return self._mask(node) if name in ("switch", "cast") else None
+
+    def _select(self, node: Apply) -> Match | None:
+        (x,) = node.inputs
+        parts = self.private(x, "slice")
+        if parts is None or len(parts) != 3 or _number(parts[2]) != 1:
+            return None
+        (axis,) = x.owner.op.axes
+        picks = node.op.new_order == tuple(i for i in range(x.ndim) if i != axis)
+        return (Fused("select", axis), parts[:2]) if picks else None
+
+    def _terms(self, node: Apply) -> Iterator[tuple[Variable, Variable, int]]:
+        """The ways to read the node as ``base + sign * term``."""
+        if node.op.name == "sub":
+            yield node.inputs[0], node.inputs[1], -1
+        else:
+            yield from ((base, term, 1) for base, term in _both_ways(node.inputs))
+
+    def _product_added(self, node: Apply) -> Match | None:
+        for base, term, sign in self._terms(node):
+            scaled = [(x, [factor]) for x, factor in _both_ways(self.private(term, "mul")) if not factor.ndim]
+            for product, factor in [(term, []), *scaled]:
+                pair = self.private(product, "matmul")
+                if pair and product.type == node.out.type:
+                    return Fused("addmm", sign), [base, *pair, *factor]
+        return None
+
+    def _multiply_add(self, node: Apply) -> Match | None:
+        for base, term, sign in self._terms(node):
+            if term.broadcastable != node.out.broadcastable:
+                continue  # the term is cheaper on its own, at its smaller size
+            pair = self.private(term, "mul")
+            if pair and not self._activation_gradient(term.owner):
+                for x, factor in _both_ways(pair):
+                    if _number(factor) is not None:
+                        return _Chain("axpy", detail=sign * _number(factor)), [base, x]
+                return _Chain("addcmul", detail=sign), [base, *pair]
+            if single := self.private(term, "sqr"):
+                return _Chain("addcmul", detail=sign), [base, *single, *single]
+            if pair := self.private(term, "true_div"):
+                return _Chain("addcdiv", detail=sign), [base, *pair]
+        return None
+
+    def _activation_gradient(self, node: Apply) -> Match | None:
+        for g, slope in _both_ways(node.inputs):
+            if (z := _one_minus(slope)) is None:
+                continue
+            if square := _parts(z, "sqr"):
+                return _Chain("tanh_backward"), [g, *square]
+            for inner, factor in _both_ways(self.private(g, "mul")):
+                if factor is z:
+                    return _Chain("sigmoid_backward"), [inner, z]
+        return None
+
+    def _softmax_gradient(self, node: Apply) -> Match | None:
+        g, term = node.inputs
+        for p, total in _both_ways(self.private(term, "mul") if node.op.name == "sub" else None):
+            if g.type != p.type or not _is_row_sum(total, g):
+                continue
+            if logarithm := _parts(p, "exp"):
+                return Fused("log_softmax_backward"), [g, *logarithm]
+            for inner, factor in _both_ways(_parts(g, "mul")):
+                if factor is p and inner.type == p.type:
+                    return Fused("softmax_backward"), [inner, p]
+        return None
+
+    def _mask(self, node: Apply) -> Match | None:
+        """On the CPU only comparisons that give floats are vectorised, and ``where`` is not."""
+        test = unmarked(node.inputs[0])
+        kind = next((name for name in _COMPARISONS if made_by(test, name)), None)
+        if kind is None or test.broadcastable != node.out.broadcastable or test.owner.inputs[0].dtype != node.out.dtype:
+            return None
+        if node.op.name == "cast":
+            return _Chain("indicator", detail=kind), test.owner.inputs
+        return (
+            (_Chain("masked", detail=kind), [*test.owner.inputs, node.inputs[1]])
+            if _number(node.inputs[2]) == 0
+            else None
+        )
+
+
+def _addmm(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    (_, left, right, *factor), sign = node.inputs, node.op.detail
+    base, a, b = map(e.value, node.inputs[:3])
+    if left.ndim == 1:
+        a, b = f"{b}.t()", a
+    options = [f"alpha={sign}"] if sign < 0 else []
+    if factor:
+        known = _number(factor[0])
+        options = [f"alpha={f'{sign} * {e.value(factor[0])}.item()' if known is None else e.ref(sign * known)}"]
+    return method(e, {1: "addmv", 2: "addmm", 3: "baddbmm"}[node.out.ndim], [base, a, b], into, *options)
+
+
+def _with_value(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return method(e, node.op.kind, e.operands(node), into, *(["value=-1"] if node.op.detail < 0 else []))
+
+
+def _backward(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    kernel = getattr(torch.ops.aten, node.op.kind)
+    if into is None:
+        return call(e, kernel.default, *e.operands(node))
+    return call(e, kernel.grad_input, *e.operands(node), f"grad_input={into}")
+
+
+def _indicator(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    a, b = map(e.value, node.inputs[:2])
+    return method(e, METHODS[node.op.detail], [a, b], into or f"{a}.new_empty(0)")
+
+
+def _masked(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    g = e.value(node.inputs[2])
+    mask = e.code.let(_indicator(e, node, None if into == g else into))
+    e.scratch.append(mask)
+    return call(
+        e, torch.ops.aten.threshold_backward.grad_input, g, mask, 0, f"grad_input={mask if into is None else into}"
+    )
+
+
+def _softmax_backward(kernel: Any) -> Lowering:
+    return lambda e, node, into: call(e, kernel, *e.operands(node), -1, e.dtype(node.out.dtype))
+
+
+CHAINS: dict[str, Lowering] = {
+    "axpy": lambda e, node, into: method(e, "add", e.operands(node), into, f"alpha={e.ref(node.op.detail)}"),
+    "addcmul": _with_value,
+    "addcdiv": _with_value,
+    "tanh_backward": _backward,
+    "sigmoid_backward": _backward,
+    "indicator": _indicator,
+    "masked": _masked,
+}
+LOWERINGS: dict[str, Lowering] = {
+    **CHAINS,
+    "addmm": _addmm,
+    "select": lambda e, node, into: f"{e.value(node.inputs[0])}.select({node.op.detail}, {e.int(node.inputs[1])})",
+    "softmax_backward": _softmax_backward(torch._softmax_backward_data),
+    "log_softmax_backward": _softmax_backward(torch._log_softmax_backward_data),
+}

@@ -1,0 +1,133 @@
+"""What generated code calls where PyTorch has no single kernel with NumPy's results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import from_numpy
+
+_SERIAL = 2048  # elements; PyTorch's indexed writes use one thread on the CPU for fewer
+
+
+def from_host(array: Any) -> Any:
+    """A tensor on the CPU, in the array's own memory where PyTorch allows that."""
+    if array.flags.behaved:
+        try:
+            return from_numpy(array)
+        except ValueError:  # a negative stride, or another byte order
+            pass
+    return from_numpy(np.array(array, array.dtype.name, order="C"))
+
+
+def sign(x: Any) -> Any:
+    return x.sign() + x.detach().clamp(0, 0)  # the second term brings NaN back
+
+
+def gamma(x: Any) -> Any:
+    wide = x.double()
+    size = torch.where(wide.floor() % 2 == 1, wide.sign(), 1.0) * wide.lgamma().exp()
+    pole = torch.where(wide == 0, wide.detach().reciprocal(), math.nan)
+    return torch.where((wide <= 0) & (wide == wide.floor()), pole, size).to(x.dtype)
+
+
+def erfcinv(x: Any) -> Any:
+    return torch.special.ndtri(x * 0.5) * -math.sqrt(0.5)
+
+
+def trigamma(x: Any) -> Any:
+    return torch.special.zeta(2.0, x)  # PyTorch's own is accurate to only nine digits
+
+
+def polygamma(n: Any, x: Any) -> Any:
+    higher = (n % 2 * 2 - 1) * (n + 1).lgamma().exp() * torch.special.zeta(n + 1, x)
+    return torch.where(n == 0, x.digamma(), higher)
+
+
+def wrap(index: Any, n: int) -> Any:
+    index = index.long()
+    if not index.numel():
+        return index
+    low, high = map(int, index.aminmax())
+    if low < -n or high >= n:
+        raise IndexError(f"index {low if low < -n else high} is out of bounds for an axis with size {n}")
+    return index if low >= 0 else index % n
+
+
+def take(x: Any, index: Any) -> Any:
+    return x.index_select(0, index.reshape(-1)).view(index.shape + x.shape[1:])
+
+
+def _flat(x: Any, y: Any, indices: Sequence[Any]) -> tuple[Any, Any]:
+    """One vector of positions in the indexed axes taken as one, and ``y`` with a row for each."""
+    flat = indices[0]
+    for n, index in zip(x.shape[1:], indices[1:], strict=False):
+        flat = flat * n + index
+    return flat.reshape(-1), y.flatten(0, flat.ndim - 1)
+
+
+def put(x: Any, y: Any, *indices: Any) -> Any:
+    """``x[indices] = y``. Threads would race on a repeated position, so each write to it carries the last value."""
+    if not (x.is_cpu and indices[0].ndim == 1 and y.numel() < _SERIAL):
+        flat, rows = _flat(x, y, indices)
+        turns = torch.arange(len(flat), device=x.device)
+        last = turns.new_empty(math.prod(x.shape[: len(indices)]))
+        last.scatter_reduce_(0, flat, turns, "amax", include_self=False)
+        y = rows.index_select(0, last[flat]).view(y.shape)
+    return x.index_put_(indices, y)
+
+
+def add_at(x: Any, y: Any, *indices: Any) -> Any:
+    """``numpy.add.at``, by whichever kernel adds in the same order on every run."""
+    if not x.is_cpu or len(indices) > 1 and y.numel() < _SERIAL:
+        return x.index_put_(indices, y, True)
+    flat, rows = _flat(x, y, indices)
+    if len(indices) == 1:
+        return x.index_add_(0, flat, rows)
+    dense = x.contiguous()
+    dense.flatten(0, len(indices) - 1).index_add_(0, flat, rows)
+    return x if dense is x else x.copy_(dense)
+
+
+def stack(values: list[Any], empty: Any) -> Any:
+    return torch.stack(values) if values else empty.clone()
+
+
+def cholesky(x: Any) -> Any:
+    factor, failed = torch.linalg.cholesky_ex(x)
+    return factor.masked_fill((failed != 0)[..., None, None], math.nan)
+
+
+def solve(a: Any, b: Any) -> Any:
+    # Given the factors, PyTorch does not have to guess whether b is a stack of vectors.
+    factors, pivots, _ = torch.linalg.lu_factor_ex(a)
+    return torch.linalg.lu_solve(factors, pivots, b).resolve_conj()
+
+
+def svd(x: Any) -> list[Any]:
+    return [part.resolve_conj() for part in torch.linalg.svd(x, full_matrices=False)]
+
+
+def expm(x: Any) -> Any:
+    finite = x.isfinite().all((-2, -1), keepdim=True)
+    # In double precision, because the series that PyTorch picks for a small float32 matrix is a short one.
+    wide = torch.where(finite, x, 0).to(torch.promote_types(x.dtype, torch.float64)).contiguous()
+    return torch.where(finite, torch.linalg.matrix_exp(wide).to(x.dtype), math.nan)
+
+
+def rfft(x: Any) -> Any:
+    if not len(x):
+        return x.new_zeros((*x.shape[:-1], x.shape[-1] // 2 + 1, 2))
+    return torch.view_as_real(torch.fft.rfftn(x, dim=tuple(range(1, x.ndim))))
+
+
+def irfft(x: Any, n: int) -> Any:
+    if not len(x):
+        return x.new_zeros((*x.shape[:-2], n))
+    z = torch.complex(x[..., 0], x[..., 1])
+    if z.ndim > 2:
+        z = torch.fft.ifftn(z, dim=tuple(range(1, z.ndim - 1)))
+    return torch.fft.irfft(z, n)

@@ -1,0 +1,245 @@
+"""From each primitive to the PyTorch expression that computes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from tensorfuse.backend.eager import Lowering
+from tensorfuse.backend.torch import kernels
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.plan.patterns import made_by, unmarked
+
+if TYPE_CHECKING:
+    from tensorfuse.backend.torch.emitter import TorchEmitter
+
+_SAME_NAME = """add sub mul pow neg abs sqrt maximum minimum lt le gt ge eq floor ceil trunc exp exp2 expm1 log log2 log10
+log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh sigmoid erf erfc erfinv""".split()
+#: Methods of a tensor that are also functions of ``torch`` with an ``out``.
+METHODS = {
+    **{name: name for name in _SAME_NAME},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "true_div": "div",
+    "mod": "remainder",
+    "inv": "reciprocal",
+    "neq": "ne",
+    "invert": "bitwise_not",
+    "rint": "round",
+    "gammaln": "lgamma",
+    "psi": "digamma",
+}
+_COMMUTATIVE = ("add", "mul", "bitwise_and", "bitwise_or", "bitwise_xor")
+_FUNCTIONS = {
+    "isnan": torch.isnan,
+    "isinf": torch.isinf,
+    "switch": torch.where,
+    "erfcx": torch.special.erfcx,
+    "erfcinv": kernels.erfcinv,
+    "gamma": kernels.gamma,
+    "tri_gamma": kernels.trigamma,
+    "polygamma": kernels.polygamma,
+    "gammainc": torch.special.gammainc,
+    "gammaincc": torch.special.gammaincc,
+    "conj": torch.conj_physical,
+    "angle": torch.angle,
+    "complex": torch.complex,
+    "cholesky": kernels.cholesky,
+    "cholesky_or_nan": kernels.cholesky,
+    "solve": kernels.solve,
+    "det": torch.linalg.det,
+    "slogdet": torch.linalg.slogdet,
+    "eigh": torch.linalg.eigh,
+    "svd": kernels.svd,
+    "expm": kernels.expm,
+    "rfft": kernels.rfft,
+}
+
+
+def call(e: TorchEmitter, function: Any, *arguments: Any) -> str:
+    return f"{e.ref(function)}({', '.join(map(str, arguments))})"
+
+
+def as_tuple(items: Iterable[Any]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def method(e: TorchEmitter, name: str, operands: list[str], into: str | None, *options: str) -> str:
+    """A call in its cheapest spelling: a method, a method in place, or a function with ``out``."""
+    if into in operands[1:] and name in _COMMUTATIVE and not options:
+        operands = operands[::-1]
+    first, *rest = operands
+    if into is None or into == first and hasattr(torch.Tensor, f"{name}_"):
+        return f"{first}.{name}{'_' if into else ''}({', '.join([*rest, *options])})"
+    return call(e, getattr(torch, name), *operands, *options, f"out={into}")
+
+
+def _elemwise(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return method(e, METHODS[node.op.kind], e.operands(node), into)
+
+
+def _function(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return call(e, _FUNCTIONS[node.op.name], *e.operands(node))
+
+
+def _template(text: str) -> Lowering:
+    return lambda e, node, into: text.format(*e.operands(node), op=node.op)
+
+
+def _int_div(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    if node.out.dtype in FLOAT_DTYPES:
+        return method(e, "div", e.operands(node), into) + ".floor_()"
+    return method(e, "floor_divide", e.operands(node), into)
+
+
+def _sgn(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return call(e, kernels.sign if node.out.dtype in FLOAT_DTYPES else torch.sign, *e.operands(node))
+
+
+def _bessel_order(node: Apply) -> int | None:
+    order = node.inputs[0]
+    known = isinstance(order, Constant) and not order.ndim and abs(order.data) in (0, 1)
+    return abs(int(order.data)) if known else None
+
+
+def _iv(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return call(e, torch.special.i1 if _bessel_order(node) else torch.special.i0, e.value(node.inputs[1]))
+
+
+def _dimshuffle(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    (x,), order, kept = node.inputs, node.op.new_order, node.op.kept
+    text = e.value(x)
+    if dropped := [axis for axis in range(x.ndim) if axis not in kept]:
+        text += f".squeeze({dropped[0] if len(dropped) == 1 else tuple(dropped)})"
+    if list(kept) != sorted(kept):
+        text += ".t()" if len(kept) == 2 else f".permute{tuple(sorted(kept).index(axis) for axis in kept)}"
+    return text + "".join(f".unsqueeze({position})" for position, axis in enumerate(order) if axis == "x")
+
+
+def _window(e: TorchEmitter, node: Apply, x: str, bounds: list[Variable]) -> str:
+    key = [":"] * (node.op.axes[-1] + 1)
+    for axis, step, start, length in zip(node.op.axes, node.op.steps, bounds[::2], bounds[1::2], strict=True):
+        first = e.int(start) if isinstance(start, Constant) else e.code.let(e.int(start))
+        key[axis] = f"{first}:{first} + {e.int(length)}" + (f" * {step}:{step}" if step > 1 else "")
+    return f"{x}[{', '.join(key)}]"
+
+
+def _slice_update(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    x, y, *bounds = node.inputs
+    target = into or e.code.let(e.copy(e.value(x)))
+    e.code.line(f"{_window(e, node, target, bounds)}.{'copy_' if node.op.mode == 'set' else 'add_'}({e.value(y)})")
+    return target
+
+
+def _gather(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    x, *indices = e.operands(node)
+    if len(indices) > 1:
+        return f"{x}[{', '.join(indices)}]"
+    return f"{x}.index_select(0, {indices[0]})" if node.inputs[1].ndim == 1 else call(e, kernels.take, x, *indices)
+
+
+def _scatter(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    x, y, *indices = e.operands(node)
+    target, adds = into or e.copy(x), node.op.mode == "add"
+    if adds and len(indices) == node.inputs[2].ndim == 1 and e.on_cpu:
+        return f"{target}.index_add_(0, {indices[0]}, {y})"
+    if any(made_by(unmarked(index), "iota") for index in node.inputs[2:]):  # so no position repeats
+        return f"{target}.index_put_({as_tuple(indices)}, {y}, {adds})"
+    return call(e, kernels.add_at if adds else kernels.put, target, y, *indices)
+
+
+def _accumulate(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    op, (x,) = node.op, node.inputs
+    kept = x.dtype == op.dtype and x.dtype not in DISCRETE_DTYPES  # PyTorch widens integers unless told not to
+    dtype = "" if kept else f", dtype={e.dtype(op.dtype)}"
+    if op.kind == "sum":
+        return f"{e.value(x)}.sum({op.axes[0] if len(op.axes) == 1 else op.axes}{dtype})"
+    return e.value(x) + "".join(f".prod({axis}{dtype})" for axis in reversed(op.axes))
+
+
+def _logical(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    text = f"{e.value(node.inputs[0])}.{node.op.kind}({node.op.axes})"
+    return text if node.out.dtype == "bool" else f"{text}.to({e.dtype(node.out.dtype)})"
+
+
+def _cumulative(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return f"{e.value(node.inputs[0])}.{node.op.kind}({node.op.axis}, dtype={e.dtype(node.out.dtype)})"
+
+
+def _matmul(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    name = {(1, 1): "dot", (2, 1): "mv", (1, 2): "matmul", (2, 2): "mm", (3, 3): "bmm"}
+    return method(e, name[node.inputs[0].ndim, node.inputs[1].ndim], e.operands(node), None)
+
+
+def _sized(name: str) -> Lowering:
+    return lambda e, node, into: f"{e.value(node.inputs[0])}.{name}({as_tuple(map(e.int, node.inputs[1:]))})"
+
+
+def _with_size(function: Any) -> Lowering:
+    return lambda e, node, into: call(e, function, e.value(node.inputs[0]), e.int(node.inputs[1]))
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(METHODS, _elemwise),
+    **dict.fromkeys(_FUNCTIONS, _function),
+    "sqr": lambda e, node, into: method(e, "mul", e.operands(node) * 2, into),
+    "int_div": _int_div,
+    "sgn": _sgn,
+    "iv": _iv,
+    "softplus": lambda e, node, into: call(e, torch.nn.functional.softplus, *e.operands(node), 1, 40),
+    "real": _template("{0}.real.clone()"),
+    "imag": _template("{0}.imag.clone()"),
+    "cast": lambda e, node, into: f"{e.value(node.inputs[0])}.to(dtype={e.dtype(node.op.dtype)})",
+    "dimshuffle": _dimshuffle,
+    "rebroadcast": _template("{0}"),
+    "reshape": _sized("reshape"),
+    "broadcast": _sized("expand"),
+    "flip": _template("{0}.flip({op.axes})"),
+    "concat": lambda e, node, into: call(e, torch.cat, as_tuple(e.operands(node)), node.op.axis),
+    "pack": lambda e, node, into: call(e, torch.stack, as_tuple(e.operands(node))),
+    "iota": lambda e, node, into: call(e, torch.arange, e.int(node.inputs[0]), f"device={e.device}"),
+    "copy": lambda e, node, into: e.copy(e.value(node.inputs[0])),
+    "slice": lambda e, node, into: _window(e, node, e.value(node.inputs[0]), node.inputs[1:]),
+    "slice_update": _slice_update,
+    "gather": _gather,
+    "scatter": _scatter,
+    "wrap": _with_size(kernels.wrap),
+    "nonzero": lambda e, node, into: f"{e.value(node.inputs[0])}.nonzero().squeeze(1)",
+    "sum": _accumulate,
+    "prod": _accumulate,
+    "max": _template("{0}.amax({op.axes})"),
+    "min": _template("{0}.amin({op.axes})"),
+    "all": _logical,
+    "any": _logical,
+    "argmax": _template("{0}.argmax({op.axis})"),
+    "cumsum": _cumulative,
+    "cumprod": _cumulative,
+    "softmax": _template("{0}.softmax(-1)"),
+    "log_softmax": _template("{0}.log_softmax(-1)"),
+    "sort": _template("{0}.sort(-1)[0]"),
+    "argsort": _template("{0}.argsort(dim=-1, stable=True)"),
+    "matmul": _matmul,
+    "solve_triangular": lambda e, node, into: (
+        call(e, torch.linalg.solve_triangular, *e.operands(node), f"upper={not node.op.lower}") + ".resolve_conj()"
+    ),
+    "qr": lambda e, node, into: call(
+        e, torch.linalg.qr, *e.operands(node), "'complete'" if node.op.complete else "'reduced'"
+    ),
+    "irfft": _with_size(kernels.irfft),
+}
+
+
+def can_lower(node: Apply, on_cpu: bool) -> bool:
+    name = node.op.name
+    dtype = node.inputs[0].dtype if node.inputs else None
+    if name == "iv":
+        return _bessel_order(node) is not None
+    if name in ("max", "min", "argmax", "sort", "argsort"):
+        return dtype not in COMPLEX_DTYPES
+    if name in ("int_div", "mod"):
+        return dtype != "uint64"
+    if name == "matmul":
+        return on_cpu or dtype == "bool" or dtype not in DISCRETE_DTYPES
+    return name in LOWERINGS or name in ("loop", "cond")
