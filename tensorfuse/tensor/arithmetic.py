@@ -1,0 +1,166 @@
+"""Elementwise functions. Most are the primitives themselves; the rest are composed from them."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.constants import as_tensor, constant, upcast
+from tensorfuse.ops.control import Identity
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import nonzero
+from tensorfuse.ops.scalars import like
+from tensorfuse.ops.shape import stack
+from tensorfuse.tensor.static import known_value, one_of
+
+_PRIMITIVES = """
+    add sub mul true_div int_div mod pow neg abs_ sgn sqr inv sqrt maximum minimum lt le gt ge eq neq isnan isinf
+    and_ or_ xor invert switch floor ceil trunc exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
+    arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma gammaln psi tri_gamma gammainc
+    gammaincc jv iv real imag conj angle complex
+""".split()
+_ALIASES = dict(square="sqr", floor_div="int_div", div_proxy="true_div", mod_check="mod", isnan_="isnan")
+_ALIASES |= dict(isinf_="isinf", bitwise_and="and", bitwise_or="or", bitwise_xor="xor", bitwise_not="invert")
+globals().update({name: getattr(E, _ALIASES.get(name, name)) for name in (*_PRIMITIVES, *_ALIASES)})
+
+__all__ = """
+    cast ceil_intdiv chi2sf clip complex_from_polar deg2rad divmod gammal gammau i0 i1 iround isclose j0 j1 largest
+    power rad2deg round round_half_away_from_zero round_half_to_even smallest tensor_copy where
+""".split()
+__all__ += [*_PRIMITIVES, *_ALIASES]
+
+
+def floating(x: Any) -> Variable:
+    """``x`` in the dtype that ``exp`` would give it."""
+    x = as_tensor(x)
+    return cast(x, upcast(x.dtype, "float32")) if x.dtype in DISCRETE_DTYPES else x
+
+
+def tensor_copy(a: Any) -> Variable:
+    """A new variable with the same value."""
+    return Identity()(as_tensor(a))
+
+
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """``switch``; with only a condition, the positions where it holds."""
+    if (x is None) != (y is None):
+        raise ValueError("where takes both x and y, or neither.")
+    return tuple(nonzero(as_tensor(condition))) if x is None else E.switch(condition, x, y)
+
+
+def clip(x: Any, min: Any, max: Any) -> Variable:
+    """``x`` limited to the bounds; None is no bound. On a bound the gradient goes to ``x``."""
+    if min is None or max is None:
+        return E.maximum(x, min) if min is not None else E.minimum(x, max) if max is not None else tensor_copy(x)
+    low, high = known_value(min := as_tensor(min)), known_value(max := as_tensor(max))
+    if low is not None and high is not None and low <= high:
+        return E.minimum(E.maximum(x, min), max)
+    return E.switch(E.lt(x, min), min, E.switch(E.gt(x, max), max, x))
+
+
+def round_half_to_even(a: Any) -> Variable:
+    a = as_tensor(a)
+    return tensor_copy(a) if a.dtype in DISCRETE_DTYPES else E.rint(a)
+
+
+def round_half_away_from_zero(a: Any) -> Variable:
+    a = as_tensor(a)
+    if a.dtype in DISCRETE_DTYPES:
+        return tensor_copy(a)
+    whole = E.trunc(a)  # floor(a + 0.5) would be wrong just below a half
+    return E.switch(abs(a - whole) >= like(0.5, a), whole + E.sgn(a), whole)
+
+
+def round(a: Any, mode: str | None = None) -> Variable:
+    """To whole numbers, in the same dtype. Halves go to the even neighbour by default."""
+    one_of("mode", mode, None, "half_to_even", "half_away_from_zero")
+    return round_half_away_from_zero(a) if mode == "half_away_from_zero" else round_half_to_even(a)
+
+
+def iround(a: Any, mode: str | None = None) -> Variable:
+    return cast(round(a, mode), "int64")
+
+
+def power(x: Any, y: Any) -> Variable:
+    return E.pow(x, y)
+
+
+def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:
+    return E.int_div(x, y), E.mod(x, y)
+
+
+def ceil_intdiv(a: Any, b: Any) -> Variable:
+    """``a / b`` rounded up."""
+    quotient = E.int_div(a, b)
+    return quotient + cast(E.neq(E.mod(a, b), 0), quotient.dtype)
+
+
+def smallest(*args: Any) -> Variable:
+    if len(args) == 2:
+        return E.switch(E.lt(*args), *args)
+    return stack([as_tensor(item) for item in args]).min(axis=0)
+
+
+def largest(*args: Any) -> Variable:
+    if len(args) == 2:
+        return E.switch(E.gt(*args), *args)
+    return stack([as_tensor(item) for item in args]).max(axis=0)
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+    """``|a - b| <= atol + rtol * |b|``. An infinity is close only to itself."""
+    a, b = (cast(x, "float64") if x.dtype in DISCRETE_DTYPES else x for x in map(as_tensor, (a, b)))
+    close = (abs(a - b) <= atol + rtol * abs(b)) & ~E.isinf(a) & ~E.isinf(b)
+    return reduce(E.or_, [close, E.eq(a, b), *([E.isnan(a) & E.isnan(b)] if equal_nan else [])])
+
+
+def deg2rad(a: Any) -> Variable:
+    return (a := floating(a)) * like(math.pi / 180, a)
+
+
+def rad2deg(a: Any) -> Variable:
+    return (a := floating(a)) * like(180 / math.pi, a)
+
+
+def complex_from_polar(abs: Any, angle: Any) -> Variable:
+    if any(as_tensor(x).dtype in COMPLEX_DTYPES for x in (abs, angle)):
+        raise TypeError(f"A modulus and an angle are real; got {abs} and {angle}.")
+    return E.complex(E.cos(angle) * abs, E.sin(angle) * abs)
+
+
+def chi2sf(x: Any, k: Any) -> Variable:
+    """The survival function of the chi-squared distribution with ``k`` degrees of freedom."""
+    return E.gammaincc(floating(k) / 2, E.maximum(floating(x), 0) / 2)
+
+
+def gammal(k: Any, x: Any) -> Variable:
+    """The lower incomplete gamma function, not regularised."""
+    return (ratio := E.gammainc(k, x)) * E.gamma(cast(k, ratio.dtype))
+
+
+def gammau(k: Any, x: Any) -> Variable:
+    """The upper incomplete gamma function, not regularised."""
+    return (ratio := E.gammaincc(k, x)) * E.gamma(cast(k, ratio.dtype))
+
+
+def _bessel(function: Any, order: int, x: Any) -> Variable:
+    return function(constant(order, floating(x).dtype), x)
+
+
+def j0(x: Any) -> Variable:
+    return _bessel(E.jv, 0, x)
+
+
+def j1(x: Any) -> Variable:
+    return _bessel(E.jv, 1, x)
+
+
+def i0(x: Any) -> Variable:
+    return _bessel(E.iv, 0, x)
+
+
+def i1(x: Any) -> Variable:
+    return _bessel(E.iv, 1, x)

@@ -1,0 +1,237 @@
+"""Running totals, repetition, counting, searching and conversions between kinds of index."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops import index as primitives
+from tensorfuse.ops.constants import as_tensor, upcast
+from tensorfuse.ops.control import Check
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import Gather, Scatter, Wrap, slice_axis
+from tensorfuse.ops.reduce import ArgSort, Cumulative, reduce
+from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, dimshuffle, iota, reshape, with_pattern, zeros
+from tensorfuse.ops.spread import spread
+from tensorfuse.tensor.arithmetic import tensor_copy
+from tensorfuse.tensor.creation import diagonal_positions
+from tensorfuse.tensor.indexing import broadcast_arrays, flatnonzero, integers, take
+from tensorfuse.tensor.shapes import flatten, squeeze
+from tensorfuse.tensor.static import as_sizes, one_axis, one_of, unit_axes
+
+__all__ = """
+    Unique bartlett bincount compress cpu_contiguous cumprod cumsum diff fill_diagonal fill_diagonal_offset
+    ravel_multi_index repeat searchsorted squeeze to_one_hot unravel_index
+""".split()
+
+cpu_contiguous = tensor_copy
+
+
+def _plain(x: Variable) -> Variable:
+    return with_pattern(x, [False] * x.ndim)
+
+
+def _or_flat(x: Any, axis: Any) -> tuple[Variable, int]:
+    x = as_tensor(x)
+    if axis is None:
+        return _plain(x if x.ndim == 1 else flatten(x)), 0
+    return x, one_axis(x, axis)
+
+
+def _running(kind: str, x: Any, axis: Any) -> Variable:
+    x, axis = _or_flat(x, axis)
+    if x.dtype == "bool":  # "any so far" and "all so far"
+        return Cumulative(kind, axis)(cast(x, "int64")) > 0
+    return Cumulative(kind, axis)(x)
+
+
+def cumsum(x: Any, axis: int | None = None) -> Variable:
+    """Running totals, in ``x``'s own dtype; by default of the flattened tensor."""
+    return _running("cumsum", x, axis)
+
+
+def cumprod(x: Any, axis: int | None = None) -> Variable:
+    return _running("cumprod", x, axis)
+
+
+def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
+    """Differences of neighbours, taken ``n`` times."""
+    x = as_tensor(x)
+    if n < 0:
+        raise ValueError(f"The order of diff cannot be negative; got {n}.")
+    before = (slice(None),) * one_axis(x, axis)
+    for _ in range(n):
+        x = (E.neq if x.dtype == "bool" else E.sub)(x[(*before, slice(1, None))], x[(*before, slice(None, -1))])
+    return x
+
+
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
+    """Each element along an axis ``repeats`` times: one count for all, or a vector with a count for each."""
+    x, repeats = as_tensor(x), integers(repeats, "repeats")
+    if repeats.ndim > 1:
+        raise ValueError(f"repeats must be a scalar or a vector; {repeats} has {repeats.ndim} axes.")
+    x, axis = (flatten(x), 0) if axis is None else (x, one_axis(x, axis))
+    sizes = [as_size(n) for n in dims(x)]
+    if repeats.broadcastable != (False,):
+        count = as_size(repeats[0] if repeats.ndim else repeats)
+        spaced = dimshuffle(x, [*range(axis + 1), "x", *range(axis + 1, x.ndim)])
+        copies = broadcast(spaced, [*sizes[: axis + 1], count, *sizes[axis + 1 :]])
+        sizes[axis] *= count
+        return with_pattern(reshape(copies, sizes), unit_axes(sizes))
+    counts = spread(cast(repeats, "int64"), [sizes[axis]])
+    counts = Check("ValueError", "repeats cannot be negative")(_plain(counts), counts >= 0)
+    total = reduce("sum", cast(repeats, "int64")) * E.switch(E.eq(Dim(0)(repeats), 1), sizes[axis], 1)
+    # The source moves on by one at the end of each run.
+    ends = _histogram(cumsum(counts), total + 1)
+    return primitives.take(x, slice_axis(cumsum(ends), 0, 0, total), axis)
+
+
+def _histogram(positions: Variable, length: Any, weights: Variable | None = None) -> Variable:
+    weights = broadcast(as_size(1), dims(positions)) if weights is None else weights
+    return _plain(Scatter("add")(zeros([length], weights.dtype), weights, positions))
+
+
+def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Variable:
+    """How often each of 0, 1, ... occurs, in ``x``'s dtype; or the total of its ``weights``."""
+    x = integers(x, "The values that bincount counts")
+    if x.ndim != 1:
+        raise TypeError(f"bincount takes a vector; {x} has {x.ndim} axes.")
+    if assert_nonneg:
+        x = Check("AssertionError", "bincount was given negative values")(x, x >= 0)
+    floor = broadcast(as_size(minlength or 0) - 1, [1])
+    length = reduce("max", concat([cast(x, "int64"), floor], 0)) + 1
+    if weights is None:
+        return cast(_histogram(Wrap()(x, length), length), x.dtype)
+    return _histogram(Wrap()(x, length), length, as_tensor(weights))
+
+
+def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
+    """The slices along an axis where ``condition`` holds."""
+    return take(x, flatnonzero(condition), axis)
+
+
+def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
+    """A new last axis of ``nb_class`` zeros, with a one at each label."""
+    y, count = integers(y, "Labels"), as_size(nb_class)
+    hot = cast(E.eq(dimshuffle(Wrap()(y, count), [*range(y.ndim), "x"]), iota(count)), dtype)
+    return with_pattern(hot, [*y.broadcastable, *unit_axes([count])])
+
+
+def _diagonal_filled(a: Variable, val: Any, positions: Any) -> Variable:
+    val = as_tensor(val)
+    if val.ndim or upcast(a.dtype, val.dtype) != a.dtype:
+        raise TypeError(f"The diagonal of {a} takes a scalar that fits in {a.dtype}; got {val}, of type {val.type}.")
+    return Scatter("set")(a, broadcast(cast(val, a.dtype), dims(positions[0])), *positions)
+
+
+def fill_diagonal(a: Any, val: Any) -> Variable:
+    """``a`` with ``val`` on its main diagonal. Above rank 2 all axes must be equally long."""
+    a = as_tensor(a)
+    if a.ndim < 2:
+        raise TypeError(f"A diagonal needs at least two axes; {a} has {a.ndim}.")
+    if a.ndim == 2:
+        return fill_diagonal_offset(a, val, 0)
+    equal = [E.eq(Dim(0)(a), n) for n in dims(a)[1:]]
+    a = Check("ValueError", "All axes must be equally long to have a diagonal")(a, *equal)
+    return _diagonal_filled(a, val, [iota(Dim(0)(a))] * a.ndim)
+
+
+def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
+    a = as_tensor(a)
+    if a.ndim != 2:
+        raise TypeError(f"Expected a matrix; {a} has {a.ndim} axes.")
+    return _diagonal_filled(a, val, diagonal_positions(*dims(a), offset))  # type: ignore[call-arg]
+
+
+def bartlett(M: Any) -> Variable:
+    """The triangular window of ``M`` points, in float64."""
+    count = E.maximum(as_size(M), 0)
+    span = cast(E.maximum(count - 1, 1), "float64")
+    return 1 - abs(cast(2 * iota(count) - (count - 1), "float64")) / span
+
+
+def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Variable:
+    """Where each of ``v`` would go in the sorted vector ``x``: before its equals, or with "right" after them."""
+    one_of("side", side, "left", "right")
+    x, v = as_tensor(x), as_tensor(v)
+    if x.ndim > 1:
+        raise ValueError(f"searchsorted searches a vector; {x} has {x.ndim} axes.")
+    x, wanted = flatten(x) if sorter is None else x[integers(sorter, "sorter")], flatten(v)
+    n, m = as_size(dims(x)[0]), as_size(dims(wanted)[0])
+    # One stable sort of both: a value's place is the number of x's elements that come before it.
+    order = ArgSort()(concat([wanted, x] if side == "left" else [x, wanted], 0))
+    passed = cumsum(cast(order >= m if side == "left" else order < n, "int64"))
+    places = slice_axis(_histogram(order, n + m, passed), 0, 0 if side == "left" else n, m)
+    return with_pattern(reshape(places, dims(v)), v.broadcastable)
+
+
+def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:
+    """The coordinates of flat positions in a tensor of shape ``dims``."""
+    one_of("order", order, "C", "F")
+    rest, sizes = cast(integers(indices, "Indices"), "int64"), as_sizes(dims, ndim)
+    rest = Check("ValueError", "A flat index is out of bounds for the shape")(rest, rest >= 0, rest < math.prod(sizes))
+    coordinates = []
+    for n in sizes[:: -1 if order == "C" else 1]:
+        coordinates.append(_plain(rest % E.maximum(n, 1)))
+        rest = rest // E.maximum(n, 1)
+    return tuple(coordinates[:: -1 if order == "C" else 1])
+
+
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Variable:
+    """The flat positions of coordinates in a tensor of shape ``dims``."""
+    one_of("mode", mode, "raise", "wrap", "clip")
+    one_of("order", order, "C", "F")
+    if not isinstance(multi_index, (list, tuple)):
+        raise TypeError(f"multi_index must be a tuple with the coordinates on each axis; got {multi_index!r}.")
+    coordinates = broadcast_arrays(*(cast(integers(index, "Coordinates"), "int64") for index in multi_index))
+    flat = as_size(0)
+    for index, n in list(zip(coordinates, as_sizes(dims, len(coordinates)), strict=True))[:: 1 if order == "C" else -1]:
+        if mode == "raise":
+            index = Check("ValueError", "A coordinate is out of bounds for the shape")(index, index >= 0, index < n)
+        flat = flat * n + (index % n if mode == "wrap" else index.clip(0, n - 1) if mode == "clip" else index)
+    return _plain(flat)
+
+
+@dataclass(frozen=True)
+class Unique:
+    """Call it for a tensor's sorted distinct elements, or distinct slices along ``axis``, as ``numpy.unique`` gives."""
+
+    return_index: bool = False
+    return_inverse: bool = False
+    return_counts: bool = False
+    axis: int | None = None
+
+    def __call__(self, x: Any) -> Any:
+        x, axis = _or_flat(x, self.axis)
+        n = Dim(axis)(x)
+        keys = (
+            x if x.ndim == 1 else _row_ranks(flatten(dimshuffle(x, [axis, *range(axis), *range(axis + 1, x.ndim)]), 2))
+        )
+        order = ArgSort()(_plain(keys))
+        fresh = _run_starts(Gather()(keys, order))
+        starts, group = flatnonzero(fresh), cumsum(cast(fresh, "int64")) - 1
+        first = Gather()(order, starts)
+        results = [primitives.take(x, first, axis)] + [first] * bool(self.return_index)
+        if self.return_inverse:
+            results.append(_histogram(order, n, group))
+        if self.return_counts:
+            results.append(_histogram(group, Dim(0)(starts)))
+        return results if len(results) > 1 else results[0]
+
+
+def _run_starts(ordered: Variable) -> Variable:
+    """Where a sorted vector differs from the element before. All NaNs count as one value."""
+    position = iota(Dim(0)(ordered))
+    previous = Gather()(ordered, E.maximum(position - 1, 0))
+    same = E.eq(ordered, previous)
+    return E.eq(position, 0) | ~(same | E.isnan(previous) if ordered.dtype in FLOAT_DTYPES else same)
+
+
+def _row_ranks(rows: Variable) -> Variable:
+    """For each row, how many rows come before it in dictionary order. It compares every pair."""
+    a, b = dimshuffle(rows, (0, "x", 1)), dimshuffle(rows, ("x", 0, 1))
+    differences = Cumulative("cumsum", 2)(cast(E.neq(a, b), "int64"))
+    return reduce("sum", cast(E.eq(differences, 1) & E.eq(differences - E.neq(a, b), 0) & (b < a), "int64"), [1, 2])

@@ -1,0 +1,183 @@
+"""Reading and writing by index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorfuse.graph.types import DISCRETE_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops import index as primitives
+from tensorfuse.ops.constants import as_tensor, is_integer
+from tensorfuse.ops.control import Check
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import Gather, Wrap
+from tensorfuse.ops.reduce import ArgSort
+from tensorfuse.ops.shape import (
+    Dim,
+    DimShuffle,
+    Rebroadcast,
+    Reshape,
+    as_size,
+    broadcast,
+    dims,
+    dimshuffle,
+    iota,
+    pad_left,
+    reshape,
+    stack,
+    with_pattern,
+)
+from tensorfuse.ops.spread import spread
+from tensorfuse.ops.subtensor import subtensor, update_subtensor
+from tensorfuse.tensor.creation import fill
+from tensorfuse.tensor.products import common_size
+from tensorfuse.tensor.shapes import flatten
+from tensorfuse.tensor.static import one_axis, one_of
+
+__all__ = """
+    choose flatnonzero inc_subtensor inverse_permutation nonzero nonzero_values permute_row_elements set_subtensor take
+""".split()
+
+
+def getitem(x: Variable, key: Any) -> Variable:
+    if isinstance(key, list) and any(entry is None or entry is ... or isinstance(entry, slice) for entry in key):
+        key = tuple(key)  # as NumPy once allowed
+    entries = key if isinstance(key, tuple) else (key,)
+    whole = [isinstance(e, slice) and e.start is None and e.stop is None and e.step is None for e in entries]
+    if (
+        sum(whole) <= x.ndim
+        and any(e is None for e in entries)
+        and all(w or e is None for w, e in zip(whole, entries, strict=True))
+    ):
+        axes = iter(range(x.ndim))
+        return DimShuffle((*[next(axes) if w else "x" for w in whole], *axes))(x)
+    return subtensor(x, key)
+
+
+def set_subtensor(x: Any, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Variable:
+    """``set_subtensor(a[key], y)`` is ``a`` with ``y`` at ``key``. Of repeated indices, the last wins."""
+    return inc_subtensor(x, y, inplace, True, tolerate_inplace_aliasing)
+
+
+def inc_subtensor(
+    x: Any,
+    y: Any,
+    inplace: bool = False,  # the plan works in place wherever that cannot change a result
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Variable:
+    """``inc_subtensor(a[key], y)`` is ``a`` with ``y`` added at ``key``. Repeated indices add up."""
+    x, y = as_tensor(x), as_tensor(y)
+    if y.ndim > x.ndim:
+        raise TypeError(f"Cannot write {y}, which has {y.ndim} axes, into {x}, which has {x.ndim}.")
+    if not all(y.broadcastable):  # here, as in NumPy, any axis of length 1 stretches
+        y = pad_left(y, x.ndim)
+        sizes = zip(dims(x), dims(y), y.broadcastable, strict=True)
+        y = spread(y, [theirs if flag else ours for ours, theirs, flag in sizes])
+    while x.owner is not None and isinstance(x.owner.op, (DimShuffle, Reshape, Rebroadcast)):
+        op, inner = x.owner.op, x.owner.inputs[0]
+        if y.ndim and isinstance(op, DimShuffle):
+            order = op.new_order
+            y = dimshuffle(fill(x, y), [order.index(i) if i in order else "x" for i in range(inner.ndim)])
+        elif y.ndim:
+            y = reshape(fill(x, y), dims(inner))
+        x = inner
+    return update_subtensor(x, y, "set" if set_instead_of_inc else "add")
+
+
+def _by_mode(index: Variable, n: Any, mode: str) -> Variable:
+    one_of("mode", mode, "raise", "wrap", "clip")
+    if mode == "raise":
+        return index
+    index, n = cast(index, "int64"), as_size(n)
+    return index % E.maximum(n, 1) if mode == "wrap" else E.minimum(E.maximum(index, 0), n - 1)
+
+
+def integers(x: Any, what: str) -> Variable:
+    x = as_tensor(x) if not isinstance(x, (list, tuple)) or len(x) else iota(0)
+    if not is_integer(x):
+        raise TypeError(f"{what} must be integers; got {x}, of dtype {x.dtype}. Cast it with .astype('int64').")
+    return x
+
+
+def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
+    """Elements along an axis, or of the flattened tensor. ``mode`` may "wrap" or "clip" indices out of range."""
+    a = as_tensor(a)
+    if axis is None:
+        a, axis = a if a.ndim == 1 else flatten(a), 0
+    axis = one_axis(a, axis)
+    return subtensor(a, (slice(None),) * axis + (_by_mode(integers(indices, "Indices"), dims(a)[axis], mode),))
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
+    """For each line along ``axis``, the elements that the matching line of ``indices`` names."""
+    arr, indices = as_tensor(arr), integers(indices, "Indices")
+    if axis is None:
+        arr, axis = flatten(arr), 0
+    if arr.ndim != indices.ndim:
+        raise ValueError(f"{arr} and {indices} must have the same rank; got {arr.ndim} and {indices.ndim}.")
+    axis, ours = one_axis(arr, axis), dims(arr)
+    sizes = [n if i == axis else common_size(ours[i], n) for i, n in enumerate(dims(indices))]
+    grids = [dimshuffle(iota(n), [0 if i == k else "x" for i in range(arr.ndim)]) for k, n in enumerate(ours)]
+    grids[axis] = Wrap()(indices, as_size(ours[axis]))
+    pattern = [flag and (i == axis or arr.broadcastable[i]) for i, flag in enumerate(indices.broadcastable)]
+    return with_pattern(Gather()(arr, *(spread(grid, sizes) for grid in grids)), pattern)
+
+
+def nonzero(a: Any, return_matrix: bool = False) -> Any:
+    """For each axis, the positions of the elements that are not zero: a tuple of vectors, or their stack."""
+    a = as_tensor(a)
+    if not a.ndim:
+        raise ValueError(f"The scalar {a} has no positions. Use neq({a}, 0).")
+    positions = primitives.nonzero(a)
+    return with_pattern(stack(positions), (False, False)) if return_matrix else tuple(positions)
+
+
+def flatnonzero(a: Any) -> Variable:
+    a = as_tensor(a)
+    return nonzero(flatten(a) if a.ndim else a)[0]
+
+
+def nonzero_values(a: Any) -> Variable:
+    return flatten(a)[flatnonzero(a)]
+
+
+def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Variable:
+    """``choices[a[i]][i]`` for each position ``i``."""
+    a = as_tensor(a)
+    if out is not None:
+        raise TypeError("A graph cannot write into out=. Use the result.")
+    if a.dtype not in DISCRETE_DTYPES:
+        raise TypeError(f"The first argument of choose must be integers; got {a}, of dtype {a.dtype}.")
+    if isinstance(choices, (list, tuple)):
+        choices = stack(broadcast_arrays(*choices))
+    choices, a = as_tensor(choices), cast(a, "int64")
+    one_axis(choices, 0)
+    count, rank = Dim(0)(choices), max(a.ndim, choices.ndim - 1)
+    if mode == "raise":
+        a = Check("ValueError", "An entry of choose's index is not the number of a choice")(a, a >= 0, a < count)
+    choices = dimshuffle(choices, [0, *["x"] * (rank + 1 - choices.ndim), *range(1, choices.ndim)])
+    chosen = take_along_axis(choices, pad_left(_by_mode(a, count, mode), rank + 1), 0)
+    return dimshuffle(chosen, range(1, rank + 1))
+
+
+def broadcast_arrays(*args: Any) -> list[Variable]:
+    """The tensors, stretched to one shape by their lengths at run time."""
+    rank = max((as_tensor(x).ndim for x in args), default=0)
+    parts = [pad_left(as_tensor(x), rank) for x in args]
+    sizes: list[Any] = [1] * rank
+    for part in parts:
+        sizes = [common_size(m, n) for m, n in zip(sizes, dims(part), strict=True)]
+    return [spread(part, sizes) if rank else broadcast(part, ()) for part in parts]
+
+
+def permute_row_elements(x: Any, y: Any, inverse: Any = 0) -> Variable:
+    """Each row of ``x`` reordered by the permutation in the matching row of ``y``, or by its inverse."""
+    x, y = as_tensor(x), integers(y, "A permutation")
+    rank = max(x.ndim, y.ndim)
+    return take_along_axis(pad_left(x, rank), pad_left(ArgSort()(y) if inverse else y, rank), -1)
+
+
+def inverse_permutation(perm: Any) -> Variable:
+    perm = integers(perm, "A permutation")
+    return cast(ArgSort()(perm), perm.dtype)

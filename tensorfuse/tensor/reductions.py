@@ -1,0 +1,190 @@
+"""Sums, means, extremes and their like."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tensorfuse.graph.types import COMPLEX_DTYPES, INT_DTYPES, UINT_DTYPES, dtype_name
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.constants import as_tensor, upcast
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.reduce import ArgMax, Reduce, restore_axes
+from tensorfuse.ops.shape import as_size, dims, dimshuffle, reshape, with_pattern
+from tensorfuse.tensor.arithmetic import isclose
+from tensorfuse.tensor.static import axis_list
+
+__all__ = """
+    all allclose any argmax argmin check_and_normalize_axes makeKeepDims max max_and_argmax mean min prod ptp std sum var
+""".split()
+
+_TOTALS = dict.fromkeys(("bool", *INT_DTYPES), "int64") | dict.fromkeys(UINT_DTYPES, "uint64")
+_ACCUMULATORS = _TOTALS | {"float16": "float32", "float32": "float64", "complex64": "complex128"}
+
+
+def _axes(x: Variable, axis: Any) -> tuple[int, ...]:
+    return tuple(sorted(set(axis_list(x, axis))))
+
+
+def check_and_normalize_axes(x: Any, axis: Any) -> list[int]:
+    """The sorted axes, counted from the front; none for None."""
+    return [] if axis is None else list(_axes(as_tensor(x), axis))
+
+
+def makeKeepDims(x: Any, y: Any, axis: Any) -> Variable:
+    """``y``, which is ``x`` reduced over ``axis``, with broadcastable axes in their place."""
+    return restore_axes(as_tensor(y), _axes(as_tensor(x), axis))
+
+
+def _kept(result: Variable, axes: Sequence[int], keepdims: Any) -> Variable:
+    return restore_axes(result, axes) if keepdims else result
+
+
+def _accumulate(kind: str, x: Any, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any) -> Variable:
+    x = as_tensor(x)
+    axes = _axes(x, axis)
+    dtype = _TOTALS.get(x.dtype, x.dtype) if dtype is None else dtype_name(dtype)
+    if acc_dtype is None:
+        acc_dtype = _ACCUMULATORS.get(x.dtype, x.dtype)
+    elif upcast(x.dtype, acc_dtype := dtype_name(acc_dtype)) != acc_dtype:
+        raise TypeError(
+            f"Cannot accumulate {x}, of dtype {x.dtype}, in {acc_dtype} without losing precision. "
+            "Use a wider acc_dtype, or cast the tensor first; dtype= sets only the result's dtype."
+        )
+    return _kept(Reduce(kind, axes, dtype, acc_dtype)(x), axes, keepdims)
+
+
+def sum(input: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
+    """Integers give 64-bit totals. float32 is accumulated in float64, unless ``acc_dtype`` says otherwise."""
+    return _accumulate("sum", input, axis, dtype, keepdims, acc_dtype)
+
+
+def prod(
+    input: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    keepdims: bool = False,
+    acc_dtype: Any = None,
+    no_zeros_in_input: bool = False,  # a promise that cannot change the result
+) -> Variable:
+    """Dtypes are as for ``sum``. The gradient is right at zeros."""
+    return _accumulate("prod", input, axis, dtype, keepdims, acc_dtype)
+
+
+def _count(x: Variable, axes: Sequence[int]) -> Variable:
+    sizes = dims(x)
+    counted = [sizes[axis] for axis in axes if not x.broadcastable[axis]]
+    return as_size(math.prod(counted[1:], start=counted[0]) if counted else 1)
+
+
+def mean(
+    input: Any, axis: Any = None, dtype: Any = None, op: bool = False, keepdims: bool = False, acc_dtype: Any = None
+) -> Variable:
+    """Floats keep their dtype, and integers give float64; so does everything with ``op``."""
+    x = as_tensor(input)
+    dtype = "float64" if op else None if dtype is None else dtype_name(dtype)
+    half = (dtype or x.dtype) == "float16"
+    total = sum(x, axis, "float32" if half else dtype, keepdims, acc_dtype)
+    result = total / cast(
+        _count(x, _axes(x, axis)), "float32" if total.dtype in ("float32", "complex64") else "float64"
+    )
+    return _named(cast(result, "float16") if half else result, "mean")
+
+
+def _named(x: Variable, name: str) -> Variable:
+    x.name = name
+    return x
+
+
+def var(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False) -> Variable:
+    """The variance, over ``n - ddof``. ``corrected`` takes the rounding error of the mean back out."""
+    if isinstance(ddof, bool):
+        raise ValueError(f"ddof, the third argument, must be a number; got {ddof}. Pass keepdims by name.")
+    x = as_tensor(input)
+    axes = _axes(x, axis)
+    centred = x - mean(x, axes, keepdims=True)
+    if not isinstance(ddof, Variable) and ddof == 0:
+        result = mean(E.sqr(centred), axes, keepdims=keepdims)
+        return _named(result - E.sqr(mean(centred, axes, keepdims=keepdims)) if corrected else result, "var")
+    total, sizes = sum(E.sqr(centred), axes, keepdims=keepdims), dims(x)
+    if corrected:
+        total = total - E.sqr(sum(centred, axes, keepdims=keepdims)) / _count(x, axes)
+    # As in Theano, and unlike NumPy, ddof comes off the length of each axis.
+    return _named(total / math.prod((as_size(sizes[i]) - ddof for i in axes), start=as_size(1)), "var")
+
+
+def std(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False) -> Variable:
+    return _named(E.sqrt(var(input, axis, ddof, keepdims, corrected)), "std")
+
+
+def _ordered(x: Any, axis: Any) -> tuple[Variable, tuple[int, ...]]:
+    x = as_tensor(x)
+    if x.dtype in COMPLEX_DTYPES:
+        raise TypeError(f"{x} is complex, so it has no order. Take the real part or the absolute value first.")
+    return x, _axes(x, axis) or tuple(range(x.ndim))
+
+
+def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """NaN if any element is. Every element that equals the maximum gets the whole gradient."""
+    x, axes = _ordered(x, axis)
+    return _kept(Reduce("max", axes, x.dtype, x.dtype)(x), axes, keepdims)
+
+
+def min(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    x, axes = _ordered(x, axis)
+    return _kept(Reduce("min", axes, x.dtype, x.dtype)(x), axes, keepdims)
+
+
+def argmax(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The first position of the maximum. Several axes count as one, flattened."""
+    x, axes = _ordered(x, axis)
+    x = cast(x, "int8") if x.dtype == "bool" else x
+    if len(axes) == 1:
+        return _kept(ArgMax(axes[0])(x), axes, keepdims)
+    others, sizes = [i for i in range(x.ndim) if i not in axes], dims(x)
+    merged = reshape(dimshuffle(x, [*others, *axes]), [*(sizes[i] for i in others), _count(x, axes)])
+    return _kept(with_pattern(ArgMax(len(others))(merged), [x.broadcastable[i] for i in others]), axes, keepdims)
+
+
+def argmin(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    x = as_tensor(x)
+    return argmax(~x if x.dtype in _TOTALS else -x, axis, keepdims)  # ~ reverses integers without overflow
+
+
+def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Variable]:
+    return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
+
+
+def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The range of the values: maximum minus minimum."""
+    return max(a, axis, keepdims) - min(a, axis, keepdims)
+
+
+def truth(x: Any) -> Variable:
+    x = as_tensor(x)
+    return x if x.dtype == "bool" else E.neq(x, 0)
+
+
+def all(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    axes = _axes(x := as_tensor(x), axis)
+    return _kept(Reduce("all", axes, "bool", "bool")(truth(x)), axes, keepdims)
+
+
+def any(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    axes = _axes(x := as_tensor(x), axis)
+    return _kept(Reduce("any", axes, "bool", "bool")(truth(x)), axes, keepdims)
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+    return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The ``L``-norm of the elements along ``axis``."""
+    x = as_tensor(x)
+    if not isinstance(L, Variable) and L == 0:
+        return cast(sum(truth(x), axis, keepdims=keepdims), upcast(abs(x).dtype, "float32"))
+    if not isinstance(L, Variable) and math.isinf(L):
+        return (max if L > 0 else min)(abs(x), axis, keepdims)
+    return sum(abs(x) ** L, axis, keepdims=keepdims) ** (1.0 / L)

@@ -1,0 +1,75 @@
+"""Sorting, and the largest or smallest few."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorfuse.graph.types import COMPLEX_DTYPES, INTEGER_DTYPES, dtype_name
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.constants import as_tensor
+from tensorfuse.ops.control import Check
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.reduce import ArgSort, Sort
+from tensorfuse.ops.shape import Dim, Flip, as_size, dimshuffle, with_pattern
+from tensorfuse.tensor.indexing import take_along_axis
+from tensorfuse.tensor.shapes import flatten
+from tensorfuse.tensor.static import known_value, on_axis, one_axis, one_of
+
+__all__ = ["argsort", "argtopk", "sort", "topk", "topk_and_argtopk"]
+
+
+def _along(op: Any, a: Any, axis: Any, kind: str | None, order: Any) -> Variable:
+    one_of("kind", kind, "quicksort", "mergesort", "heapsort", "stable", None)  # the order is always the stable one
+    a = as_tensor(a)
+    if order is not None:
+        raise ValueError(f"order names the fields of a structured array, and {a} has none.")
+    if a.dtype in COMPLEX_DTYPES:
+        raise TypeError(f"{a} is complex, so it has no order. Take the real part or the absolute value first.")
+    if axis is None:
+        a, axis = flatten(a), 0
+
+    def build(axis: int) -> list[Variable]:
+        swap = [a.ndim - 1 if i == axis else axis if i == a.ndim - 1 else i for i in range(a.ndim)]
+        return [dimshuffle(op(dimshuffle(a, swap)), swap)]
+
+    return with_pattern(on_axis(a, axis, build)[0], a.broadcastable)
+
+
+def sort(a: Any, axis: Any = -1, kind: str | None = "quicksort", order: Any = None) -> Variable:
+    """In ascending order, with NaN last."""
+    return _along(Sort(), a, axis, kind, order)
+
+
+def argsort(a: Any, axis: Any = -1, kind: str | None = "quicksort", order: Any = None) -> Variable:
+    """The positions that sort ``a``. Equal elements keep their order."""
+    return _along(ArgSort(), a, axis, kind, order)
+
+
+def topk_and_argtopk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Any:
+    """The ``kth`` largest elements along an axis and their positions; the smallest if ``kth`` is negative.
+
+    They come in ascending order, which ``sorted=False`` allows too. Of equal elements the first are chosen.
+    """
+    x = as_tensor(x)
+    if dtype_name(idx_dtype) not in INTEGER_DTYPES:
+        raise TypeError(f"idx_dtype must be an integer dtype; got {idx_dtype!r}.")
+    if axis is None:
+        x, axis = flatten(x), 0
+    axis, k = one_axis(x, axis, error=IndexError if x.ndim else ValueError), as_size(kth)
+    n, flip, known = Dim(axis)(x), Flip((axis,)), known_value(k)
+    message = "kth must not be zero, nor more than the length of the axis"
+    count = Check("ValueError", message)(abs(k), E.neq(k, 0), abs(k) <= n)
+    smallest = slice_axis(argsort(x, axis), axis, 0, count)
+    largest = n - 1 - slice_axis(argsort(flip(x), axis), axis, n - count, count)
+    positions = E.switch(k > 0, largest, smallest) if known is None else largest if known > 0 else smallest
+    positions = with_pattern(positions, x.broadcastable)
+    return [take_along_axis(x, positions, axis), cast(positions, idx_dtype)]
+
+
+def topk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
+
+
+def argtopk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
