@@ -1,0 +1,214 @@
+"""Choose, for each region and set of shapes, between the plain graph and XLA.
+
+New shapes start on one plain graph that takes any. Once they have used enough time to repay a compile, XLA gets a few
+of the real calls, and the faster of the two stays. No call is ever run twice, so no update is either.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+
+from tensorfuse.backend.contract import Form, Kernel, Region
+from tensorfuse.backend.source import Source
+from tensorfuse.backend.tensorflow import kernels
+from tensorfuse.backend.tensorflow.lowering import supports
+from tensorfuse.backend.tensorflow.runtime import Runtime
+from tensorfuse.backend.tracing import CACHE_SIZE, specialised_region
+from tensorfuse.ops.elemwise import Elemwise
+
+PATIENCE = 0.05  # seconds on one set of shapes before a region's first compile
+HOT_CALLS = 3  # and this many calls
+TRIALS = 5  # timed calls for each of the two
+_REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError)
+Key = tuple[Any, ...]
+
+
+def jit_policy() -> str:
+    policy = os.environ.get("TENSORFUSE_TF_JIT", "").strip().lower() or "auto"
+    if policy not in ("auto", "always", "never"):
+        raise ValueError(f"TENSORFUSE_TF_JIT must be auto, always or never; got {policy!r}.")
+    return policy
+
+
+def _may_gain(region: Region) -> bool:
+    """XLA has something to offer where it can compile a loop or fuse a chain."""
+    nodes = region.graph.all_nodes()
+    return any(node.op.name == "loop" for node in nodes) or sum(isinstance(node.op, Elemwise) for node in nodes) > 2
+
+
+class Choice:
+    """``call`` is the region's kernel. Nothing is built until it is called."""
+
+    def __init__(self, runtime: Runtime, region: Region) -> None:
+        self.runtime, self.region, self.policy = runtime, region, jit_policy()
+        self.hopeful = self.policy == "always" or self.policy == "auto" and _may_gain(region)
+        self.patience = PATIENCE
+        self.on_xla: dict[Key, None] = {}
+        self.refusal = ""
+        self.kernels: dict[Key, Kernel] = {}
+        self.lock = threading.RLock()
+        self._plain: Kernel | None = None
+        _choices.add(self)
+
+    def kernel(self) -> Kernel:
+        code = Source({"get": self.kernels.get, "add": self._add})
+        names = [code.fresh("a") for _ in self.region.forms]
+        parts = {Form.SIZE: "{}", Form.INT: "()", Form.ENGINE: "tuple({}.shape.as_list())"}
+        key = [parts.get(form, "{}.shape").format(name) for name, form in zip(names, self.region.forms, strict=True)]
+        with code.block(f"def call({', '.join(names)})"):
+            code.line(f"key = ({''.join(part + ', ' for part in key)})")
+            code.line(f"return (get(key) or add(key))({', '.join(names)})")
+        call: Any = code.function("call")
+        call.choice = self
+        return call
+
+    def describe(self) -> str:
+        if self.refusal:
+            return f"a plain TensorFlow graph, since XLA refused it: {self.refusal}"
+        if self.policy == "always":
+            return "XLA, compiled for each set of shapes"
+        if self.on_xla:
+            return f"XLA for {len(self.on_xla)} set(s) of shapes, a plain TensorFlow graph for others"
+        return "a plain TensorFlow graph" + (", until XLA is found to be faster" if self.hopeful else "")
+
+    def _add(self, key: Key) -> Kernel:
+        if _forked:
+            raise RuntimeError(
+                "TensorFlow cannot run in a process that was forked after it had started. "
+                "Use multiprocessing.get_context('spawn'), or fork before the first call."
+            )
+        _started.set()
+        with self.lock:
+            if key not in self.kernels:
+                if len(self.kernels) >= CACHE_SIZE:
+                    oldest = next((old for old in self.kernels if old not in self.on_xla), next(iter(self.kernels)))
+                    del self.kernels[oldest]
+                    self.on_xla.pop(oldest, None)
+                # The kernels that refer back do so weakly, so that a dropped function is freed at once.
+                self.kernels[key] = _Contest(weakref.proxy(self), key).call if self.hopeful else self.plain(key)
+            return self.kernels[key]
+
+    def plain(self, key: Key) -> Kernel:
+        """Several of TensorFlow's kernels refuse empty arrays, and a specialised graph has none."""
+        with self.lock:
+            if any(isinstance(shape, tuple) and 0 in shape for shape in key):
+                return self.specialised(key, False)
+            self._plain = self._plain or kernels.build(self.runtime, self.region)
+            if not any(type(size) is int and size == 0 for size in key):
+                return self._plain
+            return _with_fallback(self._plain, partial(Choice.specialised, weakref.proxy(self), key, False))
+
+    def specialised(self, key: Key, xla: bool) -> Kernel:
+        target: Any = SimpleNamespace(supports=partial(supports, xla=xla))
+        region, shapes = specialised_region(target, self.region, key)
+        for node in region.graph.all_nodes():
+            if not supports(node, xla):
+                raise NotImplementedError(f"it has no kernel for {node.op}")
+        kernel = kernels.build(self.runtime, region, shapes, xla)
+        kept = [i for i, form in enumerate(self.region.forms) if form is not Form.SIZE]
+        return lambda *arguments: kernel(*[arguments[i] for i in kept])
+
+    def settle(self, key: Key, kernel: Kernel, xla: bool) -> None:
+        with self.lock:
+            if key in self.kernels:
+                self.kernels[key] = kernel
+                if xla:
+                    self.on_xla[key] = None
+
+
+def _with_fallback(first: Kernel, make_second: Callable[[], Kernel]) -> Kernel:
+    second: list[Kernel] = []
+
+    def call(*arguments: Any) -> Sequence[Any]:
+        if not second:
+            try:
+                return first(*arguments)
+            except tf.errors.InvalidArgumentError:  # writes come last, so none has been made
+                second.append(make_second())
+        return second[0](*arguments)
+
+    return call
+
+
+class _Contest:
+    """The calls with one set of shapes, until it is known what is best for them."""
+
+    def __init__(self, choice: Choice, key: Key) -> None:
+        self.choice, self.key = choice, key
+        self.plain: Any = None if choice.policy == "always" else choice.plain(key)
+        self.xla: Any = None
+        self.calls, self.spent = 0, 0.0
+        self.times: tuple[list[float], list[float]] = ([], [])
+
+    def call(self, *arguments: Any) -> Sequence[Any]:
+        choice = self.choice
+        if self.xla is None and (self.plain is None or self.calls > HOT_CALLS and self.spent >= choice.patience):
+            with choice.lock:
+                if self.xla is None and (results := self._compile(arguments)) is not None:
+                    return results
+        if self.plain is None:
+            return self.xla(*arguments)
+        turn = self.xla is not None and len(self.times[1]) <= len(self.times[0])
+        start = perf_counter()
+        results = (self.xla if turn else self.plain)(*arguments)
+        self._record(turn, perf_counter() - start)
+        return results
+
+    def _compile(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
+        """The results of XLA's first call, which compiles; None if it cannot, and then nothing has run."""
+        choice, start = self.choice, perf_counter()
+        if choice.hopeful:
+            try:
+                xla = choice.specialised(self.key, True)
+                results = xla(*arguments)
+            except (NotImplementedError, *_REFUSALS) as error:
+                choice.hopeful, choice.refusal = False, getattr(error, "message", str(error)).strip().split("\n")[0]
+            else:
+                self.xla, choice.patience = xla, max(choice.patience, perf_counter() - start)
+                if self.plain is None:
+                    choice.settle(self.key, xla, True)
+                return results
+        self.plain = self.plain or choice.plain(self.key)
+        choice.settle(self.key, self.plain, False)
+        return None
+
+    def _record(self, turn: bool, seconds: float) -> None:
+        if self.xla is None:
+            self.spent += seconds if self.calls else 0  # the first call sets the graph up
+            self.calls += 1
+            return
+        self.times[turn].append(seconds)
+        if rounds := min(map(len, self.times)):
+            plain, xla = map(min, self.times)
+            if rounds >= TRIALS or rounds > 1 and max(plain, xla) > 3 * min(plain, xla):
+                self.choice.settle(self.key, self.xla if xla < plain else self.plain, xla < plain)
+                if xla >= plain:
+                    self.choice.patience *= 4
+
+
+_choices: weakref.WeakSet[Choice] = weakref.WeakSet()
+_started = threading.Event()
+_forked = False
+
+
+def _after_fork() -> None:
+    # TensorFlow's threads are gone, and a call would wait for them for ever.
+    global _forked
+    _forked = _started.is_set()
+    for choice in list(_choices):
+        _abandoned.extend(choice.kernels.values())  # freeing them would wait too
+        choice.kernels.clear()
+
+
+_abandoned: list[Kernel] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,206 @@
+"""Elementwise primitives. Where TensorFlow has no kernel for a dtype, a wider one computes the same result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tensorfuse.backend.tensorflow.tracer import (
+    TensorFlowTracer,
+    any_order,
+    cast,
+    common_order,
+    in_order,
+    integers,
+    laid,
+    lengths,
+)
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
+from tensorfuse.graph.variable import Apply
+
+raw = tf.raw_ops
+MAX_BROADCAST_RANK = 5
+#: For arithmetic whose result wraps back into the dtype: all kernels have these.
+WIDER = {
+    **dict.fromkeys(("bool", "int8", "int16", "uint8", "uint16"), "int32"),
+    **dict.fromkeys(("uint32", "uint64"), "int64"),
+    "float16": "float32",
+}
+
+
+def _unary(op: Any) -> Callable[..., Any]:
+    return lambda x: op(x=x)
+
+
+def _binary(op: Any) -> Callable[..., Any]:
+    return lambda x, y: op(x=x, y=y)
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """Either value may be a Python number."""
+    dtype = (x if tf.is_tensor(x) else y).dtype
+    return raw.SelectV2(condition=condition, t=tf.convert_to_tensor(x, dtype), e=tf.convert_to_tensor(y, dtype))
+
+
+def _erfinv(x: Any) -> Any:
+    # TensorFlow goes through (1 + x) / 2, which loses a small x. One Newton step brings it back.
+    y = tf.sign(x) * _erfcinv(1 - tf.abs(x))
+    near = where(tf.abs(x) < 0.5, y, 0)
+    return where(tf.abs(x) < 0.5, near - (tf.math.erf(near) - x) * tf.exp(near * near) * (math.sqrt(math.pi) / 2), y)
+
+
+def _erfcinv(x: Any) -> Any:
+    return where((x < 0) | (x > 2), math.nan, tf.math.ndtri(x / 2) * -math.sqrt(0.5))
+
+
+def _erfcx(x: Any) -> Any:
+    """Past 25 the two factors overflow and underflow, and the asymptotic series is exact."""
+    near, far = where(x > 25, 0, x), where(x > 25, x, 25)
+    step, series = 0.5 / (far * far), 1.0
+    for odd in range(15, 0, -2):
+        series = 1 - odd * step * series
+    return where(x > 25, series / (far * math.sqrt(math.pi)), tf.exp(near * near) * tf.math.erfc(near))
+
+
+def _gamma(x: Any) -> Any:
+    size = tf.exp(tf.math.lgamma(x))
+    signed = where((x < 0) & tf.equal(tf.floor(x) % 2, 1), -size, size)
+    return where(tf.equal(x, 0), 1 / x, where((x < 0) & tf.equal(x, tf.floor(x)), math.nan, signed))
+
+
+def _psi(x: Any) -> Any:
+    return where(tf.equal(x, 0), -1 / x, tf.math.digamma(x))
+
+
+def _pow(x: Any, y: Any) -> Any:
+    z = raw.Pow(x=x, y=y)
+    return where(tf.equal(y, 0), 1, z) if x.dtype.is_complex else z
+
+
+_SAME_NAME = "neg sqrt floor ceil rint exp expm1 log log1p sin cos tan sinh cosh tanh sigmoid erf erfc".split()
+_UNARY = {name: name.capitalize() for name in _SAME_NAME} | {f"arc{name}": f"A{name}" for name in _SAME_NAME[9:15]}
+_UNARY |= {"sqr": "Square", "inv": "Reciprocal", "sgn": "Sign", "isnan": "IsNan", "isinf": "IsInf", "gammaln": "Lgamma"}
+_COMPARISONS = {"lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"}
+_BINARY = {"add": "AddV2", "sub": "Sub", "mul": "Mul", "true_div": "RealDiv", "mod": "FloorMod", "int_div": "FloorDiv"}
+_BINARY |= {"maximum": "Maximum", "minimum": "Minimum", "eq": "Equal", "neq": "NotEqual", **_COMPARISONS}
+_BINARY |= {"and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor"}
+#: These are computed in float64, since they are composed or since their float32 kernels lose digits.
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "erfinv": _erfinv,
+    "erfcinv": _erfcinv,
+    "erfcx": _erfcx,
+    "gamma": _gamma,
+    "psi": _psi,
+    "polygamma": tf.math.polygamma,
+    "gammainc": tf.math.igamma,
+    "gammaincc": tf.math.igammac,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{kind: _unary(getattr(raw, name)) for kind, name in _UNARY.items()},
+    **{kind: _binary(getattr(raw, name)) for kind, name in _BINARY.items()},
+    **_SPECIAL,
+    "pow": _pow,
+    "abs": tf.abs,
+    "invert": tf.bitwise.invert,
+    "arctan2": tf.atan2,
+    "softplus": tf.math.softplus,
+    "real": tf.math.real,
+    "imag": tf.math.imag,
+    "conj": tf.math.conj,
+    "complex": tf.complex,
+}
+_LOGICAL: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("add", "or", "maximum"), tf.logical_or),
+    **dict.fromkeys(("mul", "and", "minimum"), tf.logical_and),
+    **dict.fromkeys(("xor", "neq"), tf.not_equal),
+    "eq": tf.equal,
+    "invert": tf.logical_not,
+}
+_WRAPPING = ("add", "sub", "mul", "neg", "sqr")
+_NO_COMPLEX = ("isnan", "isinf", "arcsin", "arccos", "arctan")
+
+
+def _working_dtype(kind: str, dtype: str) -> str:
+    if kind in _SPECIAL:
+        return "float64"
+    if kind in ("and", "or", "xor", "invert") or dtype == "uint64" and kind not in _WRAPPING:
+        return dtype
+    return WIDER.get(dtype, dtype)
+
+
+def supports(node: Apply, xla: bool) -> bool:
+    kind, dtype = node.op.kind, node.inputs[-1].dtype
+    if dtype in COMPLEX_DTYPES:
+        return kind not in _NO_COMPLEX
+    if dtype == "uint64" and kind in ("abs", "sgn", "pow"):
+        return False
+    if dtype in FLOAT_DTYPES:
+        return not (xla and kind in ("maximum", "minimum"))  # XLA's may drop a NaN
+    return not (xla and kind == "pow")  # XLA reads only the low bits of an integer exponent
+
+
+def _cast(x: Any, source: str, target: str) -> Any:
+    if target == "bool":
+        return tf.not_equal(x, tf.constant(np.zeros((), source)))
+    if source in FLOAT_DTYPES and target in DISCRETE_DTYPES and target not in ("int32", "int64", "uint64"):
+        x = cast(x, "int64")  # so that it wraps and does not saturate
+    return cast(x, target)
+
+
+def _apply(node: Apply, operands: Sequence[Any]) -> Any:
+    kind, dtype, result = node.op.kind, node.inputs[-1].dtype, node.outputs[0].dtype
+    if kind == "cast":
+        return _cast(operands[0], dtype, result)
+    if kind == "switch":
+        return where(*operands)
+    if dtype == "bool" and kind in _LOGICAL:
+        return _LOGICAL[kind](*operands)
+    if dtype in DISCRETE_DTYPES and kind in ("isnan", "isinf"):
+        return tf.zeros_like(operands[0], "bool")
+    working = _working_dtype(kind, dtype)
+    return cast(_FUNCTIONS[kind](*(cast(x, working) for x in operands)), result)
+
+
+def _stretched(node: Apply, operands: list[Any], order: Sequence[int]) -> list[Any]:
+    """TensorFlow broadcasts over five runs of axes at most. Operands with more are tiled to the result's shape."""
+    patterns = [[x.broadcastable[axis] for axis in order] if x.ndim else None for x in node.inputs]
+    if len(list(groupby(zip(*filter(None, patterns), strict=True)))) <= MAX_BROADCAST_RANK:
+        return operands
+    shapes = [(lengths(x), pattern) for x, pattern in zip(operands, patterns, strict=True) if pattern]
+    full = [next((shape[i] for shape, pattern in shapes if not pattern[i]), 1) for i in range(len(order))]
+    return [x if pattern is None else tile(x, pattern, full) for x, pattern in zip(operands, patterns, strict=True)]
+
+
+def tile(x: Any, pattern: Sequence[bool], sizes: Sequence[Any]) -> Any:
+    """Stretch the axes that ``pattern`` marks, in a tensor of any rank."""
+    repeats = integers([n if flag else 1 for n, flag in zip(sizes, pattern, strict=True)])
+    dtype = x.dtype.name
+    return cast(tf.tile(cast(x, WIDER.get(dtype, dtype)), repeats), dtype) if any(pattern) else x
+
+
+def _bias(node: Apply, order: Sequence[int]) -> int | None:
+    """Which operand of a sum is a vector along the last axis, if one is. ``BiasAdd`` beats a general broadcast."""
+    if node.op.kind != "add" or not 2 <= len(order) <= 5 or node.outputs[0].dtype not in ("float32", "float64"):
+        return None
+    patterns = [[x.broadcastable[axis] for axis in order] if x.ndim else [] for x in node.inputs]
+    vector = [True] * (len(order) - 1) + [False]
+    return next((i for i in (0, 1) if patterns[i] == vector and patterns[1 - i][-1:] == [False]), None)
+
+
+@any_order
+def _elementwise(t: TensorFlowTracer, node: Apply, *values: Any) -> Any:
+    order, preferred = common_order(node, values)
+    operands = [in_order(value, order) if x.ndim else value for x, value in zip(node.inputs, values, strict=True)]
+    if (i := _bias(node, order)) is not None:
+        result = tf.nn.bias_add(operands[1 - i], tf.squeeze(operands[i], list(range(len(order) - 1))))
+    else:
+        result = _apply(node, _stretched(node, operands, order))
+    return laid(result, order, preferred)
+
+
+LOWERINGS = dict.fromkeys([*_FUNCTIONS, "cast", "switch"], _elementwise)
