@@ -1,0 +1,132 @@
+"""Questions about a loop's step that ``scan``, its derivatives and its rewrites have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from tensorfuse import config
+from tensorfuse.graph.op import perform
+from tensorfuse.graph.traversal import dependents, toposort
+from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
+from tensorfuse.ops.control import GradMarker, IfElse, Loop, OpenLoop
+from tensorfuse.ops.primitive import Primitive, is_tensor
+from tensorfuse.ops.shape import Dim, Shape
+
+
+def reached(op: Loop, roots: Iterable[Variable], reads: Callable[[Variable], Iterable[Variable]]) -> set[Variable]:
+    """The variables of the body that ``roots`` depend on, in this step or an earlier one.
+
+    ``reads`` gives the operands that count for a variable which a node computes.
+    """
+    new = dict(zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False))
+    found: set[Variable] = set()
+    stack = list(roots)
+    while stack:
+        x = stack.pop()
+        if x not in found:
+            found.add(x)
+            stack.extend(reads(x) if x.owner is not None else [new[x]] if x in new else ())
+    return found
+
+
+def unconditional(roots: Iterable[Variable], stop: Collection[Variable] = ()) -> set[Apply]:
+    """The nodes that run whichever branch each ``ifelse`` takes."""
+    found: set[Apply] = set()
+    stack = list(roots)
+    while stack:
+        x = stack.pop()
+        if (node := x.owner) is not None and node not in found and x not in stop:
+            found.add(node)
+            stack.extend(node.inputs[:1] if isinstance(node.op, IfElse) else node.inputs)
+    return found
+
+
+def close_lazily(loop: OpenLoop, outer: Collection[Variable]) -> list[Variable]:
+    """Close a loop, keeping inside it the invariant work that only a branch of its step needs: that may fail."""
+    roots = [*loop.outputs, *loop.checks]
+    nodes = toposort(roots, outer)
+    inside = dependents(nodes, loop.placeholders)
+    if any(isinstance(node.op, IfElse) and node.outputs[0] in inside for node in nodes):
+        always = unconditional(roots, outer)
+        branches = {node for node in nodes if isinstance(node.op, IfElse) and node.outputs[0] in inside}
+        guarded = toposort((x for node in branches for x in node.inputs[1:]), outer)
+        risky = [x for node in guarded if node not in always and _may_fail(node) for x in node.outputs]
+        inside = dependents(nodes, [*loop.placeholders, *risky])
+    return loop.close(inside)
+
+
+def _may_fail(node: Apply) -> bool:
+    # A loop is left where it is, so that it is not run again in every step.
+    return not isinstance(node.op, Loop)
+
+
+def with_results(node: Apply, extra: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
+    """The same loop's outputs again, and the stacked values of more of its body's variables."""
+    op: Loop = node.op
+    outputs, at = op.body.outputs, len(node.outputs)
+    wider = replace(op, body=replace(op.body, outputs=[*outputs[:at], *extra, *outputs[at:]]))
+    results = wider(*node.inputs, return_list=True)
+    results[0].owner.origin = node.origin
+    return results[:at], results[at:]
+
+
+def truncated(n: Variable, steps: Variable) -> Variable:
+    """A loop's length, marked so that its gradient goes back through the last ``steps`` steps only."""
+    return GradMarker("truncate")(n, steps)
+
+
+def truncation(node: Apply) -> Variable | None:
+    marker = node.inputs[0].owner
+    return marker.inputs[1] if marker is not None and marker.op == GradMarker("truncate") else None
+
+
+def unsteady(nodes: Iterable[Apply], varying: Iterable[Variable], resized: Iterable[Variable] = ()) -> set[Variable]:
+    """The variables whose shape may change with the step, if the values of ``varying`` and shapes of ``resized`` do."""
+    shapes = set(resized)
+    values = shapes.union(varying)
+    for node in nodes:
+        if values.isdisjoint(node.inputs) or isinstance(node.op, (Dim, Shape)) and node.inputs[0] not in shapes:
+            continue
+        values.update(node.outputs)
+        if not shapes.isdisjoint(node.inputs) or _shaped_by(node, values):
+            shapes.update(x for x in node.outputs if not (is_tensor(x) and all(x.broadcastable)))
+    return shapes
+
+
+def _shaped_by(node: Apply, values: set[Variable]) -> bool:
+    op = node.op
+    if isinstance(op, Loop):
+        inner = [x for x, operand in zip(op.body.inputs, node.inputs[1:], strict=True) if operand in values]
+        inner += op.body.inputs[: op.n_carry]
+        changing = unsteady(op.body.nodes(), inner)
+        return op.until or bool(op.resizing) or node.inputs[0] in values or not changing.isdisjoint(op.results)
+    if isinstance(op, IfElse):
+        return node.inputs[0] in values
+    if not isinstance(op, Primitive):
+        return True
+    if any(node.inputs[i] in values for i in op.sizes(node)):
+        return True
+    return not op.surface and type(op).shape is Primitive.shape and not getattr(op, "uniform", False)
+
+
+def known_test_value(x: Variable) -> object:
+    """The variable's test value, or None."""
+    if isinstance(x, Constant):
+        return x.data
+    if isinstance(x, SharedVariable):
+        return x.get_value()
+    value = getattr(x.tag, "test_value", None)
+    return None if value is None else x.type.filter(value)
+
+
+def fill_test_values(outputs: Iterable[Variable | None]) -> None:
+    """Give test values to nodes that were built without, where their operands have them."""
+    if config.compute_test_value == "off":
+        return
+    for node in toposort(x for x in outputs if x is not None):
+        if not hasattr(node.outputs[0].tag, "test_value"):
+            values = [known_test_value(x) for x in node.inputs]
+            if all(value is not None for value in values):
+                for output, value in zip(node.outputs, perform(node, values), strict=True):
+                    output.tag.test_value = value
