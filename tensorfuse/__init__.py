@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from importlib import import_module
+from importlib.machinery import PathFinder
 from typing import Any
 
-from tensorfuse import config, tensor
+from tensorfuse import config, left_out, pickling, tensor
 from tensorfuse.backend.registry import available_backends
 from tensorfuse.backend.session import Session, get_session, reset_session
-from tensorfuse.compile import In, Out, Param, function, shared
+from tensorfuse.compile import In, Mode, Out, Param, function, shared
 from tensorfuse.compile.cloning import clone
 from tensorfuse.gradient import grad
 from tensorfuse.graph.op import Op
@@ -17,12 +18,19 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 
 __version__ = "0.1.0"
 
+__all__ = [
+    "Apply", "Constant", "In", "Mode", "Op", "Out", "Param", "Session", "Type", "Variable", "available_backends",
+    "clone", "config", "function", "get_session", "grad", "pickling", "reset_session", "shared", "tensor",
+]  # fmt: skip
+
+# Imported on first use.
 _LAZY = {
     "loops": "scan map reduce foldl foldr",
     "gradient": "Rop Lop subgraph_grad",
     "compile.builders": "OpFromGraph",
     "printing": "pp pprint",
     "legacy": "install_as_theano",
+    "scopes": "argscope get_arg_scope enable_argscope_for_function enable_argscope_for_module",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
 
@@ -30,9 +38,10 @@ _HOMES = {name: module for module, names in _LAZY.items() for name in names.spli
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"tensorfuse.{_HOMES[name]}"), name)
-    try:
+    if PathFinder.find_spec(name, __path__):
         return import_module(f"tensorfuse.{name}")
-    except ModuleNotFoundError as error:
-        if error.name != f"tensorfuse.{name}":
-            raise
-    raise AttributeError(f"module 'tensorfuse' has no attribute {name!r}")
+    return left_out.missing("", name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -48,6 +48,14 @@ class Region:
     writes: dict[int, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Natives:
+    """Which arguments of a call are the engine's own arrays, and whether its results are to be."""
+
+    arguments: tuple[int, ...] = ()
+    results: bool = False
+
+
 Kernel = Callable[..., Sequence[Any]]
 
 
@@ -85,10 +93,18 @@ class Backend:
         """A few words for ``explain`` on how a kernel runs."""
         return ""
 
-    def program(self, task: Task, storages: Sequence[Storage]) -> Program:
+    def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Program:
         from tensorfuse.backend.program import Program
 
-        return Program(task, storages, self)
+        return Program(task, storages, self, natives=natives or Natives())
+
+    def is_native(self, x: Any) -> bool:
+        """Whether ``x`` is one of the engine's own arrays. ``upload`` and ``store`` take those too."""
+        return False
+
+    def to_native(self, value: Any) -> Any:
+        """ENGINE, in memory of its own, as an array of the engine's that the user may keep."""
+        return value
 
     def upload(self, array: Any) -> Any:
         """HOST to ENGINE. It may share memory."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.backend import integers, interrupts
-from tensorfuse.backend.contract import Backend, Form, Kernel, Region
+from tensorfuse.backend.contract import Backend, Form, Kernel, Natives, Region
 from tensorfuse.backend.schedule import Schedule, is_int, is_scalar_step
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.graph.storage import Storage
@@ -40,25 +40,34 @@ class Report:
     scalar_steps: int = 0
 
 
-def build(plan: Plan, storages: Sequence[Storage], backend: Backend, report: Report) -> Callable[..., list[Any]]:
-    """A function from the arguments to the results, as NumPy values, that also commits the updates."""
+def build(
+    plan: Plan, storages: Sequence[Storage], backend: Backend, report: Report, natives: Natives
+) -> Callable[..., list[Any]]:
+    """A function from the arguments to the results that also commits the updates."""
     task, graph = plan.task, plan.graph
     arguments, states = graph.inputs[: task.n_arguments], graph.inputs[task.n_arguments :]
     results, new = graph.outputs[: task.n_results], graph.outputs[task.n_results :]
-    driver = _Driver(graph, backend, report, dict.fromkeys(arguments, Form.HOST))
+    forms = {x: Form.ENGINE if i in natives.arguments else Form.HOST for i, x in enumerate(arguments)}
+    driver = _Driver(graph, backend, report, forms)
     driver.storages = dict(zip(states, storages, strict=True))
     updates = {states[i]: value for i, value in zip(task.updated, new, strict=True)}
     driver.wants = dict.fromkeys(results, Form.HOST) | {x: Form.STATE if backend.holds(x) else Form.HOST for x in new}
+    kept = {x for x in results if natives.results and backend.holds(x)}
+    driver.wants |= dict.fromkeys(kept, Form.ENGINE)
+
+    def result(x: Variable) -> str:
+        return f"{code.ref(backend.to_native)}({driver.get(x, Form.ENGINE)})" if x in kept else driver.result(x)
+
     driver.in_place = {old: value for (old, value), same in zip(updates.items(), plan.keeps_shape, strict=True) if same}
     code = driver.code
     with code.block(f"def run({', '.join(driver.parameters)})"):
         if not updates:
             driver.run()
-            code.line(f"return {listed(map(driver.result, results))}")
+            code.line(f"return {listed(map(result, results))}")
         else:
             with code.block("try"):
                 driver.run()
-                values = code.let(listed(map(driver.result, results)))
+                values = code.let(listed(map(result, results)))
                 driver.commit({old: value for old, value in updates.items() if old not in driver.committed})
                 code.line(f"return {values}")
             with code.block("finally"):

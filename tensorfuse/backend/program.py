@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from tensorfuse.autodiff.stabilise import stabilise_graph
 from tensorfuse.backend import driver
-from tensorfuse.backend.contract import Backend
+from tensorfuse.backend.contract import Backend, Natives
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
@@ -24,19 +24,29 @@ class Program:
 
     run: Callable[..., list[Any]]
 
-    def __init__(self, task: Task, storages: Sequence[Storage], backend: Backend, speculate: bool = True) -> None:
-        self.task, self.storages, self.backend, self.speculate = task, storages, backend, speculate
+    def __init__(
+        self, task: Task, storages: Sequence[Storage], backend: Backend, natives: Natives, speculate: bool = True
+    ) -> None:
+        self.task, self.storages, self.backend, self.natives, self.speculate = (
+            task,
+            storages,
+            backend,
+            natives,
+            speculate,
+        )
         self.report = driver.Report()
         self._careful: Program | None = None
-        target = Target(backend.supports, arguments=task.graph.inputs[: task.n_arguments])
+        on_host = [x for i, x in enumerate(task.graph.inputs[: task.n_arguments]) if i not in natives.arguments]
         with rewriting():
-            self.plan = make_plan(task, target, speculate, backend.eager)
-            self.run = driver.build(self.plan, storages, backend, self.report)
+            self.plan = make_plan(task, Target(backend.supports, arguments=on_host), speculate, backend.eager)
+            self.run = driver.build(self.plan, storages, backend, self.report, natives)
 
     def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
         """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
         if isinstance(error, CheckFailed) and self.speculate:
-            careful = self._careful = self._careful or Program(self.task, self.storages, self.backend, False)
+            careful = self._careful = self._careful or Program(
+                self.task, self.storages, self.backend, self.natives, False
+            )
             try:
                 results = careful.run(*arguments)
             except Exception as second:
@@ -49,6 +59,7 @@ class Program:
     def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> NoReturn:
         if is_annotated(error) or isinstance(error, MemoryError):
             raise error from None
+        arguments = [self.backend.download(x) if i in self.natives.arguments else x for i, x in enumerate(arguments)]
         token = replaying.set(True)
         try:
             evaluate(stabilise_graph(self.task.graph), [*arguments, *(item.read(None) for item in self.storages)])

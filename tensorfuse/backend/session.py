@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from tensorfuse import config
 from tensorfuse.backend import registry
 from tensorfuse.backend.contract import Backend
+from tensorfuse.graph.storage import Storage
 
 # The sessions entered in this thread or task, innermost last, each with what leaving it must undo.
 _entered: ContextVar[tuple[tuple[Session, ExitStack], ...]] = ContextVar("sessions", default=())
@@ -31,10 +32,16 @@ class Session:
 
     def __init__(self, backend: str | None = None, device: str | None = None) -> None:
         self.backend = config.backend_name(backend or self.default_backend or config.backend)
-        self.device = device_name(config.device if device is None else device)
         #: What was compiled here. Each has a method ``_forget``.
         self.functions: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._engine: Backend | None = registry.load(self.backend).Engine(self.device)
+        engine, wanted = registry.load(self.backend).Engine, config.device if device is None else device
+        try:
+            self.device = device_name(wanted)
+            self._engine: Backend | None = engine(self.device)
+        except ValueError as error:
+            if not config.gpu_missing(wanted, error):  # Theano's device=gpu falls back to the CPU, with a warning
+                raise
+            self.device, self._engine = "cpu", engine("cpu")
 
     @property
     def engine(self) -> Backend:
@@ -95,3 +102,11 @@ def reset_session(backend: str | None = None) -> Session:
     session.close()
     session.engine  # noqa: B018  (made now, so that TensorFlow's can adopt the graph that is the default now)
     return session
+
+
+def _open_places() -> list[Backend | None]:
+    sessions = [session for session, _ in reversed(_entered.get())] + list(_defaults.values())
+    return [session._engine.place for session in sessions if session._engine is not None]
+
+
+Storage.open_places = _open_places

@@ -1,9 +1,24 @@
 """``function`` and ``shared``. This package also serves as ``theano.compile``."""
 
-from tensorfuse.compile.function import Function, function
+from typing import Any
+
+from tensorfuse import left_out
+from tensorfuse.compile.callable import Function
+from tensorfuse.compile.compiling import function
 from tensorfuse.compile.io import In, Out, Param
-from tensorfuse.compile.shared import shared
+from tensorfuse.compile.mode import FAST_COMPILE, FAST_RUN, DebugMode, Mode, MonitorMode, get_default_mode, get_mode
+from tensorfuse.compile.ops import DeepCopyOp, ViewOp, as_op, deep_copy_op, view_op
+from tensorfuse.compile.profiling import ProfileStats
+from tensorfuse.compile.shared import shared, shared_constructor
 from tensorfuse.graph.errors import UnusedInputError
 from tensorfuse.graph.variable import SharedVariable
 
-__all__ = ["Function", "In", "Out", "Param", "SharedVariable", "UnusedInputError", "function", "shared"]
+__all__ = [
+    "FAST_COMPILE", "FAST_RUN", "DebugMode", "DeepCopyOp", "Function", "In", "Mode", "MonitorMode", "Out", "Param",
+    "ProfileStats", "SharedVariable", "UnusedInputError", "ViewOp", "as_op", "deep_copy_op", "function",
+    "get_default_mode", "get_mode", "shared", "shared_constructor", "view_op",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    return left_out.missing("compile", name)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from tensorfuse.backend.session import get_session
 from tensorfuse.compile.collect import substitute
-from tensorfuse.compile.function import function
+from tensorfuse.compile.compiling import function
 from tensorfuse.graph.traversal import as_list, inputs, rebuild
 from tensorfuse.graph.variable import Constant, Variable
 
@@ -45,4 +46,9 @@ def evaluate(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = N
     return cache[key](*(given[x] for x in variables))
 
 
+def _picture(self: Variable) -> str | None:
+    return import_module("tensorfuse.printing.picture").notebook_svg(self)
+
+
 Variable.eval = evaluate  # type: ignore[attr-defined]
+Variable._repr_svg_ = _picture  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.graph.types import Generic, TensorType
+from tensorfuse.graph.types import Generic, TensorType, to_numpy
 from tensorfuse.graph.variable import SharedVariable, TensorSharedVariable, Variable
 
 _constructors: list[Callable[..., SharedVariable]] = []
@@ -46,8 +46,10 @@ def _plain(
     target: str | None = None,  # the session's device decides where values go
 ) -> SharedVariable:
     variable: SharedVariable
-    if isinstance(value, (np.generic, int, float, complex)) or hasattr(value, "__dlpack__"):
-        value = np.asarray(value, "int64") if type(value) is int else np.asanyarray(value)
+    if isinstance(value, (np.generic, int, float, complex)):
+        value = np.asarray(value, "int64" if type(value) is int else None)
+    elif not isinstance(value, np.ndarray):
+        value = to_numpy(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         kind = TensorType(value.dtype, (False,) * value.ndim if broadcastable is None else broadcastable)
         variable = TensorSharedVariable(name, kind, value, False, allow_downcast)

@@ -40,10 +40,18 @@ class Op:
             f"{type(self).__name__} has no perform method. tensorfuse runs an Op's Python code, never its C code."
         )
 
+    def expand(self, node: Apply) -> list[Variable] | None:
+        """The node's outputs in terms of other ops, so that it runs on the engine; None to run ``perform``."""
+        return None
+
     def __call__(self, *inputs: Any, name: str | None = None, return_list: bool = False, **options: Any) -> Any:
         node = self.make_node(*inputs, **options)
         if config.compute_test_value != "off" and _test_values_on.get():
             _compute_test_value(node)
+        if config.warn_float64 != "ignore" and _test_values_on.get():
+            for output in node.outputs:
+                if getattr(output.type, "dtype", None) == "float64":
+                    config.report_float64(output)
         outputs = node.outputs if self.default_output is None else [node.outputs[self.default_output]]
         if name is not None:
             outputs[0].name = name

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ class Place(Protocol):
     storages: weakref.WeakSet[Storage]
 
     def store(self, array: Any, share: bool = False) -> Any: ...
+    def is_native(self, x: Any) -> bool: ...
     def fetch(self, state: Any) -> Any: ...
     def native(self, state: Any) -> Any: ...
 
@@ -84,6 +85,9 @@ class Storage:
     ``read``, ``writable`` and assignment to ``copies`` are for a caller that holds the group's lock.
     """
 
+    #: The engines that are in use; the backend layer sets this.
+    open_places: Callable[[], Iterable[Any]] = tuple
+
     def __init__(self, type: Any, strict: bool = False, allow_downcast: bool | None = None) -> None:
         self.type = type
         self.strict = strict
@@ -134,6 +138,13 @@ class Storage:
             return self.get(borrow)
 
     def set(self, value: Any, borrow: bool = False) -> None:
+        if hasattr(value, "shape") and not isinstance(value, np.ndarray) and hasattr(self.type, "describes"):
+            with self.group.held():
+                for place in (*self.copies, *Storage.open_places()):
+                    if place is not None and place.is_native(value) and self.type.describes(value):
+                        place.storages.add(self)
+                        self.copies, self.lent = {place: place.store(value)}, False
+                        return
         value = self.type.filter(value, strict=self.strict, allow_downcast=self.allow_downcast)
         if not borrow:
             value = np.array(value, order="C") if isinstance(value, np.ndarray) else copy.deepcopy(value)

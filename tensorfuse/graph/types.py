@@ -40,6 +40,17 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
+def to_numpy(data: Any) -> Any:
+    """Another library's array as NumPy's; anything else as it is."""
+    if hasattr(data, "asnumpy"):
+        return data.asnumpy()
+    if hasattr(data, "detach") and hasattr(data, "cpu"):
+        return data.detach().cpu().resolve_conj().numpy()
+    if hasattr(data, "__dlpack__"):
+        return np.asarray(data) if hasattr(data, "__array__") else np.from_dlpack(data)
+    return data
+
+
 class Type:
     """The set of values that a variable may take. Calling a type makes a variable."""
 
@@ -107,6 +118,10 @@ class TensorType(Type):
         if self.ndim > MAX_RANK:
             raise ValueError(f"A tensor has at most {MAX_RANK} axes; got {self.ndim}. Merge some with reshape.")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """From a pickle that Theano wrote."""
+        TensorType.__init__(self, state["dtype"], state["broadcastable"], state.get("name"))
+
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
         return np.dtype(self.dtype)
@@ -139,6 +154,14 @@ class TensorType(Type):
     def values_eq_approx(self, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
         return np.shape(a) == np.shape(b) and bool(np.allclose(a, b, rtol, atol, equal_nan=True))
 
+    def describes(self, array: Any) -> bool:
+        """Whether an engine's array has this type."""
+        dtype = array.dtype
+        name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
+        if name != self.dtype or len(array.shape) != self.ndim:
+            return False
+        return all(n == 1 for n, flag in zip(array.shape, self.broadcastable, strict=True) if flag)
+
     def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> np.ndarray:
         """``data`` as an array of this type, or a TypeError if that could lose information."""
         if isinstance(data, variable.Variable):
@@ -163,6 +186,8 @@ class TensorType(Type):
     def _convert(self, data: Any, allow_downcast: bool | None) -> np.ndarray:
         if isinstance(data, np.ma.MaskedArray):
             raise TypeError("Expected a plain array; got a masked one. Fill it first, with .filled(value).")
+        if not isinstance(data, (np.ndarray, np.generic, int, float, list)):
+            data = to_numpy(data)
         try:
             array = np.asarray(data)
             if array.dtype.kind == "O" and all(isinstance(item, (int, float, np.number)) for item in array.flat):

@@ -23,8 +23,17 @@ _EXACT = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "pow": int
 _EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
 
 
+class _OfScalarOp(type):
+    """``Elemwise(scalar_op)``, as Theano spells it, gives that op's array form."""
+
+    def __call__(cls, kind: Any = None, *args: Any, **options: Any) -> Any:
+        if isinstance(kind, str):
+            return super().__call__(kind, *args, **options)
+        return options.get("scalar_op", kind).elemwise()
+
+
 @dataclass(frozen=True)
-class Elemwise(Primitive):
+class Elemwise(Primitive, metaclass=_OfScalarOp):
     """Operands are scalars or have the result's rank; only their broadcastable axes stretch.
 
     In a plan, add and mul have two operands, and operands have the dtypes that ``operand_dtypes`` gives.
@@ -39,6 +48,11 @@ class Elemwise(Primitive):
 
     def __str__(self) -> str:
         return f"cast{{{self.dtype}}}" if self.dtype else self.kind
+
+    def elemwise(self) -> Elemwise:
+        return self
+
+    scalar_op = property(elemwise)
 
     def operand_dtypes(self, dtypes: Sequence[str]) -> list[str]:
         if self.kind == "cast":

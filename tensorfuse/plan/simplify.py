@@ -199,7 +199,7 @@ class Simplifier:
         if isinstance(op, Cond):
             return bodies.simplify_cond(self, node)
         if not isinstance(op, Primitive):
-            return self.keep(node, [None] * len(node.outputs))
+            return op.expand(node) or self.keep(node, [None] * len(node.outputs))
         if op.surface:
             return self._expanded(node)
         dims = self._shapes(node)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorfuse.backend.contract import Backend, Kernel, Region, cpu_only
 from tensorfuse.backend.eager import Emitter
+from tensorfuse.backend.numpy.fusion import fuse
+from tensorfuse.backend.numpy.kernels import keep_freed_memory
 from tensorfuse.backend.numpy.lowering import LOWERINGS, UFUNCS
 from tensorfuse.graph.variable import Apply, Constant, Variable
 
@@ -24,8 +28,6 @@ def _error_state() -> tuple[Callable[[], Any], Callable[[Any], Any]]:
             return lambda: (get(), put(silent))[0], put
         state = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
         if state is not None:
-            from functools import partial
-
             return partial(state.set, state.get()), state.reset
     return lambda: np.seterr(all="ignore"), lambda old: np.seterr(**old)
 
@@ -35,7 +37,7 @@ _silence, _restore = _error_state()
 
 class NumpyEmitter(Emitter):
     lowerings = LOWERINGS
-    writes_into = UFUNCS
+    writes_into = {*UFUNCS, "sigmoid", "softplus"}
 
     def constant(self, x: Constant) -> Any:
         return x.data
@@ -71,6 +73,7 @@ class Engine(Backend):
     def __init__(self, device: str) -> None:
         cpu_only(self.name, device)
         super().__init__(device)
+        keep_freed_memory()
 
     @property
     def place(self) -> None:
@@ -81,7 +84,7 @@ class Engine(Backend):
         return all(map(self.holds, (*node.inputs, *node.outputs)))
 
     def compile(self, region: Region) -> Kernel:
-        return NumpyEmitter(self).kernel(region)
+        return NumpyEmitter(self).kernel(replace(region, graph=fuse(region.graph)))
 
     def describe(self, kernel: Kernel) -> str:
         return "generated NumPy code"

@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.backend.eager import Emitter, Lowering
+from tensorfuse.backend.numpy import kernels
 from tensorfuse.graph.op import perform
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ops.index import Wrap
 from tensorfuse.ops.reduce import REDUCTIONS
 from tensorfuse.ops.scalars import SCALARS
+from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 
 UFUNCS = {kind: rule.numpy for kind, rule in SCALARS.items() if isinstance(rule.numpy, np.ufunc)}
+_OPERATORS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "true_div": "{} / {}", "neg": "-{}"}
+_OPERATORS |= {"sqr": "{0} * {0}", "lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"}
+_BLOCKED_BYTES = 2**19
 
 
 def _call(e: Emitter, function: Any, *arguments: Any) -> str:
@@ -37,7 +42,51 @@ def _meaning(e: Emitter, node: Apply, into: str | None) -> str:
 
 
 def _ufunc(e: Emitter, node: Apply, into: str | None) -> str:
-    return _call(e, UFUNCS[node.op.kind], *e.operands(node), *([f"out={into}"] if into else []))
+    kind = node.op.kind
+    if not node.out.ndim and kind in _OPERATORS and node.inputs[0].dtype in FLOAT_DTYPES:
+        # On NumPy's scalars an operator is ten times as fast as the ufunc.
+        return _OPERATORS[kind].format(
+            *(e.ref(x.data[()]) if isinstance(x, Constant) else e.value(x) for x in node.inputs)
+        )
+    target = [f"out={into}" if kind in ("maximum", "minimum") else into] if into else []
+    return _call(e, UFUNCS[kind], *e.operands(node), *target)
+
+
+def _activation(e: Emitter, node: Apply, into: str | None) -> str:
+    function = getattr(kernels, node.op.name) if node.out.ndim else SCALARS[node.op.name].numpy
+    return _call(e, function, *e.operands(node), *([into] if into else []))
+
+
+def _switch(e: Emitter, node: Apply, into: str | None) -> str:
+    (condition, x, y), names = node.inputs, e.operands(node)
+    if condition.ndim and x.dtype in FLOAT_DTYPES:
+        for kept, zero, mask in ((x, y, names[0]), (y, x, f"~{names[0]}")):
+            if isinstance(zero, Constant) and not zero.ndim and not any(zero.data.tobytes()):
+                return _call(e, kernels.masked, mask, e.value(kept))
+    return _call(e, np.where, *names)
+
+
+def _chain(e: Emitter, node: Apply, into: str | None) -> str:
+    chain, inner = node.op.chain, type(e)(e.backend)
+    inner.values = {x: inner.code.fresh("a") for x in chain.inputs}
+    with inner.code.block(f"def chain({', '.join(inner.values.values())})"):
+        inner.graph(chain)
+        inner.code.line(f"return {inner.value(chain.outputs[0])}")
+    whole, names = inner.code.function("chain"), e.operands(node)
+    blocked = _call(e, kernels.in_blocks, e.ref(whole), e.ref(np.dtype(node.out.dtype)), _tuple(names), names[0])
+    return f"{_call(e, whole, *names)} if {names[0]}.nbytes < {_BLOCKED_BYTES} else {blocked}"
+
+
+def _broadcast(e: Emitter, node: Apply, into: str | None) -> str:
+    return _call(
+        e, np.broadcast_to if node.inputs[0].ndim else kernels.spread, e.value(node.inputs[0]), _sizes(e, node)
+    )
+
+
+def _full(e: Emitter, node: Apply, into: str | None) -> str:
+    if is_zero(node.inputs[0]):
+        return _call(e, np.zeros, _sizes(e, node), e.ref(np.dtype(node.out.dtype)))
+    return _call(e, np.full, _sizes(e, node), e.value(node.inputs[0]))
 
 
 def _divide(e: Emitter, node: Apply, into: str | None) -> str:
@@ -78,6 +127,10 @@ def _scatter(e: Emitter, node: Apply, into: str | None) -> str:
     target = into or e.code.let(e.copy(x))
     if node.op.mode == "set":
         e.code.line(f"{target}[{', '.join(indices)}] = {y}")
+    elif any(made_by(unmarked(index), "iota") for index in node.inputs[2:]):  # no position repeats
+        e.code.line(f"{target}[{', '.join(indices)}] += {y}")
+    elif len(indices) == 1:
+        e.code.line(_call(e, kernels.add_rows, target, indices[0], y))
     else:
         e.code.line(_call(e, np.add.at, target, _tuple(indices), y))
     return target
@@ -85,7 +138,10 @@ def _scatter(e: Emitter, node: Apply, into: str | None) -> str:
 
 def _gather(e: Emitter, node: Apply, into: str | None) -> str:
     x, *indices = e.operands(node)
-    return f"{x}[{', '.join(indices)}]"
+    text = f"{x}[{', '.join(indices)}]"
+    if len(indices) == 1 and node.inputs[0].ndim > 1:  # take is faster for rows, but copies any other layout first
+        return f"{x}.take({indices[0]}, 0) if {x}.flags.c_contiguous else {text}"
+    return text
 
 
 def _wrap(e: Emitter, node: Apply, into: str | None) -> str:
@@ -96,6 +152,9 @@ def _wrap(e: Emitter, node: Apply, into: str | None) -> str:
 
 
 def _reduce(e: Emitter, node: Apply, into: str | None) -> str:
+    (x,), op = node.inputs, node.op
+    if op.kind == "sum" and x.ndim == 2 and len(op.axes) == 1 and x.dtype == op.dtype in ("float32", "float64"):
+        return _call(e, kernels.sum_matrix, e.value(x), op.axes[0])
     return _call(e, REDUCTIONS[node.op.kind].reduce, *e.operands(node), node.op.axes, e.ref(np.dtype(node.op.dtype)))
 
 
@@ -124,13 +183,17 @@ LOWERINGS = _Table(
         **dict.fromkeys(REDUCTIONS, _reduce),
         "int_div": _divide,
         "mod": _divide,
-        "sigmoid": lambda e, node, into: _call(e, SCALARS["sigmoid"].numpy, *e.operands(node)),
+        **dict.fromkeys(("sigmoid", "softplus", "softmax", "log_softmax"), _activation),
+        "chain": _chain,
+        "full": _full,
+        "unchecked": lambda e, node, into: e.value(node.inputs[0]),
+        "scaled_dot": lambda e, node, into: _call(e, kernels.scaled_dot, *e.operands(node)),
         "cast": lambda e, node, into: f"{e.value(node.inputs[0])}.astype({e.ref(np.dtype(node.op.dtype))})",
-        "switch": lambda e, node, into: _call(e, np.where, *e.operands(node)),
+        "switch": _switch,
         "dimshuffle": _dimshuffle,
         "rebroadcast": lambda e, node, into: e.value(node.inputs[0]),
         "reshape": lambda e, node, into: f"{e.value(node.inputs[0])}.reshape({_sizes(e, node)})",
-        "broadcast": lambda e, node, into: _call(e, np.broadcast_to, e.value(node.inputs[0]), _sizes(e, node)),
+        "broadcast": _broadcast,
         "flip": _flip,
         "concat": lambda e, node, into: _call(e, np.concatenate, _tuple(e.operands(node)), node.op.axis),
         "pack": lambda e, node, into: _call(e, np.array, _tuple(e.operands(node))),

@@ -1,0 +1,89 @@
+"""Rewrites of a region into steps that suit NumPy. The ops here exist only between this pass and the emitter."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorfuse.graph.traversal import Graph, clients, frontier, toposort
+from tensorfuse.graph.types import INT_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.control import map_bodies
+from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.primitive import Primitive
+from tensorfuse.plan.patterns import made_by
+
+_CHAIN = range(3, 200)  # how many elementwise nodes are worth running in blocks
+
+
+@dataclass(frozen=True)
+class Step(Primitive):
+    """``kind`` is its key in the table of lowerings."""
+
+    kind: str
+    chain: Graph | None = None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.kind
+
+    @property
+    def view(self) -> bool:  # type: ignore[override]
+        return self.kind == "unchecked"
+
+
+def fuse(graph: Graph, in_body: bool = False) -> Graph:
+    nodes = graph.nodes()
+    users, roots = clients(nodes), set(graph.roots)
+    chains = {} if in_body else _chains(nodes, users, roots)
+    done: dict[Variable, Variable] = {}
+    for node in nodes:
+        op, operands = chains.get(node) or _special(node, users, roots) or (node.op, node.inputs)
+        new = Apply(op, [done.get(x, x) for x in operands], [x.type() for x in node.outputs], node.origin)
+        done.update(zip(node.outputs, map_bodies(new, lambda body: fuse(body, True)) or new.outputs, strict=True))
+    return graph.with_roots([done.get(x, x) for x in graph.roots])
+
+
+def _special(
+    node: Apply, users: dict[Variable, list[Apply]], roots: set[Variable]
+) -> tuple[Any, list[Variable]] | None:
+    out, name = node.outputs[0], node.op.name
+    readers = users.get(out, []) if out not in roots else []
+    if name == "wrap" and readers and node.inputs[0].dtype in INT_DTYPES and out.ndim:
+        # Indexing checks and wraps by itself.
+        if all(user.op.name == "gather" and user.inputs[0] is not out for user in readers):
+            return Step("unchecked"), node.inputs[:1]
+    if name == "broadcast" and len(readers) == 1 and not node.inputs[0].ndim:
+        if readers[0].op.name in ("scatter", "slice_update") and readers[0].inputs[0] is out:
+            return Step("full"), node.inputs
+    if name == "mul" and out.ndim == 2:
+        for product, scale in (node.inputs, node.inputs[::-1]):
+            if made_by(product, "matmul") and not scale.ndim and len(users[product]) == 1 and product not in roots:
+                return Step("scaled_dot"), [*product.owner.inputs, scale]
+    return None
+
+
+def _chains(
+    nodes: list[Apply], users: dict[Variable, list[Apply]], roots: set[Variable]
+) -> dict[Apply, tuple[Any, list[Variable]]]:
+    """For the last node of each run of elementwise nodes that nothing else reads: one step for them all."""
+    last: dict[Apply, Apply] = {}
+    members: dict[Apply, set[Variable]] = {}
+    for node in reversed(nodes):
+        if not isinstance(node.op, Elemwise) or all(node.out.broadcastable) or _special(node, users, roots):
+            continue
+        ends = {last.get(user) for user in users.get(node.out, ())}
+        end = ends.pop() if len(ends) == 1 and node.out not in roots else None
+        if end is None or end.out.broadcastable != node.out.broadcastable or len(members[end]) >= _CHAIN[-1]:
+            end = node
+        last[node] = end
+        members.setdefault(end, set()).add(node.out)
+    found = {}
+    for end, inside in members.items():
+        operands = [x for step in toposort([end.out], frontier([end.out], inside)) for x in step.inputs]
+        operands = [x for x in dict.fromkeys(operands) if x not in inside and (x.ndim or not isinstance(x, Constant))]
+        # The emitter reads the result's shape off the first operand.
+        operands.sort(key=lambda x: x.broadcastable != end.out.broadcastable)
+        if len(inside) in _CHAIN and operands and operands[0].broadcastable == end.out.broadcastable:
+            found[end] = Step("chain", Graph.cut(operands, [end.out])), operands
+    return found

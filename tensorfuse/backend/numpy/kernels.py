@@ -1,0 +1,132 @@
+"""Small routines for the cases in which NumPy's obvious spelling is slow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+_BLOCK_BYTES = 96 * 1024  # a few operands of this size stay in a core's own cache
+_BITS = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
+_FAST_ADD_AT = np.lib.NumpyVersion(np.__version__) >= "1.25.0"
+
+
+def spread(scalar: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """``broadcast_to`` for a scalar, at a sixth of the cost."""
+    return np.ndarray(shape, scalar.dtype, scalar.tobytes(), 0, (0,) * len(shape))
+
+
+def masked(keep: Any, x: Any) -> Any:
+    """``where(keep, x, 0)`` with no branch on each element: multiplying the bits is exact, NaN or not."""
+    if keep.size < 1024:
+        return np.where(keep, x, x.dtype.type(0))
+    return np.multiply(x.view(_BITS[x.itemsize]), keep).view(x.dtype)
+
+
+def sigmoid(x: Any, out: Any = None) -> Any:
+    out = np.negative(x, out)
+    return np.reciprocal(np.add(np.exp(out, out), 1, out), out)
+
+
+def softplus(x: Any, out: Any = None) -> Any:
+    tail = np.abs(x)
+    np.log1p(np.exp(np.negative(tail, tail), tail), tail)
+    return np.add(np.maximum(x, 0, out=out), tail, tail)
+
+
+def _shifted(x: Any) -> Any:
+    if x.ndim == 2 and x.shape[1] <= 32 <= x.shape[0]:
+        x = np.asfortranarray(x)  # reducing many short rows is slow; a few long columns is fast
+    return x - np.maximum.reduce(x, -1, None, None, True, -np.inf)
+
+
+def softmax(x: Any) -> Any:
+    e = _shifted(x)
+    np.exp(e, e)
+    return np.divide(e, np.add.reduce(e, -1, None, None, True), e)
+
+
+def log_softmax(x: Any) -> Any:
+    shifted = _shifted(x)
+    return np.subtract(shifted, np.log(np.add.reduce(np.exp(shifted), -1, None, None, True)), shifted)
+
+
+@lru_cache(maxsize=16)
+def _ones(n: int, dtype: Any) -> np.ndarray:
+    return np.ones(n, dtype)
+
+
+def sum_matrix(x: Any, axis: int) -> Any:
+    """One axis of a float matrix. BLAS is several times faster than ``add.reduce`` unless the rows are long."""
+    if not 256 < x.size or x.shape[axis] > 65536 or not x.flags.forc:
+        return np.add.reduce(x, axis)
+    ones = _ones(x.shape[axis], x.dtype)
+    return x.dot(ones) if axis else ones.dot(x)
+
+
+def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
+    """``scale * (a @ b)`` for matrices, scaling whichever of the three is the smallest."""
+    if a.shape[0] * b.shape[1] <= min(a.size, b.size):
+        product = a.dot(b)
+        return np.multiply(product, scale, product)
+    return (a * scale).dot(b) if a.size < b.size else a.dot(b * scale)
+
+
+def add_rows(x: Any, index: Any, y: Any) -> None:
+    """``add.at(x, index, y)`` for one array of valid, non-negative indices."""
+    if x.ndim == 1 or y.size < 512:
+        if x.ndim == 1 == index.ndim and x.dtype.char in "fd" and not _FAST_ADD_AT and x.size <= 8 * index.size:
+            x += np.bincount(index, y, x.size)
+        else:
+            np.add.at(x, index, y)
+        return
+    index, y = index.ravel(), y.reshape(index.size, *x.shape[1:])
+    while True:
+        order = index.argsort(kind="stable")
+        ranked = index[order]
+        repeats = order[1:][ranked[1:] == ranked[:-1]]
+        if 4 * repeats.size > 3 * index.size and y[0].size < 1024:
+            return _add_flat(x, index, y)
+        rows = x.take(index, 0)
+        rows += y
+        # Where an index repeats the last write wins, so write backwards, and come back for the later ones.
+        x[index[::-1].copy()] = rows[::-1]
+        if not repeats.size:
+            return
+        repeats.sort()
+        index, y = index[repeats], y[repeats]
+
+
+def _add_flat(x: Any, index: Any, y: Any) -> None:
+    if not x.flags.c_contiguous:
+        return np.add.at(x, index, y)
+    width = y[0].size
+    add_rows(x.reshape(-1), (index[:, None] * width + np.arange(width)).ravel(), y.ravel())
+
+
+def in_blocks(whole: Callable[..., Any], dtype: Any, operands: Sequence[Any], largest: Any) -> Any:
+    """A chain of elementwise steps, a block of rows at a time, so that its temporaries never leave the cache."""
+    arrays = [x for x in operands if x.ndim]
+    if not all(x.flags.c_contiguous for x in arrays):
+        return whole(*operands)
+    result = flat = np.empty(largest.shape, dtype)
+    if all(x.shape == largest.shape for x in arrays):
+        flat, operands = result.reshape(-1), [x.reshape(-1) if x.ndim else x for x in operands]
+    count = len(flat)
+    rows = max(1, _BLOCK_BYTES * count // largest.nbytes)
+    sliced = [x.ndim and len(x) == count for x in operands]
+    for start in range(0, count, rows):
+        block = slice(start, start + rows)
+        flat[block] = whole(*[x[block] if cut else x for x, cut in zip(operands, sliced, strict=True)])
+    return result
+
+
+def keep_freed_memory() -> None:
+    """Let the allocator reuse temporaries from call to call.
+
+    glibc hands each large block back to the system, to be faulted in again, until it has seen one at least as large
+    freed. No page of this one is touched.
+    """
+    np.empty(31 * 2**20, "uint8")
