@@ -45,10 +45,14 @@ def is_continuous(x: Variable) -> bool:
 
 def connected_operands(node: Apply, outputs: Iterable[int]) -> Sequence[int]:
     """Positions of the operands whose values affect any of these outputs."""
-    if isinstance(node.op, Primitive):
-        return node.op.differentiable(node)
+    if isinstance(node.op, Loop):
+        from tensorfuse.autodiff.loop import loop_connections
+
+        return loop_connections(node, outputs)
+    if isinstance(node.op, IfElse):
+        return [1 + k + half for k in outputs for half in (0, node.nout)]
     if not hasattr(node.op, "connection_pattern"):
-        return range(len(node.inputs))
+        return node.op.differentiable(node) if isinstance(node.op, Primitive) else range(node.nin)
     pattern, wanted = node.op.connection_pattern(node), list(outputs)
     return [i for i, row in enumerate(pattern) if any(row[k] for k in wanted)]
 

@@ -141,6 +141,9 @@ class Backend:
         """Entered inside ``with Session(...)``, for the user's own code on this engine."""
         return nullcontext()
 
+    def after_reset(self) -> None:
+        """Called on the new engine of a session that the user has reset."""
+
     def close(self) -> None:
         """Free the engine's state. Shared variables have been taken off it already."""
 

@@ -180,7 +180,8 @@ class _Driver:
         if isinstance(op, Dim):
             (x,) = node.inputs
             form = Form.HOST if self.home(x) is Form.INT else self.home(x)
-            self.names[out] = {Form.INT: self.code.let(f"{self.get(x, form)}.shape[{op.axis}]")}
+            length = f"{self.get(x, form)}.shape[{op.axis}]"
+            self.names[out] = {Form.INT: self.code.let(f"int({length})" if form is Form.ENGINE else length)}
         elif text is not None:
             self.report.scalar_steps += 1
             self.names[out] = {Form.INT: self.code.let(text.format(*(self.get(x, Form.INT) for x in node.inputs)))}
@@ -291,7 +292,7 @@ class _Driver:
 
     @staticmethod
     def _stack(backend: Backend, y: Variable, values: list[Any]) -> Any:
-        if len({tuple(value.shape) for value in values}) > 1:
+        if len({tuple(map(int, value.shape)) for value in values}) > 1:
             raise CheckFailed
         if values:
             return backend.stack(values) if backend.holds(y) else np.stack(values)

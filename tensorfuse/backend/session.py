@@ -100,7 +100,7 @@ def reset_session(backend: str | None = None) -> Session:
     """Free the current session's compiled code and engine state, and return it, started afresh."""
     session = get_session(backend)
     session.close()
-    session.engine  # noqa: B018  (made now, so that TensorFlow's can adopt the graph that is the default now)
+    session.engine.after_reset()
     return session
 
 

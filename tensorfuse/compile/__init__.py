@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensorfuse import left_out
+from tensorfuse.compile.builders import OpFromGraph
 from tensorfuse.compile.callable import Function
 from tensorfuse.compile.compiling import function
 from tensorfuse.compile.io import In, Out, Param
@@ -14,7 +15,7 @@ from tensorfuse.graph.errors import UnusedInputError
 from tensorfuse.graph.variable import SharedVariable
 
 __all__ = [
-    "FAST_COMPILE", "FAST_RUN", "DebugMode", "DeepCopyOp", "Function", "In", "Mode", "MonitorMode", "Out", "Param",
+    "FAST_COMPILE", "FAST_RUN", "DebugMode", "DeepCopyOp", "Function", "In", "Mode", "MonitorMode", "OpFromGraph", "Out", "Param",
     "ProfileStats", "SharedVariable", "UnusedInputError", "ViewOp", "as_op", "deep_copy_op", "function",
     "get_default_mode", "get_mode", "shared", "shared_constructor", "view_op",
 ]  # fmt: skip

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorfuse.graph.traversal import Graph, dependents, frontier, toposort
+from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.elemwise import E, cast
@@ -271,7 +272,7 @@ class Check(_Identity):
 
 @dataclass(frozen=True)
 class GradMarker(_Identity):
-    """The identity, whose gradient is "zero", "disconnected", or scaled or clipped by ``values``."""
+    """The identity, whose gradient is "zero", "disconnected" or "undefined", or is scaled or clipped by ``values``."""
 
     name = "grad_marker"
     kind: str
@@ -282,7 +283,9 @@ class GradMarker(_Identity):
         return () if self.kind in ("zero", "disconnected") else (0,)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        values = [constant(value, g.dtype) for value in self.values]
+        if self.kind == "undefined":
+            return [NullType("It passes through undefined_grad.")()]
+        values = [constant(value, g.dtype) for value in self.values] + [cast(x, g.dtype) for x in node.inputs[1:]]
         if self.kind == "clip":
             return [E.minimum(E.maximum(g, values[0]), values[1])]
         return [g * values[0]] if self.kind == "scale" else ()
