@@ -1,6 +1,6 @@
 """The array API: Theano's ``tensor`` module, and NumPy's spellings beside it."""
 
-# ruff: noqa: F403
+# ruff: noqa: F403, F405
 from __future__ import annotations
 
 from importlib import import_module

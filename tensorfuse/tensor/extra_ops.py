@@ -19,7 +19,7 @@ from tensorfuse.ops.spread import spread
 from tensorfuse.tensor.arithmetic import tensor_copy
 from tensorfuse.tensor.creation import diagonal_positions
 from tensorfuse.tensor.indexing import broadcast_arrays, flatnonzero, integers, take
-from tensorfuse.tensor.shapes import flatten, squeeze
+from tensorfuse.tensor.shapes import flatten, squeeze  # noqa: F401
 from tensorfuse.tensor.static import as_sizes, one_axis, one_of, unit_axes
 
 __all__ = """

@@ -16,7 +16,8 @@ from tensorfuse.tensor.arithmetic import isclose
 from tensorfuse.tensor.static import axis_list
 
 __all__ = """
-    all allclose any argmax argmin check_and_normalize_axes makeKeepDims max max_and_argmax mean min prod ptp std sum var
+    all allclose any argmax argmin check_and_normalize_axes makeKeepDims max max_and_argmax mean min prod ptp std sum
+    var
 """.split()
 
 _TOTALS = dict.fromkeys(("bool", *INT_DTYPES), "int64") | dict.fromkeys(UINT_DTYPES, "uint64")
