@@ -65,8 +65,7 @@ class Engine(Backend):
         self._sharding = jax.sharding.SingleDeviceSharding(self.jax_device)
         self._constants: weakref.WeakKeyDictionary[Variable, Any] = weakref.WeakKeyDictionary()
 
-    @staticmethod
-    def is_native(x: Any) -> bool:
+    def is_native(self, x: Any) -> bool:
         return isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
 
     def supports(self, node: Apply) -> bool:
@@ -88,7 +87,7 @@ class Engine(Backend):
 
         def region_function(*values: Any) -> list[Any]:
             given = dict(zip(large, values[len(shapes) :], strict=True))
-            tracer = JaxTracer(given, writes_in_order=self.device == "cpu")
+            tracer = JaxTracer(given, on_cpu=self.device == "cpu")
             results = tracer.trace(graph, values[: len(shapes)])
             return [results[k] for k in order]
 

@@ -10,13 +10,14 @@ import jax
 import numpy as np
 from jax import lax
 
-from tensorfuse.backend.jax import elementwise, linalg
+from tensorfuse.backend.jax import elementwise, linalg, windows
 from tensorfuse.backend.jax.elementwise import convert, like, stretch, where
 from tensorfuse.backend.tracing import Tracer, static
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import Loop
+from tensorfuse.ops.elemwise import Elemwise
 
 _IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 _ROUNDING = ("floor", "ceil", "trunc", "rint", "cast", "eq", "neq", "lt", "le", "gt", "ge")
@@ -89,8 +90,8 @@ def _put(kernel: Callable[..., Any], x: Any, y: Any, indices: Sequence[Any]) -> 
 def _scatter(t: JaxTracer, node: Apply, x: Any, y: Any, *indices: Any) -> Any:
     if node.op.mode == "add":
         return _put(lax.scatter_max if x.dtype == bool else lax.scatter_add, x, y, indices)
-    if not t.writes_in_order:
-        # Every write to one position carries the value of the last.
+    if not t.on_cpu:
+        # Writes are in order only on the CPU. Elsewhere, each write to a position carries the value of the last.
         shape = indices[0].shape
         turns = lax.reshape(lax.iota(t.dtype("int64"), prod(shape)), shape)
         last = _put(lax.scatter_max, lax.full(x.shape[: len(indices)], like(0, turns)), turns, indices)
@@ -141,6 +142,11 @@ def _matmul(t: JaxTracer, node: Apply, a: Any, b: Any) -> Any:
     working = np.float32 if dtype in (bool, np.float16) else dtype
     numbers = (((a.ndim - 1,), (len(batch),)), (batch, batch))
     return convert(lax.dot_general(convert(a, working), convert(b, working), numbers, lax.Precision.HIGHEST), dtype)
+
+
+def _windowed(t: JaxTracer, node: Apply, *operands: Any) -> Any:
+    arrays = map(t.channels_last, operands[: windows.array_count(node)])
+    return t.channels_first(windows.LOWERINGS[node.op.name](t, node, *arrays))
 
 
 def _loop(t: JaxTracer, node: Apply, _: Any, *operands: Any) -> list[Any]:
@@ -203,6 +209,7 @@ def _cond(t: JaxTracer, node: Apply, condition: Any, *operands: Any) -> list[Any
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **elementwise.LOWERINGS,
     **linalg.LOWERINGS,
+    **dict.fromkeys(windows.LOWERINGS, _windowed),
     "dimshuffle": _dimshuffle,
     "rebroadcast": lambda t, node, x: x,
     "copy": lambda t, node, x: x,  # XLA gives every result a buffer of its own
@@ -242,7 +249,7 @@ def can_lower(node: Apply) -> bool:
         return elementwise.bessel_order(node) is not None
     if name in ("max", "min", "argmax"):
         return node.inputs[0].dtype not in COMPLEX_DTYPES
-    return name in LOWERINGS
+    return windows.can_lower(node) if name in windows.LOWERINGS else name in LOWERINGS
 
 
 class JaxTracer(Tracer):
@@ -254,13 +261,15 @@ class JaxTracer(Tracer):
         self,
         given: Mapping[Variable, Any] | None = None,
         narrowed: Mapping[str, str] | None = None,
-        writes_in_order: bool = False,
+        on_cpu: bool = False,
         differentiable: bool = False,
     ) -> None:
         self.given, self.narrowed = given or {}, narrowed or {}
-        self.writes_in_order, self.differentiable = writes_in_order, differentiable
+        self.on_cpu, self.differentiable = on_cpu, differentiable
         #: Values whose last digit can change a discrete result.
         self.rounded: set[Variable] = set()
+        #: By the id of an image, itself and its twin with the channels last. XLA drops whichever is not used.
+        self._twins: dict[int, tuple[Any, Any]] = {}
 
     def dtype(self, name: str) -> np.dtype[Any]:
         return np.dtype(self.narrowed.get(name, name))
@@ -270,6 +279,27 @@ class JaxTracer(Tracer):
 
     def positions(self, starts: Sequence[Any]) -> list[Any]:
         return [self.dtype("int64").type(start) if isinstance(start, int) else start for start in starts]
+
+    def channels_last(self, x: Any) -> Any:
+        if id(x) in self._twins:
+            return self._twins[id(x)][1]
+        return lax.transpose(x, (0, *range(2, x.ndim), 1)) if x.ndim else x
+
+    def channels_first(self, twin: Any) -> Any:
+        x = lax.transpose(twin, (0, twin.ndim - 1, *range(1, twin.ndim - 1)))
+        self._twins[id(x)] = x, twin
+        return x
+
+    def lower(self, node: Apply, operands: list[Any]) -> Any:
+        """Between one convolution or pooling and the next, images keep their channels last."""
+        op = node.op
+        if self._twins and any(id(x) in self._twins for x in operands):
+            if isinstance(op, Elemwise):
+                return self.channels_first(super().lower(node, list(map(self.channels_last, operands))))
+            if op.name == "sum" and op.axes == (0, *range(2, operands[0].ndim)):
+                twin = self.channels_last(operands[0])
+                return lax.reduce_sum(convert(twin, self.dtype(op.dtype)), range(twin.ndim - 1))
+        return super().lower(node, operands)
 
     def trace(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
         self.rounded.update(x for node in graph.nodes() if node.op.name in _ROUNDING for x in node.inputs)

@@ -15,6 +15,7 @@ _UNSIGNED = ("uint16", "uint32", "uint64")  # PyTorch stores, views and casts th
 _ANY_DTYPE = ("cast", "copy", "dimshuffle", "rebroadcast", "reshape", "broadcast", "slice", "loop", "cond")
 _NO_BOOL = ("abs", "sqr", "pow", "int_div", "mod", "argmax", "cumsum", "cumprod", "sort", "argsort")
 _NO_HALF = ("erfcx", "erfcinv", "tri_gamma", "polygamma", "gammainc", "gammaincc", "complex", "matmul", "iv")
+_NO_HALF += ("conv", "conv_input_grad", "conv_filter_grad", "sum_pool", "sum_pool_grad")
 _ORDERING = ("lt", "le", "gt", "ge", "maximum", "minimum", "max", "min", "argmax", "sort", "argsort")
 
 
@@ -40,8 +41,8 @@ def _wide(node: Apply) -> Variable | None:
         op = replace(op, dtype=_stand_in(name, dtype), acc_dtype=_stand_in(name, dtype))
     was_uint64 = operands[0].dtype == "uint64"
     operands = [cast(x, _stand_in(name, x.dtype)) for x in operands]
-    if was_uint64 and name == "abs":
-        return cast(operands[0], dtype)
+    if was_uint64 and name in ("abs", "sgn"):
+        return cast(operands[0] if name == "abs" else E.neq(operands[0], 0), dtype)
     if was_uint64 and name in _ORDERING:
         # With the top bit flipped, the signed order is the unsigned one.
         top = constant(-(2**63), "int64")

@@ -56,8 +56,7 @@ class Engine(Backend):
         self._setting = Setting(self.torch_device)
         self._compiles = _wants_compile()
 
-    @staticmethod
-    def is_native(x: Any) -> bool:
+    def is_native(self, x: Any) -> bool:
         return isinstance(x, torch.Tensor)
 
     def supports(self, node: Apply) -> bool:
@@ -135,6 +134,9 @@ class Engine(Backend):
     def native(self, state: Any) -> Any:
         with torch.inference_mode(False):  # so that the user's autograd accepts it
             return state.clone()
+
+    def to_native(self, value: Any) -> Any:
+        return self.native(value) if value.is_inference() else value
 
     def stack(self, values: Sequence[Any]) -> Any:
         return torch.stack(list(values))

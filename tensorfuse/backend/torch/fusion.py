@@ -211,7 +211,7 @@ class _Matcher:
 
 
 def _addmm(e: TorchEmitter, node: Apply, into: str | None) -> str:
-    (_, left, right, *factor), sign = node.inputs, node.op.detail
+    (_, left, _, *factor), sign = node.inputs, node.op.detail
     base, a, b = map(e.value, node.inputs[:3])
     if left.ndim == 1:
         a, b = f"{b}.t()", a

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorfuse.backend.eager import Lowering
-from tensorfuse.backend.torch import kernels
+from tensorfuse.backend.torch import kernels, windows
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.plan.patterns import made_by, unmarked
@@ -16,8 +16,9 @@ from tensorfuse.plan.patterns import made_by, unmarked
 if TYPE_CHECKING:
     from tensorfuse.backend.torch.emitter import TorchEmitter
 
-_SAME_NAME = """add sub mul pow neg abs sqrt maximum minimum lt le gt ge eq floor ceil trunc exp exp2 expm1 log log2 log10
-log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh sigmoid erf erfc erfinv""".split()
+_SAME_NAME = """add sub mul pow neg abs sqrt maximum minimum lt le gt ge eq floor ceil trunc exp exp2 expm1 log log2
+log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh sigmoid erf erfc
+erfinv""".split()
 #: Methods of a tensor that are also functions of ``torch`` with an ``out``.
 METHODS = {
     **{name: name for name in _SAME_NAME},
@@ -182,6 +183,7 @@ def _with_size(function: Any) -> Lowering:
 
 
 LOWERINGS: dict[str, Lowering] = {
+    **windows.LOWERINGS,
     **dict.fromkeys(METHODS, _elemwise),
     **dict.fromkeys(_FUNCTIONS, _function),
     "sqr": lambda e, node, into: method(e, "mul", e.operands(node) * 2, into),
@@ -231,9 +233,11 @@ LOWERINGS: dict[str, Lowering] = {
 }
 
 
-def can_lower(node: Apply, on_cpu: bool) -> bool:
+def can_lower(node: Apply, on_cpu: bool, pure: bool = False) -> bool:
     name = node.op.name
     dtype = node.inputs[0].dtype if node.inputs else None
+    if name in windows.LOWERINGS:
+        return windows.can_lower(node, pure)
     if name == "iv":
         return _bessel_order(node) is not None
     if name in ("max", "min", "argmax", "sort", "argsort"):
