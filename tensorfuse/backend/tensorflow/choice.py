@@ -103,8 +103,6 @@ class Choice:
             if any(isinstance(shape, tuple) and 0 in shape for shape in key):
                 return self.specialised(key, False)
             self._plain = self._plain or kernels.build(self.runtime, self.region)
-            if not any(type(size) is int and size == 0 for size in key):
-                return self._plain
             return _with_fallback(self._plain, partial(Choice.specialised, weakref.proxy(self), key, False))
 
     def specialised(self, key: Key, xla: bool) -> Kernel:

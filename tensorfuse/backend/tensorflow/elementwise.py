@@ -77,14 +77,18 @@ def _psi(x: Any) -> Any:
     return where(tf.equal(x, 0), -1 / x, tf.math.digamma(x))
 
 
+def _erf(x: Any) -> Any:
+    return tf.math.erf(where(tf.math.is_inf(x), tf.sign(x) * 10, x))  # the float64 kernel gives NaN at infinity
+
+
 def _pow(x: Any, y: Any) -> Any:
     z = raw.Pow(x=x, y=y)
     return where(tf.equal(y, 0), 1, z) if x.dtype.is_complex else z
 
 
-_SAME_NAME = "neg sqrt floor ceil rint exp expm1 log log1p sin cos tan sinh cosh tanh sigmoid erf erfc".split()
+_SAME_NAME = "neg sqrt floor ceil rint exp expm1 log log1p sin cos tan sinh cosh tanh sigmoid erfc".split()
 _UNARY = {name: name.capitalize() for name in _SAME_NAME} | {f"arc{name}": f"A{name}" for name in _SAME_NAME[9:15]}
-_UNARY |= {"sqr": "Square", "inv": "Reciprocal", "sgn": "Sign", "isnan": "IsNan", "isinf": "IsInf", "gammaln": "Lgamma"}
+_UNARY |= {"sqr": "Square", "inv": "Reciprocal", "sgn": "Sign", "isnan": "IsNan", "isinf": "IsInf"}
 _COMPARISONS = {"lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"}
 _BINARY = {"add": "AddV2", "sub": "Sub", "mul": "Mul", "true_div": "RealDiv", "mod": "FloorMod", "int_div": "FloorDiv"}
 _BINARY |= {"maximum": "Maximum", "minimum": "Minimum", "eq": "Equal", "neq": "NotEqual", **_COMPARISONS}
@@ -105,6 +109,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{kind: _binary(getattr(raw, name)) for kind, name in _BINARY.items()},
     **_SPECIAL,
     "pow": _pow,
+    "erf": _erf,
+    "gammaln": lambda x: where(tf.math.is_inf(x), x, tf.math.lgamma(x)),
     "abs": tf.abs,
     "invert": tf.bitwise.invert,
     "arctan2": tf.atan2,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorfuse.backend.tensorflow import control, elementwise, indexing
+from tensorfuse.backend.tensorflow import control, elementwise, indexing, nets, numerics
 from tensorfuse.backend.tensorflow.elementwise import MAX_BROADCAST_RANK, WIDER, tile, where
 from tensorfuse.backend.tensorflow.tracer import (
     Lowering,
@@ -164,6 +164,8 @@ LOWERINGS: dict[str, Lowering] = {
     **elementwise.LOWERINGS,
     **indexing.LOWERINGS,
     **control.LOWERINGS,
+    **nets.LOWERINGS,
+    **numerics.LOWERINGS,
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("cumsum", "cumprod"), _cumulative),
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
@@ -192,6 +194,7 @@ def supports(node: Apply, xla: bool = False) -> bool:
         return elementwise.supports(node, xla)
     if name in _MAX_RANK and node.inputs[0].ndim > _MAX_RANK[name]:
         return False
-    if name in indexing.LOWERINGS:
-        return indexing.supports(node, xla)
+    for family in (indexing, nets, numerics):
+        if name in family.LOWERINGS:
+            return bool(family.supports(node, xla))
     return name not in _ORDERING or node.inputs[0].dtype not in COMPLEX_DTYPES
