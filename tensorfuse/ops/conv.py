@@ -232,6 +232,28 @@ class ConvFilterGrad(_Convolution):
         return _swapped(replace(self, stride=self.dilation, dilation=self.stride)._valid(x, _swapped(y)))
 
 
+@dataclass(frozen=True)
+class LikelySize(Primitive):
+    """A size that the user has said will be ``expected``. The plan counts on that, until a call proves it wrong."""
+
+    name = "likely_size"
+    surface = True
+    expected: int
+
+    def types(self, n: Variable) -> Any:
+        return n.type
+
+    def compute(self, n: Any) -> Any:
+        return n
+
+    def speculate(self, s: Shapes, n: Variable) -> Any:
+        s.same(s.value(n), self.expected, "A length and the one given for it")
+        return as_size(self.expected)
+
+    def decompose(self, n: Variable) -> Any:
+        return n
+
+
 def _swapped(x: Variable) -> Variable:
     return dimshuffle(x, [1, 0, *range(2, x.ndim)])
 
