@@ -1,0 +1,92 @@
+"""Elementwise primitives. The engines' own sigmoid, softplus and trigamma are approximate, so those are decomposed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tensorfuse.backend.theano.dialects import Dialect
+from tensorfuse.backend.theano.tracer import TheanoTracer
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
+from tensorfuse.graph.variable import Apply, Constant
+
+_SAME_NAME = """
+    add sub mul true_div int_div mod pow neg sqr sqrt maximum minimum lt le gt ge eq neq isnan isinf xor invert switch
+    floor ceil trunc exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh
+    arccosh arctanh erf erfc erfcx erfinv erfcinv gamma gammaln psi gammainc gammaincc jv iv real imag conj
+""".split()
+_NAMES = {kind: kind for kind in _SAME_NAME} | {"and": "and_", "or": "or_", "rint": "round_half_to_even"}
+_RENAMED = {"theano": {"abs": "abs_", "sgn": "sgn"}, "pytensor": {"abs": "abs", "sgn": "sign"}}
+
+_COMPLEX_IN_C = {"add", "sub", "mul", "true_div", "neg", "abs", "eq", "neq", "switch", "cast", "real", "imag", "conj"}
+_COMPLEX_ELSEWHERE = _COMPLEX_IN_C | set("pow sqrt exp log sin cos tan sinh cosh tanh".split())
+_ARITHMETIC = {"add", "sub", "mul", "int_div", "mod", "pow", "neg", "sqr", "abs", "invert"}
+_ON_BOOLEANS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
+
+
+def can_lower(dialect: Dialect, node: Apply) -> bool:
+    kind, dtype = node.op.kind, node.inputs[-1].dtype
+    if dtype in COMPLEX_DTYPES:
+        return kind in (_COMPLEX_IN_C if dialect.uses_c else _COMPLEX_ELSEWHERE)
+    if kind in ("isnan", "isinf"):
+        return dtype in FLOAT_DTYPES
+    if kind in ("abs", "sgn"):
+        return dtype in FLOAT_DTYPES + INT_DTYPES
+    if kind == "int_div":
+        return dtype in DISCRETE_DTYPES
+    if kind in ("pow", "maximum", "minimum") and dialect.uses_c:  # these go through a double
+        return dtype not in (DISCRETE_DTYPES if kind == "pow" else ("int64", "uint64"))
+    return True
+
+
+def _elemwise(t: TheanoTracer, node: Apply, *values: Any) -> Any:
+    kind, dtype, rank = node.op.kind, node.out.dtype, node.out.ndim
+    if dtype == "bool":
+        kind = _ON_BOOLEANS.get(kind, kind)
+    working = None
+    if kind in _ARITHMETIC and dtype in DISCRETE_DTYPES and (kind, dtype) != ("invert", "bool"):
+        # Fused Numba code widens small integers, and does not wrap them until it stores them, unless it meets a cast.
+        if dtype == "bool" or t.dialect.uses_numba and dtype != "uint64":
+            working = "int64"
+    operands = [
+        t.number(x.data, working or x.dtype, rank)
+        if isinstance(x, Constant) and not x.ndim
+        else t.cast(value, working or x.dtype)
+        for x, value in zip(node.inputs, values, strict=True)
+    ]
+    return getattr(t.T, _NAMES.get(kind) or _RENAMED[t.dialect.name][kind])(*operands)
+
+
+def _complex(t: TheanoTracer, node: Apply, x: Any, y: Any) -> Any:
+    dtype = node.out.dtype
+    return t.cast(x, dtype) + t.cast(y, dtype) * t.number(1j, dtype, y.ndim)
+
+
+def _psi(t: TheanoTracer, node: Apply, x: Any) -> Any:
+    """Theano's is rough, and wrong below zero: reflection, ten steps of the recurrence, the asymptotic series."""
+    if t.dialect.name != "theano":
+        return t.T.psi(x)
+    T, x = t.T, t.cast(x, "float64")
+
+    def number(value: float) -> Any:
+        return t.number(value, "float64", x.ndim)
+
+    y, total = T.switch(x < 0, 1 - x, x), number(0)
+    for _ in range(10):
+        y, total = y + 1, total - 1 / y
+    r, series = 1 / T.sqr(y), number(0)
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + number(coefficient)) * r
+    total = total + T.log(y) - number(0.5) / y - series
+    fraction, pi = x - T.floor(x), number(math.pi)
+    reflected = T.switch(T.eq(fraction, 0), number(math.nan), total - pi / T.tan(pi * fraction))
+    return T.switch(x < 0, reflected, total)
+
+
+LOWERINGS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys([*_NAMES, "abs", "sgn"], _elemwise),
+    "cast": lambda t, node, x: t.cast(x, node.op.dtype),
+    "complex": _complex,
+    "psi": _psi,
+}
