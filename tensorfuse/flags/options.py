@@ -11,7 +11,7 @@ Check = Callable[[str, Any], Any]
 _TRUTHS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
 
-def _one_of(*valid: str) -> Check:
+def one_of(*valid: str) -> Check:
     def check(option: str, value: Any) -> str:
         for choice in valid:
             if str(value).lower() == choice.lower():
@@ -21,7 +21,7 @@ def _one_of(*valid: str) -> Check:
     return check
 
 
-def _boolean(option: str, value: Any) -> bool:
+def boolean(option: str, value: Any) -> bool:
     if str(value).lower() not in _TRUTHS:
         raise ValueError(f"config.{option} must be True or False; got {value!r}.")
     return _TRUTHS[str(value).lower()]
@@ -51,21 +51,21 @@ def _anything(option: str, value: Any) -> Any:
 
 #: The options that tensorfuse acts on.
 HONOURED: dict[str, tuple[Any, Check]] = {
-    "floatX": ("float64", _one_of("float64", "float32", "float16")),
+    "floatX": ("float64", one_of("float64", "float32", "float16")),
     "device": ("cpu", _device),
-    "force_device": (False, _boolean),
+    "force_device": (False, boolean),
     "mode": ("Mode", _anything),
-    "profile": (False, _boolean),
-    "compute_test_value": ("off", _one_of("off", "ignore", "warn", "raise", "pdb")),
-    "on_unused_input": ("raise", _one_of("raise", "warn", "ignore")),
-    "warn_float64": ("ignore", _one_of("ignore", "warn", "raise", "pdb")),
+    "profile": (False, boolean),
+    "compute_test_value": ("off", one_of("off", "ignore", "warn", "raise", "pdb")),
+    "on_unused_input": ("raise", one_of("raise", "warn", "ignore")),
+    "warn_float64": ("ignore", one_of("ignore", "warn", "raise", "pdb")),
     "cast_policy": ("custom", _cast_policy),
-    "int_division": ("int", _one_of("int", "raise", "floatX")),
-    "dnn.enabled": ("auto", _one_of("auto", "True", "False", "no_check")),
-    "NanGuardMode.nan_is_error": (True, _boolean),
-    "NanGuardMode.inf_is_error": (True, _boolean),
-    "NanGuardMode.big_is_error": (True, _boolean),
-    "NanGuardMode.action": ("raise", _one_of("raise", "warn", "pdb")),
+    "int_division": ("int", one_of("int", "raise", "floatX")),
+    "dnn.enabled": ("auto", one_of("auto", "True", "False", "no_check")),
+    "NanGuardMode.nan_is_error": (True, boolean),
+    "NanGuardMode.inf_is_error": (True, boolean),
+    "NanGuardMode.big_is_error": (True, boolean),
+    "NanGuardMode.action": ("raise", one_of("raise", "warn", "pdb")),
     "unittests.rseed": ("666", _anything),
 }
 
@@ -157,7 +157,7 @@ def checked(option: str, value: Any) -> Any:
     kind = type(INERT[option])
     try:
         if isinstance(value, str) and kind in (bool, int, float):
-            return _boolean(option, value) if kind is bool else kind(value)
+            return boolean(option, value) if kind is bool else kind(value)
     except ValueError:
         pass
     return value

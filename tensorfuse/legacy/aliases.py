@@ -1,2 +1,167 @@
-def find(module, name):
+"""Theano's old and internal paths, as one table. Each is importable below ``tensorfuse`` and, under the hook, ``theano``.
+
+An entry maps modules of ours to the names that they supply: ``old=new`` renames, and ``*`` is every name. An entry for
+a module that we have adds to it. Nothing is imported until a name is used.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+_ROOT = os.path.dirname(os.path.dirname(__file__))
+_GRAPH, _UTILS, _FLAGS = "legacy.shims.graph", "legacy.shims.utils", "legacy.shims.settings"
+_GPU, _DNN, _STORED = "legacy.shims.gpu", "legacy.shims.dnn", "legacy.shims.stored"
+
+_NODES = {"graph.variable": "Apply Constant Variable"}
+_TYPES = {"graph.types": "Type PureType=Type Generic", _UTILS: "generic"}
+_OPS = {"graph.op": "Op PureOp=Op", "graph.errors": "MethodNotDefined"}
+_SHARED = {"graph.variable": "SharedVariable", "compile.shared": "shared shared_constructor", _UTILS: "generic"}
+_FUNCTION = {"compile": "Function UnusedInputError In Out Param function"}
+_PROBES = {_GPU: "cuda_available cuda_enabled pygpu_activated pygpu use init_dev"}
+_TRANSFERS = {
+    _GPU: "gpu_contiguous gpu_from_host host_from_gpu as_cuda_ndarray_variable as_gpuarray_variable GpuContiguous "
+    "GpuFromHost HostFromGpu gpu_alloc gpu_alloc_empty infer_context_name"
+}
+_CUDA_TYPES = {_STORED: "CudaNdarray CudaNdarrayType CudaNdarrayVariable CudaNdarrayConstant CudaNdarraySharedVariable"}
+_GPU_TYPES = {_STORED: "GpuArrayType GpuArrayVariable GpuArrayConstant GpuArraySharedVariable"}
+_CORR = {_DNN: "GpuCorrMM GpuCorr3dMM"}
+
+TABLE: dict[str, dict[str, str]] = {
+    "": {
+        "compile": "Mode ProfileStats as_op SymbolicInput=In SymbolicOutput=Out",
+        "config": "change_flags",
+        "graph.types": "Generic",
+        "loops": "OrderedUpdates scan_checkpoints",
+        "tensor": "get_scalar_constant_value",
+        _GRAPH: "FunctionGraph",
+        _STORED: "Container",
+        _UTILS: "_asarray dot generic sparse_grad",
+    },
+    "compile": {"compile": "SymbolicInput=In SymbolicOutput=Out", "compile.builders": "OpFromGraph"},
+    "compile.debugmode": {"compile": "DebugMode"},
+    "compile.function": _FUNCTION,
+    "compile.function_module": _FUNCTION,
+    "compile.monitormode": {"compile": "MonitorMode"},
+    "compile.nanguardmode": {"compile.mode": "NanGuardMode"},
+    "compile.pfunc": {"compile": "In Param", _UTILS: "pfunc"},
+    "compile.sharedvalue": _SHARED,
+    "compat": {_UTILS: "PY3 OrderedDict izip imap ifilter"},
+    "compat.python2x": {"collections": "OrderedDict Counter defaultdict deque", "functools": "partial"},
+    "compat.six": {"six": "*"},
+    "compat.six.moves": {"six.moves": "*"},
+    "configdefaults": {_FLAGS: "config local_bitwidth python_int_bitwidth"},
+    "configparser": {_FLAGS: "*"},
+    "gof": {
+        **_NODES,
+        **_TYPES,
+        **_OPS,
+        "graph.errors": "MethodNotDefined MissingInputError",
+        _GRAPH: "FunctionGraph",
+        _STORED: "Container",
+        _UTILS: "generic hashtype",
+    },
+    "gof.fg": {"graph.errors": "MissingInputError", _GRAPH: "FunctionGraph"},
+    "gof.graph": {**_NODES, "graph.compare": "is_same_graph equal_computations", _GRAPH: "*"},
+    "gof.link": {_STORED: "Container"},
+    "gof.null_type": {"graph.types": "NullType"},
+    "gof.op": {**_OPS, _UTILS: "get_test_value get_debug_values debug_error_message"},
+    "gof.type": _TYPES,
+    "gof.utils": {
+        "graph.errors": "MethodNotDefined",
+        "graph.variable": "scratchpad=Scratchpad Scratchpad",
+        _UTILS: "flatten hashtype uniq",
+    },
+    "gpuarray": {_GPU: f"{_PROBES[_GPU]} {_TRANSFERS[_GPU]}", **_GPU_TYPES},
+    "gpuarray.basic_ops": _TRANSFERS,
+    "gpuarray.blas": _CORR,
+    "gpuarray.dnn": {_DNN: "*"},
+    "gpuarray.type": {
+        _STORED: f"{_GPU_TYPES[_STORED]} GpuArray_unpickler",
+        "compile": "gpuarray_shared_constructor=shared",
+    },
+    "misc": {},
+    "misc.pkl_utils": {"legacy.pickles.files": "dump load=load_zip"},
+    "misc.safe_asarray": {_UTILS: "_asarray"},
+    "sandbox.conv": {"tensor.nnet.conv": "*"},
+    "sandbox.cuda": {
+        _GPU: f"{_PROBES[_GPU]} {_TRANSFERS[_GPU]}",
+        _DNN: "dnn_available dnn_version=version",
+        **_CUDA_TYPES,
+    },
+    "sandbox.cuda.basic_ops": _TRANSFERS,
+    "sandbox.cuda.blas": _CORR,
+    "sandbox.cuda.dnn": {_DNN: "*"},
+    "sandbox.cuda.type": {_STORED: "CudaNdarrayType CudaNdarray_unpickler"},
+    "sandbox.cuda.var": {**_CUDA_TYPES, _GPU: "float32_shared_constructor"},
+    "sandbox.gpuarray": {"gpuarray": "*"},
+    "sandbox.gpuarray.type": {"gpuarray.type": "*"},
+    "sandbox.linalg": {"tensor.nlinalg": "*", "tensor.slinalg": "*"},
+    "sandbox.linalg.ops": {"tensor.nlinalg": "*", "tensor.slinalg": "*"},
+    "sandbox.neighbours": {"tensor.nnet.neighbours": "*"},
+    "sandbox.softsign": {"tensor.nnet": "softsign"},
+    "scan_module": {"loops": "*", "compile.cloning": "clone"},
+    "scan_module.scan": {"loops": "scan"},
+    "scan_module.scan_op": {"ops.control": "Scan=Loop"},
+    "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.compare": "equal_computations"},
+    "scan_module.scan_views": {"loops": "map reduce foldl foldr"},
+    "tensor": {_UTILS: "_shared"},
+    "tensor.blas": {"tensor": "batched_dot batched_tensordot"},
+    "tensor.elemwise": {"tensor": "Elemwise TensorType TensorVariable TensorConstant DimShuffle"},
+    "tensor.sharedvar": {
+        "graph.variable": "SharedVariable TensorSharedVariable ScalarSharedVariable=TensorSharedVariable",
+        "compile": "tensor_constructor=shared scalar_constructor=shared",
+    },
+    "tensor.subtensor": {"tensor": "inc_subtensor set_subtensor take Subtensor IncSubtensor AdvancedSubtensor1"},
+    "tensor.type": {"graph.types": "TensorType"},
+    "tensor.var": {
+        "graph.variable": "TensorVariable TensorConstant _tensor_py_operators=TensorOperators",
+        "graph.errors": "AsTensorError",
+    },
+    "tests": {},
+    "tests.unittest_tools": {"legacy.shims.testing": "*"},
+    "updates": {"loops": "OrderedUpdates Updates=OrderedUpdates"},
+    "version": {_FLAGS: "version short_version=version full_version=version"},
+}
+
+_OUTSIDE = ("collections", "functools", "six")
+
+
+def is_real(path: str) -> bool:
+    """Whether a file or folder of ours is the module ``path``."""
+    base = os.path.join(_ROOT, *path.split("."))
+    return os.path.isfile(f"{base}.py") or os.path.isfile(os.path.join(base, "__init__.py"))
+
+
+def _source(name: str) -> Any:
+    return import_module(name if name.partition(".")[0] in _OUTSIDE else f"tensorfuse.{name}")
+
+
+def _listed(module: str) -> Iterator[tuple[str, str, str]]:
+    for source, names in TABLE.get(module, {}).items():
+        for word in names.split():
+            old, _, new = word.partition("=")
+            yield old, source, new or old
+
+
+def find(module: str, name: str) -> tuple[Any, ...]:
+    """What ``module.name`` stands for, in a tuple that is empty if it stands for nothing."""
+    for old, source, new in _listed(module):
+        if old == name:
+            return (getattr(_source(source), new),)
+        if old == "*" and hasattr(_source(source), name):
+            return (getattr(_source(source), name),)
+    path = f"{module}.{name}".lstrip(".")
+    if name.isidentifier() and (path in TABLE or is_real(path)):
+        return (_source(path),)
     return ()
+
+
+def names(module: str) -> list[str]:
+    """The names that an entry supplies."""
+    found = []
+    for old, source, _ in _listed(module):
+        found += getattr(_source(source), "__all__", None) or dir(_source(source)) if old == "*" else [old]
+    return [name for name in dict.fromkeys(found) if not name.startswith("_")]

@@ -1,0 +1,121 @@
+"""``tensorfuse run``: become the real ``python``, or any command, in an environment that installs the hooks.
+
+Because this process is replaced, argv, ``__main__``, the import path, the exit status and signals need no imitating.
+"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from tensorfuse import config
+from tensorfuse.legacy import hooks
+
+_USAGE = """tensorfuse run [OPTIONS] script.py [ARGS...]
+       tensorfuse run [OPTIONS] -m module [ARGS...]
+       tensorfuse run [OPTIONS] -c code [ARGS...]
+       tensorfuse run [OPTIONS] -- command [ARGS...]"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tensorfuse run",
+        usage=_USAGE,
+        description="Run a program, and its child processes, with `import theano` giving tensorfuse.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--backend", metavar="NAME", help="the engine to run on (default: TENSORFUSE_MODE, or numpy)")
+    parser.add_argument("--py2", action="store_true", help="convert the project's Python 2 files as they are imported")
+    parser.add_argument("--no-restore", action="store_true", help="do not restore what Python, NumPy and SciPy dropped")
+    parser.add_argument("--bench", action="store_true", help="record the program's calls and time them on each backend")
+    parser.add_argument("-u", action="store_true", help="unbuffered output, as for python")
+    return parser
+
+
+def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Our options, and the program with its own."""
+    for index, word in enumerate(argv):
+        is_value = index > 0 and argv[index - 1] == "--backend"
+        if word in ("-", "--") or word.startswith(("-m", "-c")) or not (word.startswith("-") or is_value):
+            return list(argv[:index]), list(argv[index:])
+    return list(argv), []
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = _parser()
+    ours, program = _split(argv)
+    options = parser.parse_args(ours)
+    if program in ([], ["--"]):
+        parser.error("name a script, a module after -m, or a command after --")
+    if options.py2 and find_spec("fissix") is None:
+        parser.error("--py2 needs the fissix library: pip install fissix")
+
+    env = {**os.environ, **hooks.environment(restore=not options.no_restore, py2=options.py2)}
+    if options.backend is not None:
+        try:
+            env["TENSORFUSE_MODE"] = config.backend_name(options.backend)
+        except ValueError as error:
+            parser.error(str(error))
+    if options.bench:
+        env[hooks.BENCH] = "1"
+    if options.u:
+        env["PYTHONUNBUFFERED"] = "1"
+    if os.name == "posix":
+        env["PATH"] = os.pathsep.join([_launchers(options.py2), env.get("PATH", os.defpath)])
+    if program[0] == "--" and not (program[1].endswith(".py") and not os.access(program[1], os.X_OK)):
+        return _become(program[1:], env)
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return _become([sys.executable, *(flag for flag in flags if flag not in ("-I", "-E")), *program], env)
+
+
+def _launchers(py2: bool) -> str:
+    """A folder in which ``python`` is this interpreter, with the hooks even after a script has reset PYTHONPATH."""
+    startup = shlex.quote(hooks.STARTUP)
+    script = (
+        f'#!/bin/sh\ncase ":$PYTHONPATH:" in :{startup}:*) ;; *) PYTHONPATH={startup}${{PYTHONPATH:+:$PYTHONPATH}} ;; esac\n'
+        f'export PYTHONPATH\nexec {shlex.quote(sys.executable)} "$@"\n'
+    )
+    names = ["python", "python3", *(["python2", "python2.7"] if py2 else [])]
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    key = hashlib.sha256(repr((script, names)).encode()).hexdigest()[:16]
+    folder = os.path.abspath(os.path.join(cache, "tensorfuse", "launchers", key))
+    try:
+        _write_launchers(folder, names, script)
+    except OSError:  # no home that can be written to
+        folder = tempfile.mkdtemp(prefix="tensorfuse-")
+        _write_launchers(folder, names, script)
+    return folder
+
+
+def _write_launchers(folder: str, names: Sequence[str], script: str) -> None:
+    os.makedirs(folder, exist_ok=True)
+    for path in (os.path.join(folder, name) for name in names):
+        if not os.path.exists(path):
+            draft = f"{path}.{os.getpid()}"  # another run may be about to start the same launcher
+            with open(draft, "wb") as file:
+                file.write(os.fsencode(script))
+            os.chmod(draft, 0o755)
+            os.replace(draft, path)
+
+
+def _become(command: list[str], env: dict[str, str]) -> int:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    try:
+        if os.name == "posix":
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a shell would inherit that
+            os.execvpe(command[0], command, env)
+        with subprocess.Popen(command, env=env) as child:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the child gets Ctrl-C too, and decides
+            return child.wait()
+    except OSError as error:
+        print(f"tensorfuse run: cannot run {command[0]!r}: {error.strerror}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126

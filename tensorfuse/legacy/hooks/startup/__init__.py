@@ -1,0 +1,1 @@
+"""The folder that the runner puts on PYTHONPATH, so that each Python process finds our ``sitecustomize``."""

@@ -1,0 +1,48 @@
+"""``pickle.load`` and ``pickle.loads`` under the hook: the usual ones, until a pickle names something of Theano's."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Unpickler(pickle.Unpickler):
+    #: Holds what Theano's names stand for in this pickle. It is made when the first one is met.
+    reader: Any = None
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] not in ("theano", "cuda_ndarray", "pygpu"):
+            return super().find_class(module, name)
+        if self.reader is None:
+            self.reader = import_module("tensorfuse.legacy.pickles.reader").Reader()
+        return self.reader.find_class(module, name)
+
+    def load(self) -> Any:
+        result = super().load()
+        if self.reader is not None:
+            self.reader.finish()
+        return result
+
+
+def load(file: Any, *, kind: Any = Unpickler, **options: Any) -> Any:
+    """As ``pickle.load``. If no encoding is given and ASCII fails, as for Python 2's arrays, latin1 is used."""
+    try:
+        start = None if "encoding" in options else file.tell()
+    except (AttributeError, OSError):
+        start = None
+    try:
+        return kind(file, **options).load()
+    except UnicodeDecodeError:
+        if start is None:
+            raise
+    file.seek(start)
+    return kind(file, encoding="latin1", **options).load()
+
+
+def loads(data: Any, /, **options: Any) -> Any:
+    return load(io.BytesIO(data), **options)

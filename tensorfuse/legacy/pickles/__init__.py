@@ -1,0 +1,1 @@
+"""Read the pickles that the real Theano wrote."""
