@@ -13,7 +13,8 @@ from tensorfuse.tensor.nnet._common import Composed, as_sizes, transposed
 from tensorfuse.tensor.signal._windows import Windows, pooled_length
 
 __all__ = """
-    AveragePoolGrad DownsampleFactorMaxGradGrad MaxPoolGrad MaxPoolRop Pool PoolGrad max_pool_2d_same_size pool_2d pool_3d
+    AveragePoolGrad DownsampleFactorMaxGradGrad MaxPoolGrad MaxPoolRop Pool PoolGrad max_pool_2d_same_size
+    pool_2d pool_3d
 """.split()
 
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
