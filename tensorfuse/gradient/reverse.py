@@ -1,4 +1,4 @@
-"""Derivatives of graphs."""
+"""``grad``, and its forms for several outputs and for part of a graph."""
 
 from __future__ import annotations
 
@@ -9,16 +9,45 @@ from typing import Any
 
 from tensorfuse.autodiff.reverse import backward, zero_cotangent
 from tensorfuse.autodiff.stabilise import stabilise
+from tensorfuse.autodiff.steps import fill_test_values
 from tensorfuse.graph.errors import DisconnectedInputError, NullTypeGradError
+from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.types import DISCRETE_DTYPES, DisconnectedType, NullType
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant
 from tensorfuse.ops.primitive import is_tensor
 
 
-def _choice(name: str, value: str, *valid: str) -> None:
+def check_choice(name: str, value: str, *valid: str) -> None:
     if value not in valid:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}.")
+
+
+def zeros_for(x: Variable) -> Variable:
+    with without_test_values():
+        zeros = zero_cotangent(x)
+    fill_test_values([zeros])
+    return zeros
+
+
+def listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, (list, tuple)) else [items]
+
+
+def format_as(use_list: bool, use_tuple: bool, outputs: Any) -> Any:
+    """``outputs`` as a list, as a tuple or, if neither is asked for, as its one item."""
+    if use_list and use_tuple:
+        raise AssertionError("format_as takes use_list or use_tuple, not both.")
+    items = listed(outputs)
+    if use_list or use_tuple:
+        return items if use_list else tuple(items)
+    if len(items) != 1:
+        raise AssertionError(f"Expected one variable; got {len(items)}. Ask for a list or a tuple.")
+    return items[0]
+
+
+def shaped_as(model: Any, outputs: Any) -> Any:
+    return format_as(isinstance(model, list), isinstance(model, tuple), outputs)
 
 
 def grad(
@@ -32,9 +61,9 @@ def grad(
     null_gradients: str = "raise",
 ) -> Any:
     """The gradient of the scalar ``cost`` by ``wrt``: a variable, or a list or tuple of them, as ``wrt`` is."""
-    _choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
-    _choice("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
-    _choice("null_gradients", null_gradients, "raise", "return")
+    check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
+    check_choice("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
+    check_choice("null_gradients", null_gradients, "raise", "return")
     if isinstance(wrt, (set, frozenset)):
         raise TypeError("wrt must be a variable, a list or a tuple; a set has no order for the results.")
     several = not isinstance(wrt, Variable) and hasattr(wrt, "__iter__")
@@ -49,9 +78,11 @@ def grad(
     seeds = _seeds(cost, known_grads)
     outputs, renamed = stabilise(list(seeds), {*targets, *constants, *(known_grads or ())})
     moved: dict[Variable, Variable] = {}
-    for output, seed in zip(outputs, seeds.values(), strict=True):
-        moved[output] = moved[output] + seed if output in moved else seed
-    found = backward(moved, [renamed[x] for x in targets], [renamed[x] for x in constants])
+    with without_test_values():
+        for output, seed in zip(outputs, seeds.values(), strict=True):
+            moved[output] = moved[output] + seed if output in moved else seed
+        found = backward(moved, [renamed[x] for x in targets], [renamed[x] for x in constants])
+    fill_test_values(found.values())
 
     results: list[Variable | None] = []
     for x in targets:
@@ -61,7 +92,7 @@ def grad(
             if return_disconnected != "zero":
                 results.append(None if return_disconnected.lower() == "none" else DisconnectedType()())
                 continue
-        g = zero_cotangent(x) if g is None else g
+        g = zeros_for(x) if g is None else g
         if isinstance(g.type, NullType):
             if null_gradients == "raise":
                 raise NullTypeGradError(f"The gradient by '{x}' cannot be computed. {g.type.why_null}")
@@ -100,3 +131,42 @@ def _report_disconnected(x: Variable, policy: str) -> None:
         raise DisconnectedInputError(message)
     if policy == "warn":
         warnings.warn(message, stacklevel=3)
+
+
+def Lop(  # noqa: N802  (Theano's name)
+    f: Any,
+    wrt: Any,
+    eval_points: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    """``eval_points`` times the Jacobian of ``f`` by ``wrt``: a variable, or a list or tuple, as ``wrt`` is."""
+    outputs, points = listed(f), listed(eval_points)
+    if len(outputs) != len(points):
+        raise AssertionError(f"Lop needs one of eval_points for each of f; got {len(points)} for {len(outputs)}.")
+    known: dict[Variable, Any] = {}
+    for output, point in zip(outputs, points, strict=True):
+        known[output] = known[output] + point if output in known else point
+    return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=known)
+
+
+def subgraph_grad(
+    wrt: Sequence[Variable],
+    end: Sequence[Variable],
+    start: Mapping[Variable, Variable] | None = None,
+    cost: Variable | None = None,
+    details: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients by ``wrt`` and by ``end``, of ``cost`` and from the known ones in ``start``; none passes ``end``.
+
+    With ``details``, also the part that comes from ``start`` and the part that comes from ``cost``.
+    """
+    if cost is None and start is None:
+        raise AssertionError("subgraph_grad needs a cost or start; both are None.")
+    targets = list(dict.fromkeys([*wrt, *end]))
+    from_start = None if start is None else grad(None, targets, end, "ignore", known_grads=start)
+    from_cost = None if cost is None else grad(cost, targets, end, "ignore")
+    parts = [part for part in (from_start, from_cost) if part is not None]
+    total = {x: sum(terms[1:], terms[0]) for x, *terms in zip(targets, *parts, strict=True)}
+    found = [total[x] for x in wrt], [total[x] for x in end]
+    return (*found, from_start, from_cost) if details else found
