@@ -119,6 +119,13 @@ def _psi(x: Any) -> Any:
     return lax.select(lax.eq(x, like(0, x)), lax.div(like(-1, x), x), lax.digamma(x))
 
 
+def _polygamma(n: Any, x: Any) -> Any:
+    n, x = _together(n, x)
+    pole = lax.bitwise_and(lax.le(x, like(0, x)), lax.eq(x, lax.floor(x)))
+    infinity = where(lax.eq(lax.rem(n, like(2, n)), like(0, n)), like(-np.inf, x), like(np.inf, x))
+    return lax.select(pole, infinity, lax.polygamma(n, x))
+
+
 def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, y: function(*_together(x, y))
 
@@ -170,7 +177,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "gamma": special.gamma,
     "gammaln": lax.lgamma,
     "psi": _psi,
-    "polygamma": _pairwise(lax.polygamma),
+    "polygamma": _polygamma,
     "gammainc": _pairwise(lax.igamma),
     "gammaincc": _pairwise(lax.igammac),
 }

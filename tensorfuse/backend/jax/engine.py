@@ -21,11 +21,11 @@ from tensorfuse.plan.specialise import Shape
 _LARGE_CONSTANT = 1024  # elements; XLA would spend its compile time folding and copying larger ones
 _LARGE_RESULT = 2**16  # bytes; from here on a copy costs more than taking the buffer over
 _WIDE = ("int64", "uint64", "float64", "complex128")
-# Given to each compile, so JAX's own settings stay as they are. The first keeps the rounding of a narrowing cast.
-_OPTIONS = {
-    "cpu": {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": False},
-    "gpu": {"xla_allow_excess_precision": False, "xla_gpu_deterministic_ops": True},
-}
+# Options are given to each compile, so JAX's own settings stay as they are. The first keeps a cast's rounding.
+_EXACT = {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": False, "xla_gpu_deterministic_ops": True}
+# Without it XLA copies each donated weight that the backward pass reads. It is quadratic in the size of the graph.
+_FEWER_COPIES = {"xla_cpu_copy_insertion_use_region_analysis": True}
+_FEWER_COPIES_UP_TO = 3000  # nodes
 
 
 def _find_device(name: str) -> Any:
@@ -99,7 +99,7 @@ class Engine(Backend):
             ]
             jitted = jax.jit(region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding)
             lowered = jitted.lower(*types)
-            executable = lowered.compile(_OPTIONS[self.jax_device.platform])
+            executable = _compiled(lowered, graph)
         sizes = {k: prod(info.shape) * info.dtype.itemsize for k, info in zip(order, lowered.out_info, strict=True)}
         return self._caller(region, executable, large, sizes)
 
@@ -161,6 +161,19 @@ class Engine(Backend):
 
     def close(self) -> None:
         self._constants.clear()
+
+
+def _compiled(lowered: Any, graph: Graph) -> Any:
+    options = _EXACT | (_FEWER_COPIES if len(graph.all_nodes()) <= _FEWER_COPIES_UP_TO else {})
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            # XLA's options come and go between releases.
+            unknown = [name for name in options if "No such compile option" in str(error) and name in str(error)]
+            if not unknown:
+                raise
+            del options[unknown[0]]
 
 
 def _large_constants(graph: Graph) -> list[Constant]:

@@ -40,8 +40,8 @@ def _tap(x: Any, starts: Sequence[int], counts: Sequence[int], stride: Sequence[
     return lax.slice(x, (0, *starts, 0), (x.shape[0], *ends, x.shape[-1]), (1, *stride, 1))
 
 
-def _places(window: Sequence[int], dilation: Sequence[int] | None = None) -> Iterator[tuple[int, ...]]:
-    return product(*(range(0, k * d, d) for k, d in zip(window, dilation or [1] * len(window), strict=True)))
+def _places(window: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return product(*map(range, window))
 
 
 def _convolve(x: Any, w: Any, specs: Sequence[tuple[int, int]], *geometry: Any, **groups: int) -> Any:
@@ -72,15 +72,22 @@ def _conv_input_grad(t: Any, node: Apply, y: Any, w: Any) -> Any:
     return _convolve(y, w, [(0, last)] * 3, ones, margins, op.stride, op.dilation, feature_group_count=op.groups)
 
 
+def _patches(op: Any, x: Any, kernel: Sequence[int], counts: Sequence[int]) -> Any:
+    """Every window, flattened into the channels. The last axis goes first, so that later copies move long rows."""
+    for i in reversed(range(op.rank)):
+        span = (counts[i] - 1) * op.stride[i] + 1
+        starts = range(0, kernel[i] * op.dilation[i], op.dilation[i])
+        x = lax.concatenate([lax.slice_in_dim(x, j, j + span, op.stride[i], 1 + i) for j in starts], x.ndim - 1)
+    return x
+
+
 def _conv_filter_grad(t: Any, node: Apply, x: Any, y: Any) -> Any:
     op, (pads, kernel), last = node.op, _geometry(node), x.ndim - 1
     counts, channels, rows = y.shape[1:-1], x.shape[-1], prod(y.shape[:-1])
     small = prod(kernel) <= _FEW_TAPS and rows * prod(kernel) * channels * x.dtype.itemsize <= _PATCH_BYTES
     if t.on_cpu and small and op.groups == 1 and x.dtype != np.float16:
         # XLA's own form is a convolution with the whole of y as its filter, which its CPU kernel is slow at.
-        x = _padded(x, pads)
-        taps = [_tap(x, place, counts, op.stride) for place in _places(kernel, op.dilation)]
-        patches = lax.reshape(lax.concatenate(taps, last), (rows, len(taps) * channels))
+        patches = lax.reshape(_patches(op, _padded(x, pads), kernel, counts), (rows, prod(kernel) * channels))
         total = lax.dot_general(
             lax.reshape(y, (rows, y.shape[-1])), patches, (((0,), (0,)), ((), ())), lax.Precision.HIGHEST
         )

@@ -45,6 +45,8 @@ class TorchEmitter(Emitter):
         self.inference = False
         #: Names that a lowering made, to be deleted after its node.
         self.scratch: list[str] = []
+        #: The names of NumPy arrays that have been uploaded.
+        self.arguments: dict[Variable, str] = {}
 
     def dtype(self, name: str) -> str:
         return self.ref(self.setting.dtype(name))
@@ -60,6 +62,7 @@ class TorchEmitter(Emitter):
         return f"{self.ref(torch.scalar_tensor)}({name}, dtype={self.dtype(dtype)}, device={self.device})"
 
     def upload(self, name: str, x: Variable) -> str:
+        self.arguments[x] = name
         return f"{self.ref(kernels.from_host)}({name})" + ("" if self.on_cpu else f".to({self.device})")
 
     def download(self, name: str, x: Variable) -> str:

@@ -165,7 +165,8 @@ class _Matcher:
                 for x, factor in _both_ways(pair):
                     if _number(factor) is not None:
                         return _Chain("axpy", detail=sign * _number(factor)), [base, x]
-                return _Chain("addcmul", detail=sign), [base, *pair]
+                if base.ndim or all(x.ndim for x in pair):  # the kernel is vectorised for at most one scalar
+                    return _Chain("addcmul", detail=sign), [base, *pair]
             if single := self.private(term, "sqr"):
                 return _Chain("addcmul", detail=sign), [base, *single, *single]
             if pair := self.private(term, "true_div"):

@@ -116,6 +116,8 @@ def _dimshuffle(e: TorchEmitter, node: Apply, into: str | None) -> str:
         text += f".squeeze({dropped[0] if len(dropped) == 1 else tuple(dropped)})"
     if list(kept) != sorted(kept):
         text += ".t()" if len(kept) == 2 else f".permute{tuple(sorted(kept).index(axis) for axis in kept)}"
+    if len(kept) == 1 and len(order) > 2:
+        return f"{text}.view{tuple(1 if axis == 'x' else -1 for axis in order)}"
     return text + "".join(f".unsqueeze({position})" for position, axis in enumerate(order) if axis == "x")
 
 
@@ -178,8 +180,13 @@ def _sized(name: str) -> Lowering:
     return lambda e, node, into: f"{e.value(node.inputs[0])}.{name}({as_tuple(map(e.int, node.inputs[1:]))})"
 
 
-def _with_size(function: Any) -> Lowering:
-    return lambda e, node, into: call(e, function, e.value(node.inputs[0]), e.int(node.inputs[1]))
+def _wrap(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    index, n = node.inputs
+    if (
+        index.owner is None and index in e.arguments
+    ):  # checked before it leaves the host, which is quicker and on a GPU needs no wait
+        return e.upload(call(e, node.op.compute, e.arguments[index], e.int(n)), node.out)
+    return call(e, kernels.wrap, e.value(index), e.int(n))
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -207,7 +214,7 @@ LOWERINGS: dict[str, Lowering] = {
     "slice_update": _slice_update,
     "gather": _gather,
     "scatter": _scatter,
-    "wrap": _with_size(kernels.wrap),
+    "wrap": _wrap,
     "nonzero": lambda e, node, into: f"{e.value(node.inputs[0])}.nonzero().squeeze(1)",
     "sum": _accumulate,
     "prod": _accumulate,
@@ -229,7 +236,7 @@ LOWERINGS: dict[str, Lowering] = {
     "qr": lambda e, node, into: call(
         e, torch.linalg.qr, *e.operands(node), "'complete'" if node.op.complete else "'reduced'"
     ),
-    "irfft": _with_size(kernels.irfft),
+    "irfft": lambda e, node, into: call(e, kernels.irfft, e.value(node.inputs[0]), e.int(node.inputs[1])),
 }
 
 
