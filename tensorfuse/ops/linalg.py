@@ -341,6 +341,26 @@ class QR(_OnMatrices):
 
 
 @dataclass(frozen=True)
+class Reflectors(_OnMatrices):
+    """``numpy.linalg.qr`` in its raw mode: LAPACK's packed factors, transposed, and the reflectors' scales."""
+
+    name = "qr_raw"
+
+    def _types(self, *inputs: Variable) -> Any:
+        return [_result(inputs[0], 2), _result(inputs[0], 1)]
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+        *batch, m, n = s.of(inputs[0])
+        return [(*batch, n, m), (*batch, smaller(m, n))]
+
+    def compute(self, x: Any) -> Any:
+        return list(np.linalg.qr(x, "raw"))
+
+    def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable]:
+        return [NullType("qr has no gradient in its raw mode. Use mode='reduced'.")()]
+
+
+@dataclass(frozen=True)
 class Expm(_OnMatrices):
     """The matrix exponential."""
 

@@ -1,0 +1,211 @@
+"""Theano's linear algebra after NumPy's. An op class here makes a function: calling it builds the graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorfuse import config, left_out, tensor
+from tensorfuse.graph.types import DISCRETE_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops import linalg as L
+from tensorfuse.ops.constants import as_tensor
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.shape import with_pattern
+from tensorfuse.tensor import _matrices as M
+from tensorfuse.tensor import linalg
+
+__all__ = [
+    "SVD",
+    "AllocDiag",
+    "Det",
+    "Eig",
+    "Eigh",
+    "MatrixInverse",
+    "MatrixPinv",
+    "QRFull",
+    "QRIncomplete",
+    "TensorInv",
+    "TensorSolve",
+    "alloc_diag",
+    "det",
+    "diag",
+    "eig",
+    "eigh",
+    "extract_diag",
+    "lstsq",
+    "matrix_dot",
+    "matrix_inverse",
+    "matrix_power",
+    "norm",
+    "pinv",
+    "qr",
+    "svd",
+    "tensorinv",
+    "tensorsolve",
+    "trace",
+]
+
+
+def _like(result: Variable, x: Variable) -> Variable:
+    """Theano gives these results the operand's dtype, even an integer one, where it truncates."""
+    if x.dtype in DISCRETE_DTYPES:
+        nearest = E.rint(result)  # 5.9999999 must be 6 on every engine
+        result = E.switch(abs(result - nearest) <= abs(nearest) * 1e-9, nearest, result)
+    return cast(result, x.dtype)
+
+
+@dataclass(frozen=True)
+class MatrixInverse:
+    def __call__(self, x: Any) -> Variable:
+        x = M.matrix(x, "matrix_inverse")
+        return _like(linalg.inv(x), x)
+
+
+@dataclass(frozen=True)
+class MatrixPinv:
+    def __call__(self, x: Any) -> Variable:
+        x = M.matrix(x, "pinv")
+        return _like(linalg.pinv(x), x)
+
+
+@dataclass(frozen=True)
+class Det:
+    def __call__(self, x: Any) -> Variable:
+        x = M.matrix(x, "det")
+        return _like(linalg.det(x), x)
+
+
+@dataclass(frozen=True)
+class Eig:
+    """Eigenvalues and right eigenvectors. Of a real matrix, only their real parts: see ``linalg.eig``."""
+
+    def __call__(self, x: Any) -> list[Variable]:
+        x = M.matrix(x, "eig")
+        return list(linalg.eig(x)) if L.is_complex(x) else [_like(y, x) for y in L.Eig()(M.inexact(x))[::2]]
+
+
+@dataclass(frozen=True)
+class Eigh:
+    """Ascending eigenvalues, and eigenvectors as columns whose largest element is positive, from one triangle."""
+
+    UPLO: str = "L"
+
+    def __call__(self, x: Any) -> list[Variable]:
+        return list(linalg.eigh(M.matrix(x, "eigh"), self.UPLO))
+
+
+@dataclass(frozen=True)
+class QRFull:
+    mode: str
+
+    def __call__(self, x: Any) -> Any:
+        return qr(x, self.mode)
+
+
+class QRIncomplete(QRFull):
+    """For the modes that have one result."""
+
+
+@dataclass(frozen=True)
+class SVD:
+    full_matrices: bool = True
+    compute_uv: bool = True
+
+    def __call__(self, x: Any) -> Any:
+        return svd(x, self.full_matrices, self.compute_uv)
+
+
+@dataclass(frozen=True)
+class lstsq:
+    """``lstsq()(x, y, rcond)`` gives the solution, the squared residuals, the rank and the singular values."""
+
+    def __call__(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
+        solution, residuals, rank, s = linalg.lstsq(*(L.in_double(as_tensor(z)) for z in (x, y)), rcond)
+        return [solution if L.is_complex(solution) else cast(solution, config.floatX), residuals, rank, s]
+
+
+@dataclass(frozen=True)
+class TensorInv:
+    ind: int = 2
+
+    def __call__(self, a: Any) -> Variable:
+        return tensorinv(a, self.ind)
+
+
+@dataclass(frozen=True)
+class TensorSolve:
+    axes: Sequence[int] | None = None
+
+    def __call__(self, a: Any, b: Any) -> Variable:
+        return tensorsolve(a, b, self.axes)
+
+
+@dataclass(frozen=True)
+class AllocDiag:
+    """The square matrix with this vector on its diagonal."""
+
+    def __call__(self, x: Any) -> Variable:
+        x = as_tensor(x)
+        if x.ndim != 1:
+            raise TypeError(f"AllocDiag needs a vector; got {x}, with {x.ndim} axes.")
+        return with_pattern(tensor.diag(x), (False, False))
+
+
+matrix_inverse, pinv, det, eig, alloc_diag = MatrixInverse(), MatrixPinv(), Det(), Eig(), AllocDiag()
+tensorinv, tensorsolve = linalg.tensorinv, linalg.tensorsolve
+
+
+def extract_diag(x: Any) -> Variable:
+    return tensor.diagonal(x)
+
+
+def diag(x: Any) -> Variable:
+    """The diagonal of a matrix, or the diagonal matrix of a vector."""
+    x = as_tensor(x)
+    if x.ndim not in (1, 2):
+        raise TypeError(f"diag needs a vector or a matrix; got {x}, with {x.ndim} axes.")
+    return alloc_diag(x) if x.ndim == 1 else extract_diag(x)
+
+
+def trace(X: Any) -> Variable:
+    return extract_diag(X).sum()
+
+
+def matrix_dot(*args: Any) -> Variable:
+    """The product of the arguments, from left to right."""
+    return functools.reduce(tensor.dot, args)
+
+
+def matrix_power(M: Any, n: int) -> Variable:
+    return linalg.matrix_power(M, n)
+
+
+def eigh(a: Any, UPLO: str = "L") -> list[Variable]:
+    return Eigh(UPLO)(a)
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    """As ``linalg.qr``; "full" and "economic" are NumPy's old modes."""
+    parts = linalg.qr(M.matrix(a, "qr"), {"full": "reduced", "economic": "raw"}.get(mode, mode))
+    return parts if mode == "r" else parts[0].T if mode == "economic" else list(parts)
+
+
+def svd(a: Any, full_matrices: Any = 1, compute_uv: Any = 1) -> Any:
+    parts = linalg.svd(M.matrix(a, "svd"), full_matrices, compute_uv)
+    return list(parts) if compute_uv else parts
+
+
+def norm(x: Any, ord: Any) -> Variable:
+    """Of a vector or a matrix. The infinite orders may be written "inf" and "-inf"."""
+    x = as_tensor(x)
+    if x.ndim not in (1, 2):
+        error = NotImplementedError if x.ndim else ValueError
+        raise error(f"norm needs a vector or a matrix; got {x}, with {x.ndim} axes. linalg.norm takes an axis.")
+    return M.vector_norm(x, ord, [0]) if x.ndim == 1 else M.matrix_norm(x, ord)
+
+
+def __getattr__(name: str) -> Any:
+    return tensor.ExtractDiag if name == "ExtractDiag" else left_out.missing("tensor.nlinalg", name)
