@@ -20,14 +20,14 @@ _PRIMITIVES = """
     add sub mul true_div int_div mod pow neg abs_ sgn sqr inv sqrt maximum minimum lt le gt ge eq neq isnan isinf
     and_ or_ xor invert switch floor ceil trunc exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
     arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma gammaln psi tri_gamma gammainc
-    gammaincc jv iv real imag conj angle complex
+    gammaincc jv iv real imag conj complex
 """.split()
 _ALIASES = dict(square="sqr", floor_div="int_div", div_proxy="true_div", mod_check="mod", isnan_="isnan")
 _ALIASES |= dict(isinf_="isinf", bitwise_and="and", bitwise_or="or", bitwise_xor="xor", bitwise_not="invert")
 globals().update({name: getattr(E, _ALIASES.get(name, name)) for name in (*_PRIMITIVES, *_ALIASES)})
 
 __all__ = """
-    cast ceil_intdiv chi2sf clip complex_from_polar deg2rad divmod gammal gammau i0 i1 iround isclose j0 j1 largest
+    angle cast ceil_intdiv chi2sf clip complex_from_polar deg2rad divmod gammal gammau i0 i1 iround isclose j0 j1 largest
     power rad2deg round round_half_away_from_zero round_half_to_even smallest tensor_copy where
 """.split()
 __all__ += [*_PRIMITIVES, *_ALIASES]
@@ -123,6 +123,12 @@ def deg2rad(a: Any) -> Variable:
 
 def rad2deg(a: Any) -> Variable:
     return (a := floating(a)) * like(180 / math.pi, a)
+
+
+def angle(z: Any) -> Variable:
+    """The argument of a complex number, in float64."""
+    z = as_tensor(z)
+    return E.angle(cast(z, "complex128")) if z.dtype in COMPLEX_DTYPES else E.arctan2(0, cast(z, "float64"))
 
 
 def complex_from_polar(abs: Any, angle: Any) -> Variable:

@@ -184,7 +184,8 @@ def stack(*tensors: Any, **kwargs: Any) -> Variable:
     parts = [as_tensor(part) for part in tensors]
     if not parts:
         raise ValueError("Cannot stack an empty list of tensors.")
-    return primitives.stack(parts, one_axis(parts[0], axis, parts[0].ndim + 1, IndexError))
+    result = primitives.stack(parts, one_axis(parts[0], axis, parts[0].ndim + 1, IndexError))
+    return result if parts[0].ndim else unbroadcast(result, 0)
 
 
 def stacklists(arg: Any) -> Any:

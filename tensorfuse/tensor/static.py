@@ -69,6 +69,8 @@ def _parts(v: Variable, depth: int) -> list[Any] | None:
         return list(v.data)
     if kind == "pack":
         return list(v.owner.inputs)
+    if kind == "rebroadcast" and depth > 0:
+        return _parts(v.owner.inputs[0], depth - 1)
     if kind == "shape":
         return [Dim(axis)(v.owner.inputs[0]) for axis in range(v.owner.inputs[0].type.ndim)]
     if kind == "concat" and depth > 0 and _length(v, depth) is not None:
