@@ -90,7 +90,7 @@ def neibs2images(neibs: Any, neib_shape: Any, original_shape: Any, mode: str = "
         return reshape(tiles, [batch, channels, *sizes])
     x = reshape(tiles, [batch, channels, *(n * k for n, k in zip(counts, window, strict=True))])
     x = cast(x, upcast(x.dtype, config.floatX))
-    return padded(x, [(0, n % k) for n, k in zip(sizes, window, strict=True)])
+    return with_pattern(padded(x, [(0, n % k) for n, k in zip(sizes, window, strict=True)]), (False,) * 4)
 
 
 def __getattr__(name: str) -> Any:

@@ -14,7 +14,7 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops import reduce as reductions
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather
+from tensorfuse.ops.index import Gather, Wrap
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.reduce import ArgMax, Sort, reduce
 from tensorfuse.ops.shape import as_size, broadcast, concat, dims, dimshuffle, iota, pad_left, reshape
@@ -138,8 +138,7 @@ def _places(p: Variable, labels: Any) -> tuple[Variable, Variable]:
         )
     rows, classes = map(as_size, dims(p))
     labels = checked(labels, ValueError, "There must be one label for each row", E.eq(rows, dims(labels)[0]))
-    message = "A class label is out of bounds: labels count from 0 to one less than the number of columns"
-    return iota(rows), checked(labels, ValueError, message, (labels >= 0) & (labels < classes))
+    return iota(rows), Wrap(labels=True)(labels, classes)
 
 
 class CrossentropyCategorical1Hot(Composed):
