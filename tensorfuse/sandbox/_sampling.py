@@ -49,7 +49,7 @@ def _bounds(p: Variable) -> Variable:
 
 
 def counts(p: Variable, u: Variable, n: Size) -> Variable:
-    """How often each outcome of each row of ``p`` comes up in ``n`` trials. Trial t of row r uses ``u[t * rows + r]``."""
+    """Each outcome's count in ``n`` trials, for each row of ``p``. Trial t of row r uses ``u[t * rows + r]``."""
     rows, outcomes = dims(p)
     bounds = with_pattern(_bounds(p), (False, False))
     trials = cast(swap_last(reshape(u, (n, rows))), "float64")
