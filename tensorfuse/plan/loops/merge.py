@@ -1,0 +1,151 @@
+"""Merge loops that run the same recurrence: a loop, and the copies that its derivatives make of it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.control import Loop
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.loops.walk import on_operands
+
+
+def merge_loops(graph: Graph) -> Graph:
+    # Loops with as many loops before them cannot depend on each other.
+    nodes = graph.nodes()
+    level: dict[Apply, int] = {}
+    for node in nodes:
+        level[node] = max((level[x.owner] for x in node.inputs if x.owner), default=0) + isinstance(node.op, Loop)
+    layers: list[list[Apply]] = [[] for _ in range(max(level.values(), default=0) + 1)]
+    for node in nodes:
+        layers[level[node]].append(node)
+    done: dict[Variable, Variable] = {}
+    for layer in layers:
+        groups: dict[Hashable, dict[Apply, Apply]] = {}
+        for old in layer:
+            if isinstance(op := old.op, Loop):
+                new = on_operands(old, done)
+                groups.setdefault((new.inputs[0], op.reverse, op.until, op.padded), {})[old] = new
+        for group in groups.values():
+            merged = _merge_group(list(group.values()))
+            done.update(
+                (a, merged[b]) for old, new in group.items() for a, b in zip(old.outputs, new.outputs, strict=True)
+            )
+        for old in layer:
+            if not isinstance(old.op, Loop):
+                done.update(zip(old.outputs, on_operands(old, done).outputs, strict=True))
+    return graph.with_roots([done.get(root, root) for root in graph.roots])
+
+
+class _Numbering:
+    """Gives equal numbers to expressions that are built alike from equal leaves."""
+
+    def __init__(self) -> None:
+        self._table: dict[Hashable, int] = {}
+        self._bodies: dict[Graph, int] = {}
+
+    def intern(self, key: Hashable) -> int:
+        return self._table.setdefault(key, len(self._table))
+
+    def graph(self, graph: Graph, leaves: Iterable[Hashable]) -> dict[Variable, int]:
+        numbers = {x: self.intern((key, x.type)) for x, key in zip(graph.inputs, leaves, strict=True)}
+        nodes = graph.nodes()
+        for x in (*graph.roots, *(x for node in nodes for x in node.inputs)):
+            if isinstance(x, Constant):
+                numbers[x] = self.intern(_identity(x))
+        for node in nodes:
+            number = self.intern((self._op(node.op), *(numbers[x] for x in node.inputs)))
+            numbers.update((y, self.intern((number, y.index, y.type))) for y in node.outputs)
+        return numbers
+
+    def _op(self, op: Any) -> Hashable:
+        if not getattr(op, "bodies", ()):
+            return op if type(op).__hash__ else id(op)
+        return type(op), *(self._body(value) if isinstance(value, Graph) else value for value in op.params.values())
+
+    def _body(self, body: Graph) -> int:
+        if body not in self._bodies:
+            numbers = self.graph(body, (("input", i) for i in range(len(body.inputs))))
+            self._bodies[body] = self.intern(("body", len(body.checks), *(numbers[x] for x in body.roots)))
+        return self._bodies[body]
+
+
+def _identity(x: Variable) -> Hashable:
+    if isinstance(x, Constant) and is_tensor(x) and x.data.size <= 64:
+        return x.type, x.data.shape, x.data.tobytes()
+    return x
+
+
+def _numbered(loops: list[Apply]) -> list[dict[Variable, int]]:
+    """Take carries that start alike to be equal, and part those whose new values then differ, until none do."""
+    numbering = _Numbering()
+    leaves: list[list[Hashable]] = []
+    for node in loops:
+        firsts, sequences, constants = (list(map(_identity, group)) for group in node.op.split(node.inputs[1:]))
+        carries = [("carry", first, i in node.op.resizing) for i, first in enumerate(firsts)]
+        leaves.append([*carries, *(("element", x) for x in sequences), *(("constant", x) for x in constants)])
+    while True:
+        found = [numbering.graph(node.op.body, keys) for node, keys in zip(loops, leaves, strict=True)]
+        pairs = set()
+        for node, keys, numbers in zip(loops, leaves, found, strict=True):
+            for i in range(node.op.n_carry):
+                pairs.add(pair := (numbers[node.op.body.inputs[i]], numbers[node.op.body.outputs[i]]))
+                keys[i] = ("carry", *pair)
+        if len(pairs) == len({before for before, _ in pairs}):
+            return found
+
+
+def _merge_group(loops: list[Apply]) -> dict[Variable, Variable]:
+    """New outputs for independent loops of one length. Those that have a carry in common become one."""
+    numbered = _numbered(loops)
+    family: dict[Hashable, int] = {}
+    families: dict[int, list[tuple[Apply, dict[Variable, int]]]] = {}
+    for i, (node, numbers) in enumerate(zip(loops, numbered, strict=True)):
+        op: Loop = node.op
+        stop = numbers[op.body.outputs[-1]] if op.until else None
+        marks = [(numbers[x], stop) for x in op.body.inputs[: op.n_carry or op.n_seq]]
+        head = next((family[mark] for mark in marks if mark in family), i)
+        family.update((mark, head) for mark in marks if mark not in family)
+        families.setdefault(head, []).append((node, numbers))
+    return {old: new for members in families.values() for old, new in _fused(members).items()}
+
+
+def _fused(members: list[tuple[Apply, dict[Variable, int]]]) -> dict[Variable, Variable]:
+    built: dict[int, Variable] = {}
+    groups: list[dict[int, Variable]] = [{}, {}, {}]  # the operands: carries, sequences, constants
+    new: dict[int, Variable] = {}
+    results: dict[int, Variable] = {}
+    checks: dict[Variable, None] = {}
+    resizing: set[int] = set()
+    for node, numbers in members:
+        op: Loop = node.op
+        for group, part in zip(groups, op.split(list(zip(op.body.inputs, node.inputs[1:], strict=True))), strict=True):
+            for x, operand in part:
+                group.setdefault(numbers[x], operand)
+        done = {x: built.setdefault(numbers[x], x.type(x.name)) for x in op.body.inputs}
+        for step in op.body.nodes():
+            if numbers[step.outputs[0]] not in built:
+                built.update(zip((numbers[y] for y in step.outputs), on_operands(step, done).outputs, strict=True))
+            done.update((y, built[numbers[y]]) for y in step.outputs)
+        for x, y in zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False):
+            new.setdefault(numbers[x], done.get(y, y))
+        results.update((numbers[y], done.get(y, y)) for y in op.results)
+        checks.update((done.get(check, check), None) for check in op.body.checks)
+        resizing.update(numbers[op.body.inputs[i]] for i in op.resizing)
+        stop = [done.get(y, y) for y in op.body.outputs[len(node.outputs) :]]
+
+    body = Graph([built[k] for group in groups for k in group], [*new.values(), *results.values(), *stop], list(checks))
+    resized = tuple(i for i, k in enumerate(new) if k in resizing)
+    fused = replace(op, body=body, n_carry=len(new), n_seq=len(groups[1]), resizing=resized)
+    made = fused.make_node(node.inputs[0], *(operand for group in groups for operand in group.values()))
+    made.origin = members[0][0].origin
+    finals = dict(zip(new, made.outputs, strict=False))
+    stacks = dict(zip(results, made.outputs[len(new) :], strict=True))
+    return {
+        y: finals[numbers[node.op.body.inputs[k]]] if k < node.op.n_carry else stacks[numbers[node.op.body.outputs[k]]]
+        for node, numbers in members
+        for k, y in enumerate(node.outputs)
+    }
