@@ -181,8 +181,8 @@ def test_bad_values_raise_and_change_nothing(backend):
     loss = nnet.categorical_crossentropy(nnet.softmax(nnet.conv2d(x, w).sum((2, 3))), y).sum()
     f = tensorfuse.function([x, y], loss, updates={w: w - T.grad(loss, w)})
     for shape, labels, message in [
-        ((2, 1, 3, 3), [0, 3], "(?s)out of bounds.*'labels'"),
-        ((2, 1, 3, 3), [0, -1], "out of bounds"),
+        ((2, 1, 3, 3), [0, 3], "(?s)from 0 to 2; got 3.*'labels'"),
+        ((2, 1, 3, 3), [0, -1], "from 0 to 2; got -1"),
         ((2, 1, 3, 3), [0], "one label for each row"),
         ((2, 2, 3, 3), [0, 1], "(?s)channels.*got 2 and 1.*'images'.*'filters'.*test_semantics.py"),
         ((2, 1, 3, 1), [0, 1], "axis 3 the filters are larger"),

@@ -137,8 +137,8 @@ def _places(p: Variable, labels: Any) -> tuple[Variable, Variable]:
             ".astype('int32'), or give one-hot targets with as many axes as the probabilities."
         )
     rows, classes = map(as_size, dims(p))
-    labels = checked(labels, ValueError, "There must be one label for each row", E.eq(rows, dims(labels)[0]))
-    return iota(rows), Wrap(labels=True)(labels, classes)
+    message, labels = "There must be one label for each row", Wrap(labels=True)(labels, classes)
+    return iota(rows), checked(labels, ValueError, message, E.eq(rows, dims(labels)[0]))
 
 
 class CrossentropyCategorical1Hot(Composed):
