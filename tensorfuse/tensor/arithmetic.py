@@ -17,18 +17,19 @@ from tensorfuse.ops.shape import stack
 from tensorfuse.tensor.static import known_value, one_of
 
 _PRIMITIVES = """
-    add sub mul true_div int_div mod pow neg abs_ sgn sqr inv sqrt maximum minimum lt le gt ge eq neq isnan isinf
+    add sub mul true_div int_div mod pow neg abs_ sgn sqr inv sqrt maximum minimum lt le gt ge eq neq
     and_ or_ xor invert switch floor ceil trunc exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
     arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma gammaln psi tri_gamma gammainc
     gammaincc jv iv real imag conj complex
 """.split()
-_ALIASES = dict(square="sqr", floor_div="int_div", div_proxy="true_div", mod_check="mod", isnan_="isnan")
+_ALIASES = dict(square="sqr", floor_div="int_div", isnan_="isnan")
 _ALIASES |= dict(isinf_="isinf", bitwise_and="and", bitwise_or="or", bitwise_xor="xor", bitwise_not="invert")
 globals().update({name: getattr(E, _ALIASES.get(name, name)) for name in (*_PRIMITIVES, *_ALIASES)})
 
 __all__ = """
-    angle cast ceil_intdiv chi2sf clip complex_from_polar deg2rad divmod gammal gammau i0 i1 iround isclose j0 j1 largest
-    power rad2deg round round_half_away_from_zero round_half_to_even smallest tensor_copy where
+    angle cast ceil_intdiv chi2sf clip complex_from_polar deg2rad div_proxy divmod gammal gammau i0 i1 iround isclose
+    isinf isnan j0 j1 largest mod_check power rad2deg round round_half_away_from_zero round_half_to_even smallest
+    tensor_copy where
 """.split()
 __all__ += [*_PRIMITIVES, *_ALIASES]
 
@@ -86,6 +87,24 @@ def iround(a: Any, mode: str | None = None) -> Variable:
 
 def power(x: Any, y: Any) -> Variable:
     return E.pow(x, y)
+
+
+def isnan(a: Any) -> Variable:
+    return E.isnan(a)
+
+
+def isinf(a: Any) -> Variable:
+    return E.isinf(a)
+
+
+def mod_check(x: Any, y: Any) -> Variable:
+    return E.mod(x, y)
+
+
+def div_proxy(x: Any, y: Any) -> Variable:
+    """Python 2's ``/``: floor division if both are integers."""
+    x, y = as_tensor(x), as_tensor(y)
+    return x // y if x.dtype in DISCRETE_DTYPES and y.dtype in DISCRETE_DTYPES else x / y
 
 
 def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:

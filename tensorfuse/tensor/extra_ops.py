@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from tensorfuse import left_out
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import index as primitives
@@ -19,15 +20,15 @@ from tensorfuse.ops.spread import spread
 from tensorfuse.tensor.arithmetic import tensor_copy
 from tensorfuse.tensor.creation import diagonal_positions
 from tensorfuse.tensor.indexing import broadcast_arrays, flatnonzero, integers, take
+from tensorfuse.tensor.op_classes import op_class, with_parameters
 from tensorfuse.tensor.shapes import flatten, squeeze  # noqa: F401
 from tensorfuse.tensor.static import as_sizes, one_axis, one_of, unit_axes
 
 __all__ = """
-    Unique bartlett bincount compress cpu_contiguous cumprod cumsum diff fill_diagonal fill_diagonal_offset
-    ravel_multi_index repeat searchsorted squeeze to_one_hot unravel_index
+    Bartlett CpuContiguous CumOp CumprodOp CumsumOp DiffOp FillDiagonal FillDiagonalOffset RavelMultiIndex RepeatOp
+    SearchsortedOp Unique UnravelIndex bartlett bincount compress cpu_contiguous cumprod cumsum diff fill_diagonal
+    fill_diagonal_offset ravel_multi_index repeat searchsorted squeeze to_one_hot unravel_index
 """.split()
-
-cpu_contiguous = tensor_copy
 
 
 def _plain(x: Variable) -> Variable:
@@ -235,3 +236,34 @@ def _row_ranks(rows: Variable) -> Variable:
     a, b = dimshuffle(rows, (0, "x", 1)), dimshuffle(rows, ("x", 0, 1))
     differences = Cumulative("cumsum", 2)(cast(E.neq(a, b), "int64"))
     return reduce("sum", cast(E.eq(differences, 1) & E.eq(differences - E.neq(a, b), 0) & (b < a), "int64"), [1, 2])
+
+
+def _cumulator(axis: int | None = None, mode: str = "add") -> Any:
+    one_of("mode", mode, "add", "mul")
+    return lambda x: (cumsum if mode == "add" else cumprod)(x, axis)
+
+
+def _raveller(mode: str = "raise", order: str = "C") -> Any:
+    return lambda *operands: ravel_multi_index(operands[:-1], operands[-1], mode, order)
+
+
+cpu_contiguous, bartlett_ = tensor_copy, bartlett
+fill_diagonal_, fill_diagonal_offset_ = fill_diagonal, fill_diagonal_offset
+Bartlett = op_class("Bartlett", with_parameters(bartlett))
+CpuContiguous = op_class("CpuContiguous", with_parameters(tensor_copy))
+CumOp = op_class("CumOp", _cumulator, "cumsum cumprod")
+CumprodOp = op_class("CumprodOp", with_parameters(cumprod, "axis"), "cumprod")
+CumsumOp = op_class("CumsumOp", with_parameters(cumsum, "axis"), "cumsum")
+DiffOp = op_class("DiffOp", with_parameters(diff, "n", "axis"))
+FillDiagonal = op_class("FillDiagonal", with_parameters(fill_diagonal))
+FillDiagonalOffset = op_class("FillDiagonalOffset", with_parameters(fill_diagonal_offset))
+RavelMultiIndex = op_class("RavelMultiIndex", _raveller)
+RepeatOp = op_class("RepeatOp", with_parameters(repeat, "axis"))
+SearchsortedOp = op_class(
+    "SearchsortedOp", lambda side="left": lambda x, v, sorter=None: searchsorted(x, v, side, sorter)
+)
+UnravelIndex = op_class("UnravelIndex", with_parameters(unravel_index, "ndim", "order"))
+
+
+def __getattr__(name: str) -> Any:
+    return left_out.missing("tensor.extra_ops", name)

@@ -13,13 +13,24 @@ from tensorfuse.graph.variable import TensorConstant, TensorOperators, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.tensor import arithmetic, creation, extra_ops, indexing, products, reductions, shapes, static
+from tensorfuse.tensor import (
+    arithmetic,
+    creation,
+    extra_ops,
+    indexing,
+    numpy_math,
+    products,
+    reductions,
+    shapes,
+    static,
+)
 from tensorfuse.tensor.sort import argsort, sort
 
 __all__: list[str] = []
 
-_BINARY: dict[str, Any] = dict(add=E.add, sub=E.sub, mul=E.mul, truediv=E.true_div, div=E.true_div, mod=E.mod)
+_BINARY: dict[str, Any] = dict(add=E.add, sub=E.sub, mul=E.mul, truediv=E.true_div, mod=E.mod)
 _BINARY |= dict(floordiv=E.int_div, pow=E.pow, xor=E.xor, matmul=products.matmul, divmod=arithmetic.divmod)
+_BINARY |= dict(div=arithmetic.div_proxy, lshift=numpy_math.left_shift, rshift=numpy_math.right_shift)
 _BINARY |= {"and": E.and_, "or": E.or_, "dot": products.dot}
 _UNARY = """
     arccos arccosh arcsin arcsinh arctan arctanh ceil conj cos cosh deg2rad exp exp2 expm1 floor log log10 log1p log2
@@ -28,7 +39,7 @@ _UNARY = """
 #: Functions whose first argument is the tensor, and that are methods under the same name.
 _METHODS = {
     arithmetic: "round",
-    creation: "diagonal fill ones_like zeros_like",
+    creation: "diagonal ones_like zeros_like",
     extra_ops: "cumprod cumsum repeat searchsorted",
     indexing: "choose nonzero nonzero_values take",
     products: "dot",
@@ -105,7 +116,7 @@ class _Methods:
         raise TypeError(f"The variable {self} cannot be changed. Use y = set_subtensor(x[key], value).")
 
     def __round__(self: Any, ndigits: int | None = None) -> Variable:
-        return import_module("tensorfuse.tensor.numpy_math").around(self, ndigits or 0)
+        return numpy_math.around(self, ndigits or 0)
 
     def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return import_module("tensorfuse.tensor.dispatch").ufunc(ufunc, method, inputs, options)
@@ -136,6 +147,9 @@ class _Methods:
 
     def clip(self: Any, a_min: Any = None, a_max: Any = None) -> Variable:
         return arithmetic.clip(self, a_min, a_max)
+
+    def fill(self: Any, value: Any) -> Variable:
+        return creation.fill(self, value)
 
     def compress(self: Any, a: Any, axis: int | None = None) -> Variable:
         """As in Theano, this variable is the condition and ``a`` is the data."""

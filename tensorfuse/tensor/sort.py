@@ -13,10 +13,11 @@ from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.reduce import ArgSort, Sort
 from tensorfuse.ops.shape import Dim, Flip, as_size, dimshuffle, with_pattern
 from tensorfuse.tensor.indexing import take_along_axis
+from tensorfuse.tensor.op_classes import op_class, with_parameters
 from tensorfuse.tensor.shapes import flatten
 from tensorfuse.tensor.static import known_value, on_axis, one_axis, one_of
 
-__all__ = ["argsort", "argtopk", "sort", "topk", "topk_and_argtopk"]
+__all__ = ["ArgSortOp", "SortOp", "TopKOp", "argsort", "argtopk", "sort", "topk", "topk_and_argtopk"]
 
 
 def _along(op: Any, a: Any, axis: Any, kind: str | None, order: Any) -> Variable:
@@ -73,3 +74,21 @@ def topk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype
 
 def argtopk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
+
+
+def _top_picker(
+    axis: int = -1,
+    sorted: bool = True,
+    idx_dtype: Any = "int64",
+    return_values: bool = True,
+    return_indices: bool = True,
+) -> Any:
+    if not (return_values or return_indices):
+        raise ValueError("TopKOp must return the values, the indices or both.")
+    function = topk_and_argtopk if return_values and return_indices else topk if return_values else argtopk
+    return lambda x, kth: function(x, kth, axis, sorted, idx_dtype)
+
+
+SortOp = op_class("SortOp", with_parameters(sort, "kind", "order"), "sort")
+ArgSortOp = op_class("ArgSortOp", with_parameters(argsort, "kind", "order"), "argsort")
+TopKOp = op_class("TopKOp", _top_picker)

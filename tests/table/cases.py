@@ -108,7 +108,8 @@ REDUCTIONS = [
           ints.mean(); ints.mean(dtype='float32'); masks.mean(dtype='float32'); masks.sum(0); ints.var(); ints.std(0)
           m.var(1, corrected=True); m.var(1, ddof=1, corrected=True); m.var(ddof=1); T.mean(fm, op=True); m.norm(1)
           m.norm(2, axis=1, keepdims=True); row.sum(1); col.mean(0, keepdims=True); ints.prod(0); t.size; m.trace()
-          !T.sum(m, T.constant(1)) -> m.sum(1); m.sum(np.int64(0)); T.prod(holes, 1, no_zeros_in_input=False)""", numpy=False),
+          !T.sum(m, T.constant(1)) -> m.sum(1); m.sum(np.int64(0))
+          T.prod(holes, 1, no_zeros_in_input=False)""", numpy=False),
     Group("reductions-nan-inf", each("nans.{}({})", "max min argmax argmin sum prod any all", ["", "0", "1"])
           + each("long.{}()", "max min argmax argmin") + "long.astype('float32').max(); T.cumsum(nans, 1)"
           + "; long.reshape((2, 2500)).max(1); long.reshape((2500, 2)).min(0)"),
@@ -118,7 +119,7 @@ REDUCTIONS = [
           + each("T.argsort({}, kind='mergesort')", ["v", "t, 0", "m, None", "ties", "ints, 0", "nans", "odd", "odd2"])
           + """T.sort(m, back); T.argsort(t, zero); !T.topk(m, 2) -> np.sort(m)[:, 2:]
           !T.argtopk(m, -two, axis=0) -> np.argsort(m, 0)[:2]; !T.topk(m, 3, None) -> np.sort(m, None)[-3:]
-          T.topk_and_argtopk(v, 1, sorted=False, idx_dtype='int32') -> v.max(keepdims=True), v.argmax(keepdims=True)"""),
+          T.topk_and_argtopk(v, 1, sorted=False, idx_dtype='int32') -> [v.max()[None], v.argmax()[None]]"""),
 ]  # fmt: skip
 
 SHAPES = [
@@ -128,7 +129,8 @@ SHAPES = [
           one.reshape(()); s.reshape((1, 1)); t.flatten(); h.flatten(2) -> h.reshape(2, -1); s.flatten(); row.ravel()
           T.flatten(h, outdim=3) -> h.reshape(2, 3, -1); row.flatten(2) -> row; t.transpose(1, 0, 2); t.swapaxes(0, -1)
           m.dimshuffle(1, 'x', 0) -> m.T[:, None]; row.dimshuffle(1) -> row[0]; row.squeeze(); flat.squeeze() -> flat
-          T.shape_padleft(v, 2) -> v[None, None]; T.shape_padright(v) -> v[:, None]; T.shape_padaxis(m, -2) -> m[:, None]
+          T.shape_padleft(v, 2) -> v[None, None]; T.shape_padright(v) -> v[:, None]
+          T.shape_padaxis(m, -2) -> m[:, None]
           T.addbroadcast(flat, 0) + m -> flat + m; T.unbroadcast(row, 0) -> row; t.shape[-1]
           t.shape -> np.array(t.shape); t.shape[1:] -> np.array([3, 4]); s.shape -> np.zeros(0)
           T.patternbroadcast(thin, (False, True)) -> thin; (1,) + m.shape -> np.array([4, 5]); m.copy()
@@ -139,7 +141,8 @@ SHAPES = [
           T.concatenate([row, flat], 1); T.concatenate([row, row]); T.stack([m, n], axis=-1); T.stack([s, 2, s])
           T.stack(v, w) -> np.stack([v, w]); T.stack([v]); T.stack([s]); T.join(back, m, n) -> np.hstack([m, n])
           T.horizontal_stack(m, q) -> np.hstack([m, q]); T.vertical_stack(m, row) -> np.vstack([m, row])
-          T.stacklists([[s, s], [s, -s]]) -> np.array([[s, s], [s, -s]]); T.split(m, [1, 3], 2, 1) -> np.split(m, [1], 1)
+          T.stacklists([[s, s], [s, -s]]) -> np.array([[s, s], [s, -s]])
+          T.split(m, [1, 3], 2, 1) -> np.split(m, [1], 1)
           T.split(float64_a, sizes, 2) -> np.split(float64_a, [4]); T.roll(v, 1); T.roll(m, -5, 1); T.roll(m, two)
           T.roll(t, back, 1); T.roll(v, 0); T.roll(m, 3, axis=0)"""),
     Group("repeating", """
@@ -149,11 +152,13 @@ SHAPES = [
           m.repeat(single, -1); T.repeat(v, 0); T.repeat(s, 2); T.repeat(u, counts * 0)"""),
     Group("creation", """
           T.zeros((two, 3)); T.ones((1, 3), 'int8'); T.zeros(m.shape); T.zeros(3); T.ones(()); T.zeros(row.shape)
-          T.zeros(t.shape[1:], dtype='bool'); T.zeros_like(row); T.ones_like(ints); T.ones_like(s); m.zeros_like('int8') -> 0 * m
+          T.zeros(t.shape[1:], dtype='bool'); T.zeros_like(row); T.ones_like(ints); T.ones_like(s)
+          m.zeros_like('int8') -> 0 * m
           T.alloc(s, 2, three) -> np.full((2, 3), s); T.alloc(v, 1, 4) -> v[None]; T.alloc(col, 2, 3, 4) -> col + 0 * t
           T.alloc(flat, 3, 4) -> flat + 0 * m; T.alloc(0, m.shape[0], 2) -> np.zeros((3, 2)); T.fill(m, s) -> 0 * m + s
           T.fill(row, col) -> 0 * row + col; T.eye(3); T.eye(two, 4, 1); T.eye(3, k=back, dtype='int32'); T.eye(1)
-          T.identity_like(m) -> np.eye(3, 4); T.tri(3); T.tri(2, 4, 1, 'int8'); T.tril(m); T.triu(m, 1); T.tril(ints, -1)"""),
+          T.identity_like(m) -> np.eye(3, 4); T.tri(3); T.tri(2, 4, 1, 'int8'); T.tril(m); T.triu(m, 1)
+          T.tril(ints, -1)"""),
     Group("ranges", each("T.arange({})", ["5", "three", "1", "0", "back", "2, 9, 3", "5, 0, -2", "two, -4, back"])
           + each("T.arange({})", ["m.shape[0] + 1", "s, 3", "0, 1, 0.1", "3, dtype='float32'", "1, 3, dtype='int8'"])
           + """T.arange(1, 2, s / 4); T.mgrid[0:2, 1:7:2] -> list(np.mgrid[0:2, 1:7:2]); T.ogrid[0:two, 0:3]
@@ -161,14 +166,17 @@ SHAPES = [
     Group("diagonals", """
           T.diag(v); T.diag(u, 1); T.diag(i, -2); T.diag(m); T.diag(m, 2); T.diagonal(m, -1); T.diagonal(t, 0, 1, 2)
           T.diagonal(h, 1, 2, 0); T.diagonal(m, 7); T.diag(one); T.fill_diagonal(m, s) -> np.where(np.eye(3, 4), s, m)
-          T.fill_diagonal(k, 0) -> np.where(np.eye(4, 2), 0, k); T.fill_diagonal(cube, 7) -> written(cube, ([0, 1],) * 3, 7)
+          T.fill_diagonal(k, 0) -> np.where(np.eye(4, 2), 0, k)
+          T.fill_diagonal(cube, 7) -> written(cube, ([0, 1],) * 3, 7)
           T.fill_diagonal_offset(m, s, back) -> np.where(np.eye(3, 4, -1), s, m)
           T.fill_diagonal_offset(m, 5, 2) -> np.where(np.eye(3, 4, 2), 5, m)"""),
-    Group("products", each("T.dot({})", "v,w m,v u,m m,k s,m t,k t,v u,t t,b row,k col,row ints,ints.T fm,f m.T,n".split())
-          + """T.outer(u, v); T.outer(m, i); T.tensordot(t, m); T.tensordot(t, b, [[1, 2], [2, 1]]); T.tensordot(u, v, 0)
+    Group("products", each("T.dot({})", "v,w m,v u,m m,k s,m t,k t,v u,t t,b row,k col,row ints,ints.T fm,f m.T,n")
+          + """T.outer(u, v); T.outer(m, i); T.tensordot(t, m); T.tensordot(t, b, [[1, 2], [2, 1]])
+          T.tensordot(u, v, 0)
           T.tensordot(h, k, 2); T.tensordot(t, b, [0, 0]); T.tensordot(m, n); T.batched_dot(t, b) -> t @ b
           T.batched_dot(m, n) -> (m * n).sum(1); T.batched_dot(t, k.T) -> (t @ k.T[..., None])[..., 0]
-          T.batched_dot(k.T, b) -> (k.T[:, None] @ b)[:, 0]; T.batched_dot(u, m) -> u[:, None] * m; T.cov(m); T.cov(m, n, bias=True)
+          T.batched_dot(k.T, b) -> (k.T[:, None] @ b)[:, 0]; T.batched_dot(u, m) -> u[:, None] * m; T.cov(m)
+          T.cov(m, n, bias=True)
           T.batched_tensordot(t, b, [[1, 2], [2, 1]]) -> (t * b.swapaxes(1, 2)).sum((1, 2)); T.cov(m, rowvar=False)
           T.batched_tensordot(t, b, 1) -> t @ b; T.batched_dot(h, cube) -> h @ cube[:, None]"""),
     Group("empty", """
@@ -179,8 +187,10 @@ SHAPES = [
           T.inc_subtensor(v[no_index], e) -> v; T.set_subtensor(m[:0], no_rows) -> m; T.nonzero(e); no_rows.size"""),
     Group("length-one", """
           one + one; one * s; flat + flat; thin * col; flat.sum(0); thin.mean(1); thin.argmax(1); one.max(); one[0]
-          T.dot(thin, flat); T.dot(one, one); T.dot(flat, k); flat[0]; flat[0:1]; row[0:1]; row[:, 1:]; row[0]; row[::-1]
-          m[0:1]; one[::-1]; one[single - 1]; T.sort(one); T.concatenate([one, one]); flat.T; thin.var(1); row[[0, 0]]"""),
+          T.dot(thin, flat); T.dot(one, one); T.dot(flat, k); flat[0]; flat[0:1]; row[0:1]; row[:, 1:]; row[0]
+          row[::-1]
+          m[0:1]; one[::-1]; one[single - 1]; T.sort(one); T.concatenate([one, one]); flat.T; thin.var(1)
+          row[[0, 0]]"""),
 ]  # fmt: skip
 
 
@@ -201,9 +211,12 @@ INDEXING = [
     Group("write-masks", _writes(MASK_KEYS)),
     Group("write-values", """
           T.set_subtensor(u[i], v) -> written(u, i, v); T.inc_subtensor(u[i], v) -> written(u, i, v, True)
-          T.inc_subtensor(T.zeros(2)[[0, 0, 1]], 1) -> np.array([2, 1]); T.set_subtensor(m[0][1], 9) -> written(m[0], 1, 9)
-          T.set_subtensor(m[1:], v) -> written(m, at[1:], v); T.set_subtensor(m[:, :2], col) -> written(m, at[:, :2], col)
-          T.set_subtensor(m[1:], flat) -> written(m, at[1:], flat); T.inc_subtensor(m[i], row) -> written(m, i, row, True)
+          T.inc_subtensor(T.zeros(2)[[0, 0, 1]], 1) -> np.array([2, 1])
+          T.set_subtensor(m[0][1], 9) -> written(m[0], 1, 9)
+          T.set_subtensor(m[1:], v) -> written(m, at[1:], v)
+          T.set_subtensor(m[:, :2], col) -> written(m, at[:, :2], col)
+          T.set_subtensor(m[1:], flat) -> written(m, at[1:], flat)
+          T.inc_subtensor(m[i], row) -> written(m, i, row, True)
           T.set_subtensor(ints[0], 7) -> written(ints, 0, 7); T.set_subtensor(m[i, j], w) -> written(m, (i, j), w)
           T.inc_subtensor(m[:, j], n) -> written(m, at[:, j], n, True); T.set_subtensor(m[:], n) -> n
           T.inc_subtensor(fm[0], f) -> written(fm, 0, f, True); T.set_subtensor(m[:, j], n) -> written(m, at[:, j], n)
@@ -258,9 +271,11 @@ SMOOTH = [
           T.switch(masks, m, row); T.mul(v, w, s); T.floor(v) * v; T.imag(T.complex(v, w * s))"""),
     Group("reductions", """
           t.sum(1); t.mean((0, 2), keepdims=True); m.prod(0); m.prod(); holes.prod(1); t.max(1); m.min(); m.var(1)
-          m.std(); m.norm(3, axis=0); T.cumsum(m, 1); T.cumprod(m, 0); T.cumprod(holes, 1); T.sort(m); T.topk(m, 2, 0)"""),
+          m.std(); m.norm(3, axis=0); T.cumsum(m, 1); T.cumprod(m, 0); T.cumprod(holes, 1); T.sort(m)
+          T.topk(m, 2, 0)"""),
     Group("shapes", """
-          t.reshape((-1, 3)); t.dimshuffle(2, 'x', 0, 1); T.concatenate([m, col], 1); T.stack([s, s * s]); T.tile(v, (2, 2))
+          t.reshape((-1, 3)); t.dimshuffle(2, 'x', 0, 1); T.concatenate([m, col], 1); T.stack([s, s * s])
+          T.tile(v, (2, 2))
           T.repeat(m, 2, 0); T.roll(m, two, 1); T.alloc(col, 2, 3, 4); T.split(m, [1, 3], 2, 1)[1]; T.diag(u, 1)
           T.diagonal(t, 1, 1, 2); T.tril(m); T.fill_diagonal(m, s); T.addbroadcast(flat, 0) * m; T.arange(s, 3, s)"""),
     Group("stretched", "T.alloc(flat, 3, 4); T.inc_subtensor(m[1:], flat); T.repeat(u, counts); T.bincount(j % 4, v)"),

@@ -29,7 +29,7 @@ class Group:
 
     def __post_init__(self):
         text = self.cases if isinstance(self.cases, str) else ";".join(self.cases)
-        pairs = [case.split("->") for case in text.replace("\n", ";").split(";") if case.strip()]
+        pairs = [case.split(" -> ") for case in text.replace("\n", ";").split(";") if case.strip()]
         self.cases = {pair[0].strip(" !"): pair[-1].strip(" !") for pair in pairs}
         self.recorded = [pair[0].strip() for pair in pairs if self.theano and not pair[0].strip().startswith("!")]
 

@@ -1,4 +1,4 @@
-"""Every backend runs the table. A failure lists each case that is wrong; ``TABLE_CASE=text`` runs only those with it."""
+"""Every backend runs the table. A failure lists each case that is wrong; ``TABLE_CASE=text`` narrows them down."""
 
 import json
 import lzma
@@ -10,11 +10,11 @@ import pytest
 
 import tensorfuse
 import tensorfuse.tensor as T
-from tests.table import cases
+from tests.table import cases, numpy_cases
 from tests.table.groups import ANSWERS, build, numpy_answer, used
 from tests.table.inputs import VALUES, symbols
 
-GROUPS, SMOOTH = cases.GROUPS, cases.SMOOTH
+GROUPS, SMOOTH = cases.GROUPS + numpy_cases.GROUPS, cases.SMOOTH + numpy_cases.SMOOTH
 TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "complex64": 2e-5, "float64": 1e-9, "complex128": 1e-9}
 
 
