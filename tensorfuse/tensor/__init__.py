@@ -21,8 +21,8 @@ _LAZY = {
     "grad_undefined DisconnectedType",
     "printing": "pprint",
     "graph.errors": "MethodNotDefined",
-    "tensor.op_support": "AdvancedIndexingError ShapeError alloc_validate_shape check_equal_numpy get_canonical_form_slice "
-    "numpy_scalar values_eq_approx_always_true",
+    "tensor.op_support": "AdvancedIndexingError ShapeError alloc_validate_shape check_equal_numpy "
+    "get_canonical_form_slice numpy_scalar values_eq_approx_always_true",
     "tensor.io": "load LoadFromDisk",
     "tensor.basic": "float16_atol float16_rtol float32_atol float32_rtol float64_atol float64_rtol",
 }

@@ -28,7 +28,7 @@ from tensorfuse.ops.shape import (
     with_pattern,
 )
 from tensorfuse.ops.spread import spread
-from tensorfuse.ops.subtensor import subtensor, update_subtensor
+from tensorfuse.ops.subtensor import Subtensor, subtensor, update_subtensor
 from tensorfuse.tensor.creation import fill
 from tensorfuse.tensor.products import common_size
 from tensorfuse.tensor.shapes import flatten
@@ -81,7 +81,12 @@ def inc_subtensor(
             y = dimshuffle(fill(x, y), [order.index(i) if i in order else "x" for i in range(inner.ndim)])
         elif y.ndim:
             y = reshape(fill(x, y), dims(inner))
-        x = inner
+        only_adds_axes = isinstance(op, DimShuffle) and op.kept == tuple(range(inner.ndim))  # as x[None] does
+        x = (
+            subtensor(inner, ())
+            if only_adds_axes and not isinstance(inner.owner and inner.owner.op, Subtensor)
+            else inner
+        )
     return update_subtensor(x, y, "set" if set_instead_of_inc else "add")
 
 
