@@ -2,27 +2,119 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import Any
 
 REASONS = {
-    "optimiser": "It belongs to Theano's graph optimiser. tensorfuse plans each graph itself and takes no rewrites.",
+    "optimiser": "It belongs to Theano's graph optimiser. tensorfuse plans each graph itself, and takes no rewrites.",
+    "C code": "It belongs to Theano's C compiler and linkers. tensorfuse runs an Op's perform method, never its C "
+    "code.",
+    "op internals": "It is a part of how Theano built an operation. The function or operator for that operation "
+    "exists.",
+    "printers": "It belongs to Theano's graph printers. Use pp, printing.debugprint or printing.pydotprint.",
+    "MPI": "It passes messages between processes from inside a graph. Call mpi4py between calls of your functions.",
+    "CTC": "It binds the external C library warp-ctc. Write the loss with scan.",
+    "Fourier": "It is an experimental transform that tensor.fft replaced. Use tensor.fft.",
+    "lists": "A list of tensors is not a value in tensorfuse's graphs. Use a Python list of variables, or pad and "
+    "mask.",
+    "housekeeping": "It serves Theano's own logging and tests.",
 }
 
-#: Reason, then module, then names. A name may be a submodule's.
-TABLE: dict[str, dict[str, str]] = {}
+#: Reason, then module, then names or wildcard patterns. A name may be a submodule's.
+TABLE: dict[str, dict[str, str]] = {
+    "optimiser": {
+        "": "InconsistencyError opt toolbox",
+        "compile": "AddDestroyHandler AddFeatureOptimizer PrintCurrentFunctionGraph Supervisor inline_ofg_expansion "
+        "optdb predefined_optimizers register_optimizer",
+        "gof": "Bookkeeper CheckStackTraceOptimization DB DestroyHandler EquilibriumDB EquilibriumOptimizer Feature "
+        "History InconsistencyError LocalGroupDB LocalOptGroup LocalOptimizer MergeOptimizer "
+        "NavigatorOptimizer NoOutputFromInplace NodeFinder OpKeyOptimizer OpRemove OpSub Optimizer PatternSub "
+        "PrintListener ProxyDB Query ReplaceValidate ReplacementDidntRemovedError SeqOptimizer SequenceDB "
+        "TopoOptimizer Validator destroyhandler inplace_optimizer local_optimizer opt optdb optimizer toolbox "
+        "unify view_roots",
+        "scan_module": "scan_opt",
+        "sparse": "Usmm opt usmm",
+        "tensor": "inplace opt_uncanonicalize",
+        "tensor.nnet": "crossentropy_to_* graph_merge_* opt softmax_simplifier",
+        "tensor.nnet.bn": "local_*",
+        "tensor.nnet.conv3d2d": "local_*",
+        "tensor.nnet.nnet": "crossentropy_to_* graph_merge_* local_* softmax_simplifier",
+        "tensor.nnet.sigm": "*_to_softplus compute_mul is_1pexp is_exp is_mul is_neg local_* log1p_neg_sigmoid "
+        "parse_mul_tree partition_num_or_denom perform_sigm_times_exp replace_leaf simplify_mul",
+        "tensor.opt": "local_* register_*",
+    },
+    "C code": {
+        "": "CLinker DualLinker FunctionMaker Linker LocalLinker OpWiseCLinker OpenMPOp PerformLinker function_dump "
+        "pathparse predefined_linkers",
+        "compile": "AliasedMemoryError FunctionMaker alias_root check_equal convert_function_input "
+        "fgraph_updated_vars function_dump get_info_on_inputs infer_reuse_pattern insert_deepcopy "
+        "orig_function predefined_linkers rebuild_collect_shared register_*_c_code register_checker "
+        "register_linker register_mode std_fgraph view_tree_set",
+        "gof": "CEnumType CLinker COp DualLinker EnumList EnumType HideC Linker LocalLinker OpWiseCLinker OpenMPOp "
+        "Params ParamsType PerformLinker WrapLinker WrapLinkerMany callcache cc cmodule compiledir compilelock "
+        "cutils lazylinker_c params_type sched vm",
+        "gpuarray.basic_ops": "CGpuKernelBase GpuKernelBase Kernel",
+        "sandbox.cuda": "GpuOp nvcc_compiler",
+        "tensor": "ParamsType blas_c blas_headers blas_scipy elemwise_cgen inc_code",
+        "tensor.nnet.conv": "gen_conv_code_unroll_batch_kern",
+    },
+    "op internals": {
+        "compile": "ScanProfileStats Shape_i",
+        "gof": "CachedConstantError",
+        "sparse": "Add* CSMGrad CSMProperties Cast ColScaleCSC ConstructSparseFromList Diag Dot EnsureSortedIndices "
+        "*EqualS[SD] GetItem* *ThanS[SD] HStack Mul* Neg Remove0 RowScaleCSC SamplingDot SpSum "
+        "SparseConstantSignature SquareDiagonal Structured* Transpose TrueDot VStack [bwilfdcz]cast "
+        "*_s_[sd] add_s_s_data construct_sparse_from_list csm_grad get_item_* hash_from_sparse sandbox "
+        "sdg_cs[cr] sharedvar structured_dot_grad structured_monoid utils",
+        "tensor": "AdvancedBooleanIndexingError AdvancedIndexingError BaseAdvancedIncSubtensor BaseAdvancedSubtensor "
+        "Default MakeSlice NoneTypeT ShapeError SliceConstant SliceType SubtensorPrinter "
+        "TensorConstantSignature adv_index_broadcastable_pattern alloc_validate_shape as_index_variable "
+        "as_int_none_variable check_advanced_indexing_dimensions check_and_reject_bool check_equal_numpy "
+        "constructor default get_canonical_form_slice get_idx_list make_constant make_slice none_type_t "
+        "numpy_scalar register_transfer setdefault slicetype utils values_eq_approx_always_true",
+        "tensor.nlinalg": "EighGrad",
+        "tensor.slinalg": "CholeskyGrad EigvalshGrad ExpmGrad",
+        "tensor.nnet.bn": "BNComposite",
+        "tensor.nnet.conv3d2d": "*DiagonalSubtensor *diagonal_subtensor*",
+        "tensor.nnet.nnet": "ScalarSoftsign scalar_softsign",
+        "tensor.nnet.sigm": "*ScalarSigmoid ScalarSoftplus ultra_fast_scalar_sigmoid",
+    },
+    "printers": {
+        "printing": "*Printer PrinterState hex_digest position_independent_str var_descriptor",
+        "": "d3viz",
+    },
+    "MPI": {
+        "tensor": "MPI* irecv isend key_to_cmp mpi_* recv send",
+    },
+    "CTC": {
+        "tensor.nnet": "ctc",
+    },
+    "Fourier": {
+        "tensor": "fourier",
+        "sandbox": "fourier",
+    },
+    "lists": {
+        "": "typed_list",
+    },
+    "housekeeping": {
+        "": "disable_log_handler has_handlers object2 raise_op test",
+        "gof": "object2",
+        "compile": "sandbox",
+    },
+}
 
 
 def reason(module: str, name: str) -> str | None:
     """Why ``theano.<module>.<name>`` is left out, if it is."""
     for key, modules in TABLE.items():
-        if name in modules.get(module, "").split():
+        if any(fnmatchcase(name, pattern) for pattern in modules.get(module, "").split()):
             return f"{'.'.join(filter(None, ('theano', module, name)))} is left out of tensorfuse. {REASONS[key]}"
     return None
 
 
 def missing(module: str, name: str) -> Any:
-    """For a module's ``__getattr__`` to return: an old spelling's object, or else an AttributeError that says why not.
+    """For a module's ``__getattr__`` to return: a submodule or an old name. Else an AttributeError says why not.
 
     ``module`` is the path below the package, such as ``"tensor.nnet"``; the package itself is ``""``.
     """

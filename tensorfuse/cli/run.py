@@ -80,7 +80,8 @@ def _launchers(py2: bool) -> str:
     """A folder in which ``python`` is this interpreter, with the hooks even after a script has reset PYTHONPATH."""
     startup = shlex.quote(hooks.STARTUP)
     script = (
-        f'#!/bin/sh\ncase ":$PYTHONPATH:" in :{startup}:*) ;; *) PYTHONPATH={startup}${{PYTHONPATH:+:$PYTHONPATH}} ;; esac\n'
+        f'#!/bin/sh\ncase ":$PYTHONPATH:" in :{startup}:*) ;;\n'
+        f"*) PYTHONPATH={startup}${{PYTHONPATH:+:$PYTHONPATH}} ;; esac\n"
         f'export PYTHONPATH\nexec {shlex.quote(sys.executable)} "$@"\n'
     )
     names = ["python", "python3", *(["python2", "python2.7"] if py2 else [])]

@@ -1,4 +1,4 @@
-"""Theano's old and internal paths, as one table. Each is importable below ``tensorfuse`` and, under the hook, ``theano``.
+"""Theano's old and internal paths. Each can be imported from ``tensorfuse`` and, under the hook, from ``theano``.
 
 An entry maps modules of ours to the names that they supply: ``old=new`` renames, and ``*`` is every name. An entry for
 a module that we have adds to it. Nothing is imported until a name is used.
@@ -40,12 +40,18 @@ TABLE: dict[str, dict[str, str]] = {
         _STORED: "Container",
         _UTILS: "_asarray dot generic sparse_grad",
     },
-    "compile": {"compile": "SymbolicInput=In SymbolicOutput=Out", "compile.builders": "OpFromGraph"},
+    "compile": {
+        "compile": "SymbolicInput=In SymbolicOutput=Out",
+        "compile.builders": "OpFromGraph",
+        "compile.ops": "FromFunctionOp",
+        "tensor": "Rebroadcast Shape SpecifyShape shape specify_shape",
+    },
     "compile.debugmode": {"compile": "DebugMode"},
     "compile.function": _FUNCTION,
     "compile.function_module": _FUNCTION,
     "compile.monitormode": {"compile": "MonitorMode"},
     "compile.nanguardmode": {"compile.mode": "NanGuardMode"},
+    "compile.ops": {"tensor": "Rebroadcast Shape SpecifyShape shape specify_shape"},
     "compile.pfunc": {"compile": "In Param", _UTILS: "pfunc"},
     "compile.sharedvalue": _SHARED,
     "compat": {_UTILS: "PY3 OrderedDict izip imap ifilter"},
@@ -107,15 +113,16 @@ TABLE: dict[str, dict[str, str]] = {
     "scan_module.scan_op": {"ops.control": "Scan=Loop"},
     "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.compare": "equal_computations"},
     "scan_module.scan_views": {"loops": "map reduce foldl foldr"},
-    "tensor": {_UTILS: "_shared"},
+    "tensor": {_UTILS: "_shared hashtype", "graph.errors": "MethodNotDefined", "printing": "min_informative_str"},
     "tensor.blas": {"tensor": "batched_dot batched_tensordot"},
-    "tensor.elemwise": {"tensor": "Elemwise TensorType TensorVariable TensorConstant DimShuffle"},
+    "tensor.elemwise": {"tensor": "*"},
     "tensor.sharedvar": {
         "graph.variable": "SharedVariable TensorSharedVariable ScalarSharedVariable=TensorSharedVariable",
         "compile": "tensor_constructor=shared scalar_constructor=shared",
     },
-    "tensor.subtensor": {"tensor": "inc_subtensor set_subtensor take Subtensor IncSubtensor AdvancedSubtensor1"},
+    "tensor.subtensor": {"tensor": "*"},
     "tensor.type": {"graph.types": "TensorType"},
+    "tensor.type_other": {"tensor": "NoneConst"},
     "tensor.var": {
         "graph.variable": "TensorVariable TensorConstant _tensor_py_operators=TensorOperators",
         "graph.errors": "AsTensorError",

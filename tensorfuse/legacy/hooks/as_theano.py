@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 THEANO_VERSION = "1.0.5"
 _STAR = """
-    Apply Constant In Lop Mode Op OpFromGraph OrderedUpdates Out Param Rop Type Variable as_op change_flags clone compile
-    config dot foldl foldr function gof grad gradient map pp pprint printing reduce scalar scan scan_module shared tensor
+    Apply Constant In Lop Mode Op OpFromGraph OrderedUpdates Out Param Rop Type Variable as_op change_flags clone
+    compile config dot foldl foldr function gof grad gradient map pp pprint printing reduce scalar scan scan_module
+    shared tensor
 """
 
 

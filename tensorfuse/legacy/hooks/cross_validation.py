@@ -1,4 +1,4 @@
-"""``sklearn.cross_validation``: the functions that kept their meaning, and the two splitters that took the data first."""
+"""``sklearn.cross_validation``: what kept its meaning, and two splitters that took the data first."""
 
 from __future__ import annotations
 

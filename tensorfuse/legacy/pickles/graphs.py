@@ -16,16 +16,17 @@ from tensorfuse.graph.traversal import as_list, toposort
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.legacy.pickles.reader import Stored, Unrebuilt
+from tensorfuse.ops.mrg import MRGUniform
 from tensorfuse.tensor import nnet
 from tensorfuse.tensor.signal import pool
 
 _SCALAR_NAMES = {"abs": "abs_", "and": "and_", "or": "or_", "identity": "tensor_copy", "gamma_ln": "gammaln"}
 
 
-def _elemwise(op: Any, *inputs: Any) -> Variable:
-    kind = type(op.scalar_op).__name__
+def _scalar(op: Any, *inputs: Any) -> Variable:
+    kind = type(op).__name__
     if kind == "Cast":
-        return T.cast(inputs[0], op.scalar_op.o_type.dtype)
+        return T.cast(inputs[0], op.o_type.dtype)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower().removeprefix("scalar_").replace("_scalar", "")
     for spelling in (_SCALAR_NAMES.get(name, name), name.replace("_", "")):
         if function := getattr(T, spelling, None) or getattr(nnet, spelling, None):
@@ -68,6 +69,11 @@ def _conv(op: Any, x: Variable, filters: Variable) -> Variable:
     return (nnet.conv3d if x.ndim == 5 else nnet.conv2d)(x, filters, **{n: vars(op)[n] for n in names if n in vars(op)})
 
 
+def _mrg_uniform(op: Any, state: Variable, size: Variable) -> list[Variable]:
+    new_state, values = MRGUniform(op.output_type.dtype)(state, T.prod(T.cast(size, "int64")))
+    return [new_state, values.reshape(size, ndim=op.output_type.ndim)]
+
+
 def _reduction(function: Callable[..., Variable]) -> Callable[..., Variable]:
     return lambda op, x: function(x, axis=op.axis)
 
@@ -83,7 +89,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Pool", "DownsampleFactorMax"), _pool),
     **dict.fromkeys(("AbstractConv2d", "AbstractConv3d"), _conv),
     "ConvOp": lambda op, x, w: nnet.conv2d(x, w, border_mode=op.out_mode, subsample=(op.dx, op.dy)),
-    "Elemwise": _elemwise,
+    "Elemwise": lambda op, *inputs: _scalar(op.scalar_op, *inputs),
+    "mrg_uniform": _mrg_uniform,
     "DimShuffle": lambda op, x: x.dimshuffle(op.new_order),
     "Dot": lambda op, x, y: T.dot(x, y),
     "BatchedDot": lambda op, x, y: T.batched_dot(x, y),
@@ -123,18 +130,20 @@ def translate(nodes: list[Apply]) -> None:
     """Give each stored variable an owner of ours. The variables stay, because the user's objects refer to them."""
     lost = set()
     with without_test_values():
-        for node in toposort([x for node in nodes for x in node.outputs]):
+        for node in toposort([x for stored in nodes for x in stored.outputs]):
             if not isinstance(node.op, Stored):
                 continue  # a user's own Op
             for x in node.inputs:
                 if isinstance(x, Constant) and isinstance(x.type, TensorType):
                     x.data = np.asarray(x.data, x.type.dtype)
             try:
-                results = as_list(_RULES[type(node.op).__name__](node.op, *node.inputs))
+                rule = _scalar if node.op._path.startswith("theano.scalar.") else _RULES[type(node.op).__name__]
+                results = as_list(rule(node.op, *node.inputs))
                 results = [_as_type(new, old.type) for new, old in zip(results, node.outputs, strict=True)]
             except (LookupError, NotImplementedError, AttributeError, TypeError, ValueError):
                 node.op = Unrebuilt(_describe(node.op))
-                lost.add(node.op.name)
+                if "fgraph" not in vars(node):  # else it is inside a compiled function, which is lost anyway
+                    lost.add(node.op.name)
                 continue
             for old, new in zip(node.outputs, results, strict=True):
                 maker = (new if new.owner and new.owner.nout == 1 and new not in node.inputs else view_op(new)).owner

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 from importlib import import_module
 from typing import Any
 
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.variable import Apply
-from tensorfuse.legacy.shims import stored
 
 _ADVICE = (
     "tensorfuse.legacy.load_arrays(path) gives its arrays by name, and tensorfuse.legacy.load(path, strict=False) "
@@ -18,17 +18,17 @@ _ADVICE = (
 # Classes whose stored attributes are those of ours. Their paths have moved between versions; their names have not.
 _REBUILT = {
     "legacy.shims.stored": "Container TensorType=GpuArrayType Scalar=GpuArrayType GpuArrayType CudaNdarrayType "
-    "CudaNdarray CudaNdarray_unpickler GpuArray_unpickler",
-    "graph.variable": "Variable Constant SharedVariable scratchpad=Scratchpad Scratchpad "
+    "CudaNdarray CudaNdarray_unpickler GpuArray_unpickler Constant=StoredConstant TensorConstant=GpuArrayConstant "
+    "ScalarConstant=GpuArrayConstant GpuArrayConstant CudaNdarrayConstant",
+    "graph.variable": "Variable SharedVariable scratchpad=Scratchpad Scratchpad "
     "TensorVariable ScalarVariable=TensorVariable GpuArrayVariable=TensorVariable CudaNdarrayVariable=TensorVariable "
-    "TensorConstant ScalarConstant=TensorConstant GpuArrayConstant=TensorConstant CudaNdarrayConstant=TensorConstant "
     "TensorSharedVariable ScalarSharedVariable=TensorSharedVariable GpuArraySharedVariable=TensorSharedVariable "
     "CudaNdarraySharedVariable=TensorSharedVariable",
     "graph.types": "Generic",
     "loops": "OrderedUpdates",
     "sandbox.rng_mrg": "MRG_RandomStreams",
     "tensor.shared_randomstreams": "RandomStreams RandomStateSharedVariable",
-    "tensor.raw_random": "RandomStateType",
+    "ops.random": "RandomStateType",
     "sparse": "SparseType SparseVariable SparseConstant SparseTensorSharedVariable",
 }
 _HOMES = {
@@ -36,6 +36,13 @@ _HOMES = {
     for module, names in _REBUILT.items()
     for old, _, new in (word.partition("=") for word in names.split())
 }
+
+
+class _StoredClass(type):
+    """Lets a stand-in class be pickled again, though no module holds it."""
+
+
+copyreg.pickle(_StoredClass, lambda cls: (stand_in, (cls._path,)))  # type: ignore
 
 
 class Stored:
@@ -76,8 +83,8 @@ class Stored:
         return f"<{self._path} from a pickle>"
 
 
-def stand_in(path: str) -> type[Stored]:
-    return type(path.rpartition(".")[2], (Stored,), {"_path": path})
+def stand_in(path: str) -> Any:
+    return _StoredClass(path.rpartition(".")[2], (Stored,), {"_path": path})
 
 
 def _blank(path: str) -> Stored:
@@ -112,7 +119,7 @@ class Reader:
             return self._node_class()
         if name in _HOMES:
             home, ours = _HOMES[name]
-            return getattr(stored if home == "legacy.shims.stored" else import_module(f"tensorfuse.{home}"), ours)
+            return getattr(import_module(f"tensorfuse.{home}"), ours)
         if module == "theano.compile.function_module" and self.strict:
             raise pickle.UnpicklingError(
                 f"This pickle holds a function that Theano compiled, which tensorfuse cannot rebuild. {_ADVICE}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.types import TensorType
-from tensorfuse.graph.variable import TensorConstant, TensorSharedVariable, TensorVariable
+from tensorfuse.graph.variable import Constant, TensorConstant, TensorSharedVariable, TensorVariable
 
 
 class Container(Storage):
@@ -39,7 +39,11 @@ class CudaNdarrayType(GpuArrayType):
 class _Becomes:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = type(self).__bases__[-1]
-        self.__dict__.update(state)
+        self.__dict__.update({"owner": None, "index": None, **state})  # a constant stores neither
+
+
+class StoredConstant(_Becomes, Constant):
+    pass
 
 
 class GpuArrayVariable(_Becomes, TensorVariable):

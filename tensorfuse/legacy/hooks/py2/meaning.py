@@ -1,4 +1,4 @@
-"""Rewrite the expressions whose meaning has changed into calls of ``runtime``, which converted code knows as __py2__."""
+"""Rewrite the expressions whose meaning has changed into calls of ``runtime``, which they know as ``__py2__``."""
 
 from __future__ import annotations
 

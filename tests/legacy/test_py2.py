@@ -1,0 +1,61 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parent / "py2_project"
+
+
+def test_a_project_prints_what_it_printed_on_python_2(run, tmp_path):
+    project = shutil.copytree(PROJECT, tmp_path / "project")
+    for path in project.rglob("*.py2"):
+        path.rename(path.with_suffix(".py"))
+    before = {path: path.is_file() and path.read_bytes() for path in project.rglob("*")}
+    assert run("--py2", "project/train.py", ".").stdout == (PROJECT / "expected.txt").read_text()
+    assert {path: path.is_file() and path.read_bytes() for path in project.rglob("*")} == before
+
+
+FAILING = b"""\
+import urllib2 # caf\xe9\r
+class A:\r
+\t__metaclass__ = type\r
+def f((a, b)):\r
+\tprint a / b\r
+\traise ValueError, 'lost'\r
+f((7, 2))"""
+
+
+@pytest.mark.parametrize("args", [["old.py"], ["-m", "old"], ["--", "sh", "-c", "python2 old.py"]])
+def test_tracebacks_keep_their_lines(run, args):
+    done = run("--py2", *args, files={"old.py": FAILING}, status=1)
+    frames = [line.split("old.py")[-1] for line in done.stderr.splitlines() if line.startswith("  File")]
+    assert done.stdout == "3\n" and frames == ['", line 7, in <module>', '", line 6, in f']
+
+
+def test_only_the_projects_python_2_files_are_converted(run):
+    files = {
+        "env/site-packages/installed.py": "half = 1 / 2",
+        "target/vendored.py": "half = 1 / 2",
+        "target/vendored-1.dist-info/METADATA": "",
+        "modern.py": "print(1 / 2, end=' ')",
+        "go.py": """
+            import multiprocessing, sys
+            sys.path += ['env/site-packages', 'target']
+            def halve(n): return n / 2
+            if __name__ == '__main__':
+                import installed, vendored, modern
+                print installed.half, vendored.half, multiprocessing.get_context('spawn').Pool(1).map(halve, [3])
+        """,
+    }
+    assert run("--py2", "go.py", files=files).stdout == "0.5 0.5 0.5 [1]\n"
+
+
+def test_a_file_that_is_wrong_in_both_languages(run):
+    error = run("--py2", "-c", "import bad", files={"bad.py": "print 1\nx = = 2\n"}, status=1).stderr
+    assert 'bad.py", line 2' in error and "SyntaxError" in error
+
+
+@pytest.mark.parametrize("code, hinted", [("print 'a'", True), ("xrange(3)", True), ("x = = 2", False)])
+def test_without_the_flag_the_error_names_it(run, code, hinted):
+    error = run("go.py", files={"go.py": "import old", "old.py": code}, status=1).stderr
+    assert ("old.py looks like Python 2. Try: tensorfuse run --py2" in error) == hinted
