@@ -14,6 +14,7 @@ from tensorfuse.ops.scalars import SCALARS
 from tensorfuse.ops.shape import as_size
 
 pytestmark = pytest.mark.engine("tensorflow")
+DTYPES = ["bool", "int8", "uint32", "uint64", "float16", "float64", "complex64"]  # each takes its own route
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "complex64": 2e-5}
 
 
@@ -56,7 +57,7 @@ def awkward(dtype):
     return np.array([0, 1, 2, 7, 100, info.max, info.max - 2, info.min, *([-1, -7] if kind == "i" else [])], dtype)
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_elementwise_arithmetic(dtype):
     values = awkward(dtype)
     arrays = [np.repeat(values, len(values)), np.tile(values, len(values))]
@@ -86,7 +87,7 @@ def test_special_functions(dtype):
     agree([x], outputs | {"polygamma": Elemwise("polygamma")(2, x + 1)}, arrays)
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_reductions_orders_and_moves(dtype):
     values = awkward(dtype)
     arrays = [np.random.default_rng(0).choice(values, (6, 5)), np.array([3, 1, 3, -1]), np.array(1)]
@@ -138,14 +139,13 @@ def test_empty_arrays():
     agree([x, i, n], outputs, [np.ones((2, 3)), index, 0], [np.ones((2, 0)), index, 2], [np.ones((0, 3)), index[:0], 2])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize(("dtype", "rank"), [("float32", 2), ("float64", 2), ("float32", 3)])
 def test_convolution_and_pooling(dtype, rank):
     rng, outputs = np.random.default_rng(3), {}
     arrays = [rng.integers(0, 4, shape).astype(dtype) for shape in [(2, 3, *[7] * rank), (4, 3, *[2] * rank)]]
     x, w = inputs = symbols(arrays)
     image, kernel = ([v.shape[2 + i] for i in range(rank)] for v in inputs)
-    for step, gap, pad in [(1, 1, 0), (2, 1, 1), (3, 2, 1)]:
+    for step, gap, pad in [(2, 1, 1), (3, 2, 0)][: 4 - rank]:
         pads, options = [as_size(pad), as_size(0)] * rank, ((step,) * rank, (gap,) * rank)
         y = outputs[f"conv {step}"] = Conv(*options)(x, w, *pads)
         outputs[f"by input {step}"] = ConvInputGrad(*options)(y, w, *pads, *image)

@@ -12,23 +12,25 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
-from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
 
-from tensorfuse.backend.contract import Form, Kernel, Region
+from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source
 from tensorfuse.backend.tensorflow import kernels
 from tensorfuse.backend.tensorflow.lowering import supports
 from tensorfuse.backend.tensorflow.runtime import Runtime
 from tensorfuse.backend.tracing import CACHE_SIZE, specialised_region
+from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.elemwise import Elemwise
 
 PATIENCE = 0.05  # seconds on one set of shapes before a region's first compile
-HOT_CALLS = 3  # and this many calls
+HOT_CALLS = 2  # and this many calls
 TRIALS = 5  # timed calls for each of the two
-_REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError)
+_REFUSALS = tuple(
+    getattr(tf.errors, f"{kind}Error") for kind in ("InvalidArgument", "Unimplemented", "Internal", "NotFound")
+)
 Key = tuple[Any, ...]
 
 
@@ -43,6 +45,17 @@ def _may_gain(region: Region) -> bool:
     """XLA has something to offer where it can compile a loop or fuse a chain."""
     nodes = region.graph.all_nodes()
     return any(node.op.name == "loop" for node in nodes) or sum(isinstance(node.op, Elemwise) for node in nodes) > 2
+
+
+class _Target(Backend):
+    """What a region is specialised for."""
+
+    def __init__(self, runtime: Runtime, xla: bool) -> None:
+        super().__init__("cpu" if runtime.on_cpu else "cuda")
+        self.xla = xla
+
+    def supports(self, node: Apply) -> bool:
+        return supports(node, self.xla)
 
 
 class Choice:
@@ -106,8 +119,7 @@ class Choice:
             return _with_fallback(self._plain, partial(Choice.specialised, weakref.proxy(self), key, False))
 
     def specialised(self, key: Key, xla: bool) -> Kernel:
-        target: Any = SimpleNamespace(supports=partial(supports, xla=xla))
-        region, shapes = specialised_region(target, self.region, key)
+        region, shapes = specialised_region(_Target(self.runtime, xla), self.region, key)
         for node in region.graph.all_nodes():
             if not supports(node, xla):
                 raise NotImplementedError(f"it has no kernel for {node.op}")
@@ -168,7 +180,7 @@ class _Contest:
             try:
                 xla = choice.specialised(self.key, True)
                 results = xla(*arguments)
-            except (NotImplementedError, *_REFUSALS) as error:
+            except (NotImplementedError, ValueError, *_REFUSALS) as error:
                 choice.hopeful, choice.refusal = False, getattr(error, "message", str(error)).strip().split("\n")[0]
             else:
                 self.xla, choice.patience = xla, max(choice.patience, perf_counter() - start)
@@ -187,7 +199,7 @@ class _Contest:
         self.times[turn].append(seconds)
         if rounds := min(map(len, self.times)):
             plain, xla = map(min, self.times)
-            if rounds >= TRIALS or rounds > 1 and max(plain, xla) > 3 * min(plain, xla):
+            if rounds >= TRIALS or rounds > 1 and max(plain, xla) > 1.5 * min(plain, xla):
                 self.choice.settle(self.key, self.xla if xla < plain else self.plain, xla < plain)
                 if xla >= plain:
                     self.choice.patience *= 4

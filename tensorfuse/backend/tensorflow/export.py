@@ -11,8 +11,14 @@ from tensorfuse.backend.exporting import Exportable
 from tensorfuse.backend.tensorflow.lowering import LOWERINGS, supports
 from tensorfuse.backend.tensorflow.runtime import eager_mode
 from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, loose_shape
+from tensorfuse.graph.variable import Apply
 from tensorfuse.plan.build import rewriting
 from tensorfuse.plan.simplify import Simplifier
+
+
+def _supports(node: Apply) -> bool:
+    """TensorFlow cannot differentiate its dilated convolution on the CPU."""
+    return supports(node) and not (node.op.name == "conv" and max(node.op.dilation) > 1)
 
 
 def _legal(names: list[str]) -> list[str]:
@@ -37,7 +43,7 @@ def _keeps_shape(exportable: Exportable, graph: Any) -> dict[int, bool]:
 
 def export(exportable: Exportable) -> Any:
     """The module's ``shared`` maps each shared variable's name to its ``tf.Variable``. A call assigns the updates."""
-    task, graph = exportable.task, exportable.graph("tensorflow", supports)
+    task, graph = exportable.task, exportable.graph("tensorflow", _supports)
     arguments, states = graph.inputs[: task.n_arguments], graph.inputs[task.n_arguments :]
     names = _legal(exportable.argument_names + exportable.state_names)
     specs = [tf.TensorSpec(loose_shape(x), x.dtype, name) for x, name in zip(arguments, names, strict=False)]

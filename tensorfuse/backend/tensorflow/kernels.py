@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,15 +64,20 @@ def _partial_writes(region: Region) -> dict[int, list[Apply]]:
 
 def _body(region: Region, shapes: Sequence[Any], t: TensorFlowTracer, *arguments: Any) -> list[Any]:
     """The outputs that are not written to variables."""
-    graph, values = region.graph, list(arguments)
+    graph, values, chains = region.graph, list(arguments), _partial_writes(region)
     for i, (x, form) in enumerate(zip(graph.inputs, region.forms, strict=True)):
         if form is Form.STATE:
             values[i] = tf.raw_ops.ReadVariableOp(resource=arguments[i], dtype=x.dtype)
             values[i].set_shape(shapes[i])
-    chains = {} if t.xla else _partial_writes(region)  # XLA finds for itself what it can do in place
     wanted = [y for k, y in enumerate(graph.outputs) if k not in chains]
     wanted += [x for chain in chains.values() for node in chain for x in node.inputs[1:]]
-    tensors: dict[Variable, Any] = dict(zip(wanted, t.trace(Graph(graph.inputs, wanted), values), strict=True))
+
+    def compute(*inputs: Any) -> list[Any]:
+        return t.trace(Graph(graph.inputs, wanted), inputs)
+
+    nested = t.xla and chains  # XLA would copy a table that it both reads and writes, so it only computes
+    results = (tf.function(compute, autograph=False, jit_compile=True) if nested else compute)(*values)
+    tensors: dict[Variable, Any] = dict(zip(wanted, results, strict=True))
     own: Callable[[Any], Any] = tf.identity if t.xla else _Owner()
     outputs = {k: own(tensors[y]) for k, y in enumerate(graph.outputs) if k not in chains}
     parts = {}
@@ -112,20 +116,19 @@ def build(runtime: Runtime, region: Region, shapes: Sequence[Shape] | None = Non
     inputs = region.graph.inputs
     known = list(map(loose_shape, inputs) if shapes is None else map(list, shapes))
     specs = [
-        tf.TensorSpec((), tf.resource) if form is Form.STATE else tf.TensorSpec(shape, x.dtype)
+        tf.TensorSpec(None, tf.resource) if form is Form.STATE else tf.TensorSpec(shape, x.dtype)
         for x, form, shape in zip(inputs, region.forms, known, strict=True)
     ]
     tracer = TensorFlowTracer(
         LOWERINGS, xla, runtime.on_cpu, lambda data: runtime.tensor(data) if _is_large(data) else None
     )
-    body = partial(_body, region, known, tracer)
 
     def region_function(*arguments: Any) -> list[Any]:
-        return body(*arguments)
+        return _body(region, known, tracer, *arguments)
 
     if _needs_only_arrays(region, runtime):
         return _array_call(region, runtime.host_function(region_function, specs, xla))
-    return _tensor_call(region, runtime, runtime.function(region_function, specs, xla))
+    return _tensor_call(region, runtime, runtime.function(region_function, specs, xla and not _partial_writes(region)))
 
 
 def _array_call(region: Region, run: Callable[..., Any]) -> Kernel:

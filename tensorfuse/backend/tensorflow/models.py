@@ -83,11 +83,16 @@ def _unlisted(op: Any) -> Any:
         return tf.compat.v1.Variable(variable_def=definition, use_resource=definition.is_resource)
 
 
+def _effects(operations: Iterable[Any]) -> list[Any]:
+    """A traced function waits for every read in it, even one that nothing uses."""
+    return [op for op in operations if op.type != "ReadVariableOp"]
+
+
 def _roots(outputs: Any) -> list[Any]:
     roots = []
     for item in tf.nest.flatten(outputs):
         if isinstance(item, _FUNCTION):
-            roots += [*item.graph.control_outputs, *item.outputs]
+            roots += [*_effects(item.graph.control_outputs), *item.outputs]
         elif isinstance(item, (tf.IndexedSlices, tf.SparseTensor)):
             roots += [item.values, item.indices]
         elif not is_native(item) or is_eager(item) and not is_variable(item):
@@ -124,7 +129,7 @@ def _walk(outputs: Any) -> Iterator[Any]:
             if item.name in captures[item.graph]:
                 stack.append(captures[item.graph][item.name])
                 continue
-            stack += [*item.inputs, *item.control_inputs][::-1]
+            stack += [*item.inputs, *_effects(item.control_inputs)][::-1]
         yield item
 
 
@@ -258,10 +263,12 @@ def _uninitialised(variables: Sequence[Any], sess: Any) -> list[Any]:
     return [variable for i, variable in enumerate(variables) if not (known[i] if i in known else readable(variable))]
 
 
-def initialise(sess: Any) -> None:
-    """Give each variable of the session's graph that has no value its initial one."""
-    independent, dependent = [], []
-    for variable in _uninitialised(all_variables(sess.graph), sess):
+def initialise(sess: Any, again: bool = False) -> None:
+    """Give its initial value to each variable of the session's graph that has none; with ``again``, to all."""
+    variables = all_variables(sess.graph)
+    independent: list[Any] = []
+    dependent: list[Any] = []
+    for variable in variables if again else _uninitialised(variables, sess):
         sources = _walk(variable.initializer.inputs[1])
         reads = any(isinstance(op, tf.Operation) and op.type in _VARIABLE_OPS for op in sources)
         (dependent if reads else independent).append(variable.initializer)

@@ -146,7 +146,7 @@ def _sum_pool_grad(t: TensorFlowTracer, node: Apply, value: Any, *operands: Any)
 
 
 def _repeated(y: Any, window: Sequence[int]) -> Any:
-    """Each pixel as a whole window. Concatenation copies runs of memory, where broadcasting would index each element."""
+    """Each pixel as a whole window. Concatenation copies runs of memory; broadcasting indexes each element."""
     sizes = lengths(y)
     for axis in range(len(window), 0, -1):
         if window[axis - 1] > 1:
