@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from typing import Any
 
-from tensorfuse import config, left_out, pickling, tensor
+from tensorfuse import config, left_out, pickling, sparse, tensor
 from tensorfuse.backend.registry import available_backends
 from tensorfuse.backend.session import Session, get_session, reset_session
 from tensorfuse.compile import In, Mode, Out, Param, function, shared
@@ -20,7 +20,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Apply", "Constant", "In", "Mode", "Op", "Out", "Param", "Session", "Type", "Variable", "available_backends",
-    "clone", "config", "function", "get_session", "grad", "pickling", "reset_session", "shared", "tensor",
+    "clone", "config", "function", "get_session", "grad", "pickling", "reset_session", "shared", "sparse",
+    "tensor",
 ]  # fmt: skip
 
 # Imported on first use.
@@ -28,6 +29,9 @@ _LAZY = {
     "loops": "scan map reduce foldl foldr",
     "gradient": "Rop Lop subgraph_grad",
     "compile.builders": "OpFromGraph",
+    "compile.comparing": "compare",
+    "model": "Sandbox TFSandbox ModelMeta TfModelMeta Weights TensorFlowVariables DataParallel get_variable name_scope",
+    "cli.bench": "benchmark",
     "printing": "pp pprint",
     "legacy": "install_as_theano",
     "scopes": "argscope get_arg_scope enable_argscope_for_function enable_argscope_for_module",
@@ -45,3 +49,9 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES})
+
+
+# Theano's internal paths, such as tensorfuse.gof.graph, are entries in a table.
+import_module("tensorfuse.legacy.finder").install()
+# This teaches ``shared`` to take a RandomState.
+import_module("tensorfuse.tensor.shared_randomstreams")

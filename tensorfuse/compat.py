@@ -1,4 +1,5 @@
-"""``from tensorfuse.compat import *``: the same helpers, whichever backend is chosen.
+"""``from tensorfuse import left_out
+from tensorfuse.compat import *``: the same helpers, whichever backend is chosen.
 
 Each goes to the backend whose engine owns its argument, and otherwise to the current session's.
 """
@@ -24,6 +25,7 @@ __all__ = [
     "set_value", "shape", "tensor", "tf_get_session", "tf_reset_session",
 ]  # fmt: skip
 
+__path__: list[str] = []  # old programs import theano.compat.six and the like
 _OWNERS = {name: name for name in ("tensorflow", "theano", "pytensor", "mxnet", "jax", "torch")}
 _OWNERS |= {"jaxlib": "jax", "keras": "tensorflow", "tf_keras": "tensorflow"}
 
@@ -109,3 +111,7 @@ def tf_get_session() -> Any:
 def tf_reset_session() -> Any:
     """Start the current tensorflow session afresh, and return its ``tf.compat.v1.Session``."""
     return registry.load("tensorflow").tf_reset_session()
+
+
+def __getattr__(name: str) -> Any:
+    return left_out.missing("compat", name)

@@ -59,7 +59,8 @@ def argscope(layers: Callable[..., Any] | Iterable[Callable[..., Any]], **defaul
         parameters = _parameters(function)
         valid = [p.name for p in parameters if p.kind in _KEYWORD]
         unknown = [key for key in defaults if key not in valid]
-        if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        ours = getattr(function, "__module__", None) and function.__module__.startswith("tensorfuse.")
+        if unknown and (ours or not any(p.kind is p.VAR_KEYWORD for p in parameters)):
             raise TypeError(f"{name} has no keyword {unknown[0]!r}. Its keywords are: {', '.join(valid) or 'none'}.")
         scope[function] = {**scope.get(function, {}), **defaults}
     token = _scope.set(scope)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorfuse import config
 from tensorfuse.graph.traversal import toposort
-from tensorfuse.graph.types import DISCRETE_DTYPES, DisconnectedType, NullType
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, DisconnectedType, NullType
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.control import IfElse, Loop
@@ -119,11 +119,17 @@ def _pull_back_elementwise(
     node: Apply, g: Variable, guards: tuple[_Guard, ...], wanted: Sequence[int]
 ) -> Iterable[tuple[int, _Term]]:
     switch = node.op.kind == "switch"
-    results = (None, g, g) if switch else node.op.vjp(node, g)
+    if switch:
+        results: Sequence[Variable | None] = (None, g, g)
+    elif node.op.kind in ("real", "imag", "conj", "angle", "abs", "complex"):
+        results = node.op.vjp(node, g)
+    else:
+        results = _conjugated(node.op.vjp(node, *_conjugated([g])))
     for i in wanted:
         if i >= len(results) or (value := results[i]) is None:
             continue
         x, own = node.inputs[i], (*guards, _Guard(node.inputs[0], i == 1, False)) if switch else guards
+        value = _real_for(value, x)
         if is_tensor(value) and x.type.broadcastable != value.type.broadcastable:
             value = _guarded(value, None, [guard for guard in own if not guard.lazy])
             own, value = tuple(guard for guard in own if guard.lazy), _fitted(sum_like(value, x), x)
@@ -137,7 +143,7 @@ def _vjp(node: Apply, cotangents: list[Variable | None], wanted: Sequence[int]) 
 
         return loop_vjp(node, cotangents, wanted)
     if isinstance(op, Primitive):
-        return op.vjp(node, *cotangents)
+        return _conjugated(op.vjp(node, *_conjugated(cotangents)))
     given = [DisconnectedType()() if g is None else g for g in cotangents]
     if hasattr(op, "L_op"):
         results = op.L_op(list(node.inputs), list(node.outputs), given)
@@ -155,8 +161,21 @@ def _vjp(node: Apply, cotangents: list[Variable | None], wanted: Sequence[int]) 
     return results
 
 
+def _is_complex(x: Variable | None) -> bool:
+    return x is not None and getattr(x.type, "dtype", None) in COMPLEX_DTYPES
+
+
+def _conjugated(values: Sequence[Variable | None]) -> list[Variable | None]:
+    """A complex cotangent is d/d(real) + i d/d(imag), as in Theano; a holomorphic rule applies to its conjugate."""
+    return [E.conj(x) if _is_complex(x) else x for x in values]
+
+
+def _real_for(g: Variable, x: Variable) -> Variable:
+    return E.real(g) if _is_complex(g) and not _is_complex(x) else g
+
+
 def _fitted(g: Variable, x: Variable) -> Variable:
-    return with_pattern(g, x.type.broadcastable) if is_tensor(g) and is_tensor(x) else g
+    return with_pattern(_real_for(g, x), x.type.broadcastable) if is_tensor(g) and is_tensor(x) else g
 
 
 def _guarded(value: Variable, x: Variable | None, guards: Sequence[_Guard]) -> Variable:

@@ -32,7 +32,7 @@ def template(node: Apply, may_overflow: bool) -> str | None:
     if not all(map(is_int, (*node.inputs, *node.outputs))):
         return None
     name, dtype = node.op.name, node.outputs[0].dtype
-    if name in _EXACT:
+    if name in _EXACT and not (name == "wrap" and node.op.labels):
         return _EXACT[name]
     if dtype == "bool":
         return _BOOLEAN.get(name)

@@ -94,3 +94,33 @@ class Program:
 
 def _where(node: Apply) -> str:
     return f"{node.op}" + (f" ({node.origin[0]}:{node.origin[1]})" if node.origin else "")
+
+
+class Rehearsal:
+    """Runs a task with no effect: it updates copies of the shared variables, and prints nothing."""
+
+    def __init__(self, task: Task, storages: Sequence[Storage], backend: Backend) -> None:
+        self.task, self.backend = task, backend
+        self.storages = [item.twin() if i in task.updated else item for i, item in enumerate(storages)]
+        self._visiting = [item for item in self.storages if backend.place not in item.copies]
+        self.program = backend.program(task, self.storages)
+
+    def call(self, arguments: Sequence[Any]) -> list[Any]:
+        token = replaying.set(True)
+        try:
+            return self.program.run(*arguments)
+        except Exception as error:
+            return self.program.recover(error, arguments)
+        finally:
+            replaying.reset(token)
+
+    def outcome(self, arguments: Sequence[Any]) -> list[Any]:
+        """The results, then the updated values."""
+        return self.call(arguments) + [self.storages[i].get() for i in self.task.updated]
+
+    def __enter__(self) -> Rehearsal:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        for item in self._visiting if self.backend.place is not None else ():
+            item.evict(self.backend)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.evaluate import describe
 from tensorfuse.plan.simplify import Target
-from tensorfuse.plan.specialise import Shape, specialise
+from tensorfuse.plan.specialise import Shape, specialise, static_shapes
 
 CACHE_SIZE = 128  # specialised kernels kept for each region
 
@@ -86,4 +89,21 @@ def specialised_region(backend: Backend, region: Region, key: Sequence[Any]) -> 
     graph = specialise(region.graph, shapes, values, Target(backend.supports, guards=False))
     writes = {k: kept.index(i) for k, i in region.writes.items()}
     graph = Graph([inputs[i] for i in kept], graph.outputs)
-    return replace(region, graph=graph, forms=[region.forms[i] for i in kept], writes=writes), [shapes[i] for i in kept]
+    shapes = [shapes[i] for i in kept]
+    if backend.device == "cpu":
+        _check_memory(static_shapes(graph, shapes))
+    return replace(region, graph=graph, forms=[region.forms[i] for i in kept], writes=writes), shapes
+
+
+def _check_memory(shapes: Mapping[Variable, Shape]) -> None:
+    """A compiled engine may abort the process where an allocation fails."""
+    if not hasattr(os, "sysconf"):
+        return
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for x, shape in shapes.items():
+        size = prod(shape) * x.type.numpy_dtype.itemsize
+        if size > memory and x.owner is not None and not x.owner.op.view:
+            raise MemoryError(
+                f"Unable to allocate {size / 2**30:.1f} GiB for {describe(x)}, of shape {shape}: "
+                f"this machine has {memory / 2**30:.1f} GiB. Use smaller batches."
+            )

@@ -15,7 +15,8 @@ from tensorfuse.graph.errors import UnusedInputError
 from tensorfuse.graph.variable import SharedVariable
 
 __all__ = [
-    "FAST_COMPILE", "FAST_RUN", "DebugMode", "DeepCopyOp", "Function", "In", "Mode", "MonitorMode", "OpFromGraph", "Out", "Param",
+    "FAST_COMPILE", "FAST_RUN", "DebugMode", "DeepCopyOp", "Function", "In", "Mode", "MonitorMode", "OpFromGraph",
+    "Out", "Param",
     "ProfileStats", "SharedVariable", "UnusedInputError", "ViewOp", "as_op", "deep_copy_op", "function",
     "get_default_mode", "get_mode", "shared", "shared_constructor", "view_op",
 ]  # fmt: skip

@@ -77,6 +77,19 @@ class Function:
         """Where and how the function runs, with any nodes that its engine leaves to the host."""
         return self._compiled().explain()
 
+    def tune(self, *args: Any, **kwargs: Any) -> str:
+        """In the auto mode, try the engines on these arguments now, and name the one chosen. Nothing is updated."""
+        if self.backend != "auto":
+            raise ValueError(
+                f"This function is tied to the {self.backend} backend. "
+                "To let it choose, set TENSORFUSE_MODE=auto or pass backend='auto'."
+            )
+        with self._group.held():
+            return self._compiled().tune(self._converted(args, kwargs))  # type: ignore[attr-defined]
+
+    def _converted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return [item.convert(value) for item, value in zip(self._arguments(), self._bind(args, kwargs), strict=True)]
+
     def export(self, engine: str) -> Any:
         """The function in the terms of "jax", "torch", "tensorflow" or "onnx", without our run-time checks."""
         name = {"tf": "tensorflow", "pytorch": "torch"}.get(key := str(engine).strip().lower(), key)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorfuse import left_out
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
@@ -77,3 +78,7 @@ class DeepCopyOp(ViewOp):
 
 
 view_op, deep_copy_op = ViewOp(), DeepCopyOp()
+
+
+def __getattr__(name: str) -> Any:
+    return left_out.missing("compile.ops", name)

@@ -96,6 +96,11 @@ class Storage:
         self.lent = False  # the user may hold the host's array
         self.group = LockGroup()
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The value's shape, without fetching it; () for what is not an array."""
+        return tuple(map(int, getattr(next(iter(self.copies.values())), "shape", ())))
+
     def read(self, place: Place | None) -> Any:
         copies = self.copies
         if place not in copies:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tensorfuse.graph.storage import Storage
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
     from tensorfuse.graph.op import Op
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+#: Told of each new shared variable, so that a model knows its own.
+shared_observer: ContextVar[Callable[[SharedVariable], None] | None] = ContextVar("shared_observer", default=None)
 
 
 def user_line() -> tuple[str, int] | None:
     """File and line of the nearest caller outside this package."""
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ")):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
@@ -134,6 +137,8 @@ class SharedVariable(Variable):
             container = Storage(type, bool(strict), allow_downcast)
             container.set(value, borrow=True)
         self.container = container
+        if (observer := shared_observer.get()) is not None:
+            observer(self)
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         """The value: a copy unless ``borrow``. ``return_internal_type`` gives the engine's array, if one holds it."""

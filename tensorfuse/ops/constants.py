@@ -74,11 +74,17 @@ def as_tensor(value: Any) -> Variable:
     if isinstance(value, Variable):
         raise AsTensorError(f"Expected a tensor; got {value}, of type {value.type}.")
     if isinstance(value, (list, tuple)) and holds_variable(value):
-        from tensorfuse.ops.shape import stack
+        from tensorfuse.ops.shape import stack, with_pattern
 
-        return stack([as_tensor(item) for item in value])
+        stacked = stack([as_tensor(item) for item in value])
+        return with_pattern(stacked, [False]) if stacked.ndim == 1 else stacked
     if isinstance(value, np.ndarray) and value.dtype == object and holds_variable(value.tolist()):
         return as_tensor(value.tolist())
+    if isinstance(value, bool):
+        raise AsTensorError(
+            f"Cannot use {value} as a tensor. If it comes from == or != on variables, which compare identity, "
+            "use T.eq or T.neq; else write 1, 0 or numpy.array(True)."
+        )
     return constant(value)
 
 

@@ -14,7 +14,7 @@ from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.evaluate import evaluate, observing, replaying
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import as_size
@@ -86,8 +86,20 @@ class Loop(Primitive):
         if self.padded and steps:
             steps += steps[-1:] * (int(n) - len(steps))
         if not steps:
-            return carries + [np.zeros((0, *map(int, y.broadcastable)), y.dtype) for y in self.results]
+            shapes = self._result_shapes([*carries, *(np.zeros(s.shape[1:], s.dtype) for s in sequences), *constants])
+            return carries + [np.zeros((0, *shape), y.dtype) for y, shape in zip(self.results, shapes, strict=True)]
         return carries + [np.stack(ys[:: -1 if self.reverse else 1]) for ys in zip(*steps, strict=True)]
+
+    def _result_shapes(self, operands: list[Any]) -> list[tuple[int, ...]]:
+        """For a loop of no steps: what a step on made-up elements gives, if one can be taken."""
+        token = replaying.set(True)
+        try:
+            with observing(None):
+                return [np.shape(y) for y in evaluate(Graph(self.body.inputs, self.results), operands)]
+        except (ArithmeticError, AssertionError, IndexError, ValueError):
+            return [tuple(map(int, y.broadcastable)) for y in self.results]
+        finally:
+            replaying.reset(token)
 
 
 class Carry(NamedTuple):

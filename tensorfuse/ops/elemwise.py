@@ -131,8 +131,10 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
     def guard(self, node: Apply) -> tuple[Any, Variable] | None:
         if self.kind in ("int_div", "mod") and node.out.dtype in DISCRETE_DTYPES:
             x, y = node.inputs
+            if y.dtype not in INT_DTYPES:
+                return self(x, E.switch(E.eq(y, 0), constant(1, y.dtype), y)), E.neq(y, 0)
             # Dividing the lowest integer by -1 traps on x86, like dividing by zero.
-            minus_one = E.eq(y, -1) if y.dtype in INT_DTYPES else constant(False, "bool")
+            minus_one = E.eq(y, -1)
             result = self(x, E.switch(E.eq(y, 0) | minus_one, constant(1, y.dtype), y))
             return (E.switch(minus_one, -x, result) if self.kind == "int_div" else result), E.neq(y, 0)
         if self.kind == "pow" and node.out.dtype in INT_DTYPES:

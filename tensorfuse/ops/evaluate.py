@@ -53,7 +53,7 @@ class ConcreteShapes:
 
 
 @contextmanager
-def observing(observer: Observer) -> Iterator[None]:
+def observing(observer: Observer | None) -> Iterator[None]:
     token = _observer.set(observer)
     try:
         yield

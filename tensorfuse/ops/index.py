@@ -18,10 +18,14 @@ from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, dimshuff
 
 @dataclass(frozen=True)
 class Wrap(Primitive):
-    """Integer indices into an axis of length ``n``, checked, and counted from the front."""
+    """Integer indices into an axis of length ``n``, checked, and counted from the front.
+
+    As class ``labels`` they may not be negative, and a bad one is a ValueError.
+    """
 
     name = "wrap"
     view = True
+    labels: bool = False
 
     def types(self, index: Variable, n: Variable) -> Any:
         return tensor_type("int64", index.broadcastable)
@@ -34,6 +38,10 @@ class Wrap(Primitive):
         # As unsigned, a negative index is huge: one pass finds both kinds that need more care.
         if not index.size or int(np.maximum.reduce(index.view("uint64"), None)) < n:
             return index
+        if self.labels:
+            raise ValueError(
+                f"Class labels must be from 0 to {n - 1}; got {index[(index < 0) | (index >= n)].flat[0]}."
+            )
         outside = (index < -n) | (index >= n)
         if outside.any():
             raise IndexError(f"index {index[outside].flat[0]} is out of bounds for an axis with size {n}")
@@ -44,7 +52,7 @@ class Wrap(Primitive):
 
     def decompose(self, index: Variable, n: Variable) -> Any:
         index = cast(index, "int64")
-        return E.switch(index < 0, index + n, index)
+        return index if self.labels else E.switch(index < 0, index + n, index)
 
     def guard(self, node: Apply) -> tuple[Any, Variable]:
         index = self.decompose(*node.inputs)

@@ -113,7 +113,7 @@ class Primitive(Op):
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     def make_node(self, *inputs: Any) -> Apply:
-        operands = [item if isinstance(item, Variable) else as_tensor(item) for item in inputs]
+        operands = [as_operand(item) for item in inputs]
         types = self.types(*operands)
         return Apply(self, operands, [kind() for kind in (types if isinstance(types, list) else [types])])
 
@@ -127,6 +127,11 @@ class Primitive(Op):
     def __str__(self) -> str:
         shown = [str(value) for value in self.params.values() if value != self.name and not isinstance(value, Graph)]
         return self.name + (f"{{{', '.join(shown)}}}" if shown else "")
+
+
+def as_operand(item: Any) -> Variable:
+    # A comparison of sizes that are known already is a Python bool.
+    return item if isinstance(item, Variable) else as_tensor(np.array(item) if isinstance(item, bool) else item)
 
 
 def is_tensor(variable: Variable) -> bool:

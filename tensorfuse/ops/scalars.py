@@ -146,6 +146,19 @@ def _trigamma(x: Any) -> Any:
     return E.switch(x < 0, E.sqr(pi / E.sin(pi * x)) - total, total)
 
 
+def _digamma(x: Any) -> Any:
+    """In the same way, but in float64, since the terms cancel."""
+    z = x.astype("float64")
+    y = E.switch(z < 0, 1 - z, z)
+    r, series = E.inv(E.sqr(y + 10)), like(0, z)
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + like(coefficient, z)) * r
+    total = E.log(y + 10) - E.inv(2 * y + 20) - series - sum(E.inv(y + k) for k in range(1, 10)) - E.inv(y)
+    part, pi = z - E.floor(z), like(math.pi, z)
+    reflected = E.switch(E.eq(part, 0), like(math.nan, z), total - pi / E.tan(pi * part))
+    return E.switch(z < 0, reflected, total).astype(x.dtype)
+
+
 def _bessel(name: str, sign: int) -> Scalar:
     def derivative(g: Any, z: Any, v: Any, x: Any) -> Any:
         function = getattr(E, name)
@@ -246,7 +259,7 @@ SCALARS: dict[str, Scalar] = {
     "erfcinv": Scalar(1, _real, _special("erfcinv"), lambda g, z, x: -g / _erf_slope(z)),
     "gamma": Scalar(1, _real, _special("gamma"), lambda g, z, x: g * z * E.psi(x)),
     "gammaln": Scalar(1, _real, _special("gammaln"), lambda g, z, x: g * E.psi(x)),
-    "psi": Scalar(1, _real, _special("psi"), lambda g, z, x: g * E.tri_gamma(x)),
+    "psi": Scalar(1, _real, _special("psi"), lambda g, z, x: g * E.tri_gamma(x), _digamma),
     "tri_gamma": Scalar(
         1, _real, lambda x: _special("polygamma")(1, x), lambda g, z, x: g * E.polygamma(like(2, z), x), _trigamma
     ),

@@ -95,6 +95,10 @@ def _neg(s: Simplifier, node: Apply, x: Variable) -> Any:
     return x.owner.inputs[0] if made_by(x, "neg") else None
 
 
+def _conj(s: Simplifier, node: Apply, x: Variable) -> Any:
+    return x.owner.inputs[0] if made_by(x, "conj") else None
+
+
 def _cast(s: Simplifier, node: Apply, x: Variable) -> Any:
     if x.dtype == node.op.dtype:
         return x
@@ -141,6 +145,7 @@ _RULES = {
     "mul": _mul,
     "pow": _pow,
     "neg": _neg,
+    "conj": _conj,
     "cast": _cast,
     "switch": _switch,
     **dict.fromkeys(("true_div", "int_div"), _divide),

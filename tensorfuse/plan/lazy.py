@@ -30,6 +30,7 @@ def make_lazy(graph: Graph, depth: int = 0) -> Graph:
             operands, half = frontier(values, inside), len(node.outputs)
             branches = [make_lazy(Graph.cut(operands, part), depth + 1) for part in (values[:half], values[half:])]
             outputs = Cond(*branches)(*(done.get(item, item) for item in (condition, *operands)), return_list=True)
+            outputs[0].owner.origin = node.origin
         else:
             new = node.clone_with_new_inputs([done.get(item, item) for item in node.inputs])
             outputs = map_bodies(new, lambda body: make_lazy(body, depth + 1)) or new.outputs

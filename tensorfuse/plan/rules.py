@@ -182,7 +182,7 @@ def _wrap(s: Simplifier, node: Apply, dims: Dims) -> Any:
     index, n = node.inputs
     if isinstance(index, Constant) and index.data.size:
         low, high = int(index.data.min()), int(index.data.max())
-        s.require(n >= max(high + 1, -low))
+        s.require(n >= max(high + 1, -low) if low >= 0 or not node.op.labels else False)
         return node.op.decompose(index, n)
     if made_by(index, "iota"):
         s.require(index.owner.inputs[0] <= n)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config
+from tensorfuse import config, left_out
 from tensorfuse.graph import types as _types
 from tensorfuse.graph.op import Op, without_test_values
 from tensorfuse.graph.traversal import Graph, as_list, rebuild
@@ -252,4 +252,4 @@ def __getattr__(name: str) -> Any:
         return getattr(E, name)
     if name[:1].isupper() and name.lower() in {kind.replace("_", "") for kind in SCALARS}:
         return _Kind(name, (), {})
-    raise AttributeError(f"module 'tensorfuse.scalar' has no attribute {name!r}")
+    return left_out.missing("scalar", name)

@@ -49,7 +49,7 @@ def _special(
 ) -> tuple[Any, list[Variable]] | None:
     out, name = node.outputs[0], node.op.name
     readers = users.get(out, []) if out not in roots else []
-    if name == "wrap" and readers and node.inputs[0].dtype in INT_DTYPES and out.ndim:
+    if name == "wrap" and readers and node.inputs[0].dtype in INT_DTYPES and out.ndim and not node.op.labels:
         # Indexing checks and wraps by itself.
         if all(user.op.name == "gather" and user.inputs[0] is not out for user in readers):
             return Step("unchecked"), node.inputs[:1]

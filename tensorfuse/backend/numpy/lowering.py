@@ -11,7 +11,6 @@ from tensorfuse.backend.numpy import kernels
 from tensorfuse.graph.op import perform
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
-from tensorfuse.ops.index import Wrap
 from tensorfuse.ops.reduce import REDUCTIONS
 from tensorfuse.ops.scalars import SCALARS
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked
@@ -146,8 +145,8 @@ def _gather(e: Emitter, node: Apply, into: str | None) -> str:
 
 def _wrap(e: Emitter, node: Apply, into: str | None) -> str:
     index, n = node.inputs
-    if index.ndim:
-        return _call(e, Wrap().compute, e.value(index), e.int(n))
+    if index.ndim or node.op.labels:
+        return _call(e, node.op.compute, e.value(index), e.int(n))
     return _call(e, np.int64, f"range({e.int(n)})[{e.int(index)}]")
 
 

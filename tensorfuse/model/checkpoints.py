@@ -1,0 +1,108 @@
+"""Checkpoint files: safetensors, with a format version and a checksum in the metadata. NumPy's .npz is read too."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.model import state
+
+VERSION = 1
+Path = str | os.PathLike[str]
+
+
+def _kept(names: Iterable[str], exclude_scopes: str | Iterable[str] | None) -> list[str]:
+    scopes = [
+        scope.strip("/") for scope in ([exclude_scopes] if isinstance(exclude_scopes, str) else exclude_scopes or ())
+    ]
+    return [name for name in names if not any(f"{name}/".startswith(f"{scope}/") for scope in scopes)]
+
+
+def save(path: Path, variables: Mapping[str, Any], sess: Any, exclude_scopes: Any = None) -> None:
+    write_file(path, state.read({key: variables[key] for key in _kept(variables, exclude_scopes)}, sess))
+
+
+def load(path: Path, variables: Mapping[str, Any], sess: Any, exclude_scopes: Any = None) -> None:
+    stored = read_file(path)
+    have, need = _kept(stored, exclude_scopes), _kept(variables, exclude_scopes)
+    missing, extra = [key for key in need if key not in stored], [key for key in have if key not in variables]
+    if missing or extra:
+        raise ValueError(
+            f"The file {os.fspath(path)!r} does not match the model. It lacks: {state.listing(missing)}. "
+            f"The model lacks: {state.listing(extra)}. Nothing was set; exclude_scopes= leaves parts out."
+        )
+    try:
+        state.write(variables, {key: stored[key] for key in need}, sess)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The file {os.fspath(path)!r} does not match the model. {error}") from None
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    total = 0
+    for key in sorted(arrays):
+        total = zlib.crc32(arrays[key].reshape(-1).view("uint8").data, total)
+    return str(total)
+
+
+def write_file(path: Path, values: Mapping[str, np.ndarray]) -> None:
+    """The old file stays whole until the new one is."""
+    from safetensors.numpy import save as serialise
+
+    pairs = [key for key, value in values.items() if value.dtype.kind == "c"]  # safetensors has no complex128
+    arrays = {k: np.stack([v.real, v.imag]) if k in pairs else np.asarray(v, order="C") for k, v in values.items()}
+    metadata = {
+        "format": "tensorfuse",
+        "version": str(VERSION),
+        "complex": json.dumps(pairs),
+        "crc32": _checksum(arrays),
+    }
+    data, target = serialise(arrays, metadata), os.path.realpath(path)
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: there is no folder {folder!r}. Make it first.")
+    partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, partial)
+        os.replace(partial, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def read_file(path: Path) -> dict[str, np.ndarray]:
+    from safetensors import safe_open
+
+    name = os.fspath(path)
+    with open(name, "rb") as file:
+        is_npz = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    try:
+        if is_npz:
+            with np.load(name, allow_pickle=False) as archive:
+                return {key: archive[key] for key in archive.files}
+        with safe_open(name, "np") as stored:
+            metadata, arrays = stored.metadata() or {}, {key: stored.get_tensor(key) for key in stored.keys()}
+        ours = metadata.get("format") == "tensorfuse"
+        version, pairs = (int(metadata["version"]), json.loads(metadata["complex"])) if ours else (0, [])
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has its own kinds
+        raise ValueError(f"The file {name!r} is truncated, damaged, or not safetensors or .npz: {error}") from None
+    if version > VERSION:
+        raise ValueError(
+            f"The file {name!r} has format version {version}; we read up to {VERSION}. Upgrade tensorfuse."
+        )
+    if ours and metadata.get("crc32") != _checksum(arrays):
+        raise ValueError(f"The file {name!r} is damaged: its checksum is wrong. Use an earlier checkpoint.")
+    return {key: value[0] + 1j * value[1] if key in pairs else value for key, value in arrays.items()}

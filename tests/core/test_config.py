@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorfuse
+import tensorfuse.tensor as T
+from tensorfuse import compat, config
+from tensorfuse.backend import registry
+
+
+def python(code, mode):
+    environment = {**os.environ, "TENSORFUSE_MODE": mode}
+    return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+
+
+def test_import_is_quiet_and_loads_no_engine():
+    engines = "{'tensorflow', 'jax', 'torch', 'theano', 'pytensor', 'mxnet', 'scipy'}"
+    code = f"import sys, tensorfuse as t; assert t.config.is_tf() and not {engines} & set(sys.modules)"
+    result = python(code, "  TF ")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_modes():
+    assert [config.backend_name(mode) for mode in ("", " PyTorch", "TensorFlow")] == ["numpy", "torch", "tensorflow"]
+    assert "numpy, tensorflow, theano" in python("import tensorfuse", "caffe").stderr
+    with pytest.raises(ValueError, match="Python 2"):
+        config.backend_name("cgt")
+    with pytest.raises(AttributeError):
+        config.no_such_option = 1
+    assert config.is_cgt() is False and T.vector().dtype == "float64"
+    config.floatX = "float32"
+    assert T.vector().dtype == "float32"
+
+
+def test_a_missing_engine_names_the_install_command(monkeypatch):
+    monkeypatch.setitem(registry.ENGINES, "jax", ("not_an_installed_engine",))
+    assert "jax" not in tensorfuse.available_backends()
+    with pytest.raises(ImportError, match=r'pip install "\.\[jax\]"'):
+        tensorfuse.Session("jax")
+
+
+def test_a_missing_device_is_an_error(backend):
+    with pytest.raises(ValueError, match="cuda:7"):
+        tensorfuse.Session(backend, device="cuda:7")
+
+
+def test_the_contract_on_our_variables(backend):
+    x, w = compat.tensor("float64", 2, "x", fixed_shape=(None, 2)), tensorfuse.shared(np.ones(2), "w")
+    for helpers in (compat, registry.load(backend)):
+        assert helpers.is_variable(x) and not helpers.is_variable(np.ones(2)) and helpers.get_inputs([x * w]) == [x, w]
+        assert helpers.shape(np.ones((2, 3))) == (2, 3) and helpers.is_variable(helpers.shape(x))
+        helpers.set_value(w, [3, 4])
+        with pytest.raises(TypeError, match="'w'"):
+            helpers.set_value(w, np.ones((2, 2)))
+        assert helpers.get_value(w).tolist() == [3, 4] and helpers.get_session().backend == backend
+    assert compat.is_shared(w) and not compat.is_shared(x) and compat.is_tensor(x)
+    f = tensorfuse.function([x], x.sum(), updates={w: w + 1})
+    with pytest.raises(ValueError, match=r"'x'.*\(None, 2\)"):
+        f(np.ones((2, 3)))
+    f(np.ones((1, 2)))
+    compat.reset_session()
+    assert w.get_value().tolist() == [4, 5] and f(np.ones((1, 2))) == 2 and w.get_value().tolist() == [5, 6]
+
+
+def test_one_variable_serves_functions_on_two_backends(backend):
+    w = tensorfuse.shared(np.zeros(3))
+    there = tensorfuse.function([], w.sum(), updates={w: w + 1})
+    here = tensorfuse.function([], w.sum(), updates={w: w * 2}, backend="numpy")
+    assert (there.backend, here.backend) == (backend, "numpy")
+    assert [there(), here(), there(), here()] == [0, 3, 6, 9]

@@ -1,0 +1,10 @@
+import pytest
+
+from tests.fuzz.graphs import check
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_random_graphs_agree_with_the_interpreter(backend, batch):
+    size = 50 if backend == "numpy" else 5
+    for seed in range(batch * size, (batch + 1) * size):
+        check(seed, backend)

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import pytest
+
+import tensorfuse
+from tests.model import local_ray
+
+pytestmark = pytest.mark.engine("numpy", "jax")
+
+
+def test_ray_is_never_started_for_the_user():
+    with pytest.raises(RuntimeError, match="ray.init"):
+        tensorfuse.DataParallel(lambda: None, learning_rate=0.1)
+
+
+@pytest.mark.slow
+def test_two_workers_match_one_process_though_one_is_killed(tmp_path):
+    done = local_ray.run(
+        Path(__file__).with_name("on_ray.py"), tmp_path / "die", capture_output=True, text=True, timeout=400
+    )
+    assert "steps 5, restarts 1" in done.stdout, done.stderr[-3000:]
