@@ -102,7 +102,8 @@ class MRG_RandomStreams:
     def _draw(self, size: Any, nstreams: int | None, dtype: str, *counts: Size) -> Variable:
         """A vector of uniform values from a new state."""
         op = MRGUniform(dtype)
-        count = Check("ValueError", "A draw has at most 2**31 - 1 elements.")(as_size(counts[0]), counts[0] <= M1)
+        count = as_size(counts[0])
+        count = Check("ValueError", "A draw has at most 2**31 - 1 elements.")(count, count <= M1)
         op.types(count)  # before a stream is used up
         state = shared(self.get_substream_rstates(self.n_streams(size) if nstreams is None else nstreams))
         state.tag.is_rng = True

@@ -198,7 +198,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Variable, Variable, Variab
     rank = L.significant(s, cut).sum()
     error = abs(b - L.product(a, x))
     residuals = E.sqr(error if b.ndim == 2 else dimshuffle(error, (0, "x"))).sum(axis=0)
-    residuals = slice_axis(residuals, 0, 0, E.switch(E.eq(rank, n) & (m > n), dims(residuals)[0], 0))
+    residuals = slice_axis(residuals, 0, 0, E.switch(E.eq(rank, n) & E.gt(m, n), dims(residuals)[0], 0))
     return cast(x, dtype), cast(residuals, L.REAL_PART[dtype]), rank, cast(s, L.REAL_PART[dtype])
 
 

@@ -127,6 +127,7 @@ def choice(
     if a.ndim > 1 or p.ndim != 1:
         raise ValueError(f"choice needs a scalar or vector a and a vector p; they have {a.ndim} and {p.ndim} axes.")
     sizes, pattern = _sample_shape(size, ndim, [])
+    replace = replace if isinstance(replace, Variable) else constant(bool(replace), "bool")
     return HostDraw("choice", dtype_name(dtype), tuple(pattern))(random_state, *map(as_size, sizes), a, replace, p)
 
 

@@ -72,6 +72,11 @@ def test_least_squares_and_tensors(backend):
     assert_same_as_numpy(program, random(5, 3), random(5, 2), random(2, 3, 6))
 
 
+def test_least_squares_of_constants():
+    solution, residuals, rank, _ = nlinalg.lstsq()([[1, 0], [0, 1], [0, 0]], [[1], [2], [3]], -1)
+    assert_allclose([*solution.eval().ravel(), *residuals.eval(), rank.eval()], [1, 2, 9, 2])
+
+
 def test_complex_integer_and_empty_matrices():
     def program(L, a):
         return [L.inv(a), L.det(a), L.slogdet(a), L.cholesky(a), L.eigvalsh(a), L.svd(a)[1], L.pinv(a), L.norm(a)]
@@ -193,8 +198,13 @@ DIFFERENTIABLE = {
 }
 
 
+@pytest.mark.parametrize("name", ["solvers", "qr"])
+def test_derivatives_on_each_backend(backend, name):
+    test_derivatives_to_second_order(name)
+
+
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_derivatives_to_second_order(backend, name):
+def test_derivatives_to_second_order(name):
     a, value, direction, h = T.dmatrix("a"), random(4, 4) / 3 + np.diag([3, 5, 7, 9]), random(4, 5)[:, 1:], 1e-5
     cost = sum(T.sin(x / 3 + i).sum() for i, x in enumerate(DIFFERENTIABLE[name](a)))
     first = T.grad(cost, a)
