@@ -40,6 +40,11 @@ def floating(x: Any) -> Variable:
     return cast(x, upcast(x.dtype, "float32")) if x.dtype in DISCRETE_DTYPES else x
 
 
+def allow_bool(x: Any) -> Any:
+    """For NumPy's spellings. Elsewhere a Python bool is refused, as the likely result of ``x == y``."""
+    return constant(x, "bool") if isinstance(x, bool) else x
+
+
 def tensor_copy(a: Any) -> Variable:
     """A new variable with the same value."""
     return Identity()(as_tensor(a))
@@ -49,7 +54,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     """``switch``; with only a condition, the positions where it holds."""
     if (x is None) != (y is None):
         raise ValueError("where takes both x and y, or neither.")
-    return tuple(nonzero(as_tensor(condition))) if x is None else E.switch(condition, x, y)
+    return tuple(nonzero(as_tensor(condition))) if x is None else E.switch(condition, allow_bool(x), allow_bool(y))
 
 
 def clip(x: Any, min: Any, max: Any) -> Variable:
@@ -75,10 +80,22 @@ def round_half_away_from_zero(a: Any) -> Variable:
     return E.switch(abs(a - whole) >= like(0.5, a), whole + E.sgn(a), whole)
 
 
-def round(a: Any, mode: str | None = None) -> Variable:
-    """To whole numbers, in the same dtype. Halves go to the even neighbour by default."""
+def round(a: Any, mode: str | int | None = None) -> Variable:
+    """To whole numbers, with halves going to the even neighbour by default. An integer is NumPy's ``decimals``."""
+    if isinstance(mode, int):
+        return around(a, mode)
     one_of("mode", mode, None, "half_to_even", "half_away_from_zero")
     return round_half_away_from_zero(a) if mode == "half_away_from_zero" else round_half_to_even(a)
+
+
+def around(a: Any, decimals: int = 0) -> Variable:
+    """To so many decimal places, with halves going to the even neighbour."""
+    a = as_tensor(a)
+    if decimals == 0 or decimals > 0 and a.dtype in DISCRETE_DTYPES:
+        return round_half_to_even(a)
+    x = cast(a, "float64") if a.dtype in DISCRETE_DTYPES else a
+    scale = like(10.0 ** abs(decimals), x)
+    return cast(E.rint(x * scale) / scale if decimals > 0 else E.rint(x / scale) * scale, a.dtype)
 
 
 def iround(a: Any, mode: str | None = None) -> Variable:
@@ -158,7 +175,7 @@ def complex_from_polar(abs: Any, angle: Any) -> Variable:
 
 def chi2sf(x: Any, k: Any) -> Variable:
     """The survival function of the chi-squared distribution with ``k`` degrees of freedom."""
-    return E.gammaincc(floating(k) / 2, E.maximum(floating(x), 0) / 2)
+    return E.gammaincc(cast(k, "float64") / 2, E.maximum(cast(x, "float64"), 0) / 2)
 
 
 def gammal(k: Any, x: Any) -> Variable:

@@ -17,6 +17,7 @@ from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.shape import as_size, dims
 from tensorfuse.tensor import extra_ops, numpy_math, numpy_statistics, reductions, shapes
+from tensorfuse.tensor.arithmetic import allow_bool
 from tensorfuse.tensor.static import axis_list
 
 
@@ -45,9 +46,7 @@ def _with_dtypes(function: Any) -> Callable[..., Any]:
 
 #: Where NumPy's meaning or parameters are not those of the function of the same name in ``tensor``.
 _OVERRIDES: dict[str, Any] = {
-    "clip": lambda a, a_min=None, a_max=None, min=None, max=None: as_tensor(a).clip(
-        min if a_min is None else a_min, max if a_max is None else a_max
-    ),
+    "clip": lambda a, *bounds, **named: as_tensor(a).clip(*bounds, **named),
     "cumprod": _running(extra_ops.cumprod),
     "cumsum": _running(extra_ops.cumsum),
     "iscomplexobj": _with_dtypes(np.iscomplexobj),
@@ -94,6 +93,7 @@ def ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: dict[str, Any
         raise _unsupported(f"The ufunc {name}" + ("" if method == "__call__" else f".{method}"))
     if method in ("reduce", "accumulate"):
         return _undecided(_call(f"{name}.{method}", table[name], inputs, {"axis": 0, **options}))
+    inputs = [allow_bool(x) for x in inputs]
     if method == "outer":
         inputs = [shapes.shape_padright(inputs[0], as_tensor(inputs[1]).ndim), inputs[1]]
     if (dtype := options.pop("dtype", None)) is not None:

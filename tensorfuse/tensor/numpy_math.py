@@ -27,6 +27,8 @@ _PRIMITIVES = dict(
     polygamma="polygamma",
 )  # fmt: skip
 globals().update({name: getattr(E, kind) for name, kind in _PRIMITIVES.items()})
+around = arithmetic.around
+e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 degrees, radians, positive = arithmetic.rad2deg, arithmetic.deg2rad, arithmetic.tensor_copy
 
 __all__ = """
@@ -34,7 +36,7 @@ __all__ = """
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit nan_to_num polyval positive radians
     right_shift select signbit sinc
 """.split()
-__all__ += list(_PRIMITIVES)
+__all__ += [*_PRIMITIVES, "e", "inf", "nan", "pi"]
 
 
 def _alike(x: Any, y: Any) -> tuple[Variable, Variable]:
@@ -159,16 +161,6 @@ def logaddexp2(x1: Any, x2: Any) -> Variable:
     a, b = _alike(x1, x2)
     scale = like(math.log(2), a)
     return logaddexp(a * scale, b * scale) / scale
-
-
-def around(a: Any, decimals: int = 0) -> Variable:
-    """To so many decimal places, with halves going to the even neighbour."""
-    a = as_tensor(a)
-    if decimals == 0 or decimals > 0 and a.dtype in DISCRETE_DTYPES:
-        return arithmetic.round(a)
-    x = cast(a, "float64") if a.dtype in DISCRETE_DTYPES else a
-    scale = like(10.0 ** math.fabs(decimals), x)
-    return cast(E.rint(x * scale) / scale if decimals > 0 else E.rint(x / scale) * scale, a.dtype)
 
 
 def _shift_operands(x1: Any, x2: Any) -> tuple[Variable, Variable]:

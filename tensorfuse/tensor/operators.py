@@ -145,8 +145,8 @@ class _Methods:
     def mean(self: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
         return reductions.mean(self, axis, dtype, False, keepdims, acc_dtype)
 
-    def clip(self: Any, a_min: Any = None, a_max: Any = None) -> Variable:
-        return arithmetic.clip(self, a_min, a_max)
+    def clip(self: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Variable:
+        return arithmetic.clip(self, min if a_min is None else a_min, max if a_max is None else a_max)
 
     def fill(self: Any, value: Any) -> Variable:
         return creation.fill(self, value)

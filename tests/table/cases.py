@@ -269,6 +269,7 @@ SMOOTH = [
     Group("binary", each("m {} {}", "+ - * /", "row s") + """
           pos ** unit; v ** 3; v % pos; T.arctan2(v, w); T.maximum(m, row); T.minimum(col, m); T.clip(m, -s, s)
           T.switch(masks, m, row); T.mul(v, w, s); T.floor(v) * v; T.imag(T.complex(v, w * s))"""),
+    Group("complex", "abs(T.complex(v, w) ** 2); T.angle(T.complex(v, w)); T.real(T.exp(T.complex(v, w)) * 1j)"),
     Group("reductions", """
           t.sum(1); t.mean((0, 2), keepdims=True); m.prod(0); m.prod(); holes.prod(1); t.max(1); m.min(); m.var(1)
           m.std(); m.norm(3, axis=0); T.cumsum(m, 1); T.cumprod(m, 0); T.cumprod(holes, 1); T.sort(m)

@@ -18,7 +18,8 @@ GROUPS = [
           + each("np.{}(v)", "exp sqrt square reciprocal cbrt sinc rint fix degrees radians signbit conjugate fabs")
           + """np.logical_not(kinks); np.sinc(kinks); np.round(m, 2); np.around(ints * 7, -1); T.logit(unit); T.expit(v)
           np.nan_to_num(odd, nan=1, posinf=2, neginf=-2); np.clip(m, None, 1); np.clip(m, -1, 1); np.polyval(u, m)
-          np.polyval([1, 2, 3], v); np.real(complex128_a); round(s, 1) -> np.round(s, 1); +v"""),
+          np.polyval([1, 2, 3], v); np.real(complex128_a); round(s, 1) -> np.round(s, 1); +v
+          m.round(1); m.clip(min=0); np.where(v > 0, True, False); np.logical_or(mask, True); T.polygamma(2, pos)"""),
     Group("numpy-binary", each("np.{}(odd, odd2)", "logaddexp logaddexp2 hypot fmax fmin logical_and logical_xor")
           + each("np.{}(m, w)", "subtract multiply divide floor_divide remainder fmod copysign less not_equal hypot")
           + """np.fmod(ints, j); np.heaviside(odd, 0.5); np.float_power(ints, 2); np.logaddexp(far, far * 9); ints << 3
