@@ -96,10 +96,11 @@ def test_special_functions(engine, dtype):
     agree(engine, {x: a}, outputs | {"i0": E.iv(0, x), "i1": E.iv(1, x)})
 
 
-def test_rounding_sees_exact_quotients_and_logarithms(engine):
+def test_rounding_sees_exact_products_quotients_and_logarithms(engine):
     a = np.arange(1.0, 200)
     x, n = like(a), T.dscalar()
     outputs = {"constant": x * 49 // 49, "scalar": T.floor(x * n / n), "stretched": (x * x)[:, None] // x[None]}
+    outputs |= {"no fused multiply-add": T.sgn(x * 0.1 - T.floor(x / 10)), "nor here": T.sgn(1 - x * (1 / x))}
     outputs |= {"log2": T.floor(T.log2(2**x)), "log10": T.floor(T.log10(10 ** x[:15]))}
     agree(engine, {x: a, n: np.array(49.0)}, outputs)
 

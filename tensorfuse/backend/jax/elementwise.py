@@ -210,7 +210,15 @@ def _cast(t: Any, node: Apply, x: Any) -> Any:
 
 
 def _true_div(t: Any, node: Apply, x: Any, y: Any) -> Any:
-    return exact_quotient(x, y) if node.out in t.rounded else lax.div(x, y)
+    return exact_quotient(x, y) if node.out in t.deciding else lax.div(x, y)
+
+
+def _product(t: Any, node: Apply, *operands: Any) -> Any:
+    product = FUNCTIONS[node.op.kind](*operands)
+    if node.out not in t.deciding or product.dtype.kind != "f":
+        return product
+    # This changes no value, but keeps the product out of a fused multiply-add, which would skip its rounding.
+    return where(lax.ne(product, product), like(np.nan, product), product)
 
 
 def bessel_order(node: Apply) -> int | None:
@@ -232,6 +240,8 @@ def _plain(t: Any, node: Apply, *operands: Any) -> Any:
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(FUNCTIONS, _plain),
     "cast": _cast,
+    "mul": _product,
+    "sqr": _product,
     "true_div": _true_div,
     "iv": _iv,
 }

@@ -120,9 +120,9 @@ class Engine(Backend):
                     code.line(call)
             else:
                 code.line(call)
-            if Form.HOST not in region.wants:
-                # An error belongs to this call, and the caller's arrays may be read in place until the end.
-                code.line("r0.block_until_ready()")
+            # An error belongs to this call, and the caller's arrays may be read in place until the end.
+            # Handing NumPy a result whose allocation failed would abort the process.
+            code.line("r0.block_until_ready()")
             results = [
                 f"{'take_over' if sizes[k] >= _LARGE_RESULT else 'array'}(r{k})" if form is Form.HOST else f"r{k}"
                 for k, form in enumerate(region.wants)

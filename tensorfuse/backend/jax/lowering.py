@@ -18,9 +18,9 @@ from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.plan.rounding import deciding_values
 
 _IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
-_ROUNDING = ("floor", "ceil", "trunc", "rint", "cast", "eq", "neq", "lt", "le", "gt", "ge")
 _LONGEST_MASKED_LOOP = 2**16
 
 
@@ -267,7 +267,7 @@ class JaxTracer(Tracer):
         self.given, self.narrowed = given or {}, narrowed or {}
         self.on_cpu, self.differentiable = on_cpu, differentiable
         #: Values whose last digit can change a discrete result.
-        self.rounded: set[Variable] = set()
+        self.deciding: set[Variable] = set()
         #: By the id of an image, itself and its twin with the channels last. XLA drops whichever is not used.
         self._twins: dict[int, tuple[Any, Any]] = {}
 
@@ -302,5 +302,5 @@ class JaxTracer(Tracer):
         return super().lower(node, operands)
 
     def trace(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        self.rounded.update(x for node in graph.nodes() if node.op.name in _ROUNDING for x in node.inputs)
+        self.deciding |= deciding_values(graph.nodes())
         return super().trace(graph, inputs)

@@ -99,7 +99,7 @@ class TorchEmitter(Emitter):
             return f"{self.value(node.inputs[0])}.shape[{node.op.axis}]"
         if not is_scalar_step(node) or not all(map(is_int, node.inputs)):
             return None
-        if isinstance(node.op, Wrap):
+        if isinstance(node.op, Wrap) and not node.op.labels:
             return "range({1})[{0}]".format(*map(self.int, node.inputs))
         known = all(x in self.ints or isinstance(x, Constant) for x in node.inputs)
         text = integers.template(node, True) if known else None

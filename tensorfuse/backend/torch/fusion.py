@@ -17,6 +17,7 @@ from tensorfuse.ops.control import map_bodies
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.patterns import made_by, unmarked
+from tensorfuse.plan.rounding import deciding_values
 
 if TYPE_CHECKING:
     from tensorfuse.backend.torch.emitter import TorchEmitter
@@ -54,7 +55,7 @@ Match = tuple[Primitive, list[Variable]]
 def fuse(graph: Graph) -> Graph:
     """The result is only fit for emitting: its new nodes have no rules, and their operands may lack leading axes."""
     nodes = graph.nodes()
-    matcher = _Matcher(Counter([*(x for node in nodes for x in node.inputs), *graph.roots]))
+    matcher = _Matcher(Counter([*(x for node in nodes for x in node.inputs), *graph.roots]), deciding_values(nodes))
     done: dict[Variable, Variable] = {}
     for node in nodes:
         if node.op.bodies:
@@ -112,8 +113,8 @@ def _is_row_sum(total: Variable, x: Variable) -> bool:
 
 
 class _Matcher:
-    def __init__(self, uses: Counter[Variable]) -> None:
-        self.uses = uses
+    def __init__(self, uses: Counter[Variable], deciding: set[Variable]) -> None:
+        self.uses, self.deciding = uses, deciding
 
     def private(self, x: Variable, name: str) -> list[Variable] | None:
         """The operands of ``x``, if that primitive makes it and nothing else needs it."""
@@ -157,6 +158,8 @@ class _Matcher:
         return None
 
     def _multiply_add(self, node: Apply) -> Match | None:
+        if node.out in self.deciding:
+            return None  # these kernels do not round the product
         for base, term, sign in self._terms(node):
             if term.broadcastable != node.out.broadcastable:
                 continue  # the term is cheaper on its own, at its smaller size

@@ -47,13 +47,13 @@ def polygamma(n: Any, x: Any) -> Any:
     return torch.where(n == 0, x.digamma(), higher)
 
 
-def wrap(index: Any, n: int) -> Any:
+def wrap(index: Any, n: int, labels: bool) -> Any:
     index = index.long()
     if not index.numel():
         return index
     low, high = map(int, index.aminmax())
-    if low < -n or high >= n:
-        raise IndexError(f"index {low if low < -n else high} is out of bounds for an axis with size {n}")
+    if low < (0 if labels else -n) or high >= n:
+        raise IndexError(f"index {high if high >= n else low} is out of bounds for an axis with size {n}")
     return index if low >= 0 else index % n
 
 

@@ -186,7 +186,7 @@ def _wrap(e: TorchEmitter, node: Apply, into: str | None) -> str:
         index.owner is None and index in e.arguments
     ):  # checked before it leaves the host, which is quicker and on a GPU needs no wait
         return e.upload(call(e, node.op.compute, e.arguments[index], e.int(n)), node.out)
-    return call(e, kernels.wrap, e.value(index), e.int(n))
+    return call(e, kernels.wrap, e.value(index), e.int(n), node.op.labels)
 
 
 LOWERINGS: dict[str, Lowering] = {
