@@ -50,7 +50,7 @@ MATRIX_STRUCTURES = (
 def _finite(x: Variable, function: str) -> Variable:
     """SciPy refuses what NumPy lets through."""
     checked = Check("ValueError", f"The operand '{x}' of {function} must not contain infs or NaNs.")
-    return checked(x, L.is_finite(x))
+    return checked(x, L.is_finite(x), name=x.name)
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ class Cholesky:
             raise ValueError(f"on_error must be 'raise' or 'nan'; got {self.on_error!r}.")
 
     def __call__(self, x: Any) -> Variable:
-        x = M.inexact(M.matrix(x, "cholesky"))
+        x = _finite(M.inexact(M.matrix(x, "cholesky")), "cholesky")
         if self.on_error == "raise":
             return linalg.cholesky(x, upper=not self.lower)
-        factor = L.CholeskyOrNan()(M.symmetric(_finite(x, "cholesky"), self.lower, "cholesky"))
+        factor = L.CholeskyOrNan()(M.symmetric(x, self.lower, "cholesky"))
         factor = factor * E.switch(L.all_finite(factor), 1, constant(np.nan, x.dtype))
         return factor if self.lower else L.adjoint(factor)
 

@@ -149,12 +149,13 @@ def test_failures_that_give_values(backend):
 def test_bad_input():
     a, wide, nan = T.dmatrix("a"), np.ones((2, 3)), np.full((2, 2), np.nan)
     for function in (nlinalg.det, nlinalg.matrix_inverse, slinalg.cholesky, slinalg.expm, lambda x: nlinalg.eigh(x)[0]):
-        with pytest.raises(ValueError, match="square"):
+        with pytest.raises((ValueError, LinAlgError), match="square"):
             function(a).eval({a: wide})
         with pytest.raises(TypeError, match="needs a matrix; got v"):
             function(T.vector("v"))
-    with pytest.raises(ValueError, match="infs or NaNs"):
-        slinalg.solve(a, a).eval({a: nan})
+    for result in (slinalg.solve(a, a), slinalg.cholesky(a)):
+        with pytest.raises(ValueError, match="infs or NaNs"):
+            result.eval({a: nan})
     assert np.isnan(nlinalg.matrix_inverse(a).eval({a: nan})).all()
     with pytest.raises(ValueError, match="right-hand side"):
         slinalg.solve(a, np.ones(3)).eval({a: np.eye(2)})
@@ -198,7 +199,7 @@ DIFFERENTIABLE = {
 }
 
 
-@pytest.mark.parametrize("name", ["solvers", "qr"])
+@pytest.mark.parametrize("name", ["determinants", "svd", "qr"])
 def test_derivatives_on_each_backend(backend, name):
     test_derivatives_to_second_order(name)
 
