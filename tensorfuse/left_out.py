@@ -67,12 +67,12 @@ TABLE: dict[str, dict[str, str]] = {
         "SparseConstantSignature SquareDiagonal Structured* Transpose TrueDot VStack [bwilfdcz]cast "
         "*_s_[sd] add_s_s_data construct_sparse_from_list csm_grad get_item_* hash_from_sparse sandbox "
         "sdg_cs[cr] sharedvar structured_dot_grad structured_monoid utils",
-        "tensor": "AdvancedBooleanIndexingError AdvancedIndexingError BaseAdvancedIncSubtensor BaseAdvancedSubtensor "
-        "Default MakeSlice NoneTypeT ShapeError SliceConstant SliceType SubtensorPrinter "
-        "TensorConstantSignature adv_index_broadcastable_pattern alloc_validate_shape as_index_variable "
-        "as_int_none_variable check_advanced_indexing_dimensions check_and_reject_bool check_equal_numpy "
-        "constructor default get_canonical_form_slice get_idx_list make_constant make_slice none_type_t "
-        "numpy_scalar register_transfer setdefault slicetype utils values_eq_approx_always_true",
+        "tensor": "AdvancedBooleanIndexingError BaseAdvancedIncSubtensor BaseAdvancedSubtensor "
+        "Default MakeSlice NoneTypeT SliceConstant SliceType SubtensorPrinter "
+        "TensorConstantSignature adv_index_broadcastable_pattern as_index_variable "
+        "as_int_none_variable check_advanced_indexing_dimensions check_and_reject_bool "
+        "constructor default get_idx_list make_constant make_slice none_type_t "
+        "register_transfer setdefault slicetype utils",
         "tensor.nlinalg": "EighGrad",
         "tensor.slinalg": "CholeskyGrad EigvalshGrad ExpmGrad",
         "tensor.nnet.bn": "BNComposite",

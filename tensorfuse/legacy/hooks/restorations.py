@@ -23,7 +23,7 @@ Names = namedtuple("Names", "module names source")
 #: The function ``patch`` of ``replacements.py`` changes how something in ``module`` behaves.
 Behaviour = namedtuple("Behaviour", "module patch description")
 #: If ``module`` is not installed, importing it gives the module ``source``.
-Module = namedtuple("Module", "module source")
+Module = namedtuple("Module", "module source description")
 
 _OURS = "tensorfuse.legacy.hooks.replacements"
 _IMAGES = "tensorfuse.legacy.hooks.images"
@@ -41,10 +41,10 @@ TABLE: list[Any] = [
     Names("fractions", "gcd", "math"),
     Names("base64", "encodestring=encodebytes decodestring=decodebytes", "base64"),
     Names("configparser", "SafeConfigParser=ConfigParser", "configparser"),
-    Module("imp", _OURS),
-    Module("pkg_resources", _PACKAGING),
-    Module("distutils", _PACKAGING),
-    Module("distutils.version", _PACKAGING),
+    Module("imp", _OURS, "load_source, new_module and reload."),
+    Module("pkg_resources", _PACKAGING, "get_distribution, require, parse_version and resource_filename."),
+    Module("distutils", _PACKAGING, "Only the module below."),
+    Module("distutils.version", _PACKAGING, "LooseVersion and StrictVersion."),
     Names("numpy", "bool complex float int object str long=int unicode=str", "builtins"),
     Names(
         "numpy",
@@ -60,14 +60,18 @@ TABLE: list[Any] = [
     Behaviour("numpy", "numpy_save", "save and savez store a list of arrays of unlike shapes as an object array."),
     Behaviour("numpy", "numpy_fromstring", "fromstring reads binary data."),
     Behaviour("numpy", "numpy_printing", "Scalars show as 0.5, not np.float64(0.5)."),
-    Module("scipy.misc", None),
+    Module("scipy.misc", None, "The module, where SciPy no longer has it."),
     Names("scipy.misc", "imread imresize imsave imrotate toimage fromimage bytescale", _IMAGES),
     Names("scipy.misc", "comb factorial logsumexp", "scipy.special"),
     Names("scipy.ndimage", "imread", _IMAGES),
     Names("scipy.signal", "blackman boxcar gaussian hamming hann hanning=hann kaiser triang", "scipy.signal.windows"),
     Behaviour("scipy", "scipy_names", "NumPy's functions are found in scipy too, and scipy.misc without an import."),
-    Module("sklearn.cross_validation", "tensorfuse.legacy.hooks.cross_validation"),
-    Module("sklearn.externals.joblib", "joblib"),
+    Module(
+        "sklearn.cross_validation",
+        "tensorfuse.legacy.hooks.cross_validation",
+        "train_test_split, cross_val_score, KFold and StratifiedKFold.",
+    ),
+    Module("sklearn.externals.joblib", "joblib", "It is joblib."),
     Behaviour("yaml", "yaml_load", "load needs no Loader, and then uses FullLoader."),
     Behaviour("h5py", "h5py_2", "Dataset.value exists, and attributes that were written as bytes are read as bytes."),
 ]
