@@ -147,7 +147,7 @@ def test_symbolic_windows_give_what_constant_ones_do(backend):
     x = t.input(np.random.default_rng(0).integers(-3, 0, (2, 5, 7)), "float64")
     ws, stride, pad = (t.input(pair, "int32") for pair in ((3, 2), (2, 2), (1, 1)))
     for mode, whole in (("max", True), ("max", False), ("average_exc_pad", True), ("average_inc_pad", False)):
-        found = pool_2d(x, ws, whole, (stride[0], 2), pad * whole, mode)
+        found = pool_2d(x, ws, whole, (stride[0], 2), pad * int(whole), mode)
         expected = pool_2d(x, (3, 2), whole, (2, 2), (int(whole),) * 2, mode)
         t.expect(found, expected)
         t.expect(*(T.grad(T.sqr(y).sum(), x) for y in (found, expected)))
