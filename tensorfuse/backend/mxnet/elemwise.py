@@ -1,4 +1,4 @@
-"""Elementwise primitives. MXNet's remainder, absolute value and power of integers go through floats, so are not used."""
+"""Elementwise primitives. For integers, MXNet's remainder, absolute value and power are inexact, so are not used."""
 
 from __future__ import annotations
 
@@ -83,12 +83,6 @@ def _rint(t: MXNetTracer, x: Symbol) -> Symbol:
     return t.binary("add", below, t.where(t.binary("eq", rest, 0.5), odd, t.binary("gt", rest, 0.5)))
 
 
-def _psi(t: MXNetTracer, x: Symbol) -> Symbol:
-    y = t.apply("_backward_gammaln", [t.broadcast(t.number(1, x.dtype), x.shape), x])
-    pole = t.binary("mul", t.binary("le", x, 0), t.binary("eq", x, t.apply("floor", [x])))
-    return t.where(pole, t.where(t.binary("eq", x, 0), t.binary("div", -1, x), math.nan), y)
-
-
 def _erfc(scaled: bool, t: MXNetTracer, x: Symbol) -> Symbol:
     """``1 - erf(x)`` loses the tail, where Laplace's continued fraction takes over."""
     x = t.cast(x, "float64")
@@ -117,7 +111,6 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "cast": _cast,
     "switch": lambda t, node, condition, a, b: t.where(condition, a, b),
     "rint": _unary(_rint),
-    "psi": _unary(_psi),
     "erfc": _unary(partial(_erfc, False)),
     "erfcx": _unary(partial(_erfc, True)),
 }

@@ -14,7 +14,7 @@ from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.mxnet.indexing import new_rows
 from tensorfuse.backend.mxnet.loading import mx
 from tensorfuse.backend.mxnet.lowering import LOWERINGS, can_lower
-from tensorfuse.backend.mxnet.runtime import HELD_AS, Array, CachedGraph, calling, write_rows
+from tensorfuse.backend.mxnet.runtime import HELD_AS, Array, CachedGraph, modes, write_rows
 from tensorfuse.backend.mxnet.symbols import Shape, Symbol, as_json
 from tensorfuse.backend.mxnet.tracer import MXNetTracer
 from tensorfuse.backend.tracing import Specialised
@@ -51,27 +51,45 @@ class Engine(Backend):
     def describe(self, kernel: Kernel) -> str:
         return f"MXNet {mx.__version__}, a cached graph for each set of shapes"
 
+    def is_native(self, x: Any) -> bool:
+        return isinstance(x, mx.nd.NDArray)
+
     def upload(self, array: Any) -> Array:
-        with calling:
-            return Array.of(self.context, array)
+        with modes.lock, modes:
+            if not self.is_native(array):
+                return Array.of(self.context, array)
+            if _is_held_as_is(array.shape, np.dtype(array.dtype).name) and array.stype == "default":
+                return Array.sharing(array.as_nd_ndarray().as_in_context(self.context))
+            return Array.of(self.context, array.asnumpy())
 
     def download(self, value: Array) -> np.ndarray:
-        with calling:
+        with modes.lock, modes:
             return value.read()
 
     def store(self, array: Any, share: bool = False) -> Array:
-        return self.upload(array)
+        return self.upload(array.copy() if self.is_native(array) else array)
 
     def fetch(self, state: Array) -> np.ndarray:
         return self.download(state)
 
+    def to_native(self, value: Array) -> Any:
+        if _is_held_as_is(value.shape, value.dtype):
+            return value.as_native()
+        data = self.download(value)
+        dtype = HELD_AS[value.dtype] if value.dtype in ("int16", "uint16", "uint32") else value.dtype
+        with modes.lock, modes:  # a classic array can be neither a scalar nor empty
+            return (
+                mx.nd.array(data, self.context, dtype)
+                if data.ndim and data.size
+                else mx.np.array(data, dtype, self.context)
+            )
+
     def native(self, state: Array) -> Any:
-        value = self.fetch(state)
-        dtype = HELD_AS[state.dtype] if state.dtype in ("int16", "uint16", "uint32") else state.dtype
-        if value.ndim and value.size:
-            return mx.nd.array(value, self.context, dtype)
-        with mx.np_shape():  # a classic array can be neither a scalar nor empty
-            return mx.np.array(value, dtype, self.context)
+        return self.to_native(self.upload(self.fetch(state)))
+
+
+def _is_held_as_is(shape: Shape, dtype: str) -> bool:
+    return bool(shape) and 0 not in shape and HELD_AS[dtype] == dtype
 
 
 def _gpu_count() -> int:
@@ -146,7 +164,7 @@ class _Kernel:
         return [Array(handle, *head) for handle, head in zip(graph(inputs), self.heads, strict=True)]
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        with calling:
+        with modes.lock, modes:
             made = self._start(arguments) if self.heads else []
             try:
                 for array in made:

@@ -38,8 +38,8 @@ def product(t: MXNetTracer, a: Symbol, b: Symbol) -> Symbol:
     if len(shape) == 3:
         return t.apply("_linalg_gemm2", [a, b], shape)
     if a.dtype == "float32" and a.size * shape[1] >= _LARGE_PRODUCT and min(shape) > 1:
-        # This op runs on oneDNN. The others use the OpenBLAS in MXNet's wheel, which has only its slowest
-        # kernel for processors that are newer than it is.
+        # This op runs on oneDNN. The others use the wheel's OpenBLAS 0.3.13, which falls back to old
+        # instructions on a processor that it does not know.
         return t.apply("FullyConnected", [a, _swapped(t, b)], shape, num_hidden=shape[1], no_bias=True)
     (a, turn_a), (b, turn_b) = map(_unturned, (a, b))
     return t.apply("dot", [a, b], shape, transpose_a=turn_a, transpose_b=turn_b)
@@ -89,11 +89,15 @@ def _convolution(t: MXNetTracer, node: Apply, a: Symbol, b: Symbol, *sizes: Symb
         return t.broadcast(t.number(0, a.dtype), shape)
     if name == "conv":
         return rounded(t, t.output(_forward(t, node, a, b), 0, shape, a.dtype), node.out.dtype)
-    # One kernel gives both gradients, and skips the one that nothing reads.
     g, x, w = (a, shape, b) if name == "conv_input_grad" else (b, a, shape)
     forward = _forward(t, node, x, w)
     backward = t.node("_backward_Convolution", [g, *forward.inputs], forward, **forward.attributes)
-    return rounded(t, t.output(backward, int(name == "conv_filter_grad"), shape, a.dtype), node.out.dtype)
+    # The kernel has no gradient itself, so a cached graph accepts it only if both of its results are blocked.
+    # The forward kernel refuses to run unless something reads its result.
+    by_x = t.node("BlockGrad", [Symbol(backward, (), a.dtype, 0)], t.node("BlockGrad", [Symbol(forward, (), a.dtype)]))
+    by_w = t.node("BlockGrad", [Symbol(backward, (), a.dtype, 1)], by_x)
+    result = by_w if name == "conv_filter_grad" else t.node("BlockGrad", [Symbol(by_x, (), a.dtype)], by_w)
+    return rounded(t, t.output(result, 0, shape, a.dtype), node.out.dtype)
 
 
 def _outputs(t: MXNetTracer, op: str, x: Symbol, *shapes: Sequence[int]) -> list[Symbol]:

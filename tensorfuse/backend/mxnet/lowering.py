@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorfuse.backend.mxnet import elemwise, indexing, linalg
 from tensorfuse.backend.mxnet.elemwise import rounded
-from tensorfuse.backend.mxnet.symbols import Node, Symbol, as_json
+from tensorfuse.backend.mxnet.symbols import Node, Symbol, as_json, ordered
 from tensorfuse.backend.mxnet.tracer import MXNetTracer
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
@@ -64,7 +64,8 @@ def _cumulative(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
 
 def _softmax(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
     rows = t.view(x, (x.size // x.shape[-1], x.shape[-1]))
-    return rounded(t, t.apply(node.op.name, [rows], axis=-1), node.out.dtype)
+    # A temperature keeps it off oneDNN, whose kernels lose NaN and digits.
+    return rounded(t, t.apply(node.op.name, [rows], axis=-1, temperature=1), node.out.dtype)
 
 
 def _cond(t: MXNetTracer, node: Apply, condition: Symbol, *operands: Symbol) -> list[Symbol]:
@@ -104,7 +105,7 @@ def _foreach(
     results: list[Symbol],
 ) -> list[Symbol]:
     """The stacked results, then the last carries. The op wants a sequence, and a step that reads every carry."""
-    read = set(as_json([*results, *(new for _, new in carries)])[1])
+    read = set(ordered([y.node for y in (*results, *(new for _, new in carries))]))
     new = [y if x.node in read else step.apply("reshape_like", [y, x]) for x, y in carries]
     sequences, spare = [x for x in elements if x.node in read], []
     if not sequences:

@@ -6,7 +6,9 @@ import os
 import threading
 from collections.abc import Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from functools import partial
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,8 +23,8 @@ HELD_AS |= {"bool": "uint8", "int16": "int32", "uint16": "int32", "uint32": "int
 CODES = {"float32": 0, "float64": 1, "uint8": 3, "int32": 4, "int8": 5, "int64": 6}
 
 
-class _Calling:
-    """One thread at a time calls the engine, in these modes. They are per thread, and the user's come back after.
+class _Modes:
+    """One thread at a time calls the engine: ``with modes.lock, modes``. The user's own modes come back after.
 
     In training mode oneDNN leaves a weight's memory alone; otherwise it would rearrange it in place.
     """
@@ -36,27 +38,23 @@ class _Calling:
         self.shapes, self.training, self.recording = map(byref, self.before)
 
     def __enter__(self) -> None:
-        self.lock.acquire()
         _LIB.MXSetIsNumpyShape(1, self.shapes)
         _LIB.MXAutogradSetIsTraining(1, self.training)
         _LIB.MXAutogradSetIsRecording(0, self.recording)
 
     def __exit__(self, *error: Any) -> None:
-        try:
-            shapes, training, recording = self.before
-            if not shapes.value:
-                _LIB.MXSetIsNumpyShape(0, self.shapes)
-            if not training.value:
-                _LIB.MXAutogradSetIsTraining(0, self.training)
-            if recording.value:
-                _LIB.MXAutogradSetIsRecording(1, self.recording)
-        finally:
-            self.lock.release()
+        shapes, training, recording = self.before
+        if not shapes.value:
+            _LIB.MXSetIsNumpyShape(0, self.shapes)
+        if not training.value:
+            _LIB.MXAutogradSetIsTraining(0, self.training)
+        if recording.value:
+            _LIB.MXAutogradSetIsRecording(1, self.recording)
 
 
-calling = _Calling()
+modes = _Modes()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=calling.renew)
+    os.register_at_fork(after_in_child=modes.renew)
 
 
 def require_addressable(shape: Sequence[int]) -> None:
@@ -70,14 +68,21 @@ def require_addressable(shape: Sequence[int]) -> None:
 class Array:
     """A value on the engine. There a scalar has the shape (1,), and an empty array has no handle."""
 
-    __slots__ = ("handle", "shape", "dtype")
+    __slots__ = ("handle", "shape", "dtype", "_free")
 
     def __init__(self, handle: c_void_p | None, shape: tuple[int, ...], dtype: str) -> None:
         self.handle, self.shape, self.dtype = handle, shape, dtype
+        self._free = partial(_LIB.MXNDArrayFree, handle)
 
-    def __del__(self, free: Any = _LIB.MXNDArrayFree) -> None:
-        if self.handle is not None:
-            free(self.handle)
+    # No Python code runs in it, since a finaliser would swallow a Ctrl-C that arrived meanwhile.
+    __del__: Any = property(attrgetter("_free"))
+
+    @classmethod
+    def sharing(cls, native: Any) -> Array:
+        return cls(_alias(native.handle), native.shape, np.dtype(native.dtype).name)
+
+    def as_native(self) -> Any:
+        return mx.nd.NDArray(_alias(self.handle))
 
     @classmethod
     def empty(cls, context: Any, shape: tuple[int, ...], dtype: str) -> Array:
@@ -114,6 +119,13 @@ class Array:
             _check(_LIB.MXNDArrayWaitToRead(self.handle))
 
 
+def _alias(handle: c_void_p | None) -> c_void_p:
+    """Another handle on the same memory."""
+    alias = c_void_p()
+    _check(_LIB.MXShallowCopyNDArray(handle, byref(alias)))
+    return alias
+
+
 def _handles(arrays: Sequence[Array]) -> Any:
     return (c_void_p * len(arrays))(*[array.handle for array in arrays])
 
@@ -122,7 +134,9 @@ class CachedGraph:
     """A symbol whose memory is planned once and whose ops run in bulk."""
 
     def __init__(self, text: str) -> None:
-        self.op = mx.nd.CachedOp(mx.sym.load_json(text), [("static_alloc", True), ("static_shape", True)])
+        # With static_shape a loop would start on a worker thread, and its steps would race with the ops after it.
+        flags = [("static_alloc", True), ("static_shape", '"_foreach"' not in text)]
+        self.op = mx.nd.CachedOp(mx.sym.load_json(text), flags)
 
     def __call__(self, inputs: Sequence[Array]) -> list[c_void_p]:
         """Start the work, and return handles of its new arrays."""

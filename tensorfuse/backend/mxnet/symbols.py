@@ -14,7 +14,9 @@ from tensorfuse.backend.mxnet.runtime import CODES, HELD_AS, require_addressable
 Shape = tuple[int, ...]
 
 # A cached graph is differentiated when it is made, though we never run that part. These ops have no gradient.
-_OPAQUE = ("_backward_", "_slice_assign", "_npi_bitwise", "_npi_solve", "_foreach")
+_OPAQUE = ("_slice_assign", "_npi_bitwise", "_npi_solve", "_backward_gather_nd")
+# From eight readers of a value, it sums their gradients in a way that can put a cycle in that graph.
+_MAX_READERS = 6
 
 
 @dataclass(eq=False)
@@ -22,7 +24,7 @@ class Node:
     op: str  # "null" for an input
     inputs: Sequence[Symbol]
     attributes: dict[str, str]
-    forward: Node | None = None  # a gradient kernel learns its shapes from this node
+    forward: Node | None = None  # runs first; a gradient kernel learns its shapes from it
     body: dict[str, Any] | None = None
 
 
@@ -90,32 +92,46 @@ class Builder:
         return self.output(self.node(op, inputs, **attributes), 0, inputs[0].shape if to is None else to, dtype)
 
 
+def ordered(heads: Sequence[Any]) -> list[Node]:
+    """The nodes that ``heads`` need, in the order in which MXNet visits them, which is that of a symbol's inputs."""
+    found: dict[Node, None] = {}
+    stack: list[tuple[Any, bool]] = [(node, False) for node in reversed(heads)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            found[node] = None
+        elif node not in found:
+            needs = [x.node for x in node.inputs] + ([node.forward] if node.forward else [])
+            stack += [(node, True), *((other, False) for other in reversed(needs))]
+    return list(found)
+
+
 def as_json(heads: Sequence[Symbol]) -> tuple[dict[str, Any], list[Node]]:
     """The symbol that computes ``heads``, each in an array of its own; and its inputs, in MXNet's order."""
     entries: dict[tuple[Any, int], None] = {}
     for x in heads:
         shared = x.node is None or x.node.op == "null" or (x.node, x.index) in entries
         entries[(Node("_copy", [x], {}), 0) if shared else (x.node, x.index)] = None
+    nodes: list[dict[str, Any]] = []
     numbers: dict[Any, int] = {}
-    stack: list[tuple[Any, bool]] = [(node, False) for node, _ in reversed(entries)]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            numbers[node] = len(numbers)
-        elif node not in numbers:
-            needs = [x.node for x in node.inputs] + ([node.forward] if node.forward else [])
-            stack += [(node, True), *((other, False) for other in reversed(needs))]
-    nodes = [
-        {
-            "op": node.op,
-            "name": f"n{number}",
-            "attrs": node.attributes,
-            "inputs": [[numbers[x.node], x.index, 0] for x in node.inputs],
-            **({"control_deps": [numbers[node.forward]]} if node.forward else {}),
-            **({"subgraphs": [node.body]} if node.body else {}),
-        }
-        for node, number in numbers.items()
-    ]
+    sources: dict[tuple[int, int], tuple[list[int], int]] = {}  # where a value is read from, and how often it has been
+
+    def add(op: str, inputs: list[list[int]], **more: Any) -> int:
+        nodes.append({"op": op, "name": f"n{len(nodes)}", "inputs": inputs, **more})
+        return len(nodes) - 1
+
+    def read(x: Symbol) -> list[int]:
+        key = numbers[x.node], x.index
+        source, count = sources.get(key, ([*key, 0], 0))
+        if count == _MAX_READERS:
+            source, count = [add("BlockGrad", [[*key, 0]]), 0, 0], 0
+        sources[key] = source, count + 1
+        return source
+
+    for node in ordered([node for node, _ in entries]):
+        more: dict[str, Any] = {"control_deps": [numbers[node.forward]]} if node.forward else {}
+        more |= {"subgraphs": [node.body]} if node.body else {}
+        numbers[node] = add(node.op, list(map(read, node.inputs)), attrs=node.attributes, **more)
     inputs = [node for node in numbers if node.op == "null"]
     symbol = {
         "nodes": nodes,

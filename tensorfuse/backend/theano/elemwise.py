@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +32,8 @@ def can_lower(dialect: Dialect, node: Apply) -> bool:
         return dtype in FLOAT_DTYPES
     if kind in ("abs", "sgn"):
         return dtype in FLOAT_DTYPES + INT_DTYPES
+    if kind == "psi":
+        return dialect.name != "theano"  # which is rough, and wrong below zero
     if kind == "int_div":
         return dtype in DISCRETE_DTYPES
     if kind in ("pow", "maximum", "minimum") and dialect.uses_c:  # these go through a double
@@ -63,30 +64,8 @@ def _complex(t: TheanoTracer, node: Apply, x: Any, y: Any) -> Any:
     return t.cast(x, dtype) + t.cast(y, dtype) * t.number(1j, dtype, y.ndim)
 
 
-def _psi(t: TheanoTracer, node: Apply, x: Any) -> Any:
-    """Theano's is rough, and wrong below zero: reflection, ten steps of the recurrence, the asymptotic series."""
-    if t.dialect.name != "theano":
-        return t.T.psi(x)
-    T, x = t.T, t.cast(x, "float64")
-
-    def number(value: float) -> Any:
-        return t.number(value, "float64", x.ndim)
-
-    y, total = T.switch(x < 0, 1 - x, x), number(0)
-    for _ in range(10):
-        y, total = y + 1, total - 1 / y
-    r, series = 1 / T.sqr(y), number(0)
-    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = (series + number(coefficient)) * r
-    total = total + T.log(y) - number(0.5) / y - series
-    fraction, pi = x - T.floor(x), number(math.pi)
-    reflected = T.switch(T.eq(fraction, 0), number(math.nan), total - pi / T.tan(pi * fraction))
-    return T.switch(x < 0, reflected, total)
-
-
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys([*_NAMES, "abs", "sgn"], _elemwise),
     "cast": lambda t, node, x: t.cast(x, node.op.dtype),
     "complex": _complex,
-    "psi": _psi,
 }

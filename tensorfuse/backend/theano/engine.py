@@ -131,7 +131,8 @@ def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Cal
     # A factorisation may raise halfway through a call, and then no shared variable must have changed.
     run = dialect.function(inputs, outputs, () if calls_lapack else set(region.writes.values()))
     if dialect.uses_numba:
-        run.compile(tuple(map(run.typeof_pyval, arguments)))  # type: ignore[attr-defined]
+        jitted: Any = run  # of *args; compiled now, while warnings are silenced and Ctrl-C works
+        jitted.compile((jitted.typeof_pyval(tuple(arguments)),))
     if calls_lapack:
         run = partial(_without_warnings, run)
     return run if dialect.tuned and not calls_lapack else partial(_without_numpy_warnings, run)

@@ -74,10 +74,10 @@ def theano_dialect(tuned: bool) -> Dialect:
 
 def _obstacle() -> str | None:
     loaded = sys.modules.get("theano")
-    hooks = [finder for finder in sys.meta_path if getattr(finder, "__module__", "").startswith("tensorfuse.")]
-    spec = None if loaded or hooks else find_spec("theano")
+    hooked = not loaded and os.environ.get("TENSORFUSE_AS_THEANO") == "1"
+    spec = None if loaded or hooked else find_spec("theano")
     origin = getattr(loaded, "__file__", None) or (spec and spec.origin)
-    if hooks and not loaded or origin and not Path(origin).with_name("configdefaults.py").exists():
+    if hooked or origin and not Path(origin).with_name("configdefaults.py").exists():
         return "`import theano` gives tensorfuse itself in this process"
     if not origin:
         return "Theano is not installed"
