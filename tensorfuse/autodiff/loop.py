@@ -148,10 +148,8 @@ class _Backward:
         sequences = [(steps.select(sequence), element) for sequence, element in sequences]
         loop = OpenLoop(steps.count, list(carries.values()), sequences, list(stacked.values()), reverse=not op.reverse)
         found = dict(zip([*carries, *stacked], close_lazily(loop, set(operands)), strict=True))
-        return {
-            i: steps.of_first(g) if i < op.n_carry else steps.spread(g, operands[i]) if i in stacked else g
-            for i, g in found.items()
-        }
+        found |= {i: steps.spread(found[i], operands[i]) for i in stacked}
+        return found | steps.of_firsts(op, {k: g for k, g in found.items() if k < op.n_carry})
 
 
 class _Steps:
@@ -174,8 +172,20 @@ class _Steps:
             return g
         return SliceUpdate((0,), (1,), "add")(full_like(sequence, 0, g.dtype), g, as_size(self.start), self.count)
 
-    def of_first(self, g: Variable) -> Variable:
-        return g if isinstance(self.start, int) else E.switch(E.eq(self.start, 0), g, 0)
+    def of_firsts(self, op: Loop, found: dict[int, Variable]) -> dict[int, Variable]:
+        """The cotangents of the carries' first values, from those at ``start``. Skipped steps only shift the taps."""
+        if isinstance(self.start, int):
+            return found
+        position = {x: k for k, x in enumerate(op.body.inputs[: op.n_carry])}
+        newer = {k: position.get(y, -1) for k, y in enumerate(op.body.outputs) if y not in op.results}
+        totals: dict[int, Variable] = {}
+        for k, g in found.items():
+            for skipped in range(op.n_carry):
+                term = E.switch(E.eq(self.start, skipped), g, 0)
+                totals[k] = totals[k] + term if k in totals else term
+                if (k := newer.get(k, -1)) < 0:
+                    break
+        return totals
 
 
 def _activations(op: Loop, terms: list[Variable]) -> list[Variable]:

@@ -64,6 +64,8 @@ def test_truncated_gradients(backend):
         last = scan(add, x, first, truncate_gradient=limit)[0][-1]
         cases += [(last, 10), (grad(last, x), expected), (grad(last, first), by_first)]
     cases.append((grad(scan(add, x, first, truncate_gradient=2)[0].sum(), x), [0, 0, 2, 1]))
+    tapped = scan(add, outputs_info={"initial": x, "taps": [-2, -1]}, n_steps=4, truncate_gradient=k)[0]
+    cases.append((grad(tapped[-1], x), [0, 2, 0, 0]))
     check([x, first, k], [[1, 2, 3, 4], 0, 3], cases)
 
 
