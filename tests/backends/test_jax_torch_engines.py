@@ -186,6 +186,15 @@ def test_torch_records_no_tape_and_its_results_can_join_one():
 
 
 @on_torch
+def test_torch_ignores_the_callers_autocast():
+    import torch
+
+    x = T.fmatrix()
+    with torch.autocast("cpu"):
+        assert tensorfuse.function([x], x @ x, backend="torch")([[1001]]) == 1001**2
+
+
+@on_torch
 def test_torch_fuses_a_training_step_and_keeps_its_numbers():
     from torch.utils._python_dispatch import TorchDispatchMode
 

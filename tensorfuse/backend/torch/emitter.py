@@ -41,7 +41,7 @@ class TorchEmitter(Emitter):
         super().__init__(setting)
         self.setting, self.on_cpu = setting, setting.device.type == "cpu"
         self.device = self.ref(setting.device)
-        #: Whether to skip autograd's bookkeeping, which repays entering that mode after a few operations.
+        #: Whether to switch off autograd's bookkeeping and the caller's autocast. That costs as much as an operation.
         self.inference = False
         #: Names that a lowering made, to be deleted after its node.
         self.scratch: list[str] = []
@@ -81,7 +81,7 @@ class TorchEmitter(Emitter):
     def guarded(self, emit: Callable[[], None]) -> None:
         if not self.inference:
             return emit()
-        with self.code.block(f"with {self.ref(_InferenceMode)}(True)"):
+        with self.code.block(f"with {self.ref(_InferenceMode)}(True), {self.ref(torch._C._DisableAutocast)}()"):
             emit()
 
     def node(self, node: Apply, into: str | None) -> None:

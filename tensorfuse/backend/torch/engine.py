@@ -69,7 +69,8 @@ class Engine(Backend):
         if self._compiles and not has_bodies:  # torch.compile would unroll a loop
             return self._compiled(replace(region, graph=graph))
         emitter = TorchEmitter(self._setting)
-        emitter.inference = len(nodes) > _FEW_NODES or has_bodies or bool(region.writes)
+        has_product = any(getattr(node.op, "bilinear", False) for node in nodes)
+        emitter.inference = len(nodes) > _FEW_NODES or has_bodies or has_product or bool(region.writes)
         return self._eager(replace(region, graph=graph), emitter)
 
     def _eager(self, region: Region, emitter: TorchEmitter) -> Kernel:

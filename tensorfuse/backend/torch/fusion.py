@@ -73,7 +73,7 @@ def _unpadded(op: Primitive, operands: list[Variable]) -> list[Variable]:
     """PyTorch adds leading axes itself, so a bias needs no view."""
     if op.name == "addmm":
         return [_without_leading_axes(operands[0]), *operands[1:]]
-    if not isinstance(op, Elemwise):
+    if not isinstance(op, Elemwise) or op.kind == "masked":
         return operands
     bare = list(map(_without_leading_axes, operands))
     return bare if max(x.ndim for x in bare) == max(x.ndim for x in operands) else operands

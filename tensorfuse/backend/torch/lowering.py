@@ -132,6 +132,7 @@ def _window(e: TorchEmitter, node: Apply, x: str, bounds: list[Variable]) -> str
 def _slice_update(e: TorchEmitter, node: Apply, into: str | None) -> str:
     x, y, *bounds = node.inputs
     target = into or e.code.let(e.copy(e.value(x)))
+    e.scratch.append(target)
     e.code.line(f"{_window(e, node, target, bounds)}.{'copy_' if node.op.mode == 'set' else 'add_'}({e.value(y)})")
     return target
 
