@@ -1,5 +1,4 @@
-"""``from tensorfuse import left_out
-from tensorfuse.compat import *``: the same helpers, whichever backend is chosen.
+"""``from tensorfuse.compat import *``: the same helpers, whichever backend is chosen.
 
 Each goes to the backend whose engine owns its argument, and otherwise to the current session's.
 """
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from tensorfuse import config
+from tensorfuse import config, left_out
 from tensorfuse.backend import registry, variables
 from tensorfuse.backend.session import Session, get_session, reset_session
 from tensorfuse.config import is_cgt, is_jax, is_mxnet, is_numpy, is_tensorflow, is_tf, is_theano, is_torch

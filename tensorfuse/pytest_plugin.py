@@ -16,7 +16,7 @@ from tensorfuse import Session, available_backends, config
 def pytest_addoption(parser: Any) -> None:
     parser.addoption(
         "--tensorfuse-backends",
-        help="comma-separated backends for the tensorfuse_backend fixture; a missing one fails (default: all installed)",
+        help="comma-separated backends for tensorfuse_backend; a missing one fails (default: all installed)",
     )
 
 

@@ -1,7 +1,8 @@
 """``--backends=a,b`` picks the backends that tests with the ``backend`` fixture run on; all installed by default.
 
 A backend that is asked for and cannot be imported fails its tests. Tests marked ``engine(name, ...)`` are about those
-engines, and are collected only when all of them are among the backends. The rest run with numpy.
+engines, and are collected only when all of them are among the backends. The rest run with numpy. Tests marked
+``extras`` need more than ``pip install ".[test]"`` gives (Graphviz, Ray, ONNX, tf-keras): ``--extras`` collects them.
 """
 
 import os
@@ -16,10 +17,12 @@ import tensorfuse  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--backends", default=None, help="comma-separated backends to test (default: all installed)")
+    parser.addoption("--extras", action="store_true", help="also the tests that need Graphviz, Ray, ONNX or tf-keras")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "engine(*names): needs these backends, and is collected only with them")
+    config.addinivalue_line("markers", "extras: needs a program or package that is not an engine")
     config.addinivalue_line("markers", "slow: left out of the quick subset, -m 'not slow'")
 
 
@@ -37,6 +40,8 @@ def pytest_collection_modifyitems(config, items):
     backends = set(chosen(config))
 
     def wanted(item):
+        if item.get_closest_marker("extras") and not config.getoption("--extras"):
+            return False
         needed = {name for mark in item.iter_markers("engine") for name in mark.args}
         return backends.issuperset(needed or (() if "backend" in item.fixturenames else ("numpy",)))
 

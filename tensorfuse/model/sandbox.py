@@ -94,7 +94,7 @@ class _Model:
                 state.tensorflow_models().initialise(self._world.sess, again=True)
 
     def run(self, outputs: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
-        """The values of ``outputs``, which may be nested in lists, tuples and dicts. Feeds are cast, as TensorFlow's."""
+        """The values of ``outputs``, perhaps nested in lists, tuples and dicts. Feeds are cast as needed."""
         world, wanted, feeds = self._world, flatten(outputs), dict(feed_dict or {})
         ours, inputs = [x for x in wanted if isinstance(x, Variable)], [x for x in feeds if isinstance(x, Variable)]
         native, native_feeds = [x for x in wanted if not isinstance(x, Variable)], set(feeds).difference(inputs)

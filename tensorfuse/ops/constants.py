@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Variable
 _SMALL = np.arange(-10, 11)
 
 
-@lru_cache(maxsize=None)
+@cache
 def _small_constant(dtype: str, data: bytes) -> Variable:
     return TensorConstant(tensor_type(dtype, ()), np.frombuffer(data, dtype).reshape(()).copy())
 

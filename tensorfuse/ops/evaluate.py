@@ -33,6 +33,8 @@ class CheckFailed(Exception):
 class ConcreteShapes:
     """Runs shape rules on Python ints."""
 
+    in_loop = 0
+
     def __init__(self, shape_of: Callable[[Variable], Dims], value_of: Callable[[Variable], Any]) -> None:
         self.of = shape_of
         self._value_of = value_of

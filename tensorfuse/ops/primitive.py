@@ -23,6 +23,9 @@ PRIMITIVES: dict[str, type[Primitive]] = {}
 class Shapes(Protocol):
     """What a shape rule may ask. The same rule runs on symbolic sizes, for a plan, and on Python ints."""
 
+    #: How many loops' steps are around the node.
+    in_loop: int
+
     def of(self, x: Variable) -> Dims:
         """The lengths of an operand's axes."""
 

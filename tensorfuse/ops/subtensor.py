@@ -93,8 +93,19 @@ def _bounds(entry: slice, n: Variable) -> tuple[Any, Any, Any]:
 
 
 def _unclamped(s: Shapes, entry: slice, n: Any) -> tuple[Any, Any, int] | None:
-    """Like ``_bounds``, on the assumption that a slice with constant ends lies inside the axis."""
-    if isinstance(n, int) or entry.step is not None or any(isinstance(e, Variable) for e in (entry.start, entry.stop)):
+    """Like ``_bounds``, on the assumption that the slice lies inside the axis."""
+    if entry.step is not None:
+        return None
+    if isinstance(entry.start, Variable) and isinstance(entry.stop, Variable) and s.in_loop:
+        # A window that slides with the step has a fixed length, so the engine can run the loop alone.
+        (a, start), (b, stop) = _affine(entry.start), _affine(entry.stop)
+        if a != b or stop < start:
+            return None
+        inside = (entry.start >= 0) & (entry.stop <= n)
+        s.require(inside, "The window lies inside the axis")
+        s.require(n >= stop - start, "The window fits the axis")
+        return E.switch(inside, entry.start, 0), stop - start, 1
+    if isinstance(n, int) or isinstance(entry.start, Variable) or isinstance(entry.stop, Variable):
         return None
     start, stop = entry.start or 0, entry.stop
     if stop is not None and stop > 2**24:  # such as sys.maxsize, for "to the end"
@@ -106,6 +117,23 @@ def _unclamped(s: Shapes, entry: slice, n: Any) -> tuple[Any, Any, int] | None:
         return None
     s.require(n >= (-gap if spans else max(-start, stop or 0)), "The slice lies inside the axis")
     return (n + start if start < 0 else start), (n + gap if spans else gap), 1
+
+
+def _affine(x: Variable, depth: int = 0) -> tuple[dict[Variable, int], int]:
+    """An integer scalar as multiples of other variables, and a constant."""
+    if isinstance(x, Constant):
+        return {}, int(x.data)
+    kind = getattr(x.owner and x.owner.op, "name", None)
+    if depth < 6 and kind in ("cast", "add", "mul") and all(map(is_integer, x.owner.inputs)):
+        (a, c), *rest = (_affine(item, depth + 1) for item in x.owner.inputs)
+        if not rest:
+            return a, c
+        b, d = rest[0]
+        if kind == "add":
+            return {key: a.get(key, 0) + b.get(key, 0) for key in (*a, *b)}, c + d
+        if not (a and b):
+            return {key: k * (d if a else c) for key, k in (a or b).items()}, c * d
+    return {x: 1}, 0
 
 
 class _Access:

@@ -105,8 +105,10 @@ def _built_step(s: Simplifier, node: Apply, resizing: set[int]) -> OpenLoop:
         s.declare(carry.inner, None if i in resizing else s.of(carry.first))
     for sequence, element in loop.sequences:
         s.declare(element, s.of(sequence)[1:])
+    s.in_loop += 1
     s.add_checks(loop.checks)
     outputs = s.add(loop.outputs)
+    s.in_loop -= 1
     loop.carries = [carry._replace(new=new) for carry, new in zip(loop.carries, outputs, strict=False)]
     loop.results = outputs[len(loop.carries) :]
     if loop.stop is not None:

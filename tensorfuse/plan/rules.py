@@ -88,8 +88,7 @@ def _dimshuffle(s: Simplifier, node: Apply, dims: Dims) -> Any:
     if made_by(x, "dimshuffle"):
         inner = x.owner.op.new_order
         return dimshuffle(x.owner.inputs[0], [axis if axis == "x" else inner[axis] for axis in order])
-    if made_by(unmarked(x), "broadcast"):
-        small = unstretched(x)
+    if made_by(unmarked(x), "broadcast") and (small := unstretched(x)) is not x:
         return _stretched(dimshuffle(small, order) if small.ndim else small, dims)
     return None
 

@@ -55,7 +55,7 @@ class Simplifier:
         self.age: dict[Variable, int] = {}
         self.natural: dict[Variable, None] = {}  # integers that are not negative
         self.shapely: dict[Variable, None] = {}  # scalars that are computed from shapes alone
-        self.in_branch = 0
+        self.in_branch = self.in_loop = 0
         self._guarding = False
 
     def run(self, graph: Graph, shapes: Sequence[Dims] | None = None) -> Graph:

@@ -210,3 +210,12 @@ def test_engine_arrays_go_in_and_come_out(backend):
     step = function([x], x.sum(), updates={w: w + x})
     assert step(f(first)) == 16 and step(first) == 8 and w.get_value().tolist() == [[8, 8], [8, 8]]
     assert function([x], x.sum(), backend="numpy")(first) == 8
+
+
+def test_a_sliding_window_stays_on_the_engine_until_it_runs_off_the_end(backend):
+    x, n = T.vector(), T.lscalar()
+    sums, _ = tensorfuse.scan(lambda t: x[2 * t : 2 * (t + 1)].sum(), T.arange(n))
+    f = function([x, n], [sums, T.grad((sums**2).sum(), x)])
+    assert [r.tolist() for r in f([1, 2, 3, 4, 5], 2)] == [[3, 7], [6, 6, 14, 14, 0]]
+    assert backend == "mxnet" or "driven" not in f.explain()
+    assert [r.tolist() for r in f([1, 2, 3, 4, 5], 3)] == [[3, 7, 5], [6, 6, 14, 14, 10]]

@@ -1,5 +1,7 @@
 import xml.etree.ElementTree as ElementTree
 
+import pytest
+
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse.printing import debugprint, pp, pydotprint
@@ -26,6 +28,7 @@ def test_debugprint_shows_functions_and_loop_bodies(capsys):
     assert "Inner graph of loop" in text and "tanh" in text
 
 
+@pytest.mark.extras
 def test_names_stay_text_in_pictures(tmp_path):
     names = ["<b>bold</b>", 'say "hi" \\N &amp; {a|b}', "<script>alert(1)</script>\\"]
     total = sum(T.scalar(name) for name in names)

@@ -21,7 +21,7 @@ def test_compare_agrees_and_changes_nothing(backend):
 def test_compare_names_the_first_node_that_parts(monkeypatch):
     from tensorfuse.backend.jax import Engine
 
-    monkeypatch.setitem(Engine.lowerings, "sin", Engine.lowerings["cos"])
+    monkeypatch.setitem(Engine.lowerings, "sin", lambda tracer, node, x: x / 2)
     x = T.vector("x")
 
     def step(item, state):

@@ -173,6 +173,7 @@ def test_tensorflows_own_code(tmp_path):
 
 
 @pytest.mark.engine("tensorflow")
+@pytest.mark.extras
 def test_two_keras_models():
     import tf_keras
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import tensorfuse
-import tensorfuse.tensor as T
 from tensorfuse import Weights, shared
 from tensorfuse.model import checkpoints
 from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams

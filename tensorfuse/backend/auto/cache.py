@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import platform
+import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import asdict
@@ -33,9 +34,8 @@ def folder() -> Path:
 def _machine() -> str:
     from importlib import metadata
 
-    import tensorfuse
-
-    facts: list[Any] = [platform.node(), platform.machine(), platform.python_version(), tensorfuse.__version__]
+    facts: list[Any] = [platform.node(), platform.machine(), platform.python_version()]
+    facts.append(sys.modules["tensorfuse"].__version__)
     facts.append(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

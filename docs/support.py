@@ -1,0 +1,113 @@
+"""Write support.rst: python docs/support.py
+
+It fills in the columns of the backends that are installed, and keeps the others as they are.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tensorfuse
+import tensorfuse.tensor as T
+from tensorfuse.backend.registry import ENGINES
+from tensorfuse.backend.schedule import runs_on
+from tensorfuse.graph.traversal import Graph, inputs
+from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.ifelse import ifelse
+from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.scalars import SCALARS
+from tensorfuse.ops.shape import Copy
+from tensorfuse.plan.build import Task, optimise
+
+PAGE = Path(__file__).with_suffix(".rst")
+HEAD = """\
+Support table
+=============
+
+How each backend runs each primitive, on float32 or its nearest kind. **native**: the backend lowers it.
+**decomposed**: it is written in simpler primitives, which the engine runs. **host**: all or part of it runs through
+NumPy, and ``f.explain()`` says so. Other dtypes may differ; each backend's page says where.
+
+On every backend, sparse matrices, ``RandomState`` draws and users' own ops run on the host, and ``dim`` and other
+arithmetic on sizes runs in Python. ``python docs/support.py`` writes this page.
+
+.. csv-table::
+   :header-rows: 1
+
+"""
+
+
+def _expressions() -> list[Any]:
+    v, m, t, i, c = T.fvector(), T.fmatrix(), T.ftensor4(), T.lvector(), T.cvector()
+    found = [v.astype("int32"), T.switch(v > 0, v, v[0])]
+    for kind, rule in SCALARS.items():
+        if kind not in ("cast", "switch"):
+            bits, parts = kind in ("and", "or", "xor", "invert"), kind in ("real", "imag", "conj", "angle")
+            found.append(Elemwise(kind)(*((i if bits else c if parts else v).type() for _ in range(rule.arity))))
+    found += [f(m, axis=0) for f in (T.sum, T.prod, T.max, T.min, T.all, T.any, T.argmax, T.cumsum, T.cumprod, T.sort)]
+    found += [T.argsort(v), T.nnet.softmax(m), T.nnet.logsoftmax(m), m @ m, m.T, m[::-1], m.flatten(), v.nonzero()[0]]
+    found += [
+        T.stack(v[0], v[1]),
+        T.concatenate([v, v]),
+        T.zeros_like(v),
+        T.arange(i[0]),
+        T.addbroadcast(m, 0),
+        Copy()(v),
+    ]
+    found += [m[i], T.inc_subtensor(m[i], 1), T.set_subtensor(v[1:], 0), ifelse(v[0] > 0, v, -v)]
+    found.append(tensorfuse.scan(lambda item, total: total + item, v, v[0])[0])
+    w = t.type()
+    for y in (T.nnet.conv2d(t, w), *(T.signal.pool.pool_2d(t, (2, 2), True, mode=mode) for mode in ("max", "sum"))):
+        found += [y, *T.grad((y**2).sum(), [t, w], disconnected_inputs="ignore")]
+    n, s = T.nlinalg, T.slinalg
+    found += [s.cholesky(m), s.Cholesky(on_error="nan")(m), s.solve(m, m), s.solve_lower_triangular(m, m), s.expm(m)]
+    found += [n.det(m), T.linalg.slogdet(m)[1], n.eigh(m)[1], n.eig(m)[0], n.svd(m)[0], n.qr(m)[0], n.qr(m, "raw")[0]]
+    return [*found, T.fft.irfft(T.fft.rfft(m))]
+
+
+def samples() -> dict[str, Apply]:
+    """A node of each primitive that a backend may meet."""
+    found: dict[str, Apply] = {}
+    for y in _expressions():
+        leaves = [x for x in inputs([y]) if not isinstance(x, Constant)]
+        for node in reversed(optimise(Graph(leaves, [y])).nodes()):
+            if node.op.name != "dim" and (node.op.name not in found or y.owner.op == node.op):
+                found[node.op.name] = node
+    return dict(sorted(found.items()))
+
+
+def column(backend: str) -> dict[str, str]:
+    engine = tensorfuse.Session(backend).engine
+    cells = {}
+    for name, node in samples().items():
+        operands = [x for x in dict.fromkeys(node.inputs) if not isinstance(x, Constant)]
+        graph = Graph.cut(operands, node.outputs)
+        if runs_on(engine, node):
+            cells[name] = "native"
+        else:
+            program = engine.program(Task(graph, len(operands), ()), [])
+            cells[name] = "host" if program.host_nodes else "decomposed"
+    return cells
+
+
+def read() -> dict[str, dict[str, str]]:
+    rows = [
+        re.split(r",\s*", line.strip()) for line in PAGE.read_text().partition(":header-rows: 1\n\n")[2].splitlines()
+    ]
+    return {backend: {row[0]: row[k] for row in rows[1:]} for k, backend in enumerate(rows[0]) if k}
+
+
+def main() -> None:
+    columns = (read() if PAGE.exists() else {}) | {name: column(name) for name in tensorfuse.available_backends()}
+    rows = [["primitive", *ENGINES]]
+    rows += [[name, *(columns.get(backend, {}).get(name, "?") for backend in ENGINES)] for name in samples()]
+    lines = [
+        "   " + "".join(f"{cell},".ljust(12 if k else 20) for k, cell in enumerate(row)).rstrip(", ") for row in rows
+    ]
+    PAGE.write_text(HEAD + "\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()

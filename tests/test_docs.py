@@ -1,0 +1,61 @@
+import re
+import runpy
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tensorfuse.ops.primitive import PRIMITIVES
+from tensorfuse.ops.scalars import SCALARS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").rglob("*.rst"))]
+NEEDS = ("jax", "torch", "tensorflow", "mxnet", "pytensor")
+
+
+def code_of(page):
+    blocks = re.findall(r"^( *)\.\. code-block:: python\n\n((?:\1 +.*\n|\n)+)", page.read_text() + "\n", re.M)
+    return "\n".join(textwrap.dedent(block) for _, block in blocks)
+
+
+def case(page):
+    code = code_of(page)
+    engines = [name for name in NEEDS if re.search(rf"^(import|from) {name}\b|backend=\"{name}\"", code, re.M)]
+    marks = [pytest.mark.engine(*engines)] * bool(engines) + [pytest.mark.extras] * ("import onnx" in code)
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=marks)
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if code_of(page)])
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "page.py").write_text(code_of(page))
+    assert runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "README.rst").read_text()
+    assert [page for page in PAGES[1:] if str(page.relative_to(ROOT)) not in index] == []
+
+
+@pytest.mark.parametrize("name", ["sandbox", "weights", "argscope"])
+def test_the_model_examples_run(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+@pytest.fixture(scope="module")
+def support():
+    return runpy.run_path(str(ROOT / "docs" / "support.py"))
+
+
+def test_the_support_table_is_current(backend, support):
+    # Without the real Theano, its mode runs PyTensor.
+    real = backend != "theano" or "theano" in sys.modules
+    assert support["read"]()[backend if real else "pytensor"] == support["column"](backend)
+
+
+def test_the_support_table_has_every_primitive(support):
+    listed = {type(node.op) for node in support["samples"]().values()}
+    lowered = {cls for name, cls in PRIMITIVES.items() if cls.surface is not True and not name.startswith("sparse_")}
+    assert {cls.name for cls in lowered - listed} <= {"dim", "host_draw"} and set(SCALARS) <= set(support["samples"]())
