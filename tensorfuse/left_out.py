@@ -16,6 +16,7 @@ REASONS = {
     "MPI": "It passes messages between processes from inside a graph. Call mpi4py between calls of your functions.",
     "CTC": "It binds the external C library warp-ctc. Write the loss with scan.",
     "Fourier": "It is an experimental transform that tensor.fft replaced. Use tensor.fft.",
+    "retired": "Theano itself dropped it before 1.0. Use profile=True, nnet.conv3d or scan.",
     "lists": "A list of tensors is not a value in tensorfuse's graphs. Use a Python list of variables, or pad and "
     "mask.",
     "housekeeping": "It serves Theano's own logging and tests.",
@@ -42,6 +43,7 @@ TABLE: dict[str, dict[str, str]] = {
         "tensor.nnet.nnet": "crossentropy_to_* graph_merge_* local_* softmax_simplifier",
         "tensor.nnet.sigm": "*_to_softplus compute_mul is_1pexp is_exp is_mul is_neg local_* log1p_neg_sigmoid "
         "parse_mul_tree partition_num_or_denom perform_sigm_times_exp replace_leaf simplify_mul",
+        "tensor.blas": "Dot22* Gem[mv] Ger gem[mv]*",
         "tensor.opt": "local_* register_*",
     },
     "C code": {
@@ -62,6 +64,7 @@ TABLE: dict[str, dict[str, str]] = {
     "op internals": {
         "compile": "ScanProfileStats Shape_i",
         "gof": "CachedConstantError",
+        "sandbox": "multinomial",
         "sparse": "Add* CSMGrad CSMProperties Cast ColScaleCSC ConstructSparseFromList Diag Dot EnsureSortedIndices "
         "*EqualS[SD] GetItem* *ThanS[SD] HStack Mul* Neg Remove0 RowScaleCSC SamplingDot SpSum "
         "SparseConstantSignature SquareDiagonal Structured* Transpose TrueDot VStack [bwilfdcz]cast "
@@ -93,6 +96,12 @@ TABLE: dict[str, dict[str, str]] = {
     "Fourier": {
         "tensor": "fourier",
         "sandbox": "fourier",
+    },
+    "retired": {
+        "": "ProfileMode",
+        "compile": "ProfileMode profilemode",
+        "tensor.nnet": "Conv3D conv3D",
+        "sandbox": "scan",
     },
     "lists": {
         "": "typed_list",

@@ -74,6 +74,7 @@ TABLE: dict[str, dict[str, str]] = {
     "gof.link": {_STORED: "Container"},
     "gof.null_type": {"graph.types": "NullType"},
     "gof.op": {**_OPS, _UTILS: "get_test_value get_debug_values debug_error_message"},
+    "gof.python25": {"compat.python2x": "*", "builtins": "all any"},
     "gof.type": _TYPES,
     "gof.utils": {
         "graph.errors": "MethodNotDefined",
@@ -91,6 +92,7 @@ TABLE: dict[str, dict[str, str]] = {
     "misc": {},
     "misc.pkl_utils": {"legacy.pickles.files": "dump load=load_zip"},
     "misc.safe_asarray": {_UTILS: "_asarray"},
+    "sandbox.blocksparse": {"tensor.nnet.blocksparse": "*"},
     "sandbox.conv": {"tensor.nnet.conv": "*"},
     "sandbox.cuda": {
         _GPU: f"{_PROBES[_GPU]} {_TRANSFERS[_GPU]}",
@@ -133,7 +135,7 @@ TABLE: dict[str, dict[str, str]] = {
     "version": {_FLAGS: "version short_version=version full_version=version"},
 }
 
-_OUTSIDE = ("collections", "functools", "six")
+_OUTSIDE = ("builtins", "collections", "functools", "six")
 
 
 def is_real(path: str) -> bool:
@@ -168,7 +170,7 @@ def find(module: str, name: str) -> tuple[Any, ...]:
 
 def names(module: str) -> list[str]:
     """The names that an entry supplies."""
-    found = []
+    found: list[str] = []
     for old, source, _ in _listed(module):
         found += getattr(_source(source), "__all__", None) or dir(_source(source)) if old == "*" else [old]
     return [name for name in dict.fromkeys(found) if not name.startswith("_")]

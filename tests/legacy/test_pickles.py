@@ -97,7 +97,7 @@ def test_plain_pickle_reads_them_under_the_runner(run):
         import pickle, sys
         for path in sys.argv[1:]:
             print(pickle.load(open(path, "rb"))[0].get_value()[0, 0])
-            print(pickle.Unpickler(open(path, "rb"), encoding="latin1").load()[1].sum().eval())
+            print(pickle._Unpickler(open(path, "rb"), encoding="latin1").load()[1].sum().eval())
     """
     done = run("load.py", DATA / "py2_gpu.pkl", DATA / "py3_gpu.pkl", files={"load.py": code})
     assert done.stdout.split() == ["-0.75"] * 4

@@ -59,3 +59,29 @@ def test_a_file_that_is_wrong_in_both_languages(run):
 def test_without_the_flag_the_error_names_it(run, code, hinted):
     error = run("go.py", files={"go.py": "import old", "old.py": code}, status=1).stderr
     assert ("old.py looks like Python 2. Try: tensorfuse run --py2" in error) == hinted
+
+
+def test_every_way_to_import_and_to_pickle(run):
+    files = {
+        "pkg/__init__.py": "",
+        "pkg/random.py": "half = 7 / 2",
+        "pkg/near.py": "import random",
+        "pkg/far.py": "from __future__ import absolute_import\nimport random",
+        "go.py": r"""
+            import imp, importlib, pickle, pkg.near, pkg.far
+            import numpy as np
+            import six.moves.cPickle as six_pickle
+            execfile('pkg/random.py')
+            print half, imp.load_source('other', 'pkg/random.py').half, importlib.import_module('pkg.random').half
+            print pkg.near.random.half, hasattr(pkg.far.random, 'half')
+            with open('both.pkl', 'w') as out:
+                print >>out, 'header'
+                pickle.dump(np.arange(12, 15), out)
+                six_pickle.dump([1], out, -1)
+            with open('both.pkl') as saved:
+                print saved.readline().strip(), pickle.load(saved), six_pickle.load(saved)
+            async = pickle.loads(open('both.pkl').read()[7:])
+            print async
+        """,
+    }
+    assert run("--py2", "go.py", files=files).stdout == "3 3 3\n3 False\nheader [12 13 14] [1]\n[12 13 14]\n"

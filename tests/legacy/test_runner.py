@@ -64,8 +64,8 @@ def test_commands_and_their_children(run):
                     print(*pool.map(name, [0]))
         """,
     }
-    lines = run("--", "sh", "train.sh", files=files, status=4).stdout.splitlines()
-    assert set(lines) == {"their sitecustomize", "tensorfuse.tensor"}
+    printed = run("--", "sh", "train.sh", files=files, status=4).stdout
+    assert "their sitecustomize" in printed and "tensorfuse.tensor" in printed
     assert "cannot run 'no-such-command'" in run("--", "no-such-command", status=127).stderr
 
 

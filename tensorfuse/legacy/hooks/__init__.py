@@ -45,6 +45,10 @@ def start() -> None:
     from tensorfuse.legacy.hooks.tracebacks import install as install_tracebacks
 
     restore, py2 = os.environ.get(RESTORE) != "0", os.environ.get(PY2) == "1"
+    if py2:
+        from importlib.util import find_spec
+
+        py2 = find_spec("fissix") is not None  # it is not, in another Python that a command happens to start
     install(restore)
     install_tracebacks(py2)
     if py2:

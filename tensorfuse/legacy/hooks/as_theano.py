@@ -62,11 +62,11 @@ class _Ourselves:
 
 
 def _read_old_pickles(pickle: Any) -> None:
-    from tensorfuse.legacy.hooks.unpickling import load, loads
+    from tensorfuse.legacy.hooks.unpickling import Unpickler, load, loads
 
     load.__module__ = loads.__module__ = "pickle"  # other libraries pickle these by name
     for module in (pickle, import_module("_pickle")):
-        vars(module).update(load=load, loads=loads)
+        vars(module).update(Unpickler=Unpickler, load=load, loads=loads)
 
 
 def install() -> None:

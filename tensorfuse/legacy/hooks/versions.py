@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import pkgutil
 import re
 from importlib import import_module, metadata
 from types import SimpleNamespace
@@ -55,3 +56,15 @@ def require(*requirements: str) -> list[Any]:
 
 def resource_filename(package: str, name: str) -> str:
     return os.path.join(os.path.dirname(import_module(package).__file__ or ""), name)
+
+
+# Libraries that find pkg_resources go on to use these two.
+
+
+def iter_entry_points(group: str, name: str | None = None) -> list[Any]:
+    return [point for point in metadata.entry_points(group=group) if name in (None, point.name)]
+
+
+def declare_namespace(name: str) -> None:
+    package = import_module(name)
+    package.__path__ = pkgutil.extend_path(package.__path__, name)

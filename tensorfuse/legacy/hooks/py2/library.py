@@ -163,6 +163,7 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "string": _string,
     "types": _types,
     "operator": _operator,
+    "imp": lambda _: {"load_source": import_module("tensorfuse.legacy.hooks.replacements").load_source},
     "StringIO": lambda _: {"StringIO": _string_io},
     "cStringIO": lambda _: {"StringIO": _string_io},
     "sets": lambda _: {"Set": set, "ImmutableSet": frozenset},
@@ -185,3 +186,12 @@ def has(name: str) -> bool:
 def module(name: str) -> ModuleType:
     real = import_module(RENAMED.get(name, name))
     return _View(real, _CHANGES[name](real)) if name in _CHANGES else real
+
+
+@functools.cache
+def six_module(name: str) -> ModuleType:
+    """``six`` or a module below it, in which ``cPickle`` is Python 2's too."""
+    if name == "six.moves.cPickle":
+        return module("cPickle")
+    child = "moves" if name == "six" else "cPickle"
+    return _View(import_module(name), {child: six_module(f"{name}.{child}")})

@@ -46,9 +46,9 @@ def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = 
     if level == 0 and library.has(name) and not (name in library.RENAMED and PathFinder.find_spec(name)):
         return library.module(name)
     module = builtins.__import__(name, globals, locals, fromlist, level)
-    if name == "six.moves" and "cPickle" in (fromlist or ()):
-        return library._View(module, {"cPickle": library.module("cPickle")})
-    return library.module("cPickle") if name == "six.moves.cPickle" and fromlist else module
+    if level == 0 and name in ("six", "six.moves", "six.moves.cPickle"):
+        return library.six_module(name if fromlist else "six")
+    return module
 
 
 def _import_sibling_first(
@@ -93,6 +93,8 @@ def run(path: str, namespace: dict[str, Any], local: Any = None) -> None:
 
 
 class _Loader(SourceFileLoader):
+    entry = "run"
+
     def exec_module(self, module: Any) -> None:
         run(self.path, vars(module))
 
@@ -100,8 +102,6 @@ class _Loader(SourceFileLoader):
         # For runpy, which executes the code itself. A frame's built-in names are fixed before it starts.
         start = f"__import__('sys').modules[{__name__!r}].{self.entry}({self.path!r}, globals())"
         return compile(start, __file__, "exec", dont_inherit=True)
-
-    entry = "run"
 
 
 def loader_for(name: str, path: str) -> SourceFileLoader:
@@ -131,9 +131,8 @@ class _Script(_Loader):
 
 def run_script(path: str, namespace: dict[str, Any]) -> None:
     """Leave things as they are for a plain script, and run it."""
-    if sys.path and os.path.abspath(sys.path[0]) == path:
-        if namespace["__name__"] == "__main__":
-            sys.path[0] = os.path.dirname(os.path.realpath(path))
+    if namespace["__name__"] == "__main__" and sys.path and os.path.abspath(sys.path[0]) == path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
     namespace.update(__spec__=None, __package__=None, __cached__=None)
     run(path, namespace)
 
@@ -145,7 +144,8 @@ def _script_hook(path: str) -> _Script:
 
 
 def _is_launcher(path: str) -> bool:
-    return path.endswith(".pyc") or os.path.dirname(os.path.abspath(path)) == sysconfig.get_path("scripts")
+    installed = (sysconfig.get_path("scripts"), "/bin", "/usr/bin", "/usr/local/bin")
+    return path.endswith(".pyc") or os.path.dirname(os.path.abspath(path)) in installed
 
 
 def install() -> None:

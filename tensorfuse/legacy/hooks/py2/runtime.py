@@ -12,7 +12,7 @@ import math
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Mapping, MappingView
+from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
 from numbers import Integral
 from typing import Any
 
@@ -21,7 +21,7 @@ from typing import Any
 
 def _is_integer(x: Any) -> bool:
     dtype = getattr(x, "dtype", None)
-    if dtype is None or hasattr(type(x), "__pandas_priority__"):  # pandas always divided exactly
+    if dtype is None or type(x).__module__.startswith(("pandas", "scipy.sparse")):  # these always divided exactly
         return isinstance(x, Integral) or (isinstance(x, (list, tuple)) and all(map(_is_integer, x)))
     return str(dtype).startswith(("int", "uint", "bool"))
 
@@ -137,7 +137,7 @@ def _ordering(cmp: Any = None, key: Any = None, reverse: bool = False) -> dict[s
 
 def _listed(bound: Any, *args: Any, **options: Any) -> Any:
     result = bound(*args, **options)
-    return list(result) if isinstance(result, MappingView) else result
+    return list(result) if isinstance(result, (KeysView, ValuesView, ItemsView)) else result
 
 
 def _decode(text: str, encoding: str = "ascii", errors: str = "strict") -> Any:
@@ -209,13 +209,15 @@ class _Writer(io.BufferedWriter):
 
 
 def _open(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> Any:
+    newline = None if "U" in mode or sys.platform == "win32" else "\n"
     mode = mode.replace("U", "") or "r"
     mode = mode[0] + ("+" if "+" in mode else "") + ("b" if "b" in mode else "")  # 'rw' and 'wr' were accepted
     if mode in ("wb", "ab") and buffering:
         return _Writer(open(name, mode, 0))
     if "b" in mode:
         return open(name, mode, buffering)
-    return open(name, mode, buffering or 1, **{"encoding": "utf-8", "errors": "surrogateescape", **options})
+    options = {"encoding": "utf-8", "errors": "surrogateescape", "newline": newline, **options}
+    return open(name, mode, buffering or 1, **options)
 
 
 class _FileType(type):

@@ -60,6 +60,8 @@ def _mend_tokens(tree: Any) -> None:
         leaf.prefix = leaf.prefix.expandtabs()
         if leaf.type == token.INDENT:
             leaf.value = leaf.value.expandtabs()
+        elif leaf.type == token.NAME and leaf.value in ("async", "await"):
+            leaf.value += "_"
         elif leaf.type == token.STRING and leaf.value[0] in "'\"":
             leaf.value = re.sub(r"\\\\|\\(?=N(?!\{))", r"\\\\", leaf.value)  # as in 'C:\New'
 
