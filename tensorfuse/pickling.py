@@ -108,7 +108,7 @@ class _Pickler(threading.local):
         self.written.clear()
         return tuple, ()
 
-    def __contains__(self, x: Variable) -> bool:
+    def __contains__(self, x: Any) -> bool:
         return x.owner in self.written
 
 
@@ -201,7 +201,7 @@ def _copy_variable(x: Any) -> Any:
 
 def _deepcopy_variable(x: Variable, memo: dict[int, Any]) -> Variable:
     class Copied:
-        def __contains__(self, item: Variable) -> bool:
+        def __contains__(self, item: Any) -> bool:
             return id(item) in memo
 
     nodes = toposort([x], Copied())

@@ -63,10 +63,10 @@ class Emitter:
 
     def value(self, x: Variable) -> str:
         if x not in self.values:
-            is_constant = isinstance(x, Constant)
-            self.values[x] = (
-                self.ref(self.constant(x)) if is_constant else self.code.let(self.from_int(self.ints[x], x.dtype))
-            )  # type: ignore[arg-type]
+            if isinstance(x, Constant):
+                self.values[x] = self.ref(self.constant(x))
+            else:
+                self.values[x] = self.code.let(self.from_int(self.ints[x], x.dtype))
         return self.values[x]
 
     def operands(self, node: Apply) -> list[str]:

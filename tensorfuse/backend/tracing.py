@@ -69,7 +69,7 @@ class Specialised:
             code.line(f"key = ({''.join(part + ', ' for part in key)})")
             code.line(f"return (get(key) or add(key))({', '.join(n for n, form in pairs if form is not Form.SIZE)})")
         self.call: Any = code.function("call")
-        self.call.specialised = self
+        vars(self.call)["specialised"] = self
 
     def _add(self, key: tuple[Any, ...]) -> Kernel:
         with self._lock:

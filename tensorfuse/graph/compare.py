@@ -50,7 +50,7 @@ def _same_value(a: Any, b: Any) -> bool:
 
 
 def _same_op(a: Any, b: Any) -> bool:
-    if type(a) is type(b) and getattr(a, "bodies", ()):
+    if type(a) is type(b) and hasattr(a, "bodies"):
         return all(map(_same_value, a.params.values(), b.params.values()))
     return bool(a == b)
 

@@ -14,7 +14,7 @@ def toposort(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> lis
     """The nodes that compute ``outputs`` from leaves and from ``stop``, each after those that it reads."""
     order: list[Apply] = []
     seen: set[Apply] = set()
-    stack: list[Variable | Apply] = list(outputs)[::-1]
+    stack: list[Variable | Apply] = [*reversed(list(outputs))]
     while stack:
         item = stack.pop()
         if isinstance(item, Apply):

@@ -70,6 +70,18 @@ class Type:
     def __call__(self, name: str | None = None) -> Variable:
         return self.make_variable(name)
 
+    def convert_variable(self, x: Variable) -> Variable | None:
+        """``x`` as a variable of this type, if it can stand for one."""
+        return x if x.type == self else None
+
+    def filter_variable(self, x: Any, allow_convert: bool = True) -> Variable:
+        if not isinstance(x, variable.Variable):
+            return self.make_constant(x)
+        converted = self.convert_variable(x) if allow_convert or x.type == self else None
+        if converted is None:
+            raise TypeError(f"Cannot convert {x}, of type {x.type}, into {self}. Cast or reshape it.")
+        return converted
+
     def is_valid_value(self, value: Any) -> bool:
         try:
             self.filter(value, strict=True)
@@ -147,6 +159,12 @@ class TensorType(Type):
 
     def make_constant(self, value: Any, name: str | None = None) -> Variable:
         return variable.TensorConstant(self, value, name)
+
+    def convert_variable(self, x: Variable) -> Variable | None:
+        if not isinstance(x.type, TensorType) or (x.dtype, x.ndim) != (self.dtype, self.ndim):
+            return None
+        fits = all(map(bool.__ge__, x.broadcastable, self.broadcastable))
+        return x._with_pattern(self.broadcastable) if fits else None
 
     def value_zeros(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.zeros(shape, self.dtype)

@@ -53,6 +53,10 @@ class Loop(Primitive):
     def __str__(self) -> str:
         return "loop{until}" if self.until else "loop{reverse}" if self.reverse else "loop"
 
+    # Programs that walk graphs look for a scan's step under these names.
+    inputs = property(lambda self: self.body.inputs)
+    outputs = property(lambda self: self.body.outputs)
+
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """The body's inputs, or the operands after n, as carries, sequences and constants."""
         a, b = self.n_carry, self.n_carry + self.n_seq

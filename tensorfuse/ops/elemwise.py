@@ -19,7 +19,7 @@ from tensorfuse.ops.shape import pad_left
 
 __all__ = ["E", "Elemwise", "cast"]
 
-_EXACT = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "pow": int.__pow__}
+_EXACT: dict[str, Any] = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "pow": int.__pow__}
 _EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
 
 

@@ -336,6 +336,9 @@ def with_pattern(x: Variable, pattern: Iterable[bool]) -> Variable:
     return x if x.type.broadcastable == pattern else Rebroadcast(pattern)(x)
 
 
+Variable._with_pattern = with_pattern  # type: ignore[attr-defined]  # for TensorType.convert_variable
+
+
 def reshape(x: Variable, sizes: Iterable[Size]) -> Variable:
     """To sizes that are all given (no -1)."""
     return Reshape()(x, *map(as_size, sizes))

@@ -28,8 +28,8 @@ def make_lazy(graph: Graph, depth: int = 0) -> Graph:
         if isinstance(node.op, IfElse):
             condition, *values = node.inputs
             operands, half = frontier(values, inside), len(node.outputs)
-            branches = [make_lazy(Graph.cut(operands, part), depth + 1) for part in (values[:half], values[half:])]
-            outputs = Cond(*branches)(*(done.get(item, item) for item in (condition, *operands)), return_list=True)
+            true, false = [make_lazy(Graph.cut(operands, part), depth + 1) for part in (values[:half], values[half:])]
+            outputs = Cond(true, false)(*(done.get(item, item) for item in (condition, *operands)), return_list=True)
             outputs[0].owner.origin = node.origin
         else:
             new = node.clone_with_new_inputs([done.get(item, item) for item in node.inputs])

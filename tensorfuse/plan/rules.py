@@ -12,7 +12,7 @@ from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import Elemwise, cast
-from tensorfuse.ops.primitive import Dims
+from tensorfuse.ops.primitive import Dims, Size
 from tensorfuse.ops.reduce import Reduce
 from tensorfuse.ops.shape import Flip, broadcast, concat, dimshuffle, reshape, with_pattern, zeros
 from tensorfuse.plan import algebra, vectors
@@ -28,8 +28,8 @@ def rewrite(s: Simplifier, node: Apply, dims: Any) -> Any:
     result = vectors.scalarise(s, node)
     if result is not None:
         return result
-    rule = _elemwise if isinstance(node.op, Elemwise) else _reduce if isinstance(node.op, Reduce) else None
-    rule = rule or _RULES.get(node.op.name)
+    op = node.op
+    rule = _elemwise if isinstance(op, Elemwise) else _reduce if isinstance(op, Reduce) else _RULES.get(op.name)
     return rule(s, node, dims) if rule else None
 
 
@@ -142,19 +142,19 @@ def _slice_update(s: Simplifier, node: Apply, dims: Dims) -> Any:
         return x
     if s.of(y) == dims:
         return y if op.mode == "set" else x + y
-    if s.target and op.steps == (1,) and all(isinstance(bound, Constant) for bound in bounds):
-        return _into_zeros(s, x, y, op.axes[0], int(bounds[0].data), int(bounds[1].data))
+    if s.target and op.steps == (1,) and isinstance(bounds[0], Constant):
+        return _into_zeros(s, x, y, op.axes[0], int(bounds[0].data), s.size(bounds[1]))
     return None
 
 
-def _into_zeros(s: Simplifier, x: Variable, y: Variable, axis: int, start: int, length: int) -> Variable | None:
+def _into_zeros(s: Simplifier, x: Variable, y: Variable, axis: int, start: int, length: Size) -> Variable | None:
     """Writes into separate parts of a zero array are one concatenation: the gradient of splitting an array."""
     whole = unmarked(x)
     parts = whole.owner.inputs if made_by(whole, "concat") and whole.owner.op.axis == axis else [x]
     for i, part in enumerate(parts if len(parts) < _MAX_PIECES else ()):
         sizes = list(s.of(part))
         n = sizes[axis]
-        fits = start + length <= n if isinstance(n, int) else i == len(parts) - 1
+        fits = i == len(parts) - 1 or isinstance(n, int) and isinstance(length, int) and start + length <= n
         if start >= 0 and fits and is_zero(part):
             before, after = (
                 zeros([*sizes[:axis], k, *sizes[axis + 1 :]], x.dtype) for k in (start, n - start - length)

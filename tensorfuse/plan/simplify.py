@@ -175,7 +175,7 @@ class Simplifier:
         op = old.op
         if type(op) is Dim and is_tensor(operands[0]):
             return self.add([as_size(self._find(self.dims[operands[0]][op.axis]))])
-        key = (op if type(op).__hash__ else id(op), old.outputs[0].type, *operands)
+        key = (op if type(op).__hash__ is not None else id(op), old.outputs[0].type, *operands)
         if (known := self.merged.get(key)) is not None:
             return known
         node = Apply(op, operands, [output.type.make_variable(output.name) for output in old.outputs], old.origin)

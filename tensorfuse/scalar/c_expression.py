@@ -27,7 +27,8 @@ def translate(op: Any, operands: Sequence[Variable]) -> Variable:
     try:
         text = op.c_code(op.make_node(*operands), "node", list(names), ["z"], {"fail": ""})
         expression = re.fullmatch(r"\s*z\s*=([^;]*);\s*", text)
-        return _build(ast.parse(" ".join(expression[1].split()), mode="eval").body, names)  # type: ignore[index]
+        tree = ast.parse(" ".join(expression[1].split()) if expression else "", mode="eval")
+        return _build(tree.body, names)
     except (AttributeError, KeyError, SyntaxError, TypeError, ValueError):
         raise NotImplementedError(
             f"The scalar op {op} has no impl method, and no c_code of the form 'z = <arithmetic>;'. Add an impl method."

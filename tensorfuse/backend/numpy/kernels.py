@@ -10,6 +10,8 @@ import numpy as np
 
 _BLOCK_BYTES = 96 * 1024  # a few operands of this size stay in a core's own cache
 _BITS = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
+_largest: Any = np.maximum.reduce
+_total: Any = np.add.reduce
 _FAST_ADD_AT = np.lib.NumpyVersion(np.__version__) >= "1.25.0"
 
 
@@ -39,18 +41,18 @@ def softplus(x: Any, out: Any = None) -> Any:
 def _shifted(x: Any) -> Any:
     if x.ndim == 2 and x.shape[1] <= 32 <= x.shape[0]:
         x = np.asfortranarray(x)  # reducing many short rows is slow; a few long columns is fast
-    return x - np.maximum.reduce(x, -1, None, None, True, -np.inf)
+    return x - _largest(x, -1, None, None, True, -np.inf)
 
 
 def softmax(x: Any) -> Any:
     e = _shifted(x)
     np.exp(e, e)
-    return np.divide(e, np.add.reduce(e, -1, None, None, True), e)
+    return np.divide(e, _total(e, -1, None, None, True), e)
 
 
 def log_softmax(x: Any) -> Any:
     shifted = _shifted(x)
-    return np.subtract(shifted, np.log(np.add.reduce(np.exp(shifted), -1, None, None, True)), shifted)
+    return np.subtract(shifted, np.log(_total(np.exp(shifted), -1, None, None, True)), shifted)
 
 
 @lru_cache(maxsize=16)
