@@ -142,6 +142,7 @@ def test_many_values_are_set_together_or_not_at_all(tf, models, engine):
     assert np.array(models.get_values([a, b])).tolist() == [[1, 2], [3, 4]]
 
 
+@pytest.mark.extras
 def test_models_live_side_by_side(tf, api, models):
     import tf_keras
 

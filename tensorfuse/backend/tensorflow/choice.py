@@ -91,15 +91,14 @@ class Choice:
             return "XLA, compiled for each set of shapes"
         if self.on_xla:
             return f"XLA for {len(self.on_xla)} set(s) of shapes, a plain TensorFlow graph for others"
-        return "a plain TensorFlow graph" + (", until XLA is found to be faster" if self.hopeful else "")
+        return "a plain TensorFlow graph" + (", unless XLA proves faster" if self.hopeful else "")
 
     def _add(self, key: Key) -> Kernel:
         if _forked:
             raise RuntimeError(
                 "TensorFlow cannot run in a process that was forked after it had started. "
-                "Use multiprocessing.get_context('spawn'), or fork before the first call."
+                "Use multiprocessing.get_context('spawn'), or fork before the backend is first used."
             )
-        _started.set()
         with self.lock:
             if key not in self.kernels:
                 if len(self.kernels) >= CACHE_SIZE:
@@ -206,19 +205,18 @@ class _Contest:
 
 
 _choices: weakref.WeakSet[Choice] = weakref.WeakSet()
-_started = threading.Event()
+_abandoned: list[Kernel] = []
 _forked = False
 
 
 def _after_fork() -> None:
     # TensorFlow's threads are gone, and a call would wait for them for ever.
     global _forked
-    _forked = _started.is_set()
+    _forked = Runtime.started
     for choice in list(_choices):
         _abandoned.extend(choice.kernels.values())  # freeing them would wait too
         choice.kernels.clear()
 
 
-_abandoned: list[Kernel] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

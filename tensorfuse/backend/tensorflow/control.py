@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, cast
+from tensorfuse.backend.tensorflow.tracer import Lowering, TensorFlowTracer, cast
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop
 
@@ -54,4 +54,4 @@ def _cond(t: TensorFlowTracer, node: Apply, condition: Any, *operands: Any) -> l
     return tf.nest.flatten(tf.cond(condition, true, false))
 
 
-LOWERINGS = {"loop": _loop, "cond": _cond}
+LOWERINGS: dict[str, Lowering] = {"loop": _loop, "cond": _cond}

@@ -35,7 +35,7 @@ def _legal(names: list[str]) -> list[str]:
 def _keeps_shape(exportable: Exportable, graph: Any) -> dict[int, bool]:
     """For each updated variable, whether its shape stays as it is now."""
     task, simplifier = exportable.task, Simplifier(True)
-    shapes = [None] * task.n_arguments + [value.shape for value in exportable.values]
+    shapes: list[Any] = [None] * task.n_arguments + [value.shape for value in exportable.values]
     with rewriting():
         new = simplifier.run(graph, shapes).outputs[task.n_results :]
     return {i: simplifier.of(y) == exportable.values[i].shape for i, y in zip(task.updated, new, strict=True)}
@@ -66,7 +66,7 @@ def export(exportable: Exportable) -> Any:
                 variables[i].assign(new)
         return exportable.arrange(outputs[: task.n_results])
 
-    module = _Module(name="exported")
+    module: Any = _Module(name="exported")
     module.shared = dict(zip(exportable.state_names, variables, strict=True))
     module.__call__ = tf.function(call, input_signature=specs, autograph=False)
     return module

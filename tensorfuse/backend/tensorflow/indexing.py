@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorfuse.backend.tensorflow.elementwise import WIDER
 from tensorfuse.backend.tensorflow.runtime import dynamic_update_slice
 from tensorfuse.backend.tensorflow.tracer import (
+    Lowering,
     TensorFlowTracer,
     any_order,
     cast,
@@ -138,7 +139,7 @@ def supports(node: Apply, xla: bool) -> bool:
     return not xla or name == "slice" or name == "slice_update" and max(node.op.steps) == 1
 
 
-LOWERINGS = {
+LOWERINGS: dict[str, Lowering] = {
     "slice": _slice,
     "slice_update": _slice_update,
     "gather": _gather,

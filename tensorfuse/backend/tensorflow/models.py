@@ -246,7 +246,7 @@ def set_values(variables: Sequence[Any], values: Sequence[Any], sess: Any = None
 
 
 def _uninitialised(variables: Sequence[Any], sess: Any) -> list[Any]:
-    tests = {}
+    tests: dict[int, Any] = {}
     for i, variable in enumerate(variables):
         for user in variable.op.outputs[0].consumers():
             if user.type == "VarIsInitializedOp" and sess.graph.is_fetchable(user):

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorfuse.backend.tensorflow.elementwise import where
 from tensorfuse.backend.tensorflow.tracer import (
     Laid,
+    Lowering,
     Order,
     TensorFlowTracer,
     any_order,
@@ -182,7 +183,7 @@ def supports(node: Apply, xla: bool) -> bool:
     return op.rank == 2 or op.rank == 3 and op.name == "max_pool" and dtype != "float64"
 
 
-LOWERINGS = {
+LOWERINGS: dict[str, Lowering] = {
     "conv": _conv,
     "conv_input_grad": _conv_input_grad,
     "conv_filter_grad": _conv_filter_grad,

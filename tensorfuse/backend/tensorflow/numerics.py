@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tensorfuse.backend.tensorflow.elementwise import where
-from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, cast
+from tensorfuse.backend.tensorflow.tracer import Lowering, TensorFlowTracer, cast
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply
 
@@ -57,7 +57,7 @@ def supports(node: Apply, xla: bool) -> bool:
     return node.op.name != "qr" or node.inputs[0].dtype not in COMPLEX_DTYPES
 
 
-LOWERINGS = {
+LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("cholesky", "cholesky_or_nan"), lambda t, node, x: tf.linalg.cholesky(x)),
     "solve": lambda t, node, a, b: tf.linalg.solve(a, b),
     "solve_triangular": lambda t, node, a, b: tf.linalg.triangular_solve(a, b, node.op.lower),
