@@ -52,7 +52,7 @@ def test_the_engine_starts_silently_and_leaves_settings_alone(name):
         "total = tensorfuse.scan(lambda v, s: s + T.log(v) % 2, x, T.zeros(()))[0]\n"
         "assert numpy.isnan(tensorfuse.function([x], total)([1, 0, -1])[1:]).all()\n"
         "assert before[0].get('THEANO_FLAGS') == os.environ.get('THEANO_FLAGS') and before[1] == numpy.geterr()\n"
-        "assert all(getattr(sys.modules.get(stub, os), '__file__', None) for stub in ('pkg_resources', 'numpy.distutils'))\n",
+        "assert all(sys.modules.get(stub, os).__file__ for stub in ('pkg_resources', 'numpy.distutils'))\n",
         TENSORFUSE_MODE=name,
         TENSORFUSE_THEANO_MODE="quick",
     )

@@ -102,7 +102,7 @@ def _convolution(t: MXNetTracer, node: Apply, a: Symbol, b: Symbol, *sizes: Symb
 
 def _outputs(t: MXNetTracer, op: str, x: Symbol, *shapes: Sequence[int]) -> list[Symbol]:
     node = t.node(op, [x])
-    return [t.output(node, index, shape or (1,), x.dtype) for index, shape in enumerate(shapes)]
+    return [t.output(node, index, shape, x.dtype) for index, shape in enumerate(shapes)]
 
 
 def _determinant(t: MXNetTracer, node: Apply, x: Symbol) -> list[Symbol]:
@@ -111,7 +111,8 @@ def _determinant(t: MXNetTracer, node: Apply, x: Symbol) -> list[Symbol]:
         return [
             t.broadcast(t.number(value, x.dtype), shape or (1,)) for value, shape in zip((1, 0), shapes, strict=False)
         ]
-    return _outputs(t, f"_linalg_{node.op.name}", x, *shapes)
+    stack = t.view(x, (x.size // x.shape[-1] ** 2, *x.shape[-2:]))
+    return _outputs(t, f"_linalg_{node.op.name}", stack, *[stack.shape[:1]] * len(shapes))
 
 
 def _eigh(t: MXNetTracer, node: Apply, x: Symbol) -> list[Symbol]:

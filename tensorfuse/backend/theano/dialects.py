@@ -155,6 +155,7 @@ class TheanoDialect(Dialect):
 
     def settings(self) -> AbstractContextManager[Any]:
         flags = {"compute_test_value": "off", "warn_float64": "ignore", "on_opt_error": "ignore"}
+        flags["traceback.limit"] = "0"  # recording where each node was made takes a quarter of the time
         return self.package.change_flags(flags, cast_policy="custom")  # type: ignore[no-any-return]
 
     def function(self, inputs: list[Any], outputs: list[Any], mutable: Collection[int]) -> Callable[..., Any]:
@@ -190,7 +191,7 @@ class PyTensorDialect(Dialect):
         return scan.Scan(*step.graph, info, mode=self.mode, allow_gc=False)
 
     def settings(self) -> AbstractContextManager[Any]:
-        flags = {"warn_float64": "ignore", "on_opt_error": "ignore", "cast_policy": "custom"}
+        flags = {"warn_float64": "ignore", "on_opt_error": "ignore", "cast_policy": "custom", "traceback__limit": 0}
         # With fastmath, 49 / 49 is not 1.
         return self.package.config.change_flags(**flags, numba__fastmath=False)  # type: ignore[no-any-return]
 

@@ -125,6 +125,8 @@ def _stubs() -> dict[str, ModuleType]:
         _module("numpy.distutils", misc_util=misc),
         _module("pkg_resources", DistributionNotFound=ImportError),
     ]
+    if sys.version_info >= (3, 12):
+        stubs.append(_module("imp"))  # only its breakpoint op would use it
     if "distutils" not in sys.modules:
         spawn = _module("distutils.spawn", find_executable=shutil.which)
         paths = _module(

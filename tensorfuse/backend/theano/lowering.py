@@ -72,6 +72,8 @@ def _scatter(t: TheanoTracer, node: Apply, x: Any, y: Any, index: Any) -> Any:
         y = t.reshape(y, t.dims(index) + t.dims(x)[1:])
     if x.dtype == "bool":
         x, y = t.cast(x, "int64"), t.cast(y, "int64")
+    if t.dialect.name == "pytensor":  # whose op for one index vector refuses a vector of length 1
+        return t.T.inc_subtensor(x[index], y, set_instead_of_inc=node.op.mode == "set")
     subtensor = t.dialect.module("tensor.subtensor")
     return subtensor.AdvancedIncSubtensor1(set_instead_of_inc=node.op.mode == "set")(x, y, index)
 
