@@ -6,6 +6,7 @@ It fills in the columns of the backends that are installed, and keeps the others
 from __future__ import annotations
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +101,8 @@ def read() -> dict[str, dict[str, str]]:
 
 
 def main() -> None:
-    columns = (read() if PAGE.exists() else {}) | {name: column(name) for name in tensorfuse.available_backends()}
+    installed = [name for name in tensorfuse.available_backends() if name != "theano" or find_spec("theano")]
+    columns = (read() if PAGE.exists() else {}) | {name: column(name) for name in installed}
     rows = [["primitive", *ENGINES]]
     rows += [[name, *(columns.get(backend, {}).get(name, "?") for backend in ENGINES)] for name in samples()]
     lines = [

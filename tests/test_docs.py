@@ -1,7 +1,7 @@
 import re
 import runpy
-import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -51,11 +51,11 @@ def support():
 
 def test_the_support_table_is_current(backend, support):
     # Without the real Theano, its mode runs PyTensor.
-    real = backend != "theano" or "theano" in sys.modules
+    real = backend != "theano" or find_spec("theano")
     assert support["read"]()[backend if real else "pytensor"] == support["column"](backend)
 
 
 def test_the_support_table_has_every_primitive(support):
-    listed = {type(node.op) for node in support["samples"]().values()}
-    lowered = {cls for name, cls in PRIMITIVES.items() if cls.surface is not True and not name.startswith("sparse_")}
-    assert {cls.name for cls in lowered - listed} <= {"dim", "host_draw"} and set(SCALARS) <= set(support["samples"]())
+    families = {"elemwise", "reduce", "cumulative", "dim", "host_draw"}
+    lowered = {name for name, cls in PRIMITIVES.items() if cls.surface is not True and not name.startswith("sparse_")}
+    assert (lowered - families) | set(SCALARS) <= set(support["samples"]())

@@ -135,6 +135,8 @@ class _Driver:
     def commit(self, updates: dict[Variable, Variable]) -> None:
         values = {}
         for old, new in updates.items():
+            if self.backend.place is None and self.home(new) is Form.STATE:
+                self.names[new][Form.HOST] = self.names[new][Form.STATE]  # the host is this engine's place
             on_engine = self.backend.holds(new) and self.backend.place and self.home(new) in (Form.ENGINE, Form.STATE)
             values[old] = (self.backend.place, self.get(new, Form.STATE)) if on_engine else (None, self.result(new))
         if values:

@@ -14,7 +14,7 @@ from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.index import Scatter, SliceUpdate
-from tensorfuse.plan.memory import Aliases
+from tensorfuse.plan.memory import Aliases, whole
 
 #: Returns an expression for the node's result (a sequence, if it has several), and may add lines before it. If the
 #: last argument names a buffer, that is an operand's, and the result should be written there. Unless the op is a
@@ -114,15 +114,13 @@ class Emitter:
         checks = set(graph.checks)
         self._check(x for x in graph.checks if x.owner is None)
         for i, node in enumerate(nodes):
-            spare = (
-                [
-                    x
-                    for x in self._targets(node)
-                    if last_view.get(x) == i and (aliases.owns(x) or x in owned) and self._alone(x, node, aliases)
-                ]
-                if not node.op.view and not node.op.bodies
-                else []
-            )
+            spare = [
+                x
+                for x in self._targets(node)
+                if last_view.get(base := whole(x)) == i
+                and (aliases.owns(base) or base in owned)
+                and self._alone(x, node, aliases)
+            ]
             self.node(node, self.value(spare[0]) if spare else None)
             self._check(x for x in node.outputs if x in checks)
             self._drop([x for x in dict.fromkeys(node.inputs + node.outputs) if x.owner and last_read.get(x, i) == i])
@@ -143,7 +141,7 @@ class Emitter:
     def _alone(x: Variable, node: Apply, aliases: Aliases) -> bool:
         """No other operand looks at ``x``'s memory, unless element for element."""
         others = [y for y in node.inputs if y is not x] if isinstance(node.op, Elemwise) else node.inputs[1:]
-        return aliases[x] == {x} and not any(x in aliases[y] for y in others)
+        return all(aliases[x].isdisjoint(aliases[y]) for y in others)
 
     def _tails(
         self, graph: Graph, nodes: list[Apply], aliases: Aliases, writes: Mapping[Variable, Variable]

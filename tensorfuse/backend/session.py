@@ -89,7 +89,8 @@ def get_session(backend: str | None = None) -> Session:
     for session, _ in reversed(_entered.get()):
         if not name or session.backend == name:
             return session
-    key = (name or config.backend, config.device)
+    # The device setting is meant for the mode's engine: NumPy beside it is on the CPU.
+    key = (name or config.backend, "cpu" if name == "numpy" != config.backend else config.device)
     with _lock:
         if key not in _defaults:
             _defaults[key] = registry.load(key[0]).Session(*key)

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from tensorfuse.backend.session import get_session
-from tensorfuse.compile.collect import substitute
+from tensorfuse.compile.collect import replacements
 from tensorfuse.compile.compiling import function
 from tensorfuse.graph.traversal import as_list, inputs, rebuild
 from tensorfuse.graph.variable import Constant, Variable
@@ -25,9 +25,10 @@ def clone(
     for item in outputs:
         if not isinstance(item, Variable):
             raise TypeError(f"clone takes a variable or a list of them; got {item!r}.")
-    outputs = substitute(outputs, replace, strict, copy=True)
+    replace = replacements(replace, strict)
+    outputs = rebuild(outputs, replace, copy=True)
     if not (share_inputs if copy_inputs is None else copy_inputs):
-        kept = set(inputs(x for x in dict(replace or ()).values() if isinstance(x, Variable)))
+        kept = set(inputs(replace.values()))
         leaves = [x for x in inputs(outputs) if x not in kept and not isinstance(x, Constant)]
         outputs = rebuild(outputs, {x: x.clone() for x in leaves})
     return outputs if isinstance(output, (list, tuple)) else outputs[0]

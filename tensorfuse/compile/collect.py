@@ -47,17 +47,28 @@ def stand_in(old: Variable, new: Any, what: str) -> Variable:
     raise TypeError(f"The {what} for '{old}' must have its type, {a}; got {new}, of type {b}. {fix}")
 
 
-def substitute(outputs: Sequence[Variable], replace: Any, strict: bool = True, copy: bool = False) -> list[Variable]:
-    """``outputs`` with the replacements made, each once."""
+def replacements(replace: Any, strict: bool = True) -> dict[Variable, Variable]:
     done: dict[Variable, Variable] = {}
     for old, new in pairs(replace, "givens"):
         if not isinstance(old, Variable):
             raise TypeError(f"Only a variable can be replaced; got {old!r}.")
         if old in done:
             raise ValueError(f"'{old}' is replaced twice. Keep one of the replacements.")
-        new = stand_in(old, new, "replacement") if strict or not isinstance(new, Variable) else new
-        done[old] = new
-    return rebuild(outputs, done, copy=copy)
+        done[old] = stand_in(old, new, "replacement") if strict or not isinstance(new, Variable) else new
+    return done
+
+
+def _chained(givens: dict[Variable, Variable], inputs: Sequence[Variable]) -> dict[Variable, Variable]:
+    """As in Theano, a given sees those before it. Where one uses a later one's variable, all are made at once."""
+    done, pending = {x: x for x in inputs}, set(givens)
+    for old, new in givens.items():
+        if old in done:
+            raise RuntimeError(f"'{old}' is an input and is also replaced by givens. Take it out of one of them.")
+        pending.remove(old)
+        if not pending.isdisjoint(ancestors([new], done)):
+            return {x: x for x in inputs} | givens
+        done[old] = rebuild([new], done)[0]
+    return done
 
 
 def collect(
@@ -72,11 +83,8 @@ def collect(
     explicit = _checked_updates(updates)
     if not isinstance(no_default_updates, (bool, list, tuple)):
         raise TypeError(f"no_default_updates must be a bool or a list of variables; got {no_default_updates!r}.")
-    givens = pairs(givens, "givens")
-    for old, _ in givens:
-        if any(old is item for item in inputs):
-            raise RuntimeError(f"'{old}' is an input and is also replaced by givens. Take it out of one of them.")
-    roots = substitute([*outputs, *explicit.values()], givens, strict)
+    givens = _chained(replacements(givens, strict), inputs)
+    roots = rebuild([*outputs, *explicit.values()], givens)
     results, new = roots[: len(outputs)], dict(zip(explicit, roots[len(outputs) :], strict=True))
 
     stop = set(inputs)
@@ -86,7 +94,7 @@ def collect(
         fresh = [x for x in ancestors(pending[::-1], stop) if x not in found and (x.owner is None or x in stop)]
         found.update(dict.fromkeys(fresh))
         firing = [x for x in fresh if isinstance(x, SharedVariable) and x not in new and _fires(x, no_default_updates)]
-        pending = substitute([stand_in(x, x.default_update, "default update") for x in firing], givens, strict)
+        pending = rebuild([stand_in(x, x.default_update, "default update") for x in firing], givens)
         new.update(zip(firing, pending, strict=True))
 
     roots = [*results, *new.values()]

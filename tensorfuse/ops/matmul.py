@@ -51,7 +51,11 @@ class MatMul(Primitive):
             return self(b, g), dimshuffle(a, (0, "x")) * dimshuffle(g, ("x", 0))
         if b.ndim == 1:
             return dimshuffle(g, (0, "x")) * dimshuffle(b, ("x", 0)), self(g, a)
-        return self(g, swap_last(b)), self(swap_last(a), g)
+        # A transposed operand gets a transposed product, so that the two transposes cancel.
+        return (
+            swap_last(self(b, swap_last(g))) if _is_swapped(a) else self(g, swap_last(b)),
+            swap_last(self(swap_last(g), a)) if _is_swapped(b) else self(swap_last(a), g),
+        )
 
     def decompose(self, a: Variable, b: Variable) -> Any:
         if a.ndim == 1:
@@ -68,3 +72,7 @@ class MatMul(Primitive):
 
 def swap_last(x: Variable) -> Variable:
     return dimshuffle(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def _is_swapped(x: Variable) -> bool:
+    return x.owner is not None and getattr(x.owner.op, "new_order", ())[-2:] == (x.ndim - 1, x.ndim - 2)

@@ -69,6 +69,11 @@ def _mul(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
             return -a
         if _number(b) == 0 and a.dtype in DISCRETE_DTYPES:
             return b
+        if not b.ndim and a.ndim and a.dtype in FLOAT_DTYPES and made_by(a, "mul"):
+            # Two scalings in one pass. With a small power of two, such as a square's derivative has, that is exact.
+            for array, scale in (a.owner.inputs, a.owner.inputs[::-1]):
+                if not scale.ndim and {_number(scale), _number(b)} & {2, -2, 0.5, -0.5}:
+                    return array * (scale * b)
         if not b.ndim and (update := _sparse(a)):  # a learning rate: only the touched rows are scaled
             zero, part, *where = update.inputs
             return update.op(zero, part * b, *where)

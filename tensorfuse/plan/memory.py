@@ -34,15 +34,20 @@ class Aliases:
         return x.owner is not None and x not in self._roots
 
 
+def whole(x: Variable) -> Variable:
+    """The variable whose every element ``x`` shows exactly once."""
+    while x.owner and isinstance(x.owner.op, Primitive) and x.owner.op.name in _WHOLE_VIEWS:
+        x = x.owner.inputs[0]
+    return x
+
+
 def with_own_outputs(graph: Graph) -> Graph:
     """Copy each output that could share memory with an input, a constant, a larger array or another output."""
     aliases = Aliases(graph.nodes())
     taken: set[Variable] = set()
     outputs = []
     for output in graph.outputs:
-        base = output
-        while base.owner and isinstance(base.owner.op, Primitive) and base.owner.op.name in _WHOLE_VIEWS:
-            base = base.owner.inputs[0]
+        base = whole(output)
         fresh = aliases.owns(base) and base not in taken
         taken.add(base)
         outputs.append(output if fresh or not is_tensor(output) else Copy()(output))

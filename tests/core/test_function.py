@@ -143,6 +143,9 @@ def test_givens_and_cutting_the_graph(backend):
     assert [f(k) for k in range(3)] == [1, 5, 4]
     hidden = T.exp(x)
     assert function([hidden], (hidden + data).sum(), givens=[(data, np.ones(1))])([2]) == 3
+    y, z = T.vectors("yz")
+    assert function([z], x - y, givens=[(x, z * 2), (y, x + 1)])([5]) == -1
+    assert tensorfuse.clone(x - y, replace={x: y, y: x}).eval({x: [1], y: [3]}) == 2
     assert tensorfuse.clone(x * 2, replace={x: x + 1}).eval({x: [1]}) == 4
 
 
