@@ -1,0 +1,1 @@
+"""Export to ONNX. This is no backend: nothing is run here."""
