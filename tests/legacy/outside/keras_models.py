@@ -43,8 +43,10 @@ def cnn(rng):
 
 def lstm(rng):
     words = rng.randint(1, 20, (48, 7)) * (np.arange(7) < rng.randint(2, 8, (48, 1)))
-    stack = [layers.Embedding(20, 5, mask_zero=True), layers.LSTM(6), layers.Dense(3, activation="softmax")]
-    return stack, "rmsprop", words
+    # The default, orthogonal, start comes from NumPy's SVD, whose signs differ between builds of LAPACK.
+    recurrent = layers.LSTM(6, recurrent_initializer="glorot_uniform")
+    stack = [layers.Embedding(20, 5, mask_zero=True), recurrent, layers.Dense(3, activation="softmax")]
+    return stack, keras.optimizers.RMSprop(0.02), words
 
 
 def results(build):
