@@ -32,12 +32,28 @@ class Exportable:
             return dict(zip(self.structure, results, strict=True))
         return results[0] if self.structure else list(results)
 
-    def graph(self, engine: str, supports: Callable[[Apply], bool], eager: bool = False) -> Graph:
-        """The task's graph in supported primitives and ``dim``. Anything else is refused by name."""
+    def graph(
+        self, engine: str, supports: Callable[[Apply], bool], eager: bool = False, any_branches: bool = False
+    ) -> Graph:
+        """The task's graph in supported primitives and ``dim``. Anything else is refused by name.
+
+        Checks are dropped, so shapes are speculated on only where a loop or an ifelse could not be exported otherwise.
+        ``any_branches`` says that the engine's conditional takes branches whose results differ in shape.
+        """
+        try:
+            return self._graph(engine, supports, eager, any_branches, speculate=False)
+        except NotImplementedError:
+            return self._graph(engine, supports, eager, any_branches, speculate=True)
+
+    def _graph(
+        self, engine: str, supports: Callable[[Apply], bool], eager: bool, any_branches: bool, speculate: bool
+    ) -> Graph:
         with rewriting():
-            pure = _unchecked(optimise(self.task.graph, eager=eager))
-            graph = _unchecked(Simplifier(True, Target(supports, guards=False)).run(pure))
+            pure = _unchecked(optimise(self.task.graph, speculate, eager))
+            graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
+            if any_branches and isinstance(node.op, Cond):
+                continue
             if (reason := _obstacle(node, supports)) is not None:
                 where = ', built at File "{}", line {}'.format(*node.origin) if node.origin else ""
                 raise NotImplementedError(f"Cannot export {node.op}{where} to {engine}: {reason}.")

@@ -21,7 +21,7 @@ from tensorfuse.backend.registry import available_backends, install_hint
 from tensorfuse.backend.session import Session, get_session
 from tensorfuse.backend.source import Source
 from tensorfuse.compile.arguments import Argument, NativeArgument
-from tensorfuse.compile.io import In
+from tensorfuse.compile.io import In, Out
 from tensorfuse.compile.mode import get_mode
 from tensorfuse.compile.profiling import ProfileStats
 from tensorfuse.graph.storage import join_locks
@@ -114,7 +114,9 @@ class Function:
         graph = self._compiled().plan.graph
         fgraph = SimpleNamespace(inputs=graph.inputs, outputs=graph.outputs, toposort=graph.nodes)
         fgraph.apply_nodes = set(graph.nodes())
-        return SimpleNamespace(fgraph=fgraph, inputs=self._specs, outputs=graph.outputs, mode=self._mode)
+        return SimpleNamespace(
+            fgraph=fgraph, inputs=self._specs, outputs=list(map(Out, graph.outputs)), mode=self._mode
+        )
 
     def copy(
         self,
@@ -266,7 +268,16 @@ class Function:
 
     def __getitem__(self, key: Any) -> Any:
         """The default value of an input."""
-        return self._defaults.get(self._position(key))
+        i = self._position(key)
+        default = self._defaults.get(i)
+        return (
+            default if default is None or isinstance(default, SharedVariable) else self._arguments()[i].convert(default)
+        )
+
+    @property
+    def value(self) -> Function:
+        """Theano also spells ``f[key]`` as ``f.value[key]``."""
+        return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
         i = self._position(key)

@@ -36,9 +36,13 @@ class Op:
         return Apply(self, inputs, [kind() for kind in self.otypes])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
-        raise MethodNotDefined(
-            f"{type(self).__name__} has no perform method. tensorfuse runs an Op's Python code, never its C code."
-        )
+        if not hasattr(self, "make_thunk"):
+            raise MethodNotDefined(
+                f"{type(self).__name__} has no perform method. tensorfuse runs an Op's Python code, never its C code."
+            )
+        cells = {x: [value] for x, value in zip(node.inputs, inputs, strict=True)}
+        computed = {x: [x in cells] for x in (*node.inputs, *node.outputs)}
+        self.make_thunk(node, cells | dict(zip(node.outputs, output_storage, strict=True)), computed, [])()
 
     def expand(self, node: Apply) -> list[Variable] | None:
         """The node's outputs in terms of other ops, so that it runs on the engine; None to run ``perform``."""

@@ -46,6 +46,8 @@ class Reduce(Primitive):
     def linear(self) -> Any:  # type: ignore[override]
         return (0,) if self.kind == "sum" else None
 
+    axis = property(lambda self: self.axes)  # Theano's name
+
     def __str__(self) -> str:
         return f"{self.kind}{{axes={self.axes}}}"
 

@@ -154,7 +154,7 @@ def _digamma(x: Any) -> Any:
     for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
         series = (series + like(coefficient, z)) * r
     total = E.log(y + 10) - E.inv(2 * y + 20) - series - sum(E.inv(y + k) for k in range(1, 10)) - E.inv(y)
-    part, pi = z - E.floor(z), like(math.pi, z)
+    part, pi = z - E.rint(z), like(math.pi, z)
     reflected = E.switch(E.eq(part, 0), like(math.nan, z), total - pi / E.tan(pi * part))
     return E.switch(z < 0, reflected, total).astype(x.dtype)
 

@@ -249,6 +249,11 @@ class _Indexing(Primitive):
     surface = True
     pattern: tuple[Any, ...]
 
+    @property
+    def idx_list(self) -> tuple[Any, ...]:
+        """The index as Theano's op holds it, with a type in place of each operand."""
+        return tuple(_entries(self.pattern, [tensor_type("int64", ())] * (3 * len(self.pattern))))
+
     def key(self, operands: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(_entries(self.pattern, [item if np.ndim(item) else int(item) for item in operands]))
 
