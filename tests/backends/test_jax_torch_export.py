@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import tensorfuse
 import tensorfuse.tensor as T
+from tensorfuse.ifelse import ifelse
 from tensorfuse.loops import until
 from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 from tensorfuse.tensor.signal.pool import pool_2d
@@ -171,21 +172,34 @@ def test_jax_export_explains_what_static_shapes_forbid():
         fn(params, np.ones((2, 2)), np.ones(2), 1)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_exports_differentiate_through_until_and_ifelse(engine):
-    from tensorfuse.ifelse import ifelse
-
-    a = T.fscalar("a")
-    powers, _ = tensorfuse.scan(lambda s: (s * a, until(s * a > 5)), outputs_info=a, n_steps=20)
-    result = tensorfuse.function([a], ifelse(a > 0, powers[-1], -a), backend="numpy").export(engine)
+def value_and_slope(engine, x, cost, at):
+    """By the engine's own differentiation of the export."""
+    result = tensorfuse.function([x], cost, backend="numpy").export(engine)
     if engine == "jax":
         import jax
 
-        value, slope = jax.value_and_grad(lambda a: result[0]({}, a))(2.0)
-    else:
-        import torch
+        return jax.value_and_grad(lambda x: result[0]({}, x))(at)
+    import torch
 
-        start = torch.tensor(2.0, requires_grad=True)
-        value = result(start)
-        value, (slope,) = value.item(), torch.autograd.grad(value, start)
-    assert (value, slope) == (8, 12)
+    start = torch.tensor(at, requires_grad=True)
+    value = result(start)
+    return value.item(), torch.autograd.grad(value, start)[0]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_exports_have_the_right_slopes_where_lowerings_are_composed(engine):
+    x, at = T.fmatrix("x"), np.arange(25, dtype="float32").reshape(5, 5) / 8
+    terms = [T.nnet.softplus(x), T.log2(x + 1), T.erfcx(4 * x), T.gamma(x + 1), T.sgn(x), x[::-2].cumprod(1)]
+    terms += [pool_2d(x, (5, 2), ignore_border=True, mode=mode) for mode in ("max", "sum")]
+    terms += [T.set_subtensor(x[[0, 2]], x[1] ** 2), T.inc_subtensor(x[::2], x[:3]), T.sort(x) * at, x.max(0)]
+    cost = sum(term.sum() for term in terms)
+    expected = tensorfuse.function([x], [cost, T.grad(cost, x)], backend="numpy")(at)
+    for got, want in zip(value_and_slope(engine, x, cost, at), expected, strict=True):
+        assert_allclose(got, want, 1e-4)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_exports_differentiate_through_until_and_ifelse(engine):
+    a = T.fscalar("a")
+    powers, _ = tensorfuse.scan(lambda s: (s * a, until(s * a > 5)), outputs_info=a, n_steps=20)
+    assert value_and_slope(engine, a, ifelse(a > 0, powers[-1], -a), 2.0) == (8, 12)

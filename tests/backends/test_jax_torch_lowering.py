@@ -119,6 +119,14 @@ def test_large_arrays_keep_nan_and_the_last_write(engine):
     agree(engine, {x: a, y: b, i: index}, outputs | {"softmax": Softmax()(y.T)})
 
 
+def test_large_sums_accumulate_in_float64(engine):
+    a = np.random.default_rng(0).normal(size=(701, 501)).astype("float32")
+    a[0, 0] = a[-1, -1] = 1e8
+    a[0, -1] = a[-1, 0] = -1e8
+    x = like(a)
+    agree(engine, {x: a}, {f"axis {axis}": x.sum(axis) for axis in (None, 0, 1)})
+
+
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_convolutions(engine, rank):
     rng = np.random.default_rng(rank)

@@ -98,7 +98,8 @@ def _isinf(x: Any) -> Any:
 
 
 def _softplus(x: Any) -> Any:
-    return lax.add(lax.max(x, like(0, x)), lax.log1p(lax.exp(lax.neg(lax.abs(x)))))
+    positive = lax.gt(x, like(0, x))  # with max and abs, JAX's own gradient of an export would be 0 at 0
+    return lax.add(where(positive, x, like(0, x)), lax.log1p(lax.exp(lax.select(positive, lax.neg(x), x))))
 
 
 def _erfcx(x: Any) -> Any:

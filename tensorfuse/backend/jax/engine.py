@@ -55,6 +55,14 @@ def _take_over(value: Any) -> np.ndarray:
     return np.asarray(_TakenOver(value))
 
 
+def _aligned_copy(array: Any) -> np.ndarray:
+    """JAX would copy an array again unless it starts on a multiple of 64 bytes."""
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, raw, -raw.ctypes.data % 64)
+    copy[...] = array
+    return copy
+
+
 class Engine(Backend):
     name = "jax"
     lowerings = LOWERINGS
@@ -86,7 +94,7 @@ class Engine(Backend):
         large = _large_constants(graph)
 
         def region_function(*values: Any) -> list[Any]:
-            given = dict(zip(large, values[len(shapes) :], strict=True))
+            given: dict[Variable, Any] = dict(zip(large, values[len(shapes) :], strict=True))
             tracer = JaxTracer(given, on_cpu=self.device == "cpu")
             results = tracer.trace(graph, values[: len(shapes)])
             return [results[k] for k in order]
@@ -145,7 +153,7 @@ class Engine(Backend):
     def store(self, array: Any, share: bool = False) -> Any:
         """Never shared: XLA takes its arrays to be immutable, and a donation would destroy the user's."""
         if not self.is_native(array):
-            return self.upload(np.array(array, order="C"))
+            return self.upload(_aligned_copy(array))
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             return jax.device_put(array, self._sharding, may_alias=False)
 

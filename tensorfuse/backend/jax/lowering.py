@@ -207,9 +207,6 @@ def _cond(t: JaxTracer, node: Apply, condition: Any, *operands: Any) -> list[Any
 
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
-    **elementwise.LOWERINGS,
-    **linalg.LOWERINGS,
-    **dict.fromkeys(windows.LOWERINGS, _windowed),
     "dimshuffle": _dimshuffle,
     "rebroadcast": lambda t, node, x: x,
     "copy": lambda t, node, x: x,  # XLA gives every result a buffer of its own
@@ -241,6 +238,9 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "loop": _loop,
     "cond": _cond,
 }
+LOWERINGS.update(elementwise.LOWERINGS)
+LOWERINGS.update(linalg.LOWERINGS)
+LOWERINGS.update(dict.fromkeys(windows.LOWERINGS, _windowed))
 
 
 def can_lower(node: Apply) -> bool:

@@ -14,8 +14,8 @@ from tensorfuse.ops.reduce import Reduce
 _UNSIGNED = ("uint16", "uint32", "uint64")  # PyTorch stores, views and casts these, and little else
 _ANY_DTYPE = ("cast", "copy", "dimshuffle", "rebroadcast", "reshape", "broadcast", "slice", "loop", "cond")
 _NO_BOOL = ("abs", "sqr", "pow", "int_div", "mod", "argmax", "cumsum", "cumprod", "sort", "argsort")
-_NO_HALF = ("erfcx", "erfcinv", "tri_gamma", "polygamma", "gammainc", "gammaincc", "complex", "matmul", "iv")
-_NO_HALF += ("conv", "conv_input_grad", "conv_filter_grad", "sum_pool", "sum_pool_grad")
+_NO_HALF = {"erfcx", "erfcinv", "tri_gamma", "polygamma", "gammainc", "gammaincc", "complex", "matmul", "iv"}
+_NO_HALF |= {"conv", "conv_input_grad", "conv_filter_grad", "sum_pool", "sum_pool_grad"}
 _ORDERING = ("lt", "le", "gt", "ge", "maximum", "minimum", "max", "min", "argmax", "sort", "argsort")
 
 

@@ -96,7 +96,7 @@ class Engine(Backend):
 
     def _compiled(self, region: Region) -> Kernel:
         """Only the tensor work is given to ``torch.compile``. It overwrites nothing, so updates rebind."""
-        forms = [Form.ENGINE if form is Form.HOST else form for form in region.forms]
+        forms: list[Form] = [Form.ENGINE if form is Form.HOST else form for form in region.forms]
         inner = TorchEmitter(replace(self._setting, pure=True))
         inner.code.namespace["__name__"] = __name__
         pure = inner.kernel(Region(with_own_outputs(region.graph), forms, [Form.ENGINE] * len(region.wants)))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch import from_numpy
 
+_BLOCK = 2**17  # elements
 _SERIAL = 2048  # elements; PyTorch's indexed writes use one thread on the CPU for fewer
 
 
@@ -55,6 +57,14 @@ def wrap(index: Any, n: int, labels: bool) -> Any:
     if low < (0 if labels else -n) or high >= n:
         raise IndexError(f"index {high if high >= n else low} is out of bounds for an axis with size {n}")
     return index if low >= 0 else index % n
+
+
+def wide_sum(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+    """On the CPU PyTorch casts the whole operand first, so a large one goes in blocks that stay in the cache."""
+    if x.numel() <= 2 * _BLOCK or len(x) == 1:
+        return x.sum(axes, dtype=dtype)
+    parts = (block.sum(axes, dtype=dtype) for block in x.split(max(_BLOCK * len(x) // x.numel(), 1)))
+    return torch.cat(list(parts)) if axes[0] else reduce(torch.Tensor.add_, parts)
 
 
 def take(x: Any, index: Any) -> Any:

@@ -158,6 +158,8 @@ def _accumulate(e: TorchEmitter, node: Apply, into: str | None) -> str:
     op, (x,) = node.op, node.inputs
     kept = x.dtype == op.dtype and x.dtype not in DISCRETE_DTYPES  # PyTorch widens integers unless told not to
     dtype = "" if kept else f", dtype={e.dtype(op.dtype)}"
+    if op.kind == "sum" and x.dtype != op.dtype and e.on_cpu and not e.setting.pure:
+        return call(e, kernels.wide_sum, e.value(x), op.axes, e.dtype(op.dtype))
     if op.kind == "sum":
         return f"{e.value(x)}.sum({op.axes[0] if len(op.axes) == 1 else op.axes}{dtype})"
     return e.value(x) + "".join(f".prod({axis}{dtype})" for axis in reversed(op.axes))
