@@ -79,6 +79,14 @@ def test_ifelse_and_until():
     agree([x], [y, T.grad(y.sum(), x), steps[-1]], [normal(2, 3)], [normal(4, 5)])
 
 
+def test_unusual_shapes():
+    x, row = T.dmatrix("x"), T.dvector("row")
+    outputs = [x[:3], x[5:], T.alloc(row, 2, x.shape[1]), T.set_subtensor(x[1:], row), ifelse(x.shape[0] > 2, x, x.T)]
+    rows, _ = tensorfuse.scan(lambda v: ifelse(v.sum() > 0, v * 2, T.exp(v)), x)
+    parts, _ = tensorfuse.scan(lambda v: ifelse(row.shape[0] > 1, v, v[1:]), x)
+    agree([x, row], [*outputs, rows, parts], [normal(6, 4), normal(4)], [normal(2, 3), normal(1)])
+
+
 def test_dropout_continues_from_the_state_fed_back():
     x = T.dmatrix("x")
     f = tensorfuse.function([x], x * MRG_RandomStreams(1).binomial(x.shape, p=0.5, dtype="float64"))

@@ -18,7 +18,7 @@ _OPSET, _IR_VERSION = 18, 8  # fixed, since the onnx package's newest are often 
 
 def export(exportable: Exportable) -> Any:
     """Shared variables are initialisers. One that is updated is also an optional input, and an output ``name.new``."""
-    task, graph = exportable.task, exportable.graph("onnx", supports)
+    task, graph = exportable.task, exportable.graph("onnx", supports, any_branches=True)
     if not graph.outputs:
         raise ValueError("Cannot export a function with no outputs and no updates to onnx: a model needs an output.")
     names, results = [*exportable.argument_names, *exportable.state_names], _output_names(exportable)

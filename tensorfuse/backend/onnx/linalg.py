@@ -71,14 +71,15 @@ def _rfft(t: Any, node: Apply, x: Value) -> Value:
 
 
 def _irfft(t: Any, node: Apply, x: Value, n: Value) -> Value:
-    z, n, last = widened(x), n.to("int64"), node.out.ndim - 1
+    """The forward transform of the conjugate: onnxruntime scales its inverse by a float32."""
+    z, n, last = widened(x) * [1, -1], n.to("int64"), node.out.ndim - 1
     for axis in range(1, last):
-        z = z.op("DFT", axis=axis, inverse=1)
+        z = z.op("DFT", axis=axis) / z.length(axis).to(z.dtype)
     k = t.literal(0).op("Range", n, 1)
     mirrored = k > n - k  # the upper frequencies are the conjugates of the lower
     z = z.op("Gather", where(mirrored, n - k, k), axis=last)
     z = where(mirrored.op("Unsqueeze", [1]), z * [1, -1], z)
-    return z.op("DFT", axis=last, inverse=1).op("Gather", 0, axis=-1).to(node.out.dtype)
+    return (z.op("DFT", axis=last).op("Gather", 0, axis=-1) / n.to(z.dtype)).to(node.out.dtype)
 
 
 LOWERINGS: dict[str, Callable[..., Any]] = {

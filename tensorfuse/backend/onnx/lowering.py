@@ -153,14 +153,19 @@ def _loop(t: OnnxTracer, node: Apply, n: Value, *operands: Value) -> list[Value]
         return [~values[-1], *values[:-1]] if op.until else [go_on, *values]
 
     outputs = t.loop(count, firsts, step)
-    stacks = []
-    for y, shape in zip(outputs[op.n_carry :], _stacked_shapes(t, node, [n, *operands]), strict=True):
-        if op.until:  # the steps not taken are filled with zeros
-            size = shape.op("ReduceProd") - y.op("Size", dtype="int64")
-            y = y.reshape([-1]).op("Concat", y.like(0).op("Expand", size), axis=0)
-        y = y.reshape(shape)
-        stacks.append(y.flip([0]) if op.reverse else y)
-    return [*outputs[: op.n_carry], *stacks]
+    finals, stacks = outputs[: op.n_carry], outputs[op.n_carry :]
+
+    def finished(y: Value) -> Value:
+        if op.until:  # the steps not taken repeat the last
+            taken = t.literal(0).op("Range", count, 1)
+            return y.op("Gather", where(taken < y.length(0), taken, -1))
+        return y.flip([0]) if op.reverse else y
+
+    def empty() -> list[Value]:
+        shapes = _stacked_shapes(t, node, [n, *operands])
+        return [y.like(0).op("Expand", shape) for y, shape in zip(stacks, shapes, strict=True)]
+
+    return [*finals, *t.branch(count > 0, lambda: list(map(finished, stacks)), empty)] if stacks else finals
 
 
 def _stacked_shapes(t: OnnxTracer, node: Apply, operands: list[Value]) -> list[Value]:
