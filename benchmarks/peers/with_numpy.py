@@ -193,7 +193,7 @@ def hvp(w1, b1, w2, b2, w3, b3):
         rd1 = (rd2 @ w2.T + d2 @ v2.T) * s1 - 2 * (d2 @ w2.T) * h1 * r1
         return [x.T @ rd1, rd1.sum(0), r1.T @ d2 + h1.T @ rd2, rd2.sum(0), r2.T @ d3 + h2.T @ rd3, rd3.sum(0)]
 
-    return f
+    return f, lambda: [w1, b1, w2, b2, w3, b3]
 
 
 def embedding(value):

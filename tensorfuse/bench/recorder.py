@@ -104,7 +104,7 @@ class Recorder:
         sample.append((record.calls, tuple(getattr(x, "shape", None) for x in values), size))
 
     def finish(self) -> tuple[str | None, list[str]]:
-        """Write the jobs for ``tensorfuse bench --replay``. Return that file, if there are any, and what was left out."""
+        """Write the jobs to replay. Return their file, if there are any, and notes on what was left out."""
         notes = [f"{r.name} could not be recorded: {r.problem}" for r in self.records if r.problem]
         usable = sorted((r for r in self.records if r.sample and not r.problem), key=lambda r: -r.seconds)
         if left := self.unrecorded + len(usable[REPORTED:]):
