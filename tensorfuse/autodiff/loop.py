@@ -28,6 +28,8 @@ from tensorfuse.ops.index import SliceUpdate, slice_axis
 from tensorfuse.ops.primitive import Primitive, Size, is_tensor
 from tensorfuse.ops.shape import Dim, Shape, as_size, full_like, with_pattern
 
+_BOUND_ARITHMETIC = ("add", "sub", "mul", "neg", "cast")
+
 
 def _connected(x: Variable) -> list[Variable]:
     return [x.owner.inputs[i] for i in connected_operands(x.owner, [x.index])]
@@ -130,15 +132,15 @@ class _Backward:
         moved = {x: x.type(x.name) for x in (*elements, *saved)}
         sequences = list(zip([*operands[op.n_carry : first_constant], *stacks], moved.values(), strict=False))
         for k, seed in self.seeds.items():
-            if k >= op.n_carry:
-                sequences.append((with_pattern(self.cotangents[k], (False, *seed.broadcastable)), seed))
+            if k >= op.n_carry and (stacked := self.cotangents[k]) is not None:
+                sequences.append((with_pattern(stacked, (False, *seed.broadcastable)), seed))
         moved.update(zip(op.body.inputs[first_constant:], operands[first_constant:], strict=True))
         terms = dict(zip(self.terms, rebuild(list(self.terms.values()), moved), strict=True))
 
         carries: dict[int, Carry] = {}
         for k, seed in self.seeds.items():
             if k < op.n_carry:
-                last = full_like(operands[k], 0) if self.cotangents[k] is None else fitted(self.cotangents[k], seed)
+                last = full_like(operands[k], 0) if (given := self.cotangents[k]) is None else fitted(given, seed)
                 carries[k] = Carry(last, seed, fitted(terms[k], seed) if k in terms else full_like(seed, 0))
         for i, term in terms.items():
             if i >= first_constant:
@@ -188,6 +190,10 @@ class _Steps:
         return totals
 
 
+def _is_index(x: Variable) -> bool:
+    return is_tensor(x) and x.ndim == 0 and not is_continuous(x)
+
+
 def _activations(op: Loop, terms: list[Variable]) -> list[Variable]:
     """The forward values to save for ``terms``. The others are at hand, or are computed again from these."""
     nodes = op.body.nodes()
@@ -206,6 +212,8 @@ def _activations(op: Loop, terms: list[Variable]) -> list[Variable]:
         if is_tensor(x) and not lost.isdisjoint(node.inputs):
             return False
         cheap = isinstance(node.op, Primitive) and (node.op.view or isinstance(node.op, (Dim, Shape)))
+        # Slice bounds such as 2 * t and 2 * (t + 1), if saved, would no longer show that the length is fixed.
+        cheap |= getattr(node.op, "name", None) in _BOUND_ARITHMETIC and all(map(_is_index, (x, *node.inputs)))
         return cheap or x in resized or node not in always or not is_tensor(x)
 
     saved: list[Variable] = []
