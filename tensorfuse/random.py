@@ -79,4 +79,5 @@ def binomial(size: Any = (), n: int = 1, p: Any = 0.5, ndim: int | None = None, 
 
 
 def _shape(size: Any) -> Any:
-    return size if isinstance(size, (tuple, list)) or getattr(size, "ndim", 0) else (size,)
+    rank = getattr(size, "ndim", 0)
+    return size if isinstance(size, (tuple, list)) or rank else (size,)

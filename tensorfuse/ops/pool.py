@@ -217,8 +217,8 @@ class MaxPoolGrad(_Pooling):
     n_arrays = 3
     linear = (2,)
 
-    def types(self, x: Variable, y: Variable, g: Variable, *pads: Variable) -> Any:
-        return tensor_type(g.dtype, super().types(x).broadcastable)
+    def types(self, x: Variable, *operands: Variable) -> Any:
+        return tensor_type(operands[1].dtype, super().types(x).broadcastable)
 
     def shape(self, s: Shapes, x: Variable, y: Variable, g: Variable, *pads: Variable) -> Dims:
         expected = self._pooled(s, s.of(x), pads)

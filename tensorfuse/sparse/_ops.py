@@ -221,7 +221,8 @@ class Stack(_OnHost):
         return join(blocks, self.format, self.dtype) if len(blocks) > 1 else blocks[0].copy()
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        g, pieces, start = compressed(in_format(g, self.format)), [], 0
+        g, pieces = compressed(in_format(g, self.format)), []
+        start: Variable | int = 0
         for block in node.inputs:
             n = lengths(block)[self.axis]
             pieces.append(in_format(Take(self.axis)(g, iota(n) + start), block.format))

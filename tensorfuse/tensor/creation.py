@@ -185,7 +185,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variabl
     if a.ndim < 2 or (first := one_axis(a, axis1)) == (other := one_axis(a, axis2)):
         raise ValueError(f"A diagonal needs two different axes; got {axis1} and {axis2} of {a}, of rank {a.ndim}.")
     moved = dimshuffle(a, [first, other, *(i for i in range(a.ndim) if i not in (first, other))])
-    taken = Gather()(moved, *diagonal_positions(*dims(moved)[:2], offset))
+    taken = Gather()(moved, *diagonal_positions(dims(moved)[0], dims(moved)[1], offset))
     return with_pattern(dimshuffle(taken, [*range(1, taken.ndim), 0]), [False] * taken.ndim)
 
 

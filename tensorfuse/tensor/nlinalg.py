@@ -123,7 +123,7 @@ class lstsq:
     """``lstsq()(x, y, rcond)`` gives the solution, the squared residuals, the rank and the singular values."""
 
     def __call__(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
-        solution, residuals, rank, s = linalg.lstsq(*(L.in_double(as_tensor(z)) for z in (x, y)), rcond)
+        solution, residuals, rank, s = linalg.lstsq(L.in_double(as_tensor(x)), L.in_double(as_tensor(y)), rcond)
         return [solution if L.is_complex(solution) else cast(solution, config.floatX), residuals, rank, s]
 
 

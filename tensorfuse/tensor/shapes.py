@@ -178,7 +178,7 @@ def stack(*tensors: Any, **kwargs: Any) -> Variable:
     if "tensors" in kwargs:
         tensors = kwargs.pop("tensors")
     elif tensors and isinstance(tensors[0], (list, tuple)) and len(tensors) <= 2:
-        tensors, axis = tensors[0], tensors[1] if len(tensors) == 2 else axis
+        tensors, axis = tuple(tensors[0]), tensors[1] if len(tensors) == 2 else axis
     if kwargs:
         raise TypeError(f"stack takes tensors and axis; got {', '.join(kwargs)}.")
     parts = [as_tensor(part) for part in tensors]

@@ -63,8 +63,10 @@ class _Numbering:
 
     def _op(self, op: Any) -> Hashable:
         if not getattr(op, "bodies", ()):
-            return op if type(op).__hash__ else id(op)
-        return type(op), *(self._body(value) if isinstance(value, Graph) else value for value in op.params.values())
+            return op if isinstance(op, Hashable) else id(op)
+        params = [self._body(value) if isinstance(value, Graph) else value for value in op.params.values()]
+        key: tuple[Any, ...] = (type(op), *params)
+        return key
 
     def _body(self, body: Graph) -> int:
         if body not in self._bodies:

@@ -64,7 +64,8 @@ def _by_slices(node: Apply, side: int, needed: set[Variable], step: Step) -> dic
     if not all(kind(r) == "slice" and r.op.axes == (axis,) and step.varying.isdisjoint(r.inputs[1:]) for r in readers):
         return {}
     x = node.inputs[1 - side]
-    return {r.out: _times(node, side, x, slice_axis(weights, side, *r.inputs[1:], r.op.steps[0])) for r in readers}
+    parts = {r.out: slice_axis(weights, side, r.inputs[1], r.inputs[2], r.op.steps[0]) for r in readers}
+    return {out: _times(node, side, x, part) for out, part in parts.items()}
 
 
 def regroup(step: Step) -> None:
@@ -100,7 +101,7 @@ def join_slices(step: Step) -> set[Variable]:
             if part.op.steps == (1,) and all(isinstance(bound, Constant) for bound in bounds):
                 start, length = (int(bound.data) for bound in bounds)
                 groups.setdefault((node.op, x, part.op.axes[0]), {})[start] = length, node.out
-    replacements = {}
+    replacements: dict[Variable, Variable] = {}
     for (op, x, axis), parts in groups.items():
         while parts:
             first = end = min(parts)

@@ -74,7 +74,8 @@ def _term(link: Apply, running: Variable, varying: set[Variable]) -> Term | None
 
 def _parts(x: Variable, varying: set[Variable]) -> list[Variable]:
     """A sum of products, as its products; anything else whole."""
-    parts, stack = [], [x]
+    parts: list[Variable] = []
+    stack = [x]
     while stack and len(parts) + len(stack) < _MAX_PARTS:
         y = stack.pop()
         if kind(y.owner) == "add" and y in varying:

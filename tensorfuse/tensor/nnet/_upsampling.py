@@ -60,7 +60,7 @@ def _upsampled(images: Any, ratios: tuple[int, ...]) -> Variable:
             border_mode=(ratio + ratio // 2, 0)[order], subsample=(ratio, 1)[order], filter_flip=False
         )
         sizes[axis - 2] = sizes[axis - 2] * ratio
-        x = op(constant(kernel.reshape(1, 1, *(-1, 1)[order]), x.dtype), x, sizes)
+        x = op(constant(kernel.reshape((1, 1, -1, 1) if axis == 2 else (1, 1, 1, -1)), x.dtype), x, sizes)
     return reshape(x, [batch, channels, *sizes])
 
 
