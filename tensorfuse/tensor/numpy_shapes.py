@@ -252,11 +252,18 @@ _STATISTICS = ("maximum", "minimum", "mean", "median")
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Variable:
-    """``numpy.pad``. The options are ``constant_values`` and, for "linear_ramp", ``end_values``."""
+    """``numpy.pad``, with ``constant_values``, ``end_values``, ``stat_length`` or ``reflect_type`` as the mode allows."""
     one_of("mode", mode, "constant", "empty", "linear_ramp", *_COPYING, *_STATISTICS)
     x = as_tensor(array)
-    values = _pairs(x, options.pop({"constant": "constant_values", "linear_ramp": "end_values"}.get(mode, ""), 0))
-    if options and options != {"reflect_type": "even"}:
+    odd = False
+    if mode in ("reflect", "symmetric"):
+        one_of("reflect_type", options.get("reflect_type", "even"), "even", "odd")
+        odd = options.pop("reflect_type", "even") == "odd"
+    if mode in _STATISTICS:
+        values = _pairs(x, options.pop("stat_length", None))
+    else:
+        values = _pairs(x, options.pop({"constant": "constant_values", "linear_ramp": "end_values"}.get(mode, ""), 0))
+    if options:
         raise ValueError(f"pad does not take {', '.join(options)} in mode {mode!r}.")
     for axis, pair in enumerate(_pairs(x, pad_width)):
         before, after = widths = [as_size(n) for n in pair]
@@ -269,7 +276,9 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> V
             n = Check("ValueError", "pad needs an axis with elements, and widths that are not negative")(
                 Dim(axis)(x), Dim(axis)(x) > 0, before >= 0, after >= 0
             )
-            x = take(x, _source(mode, iota(before + Dim(axis)(x) + after) - before, E.maximum(n, 1)), axis)
+            position, n = iota(before + Dim(axis)(x) + after) - before, E.maximum(n, 1)
+            copied = take(x, _source(mode, position, n), axis)
+            x = _odd(mode, x, copied, position, n, axis) if odd else copied
         else:
             first, last = (_margin(mode, x, axis, widths[side], values[axis][side], side) for side in (0, 1))
             x = concatenate([first, x, last], axis)
@@ -300,21 +309,40 @@ def _source(mode: str, position: Variable, n: Variable) -> Variable:
         return position.clip(0, n - 1)
     if mode == "wrap":
         return position % n
-    period = 2 * n if mode == "symmetric" else E.maximum(2 * n - 2, 1)
+    period = _period(mode, n)
     position = position % period
     return E.minimum(position, period - position - int(mode == "symmetric"))
+
+
+def _period(mode: str, n: Variable) -> Variable:
+    return 2 * n if mode == "symmetric" else E.maximum(2 * n - 2, 1)
+
+
+def _odd(mode: str, x: Variable, even: Variable, position: Variable, n: Variable, axis: int) -> Variable:
+    """The odd reflection from the even one: it is turned about the last element, and climbs with each period."""
+    first, last = (x[(slice(None),) * axis + (i, None)] for i in (0, -1))
+    position, period = dimshuffle(position, [0 if i == axis else "x" for i in range(x.ndim)]), _period(mode, n)
+    turns = position // period
+    one = E.switch(position % period < n, even, 2 * last - even)
+    return cast(E.switch(E.eq(turns, 0), one, one + cast(turns, x.dtype) * 2 * (last - first)), x.dtype)
 
 
 def _margin(mode: str, x: Variable, axis: int, width: Variable, value: Any, side: int) -> Variable:
     from tensorfuse.tensor.numpy_statistics import median
 
-    discrete, values = x.dtype in DISCRETE_DTYPES, asarray(value, x.dtype)
+    discrete = x.dtype in DISCRETE_DTYPES
     if mode in _STATISTICS:
-        values = (
-            median(x, axis, True) if mode == "median" else getattr(x, mode.removesuffix("imum"))(axis, keepdims=True)
-        )
+        part = x
+        if value is not None:
+            length = as_size(value)
+            length = Check("ValueError", "pad needs a stat_length of at least 1")(length, length > 0)
+            part = x[(slice(None),) * axis + (slice(-length, None) if side else slice(length),)]
+        name = mode.removesuffix("imum")
+        values = median(part, axis, True) if mode == "median" else getattr(part, name)(axis, keepdims=True)
         values = E.rint(values) if discrete and mode in ("mean", "median") else values
-    elif mode == "linear_ramp":
+    else:
+        values = asarray(value, x.dtype)
+    if mode == "linear_ramp":
         edge = x[(slice(None),) * axis + (-side, None)]
         steps = dimshuffle(cast(iota(width), "float64"), [0 if i == axis else "x" for i in range(x.ndim)])
         values = values + (width - 1 - steps if side else steps) * ((cast(edge, "float64") - values) / width)

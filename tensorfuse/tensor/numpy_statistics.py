@@ -7,8 +7,9 @@ from typing import Any
 
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.constants import as_tensor, constant
+from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check
+from tensorfuse.ops.conv import Conv
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.reduce import LogSoftmax, Softmax, reduce, restore_axes
@@ -164,7 +165,14 @@ def unique(
 
 
 def isin(element: Any, test_elements: Any, invert: bool = False) -> Variable:
-    found = reductions.any(E.eq(as_tensor(element)[..., None], flatten(test_elements)), -1)
+    x, wanted = as_tensor(element), flatten(test_elements)
+    if "complex" in x.dtype + wanted.dtype:  # these have no order to search by
+        found = reductions.any(E.eq(x[..., None], wanted), -1)
+    else:
+        dtype = upcast(x.dtype, wanted.dtype).replace("bool", "int8")
+        x, wanted = cast(x, dtype), sort(cast(wanted, dtype))
+        place = extra_ops.searchsorted(wanted, x)
+        found = (place < Dim(0)(wanted)) & E.eq(concat([wanted, zeros([1], dtype)], 0)[place], x)
     return ~found if invert else found
 
 
@@ -251,13 +259,16 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Variable:
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Variable:
-    """Of two vectors. It takes memory for every pair of elements; ``nnet.conv1d`` suits long ones."""
+    """Of two vectors. Unless they are float32 or float64, it takes memory for every pair of elements."""
     one_of("mode", mode, "full", "same", "valid")
     a, v = flatten(a), flatten(v)
     n, m = Dim(0)(a), Dim(0)(v)
     short, long = E.minimum(n, m), E.maximum(n, m)
     spans = {"full": (0, n + m - 1), "same": ((short - 1) // 2, long), "valid": (short - 1, long - short + 1)}
     start, count = spans[mode]
+    if (dtype := upcast(a.dtype, v.dtype)) in ("float32", "float64"):
+        signal, kernel = (pad_left(cast(x, dtype), 3) for x in (a, v[::-1]))
+        return Conv((1,), (1,), 1)(signal, kernel, as_size(m - 1 - start), as_size(start + count - n))[0, 0]
     padded = concat([zeros([m - 1], a.dtype), a, zeros([m - 1], a.dtype)], 0)
     return products.dot(padded[(start + iota(count))[:, None] + iota(m)], v[::-1])
 

@@ -66,7 +66,10 @@ GROUPS = [
           np.unique(ints, return_counts=True); np.compress(mask, m, axis=0)"""),
     Group("numpy-padding", each("np.pad(m, ((1, 2), (5, 0)), {})", _MODES) + each("np.pad(ints, 2, {})", _MODES)
           + """np.pad(v, (two, 1), constant_values=(s, 3)); np.pad(row, 1); np.pad(one, 3, 'reflect'); np.pad(e, 1)
-          np.pad(v, 3, 'linear_ramp', end_values=(1, -1)); np.pad(m, im ** 2, 'edge'); np.pad(m, sizes)"""),
+          np.pad(v, 3, 'linear_ramp', end_values=(1, -1)); np.pad(m, im ** 2, 'edge'); np.pad(m, sizes)
+          np.pad(m, (7, 9), 'reflect', reflect_type='odd'); np.pad(ints, (9, 2), 'symmetric', reflect_type='odd')
+          np.pad(one, 2, 'reflect', reflect_type='odd'); np.pad(m, 2, 'mean', stat_length=(1, 2))
+          np.pad(v, 1, 'maximum', stat_length=9); np.pad(v, 1, 'median', stat_length=two)"""),
     Group("numpy-products", each("{}", "v@w m@v u@m m@k t@k t@v u@t t@b k.T@b h@cube[0] t[:1]@b t[:,None]@b".split())
           + """np.ones((2, 3)) @ m; np.dot(m, k); np.inner(m, t); np.vdot(m, n); np.outer(u, v); np.kron(m, k)
           np.kron(u, m)

@@ -1,5 +1,7 @@
 """What holds when a function runs, on every backend: checks of values, and shapes that change between calls."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -101,3 +103,18 @@ def test_random_keys_agree_with_numpy():
         np.add.at(added, key, value[key])
         read, written = tensorfuse.function([x], [x[key], T.inc_subtensor(x[key], x[key])])(value)
         assert np.array_equal(read, value[key]) and np.array_equal(written, added), key
+
+
+def test_searching_and_convolving_take_no_memory_for_pairs():
+    x, y, n = T.dvector("x"), T.dvector("y"), 4000
+    function = tensorfuse.function([x, y], [T.isin(x, y), T.convolve(x, y)])
+    a, b = np.arange(float(n)), np.arange(0.0, 2 * n, 2)
+    function(a[:9], b[:9])
+    tracemalloc.start()
+    found, convolved = function(a, b)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * n * n / 4 and np.array_equal(found, a % 2 == 0)
+    np.testing.assert_allclose(convolved, np.convolve(a, b))
+    for values, wanted in [([0.0, np.nan, np.inf], [np.nan, np.inf]), ([0.0], []), ([], [1.0]), ([True], [False])]:
+        assert T.isin(np.array(values), np.array(wanted)).eval().tolist() == np.isin(values, wanted).tolist()
