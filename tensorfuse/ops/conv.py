@@ -41,6 +41,19 @@ class _Convolution(Primitive):
         """The number of spatial axes."""
         return len(self.stride)
 
+    @property
+    def subsample(self) -> tuple[int, ...]:
+        """Theano's name for the stride, as the next two are for the dilation and the groups."""
+        return self.stride
+
+    @property
+    def filter_dilation(self) -> tuple[int, ...]:
+        return self.dilation
+
+    @property
+    def num_groups(self) -> int:
+        return self.groups
+
     def split(self, operands: Sequence[Any]) -> tuple[list[tuple[Any, Any]], list[Any]]:
         """The operands after the two arrays, as a (low, high) pair for each axis, and the result's spatial sizes."""
         end = 2 * self.rank

@@ -56,7 +56,8 @@ class MRG_RandomStreams:
     integer scalars, or an integer vector; ``ndim`` is needed only if that vector's length is not plain from the graph.
     """
 
-    def __init__(self, seed: Any = 12345) -> None:
+    def __init__(self, seed: Any = 12345, use_cuda: bool | None = None) -> None:
+        """``use_cuda`` is from before Theano 1.0. It chose where the numbers were made, and changed none."""
         #: For each state: its shared variable, its next value, and the ``size`` and ``nstreams`` asked for.
         self.state_updates: list[tuple[SharedVariable, Variable, Any, int | None]] = []
         self.default_instance_seed = seed

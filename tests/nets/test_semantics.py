@@ -302,3 +302,17 @@ def test_argscope_and_pickles():
         nnet.softmax,
         nnet.sigmoid,
     ]
+
+
+def test_classes_recognise_the_nodes_of_their_operations():
+    class Mine(abstract_conv.AbstractConv2d):
+        pass
+
+    x, w = T.tensor4s("xw")
+    y = nnet.conv2d(x, w, subsample=(2, 1))
+    op, back, pooling = y.owner.op, abstract_conv.AbstractConv2d_gradInputs, pool_2d(x, (2, 2), True).owner.op
+    assert isinstance(op, abstract_conv.AbstractConv2d) and isinstance(op, abstract_conv.BaseAbstractConv)
+    assert not isinstance(op, (abstract_conv.AbstractConv3d, back, pool.Pool, Mine))
+    assert (op.subsample, op.filter_dilation, op.num_groups) == ((2, 1), (1, 1), 1)
+    assert isinstance(back()(w, y, (4, 4)).owner.op, back) and isinstance(pooling, pool.Pool)
+    assert isinstance(Mine(), abstract_conv.AbstractConv2d)

@@ -162,3 +162,8 @@ def test_the_default_stream():
     state = weakref.ref(random.uniform().rstate.container)
     gc.collect()
     assert state() is None
+
+
+def test_the_old_use_cuda_option_changes_no_number():
+    draws = MRG_RandomStreams(1, use_cuda=True).uniform((2,)).eval()
+    np.testing.assert_allclose(draws, [0.00192267, 0.73635966], atol=1e-8)

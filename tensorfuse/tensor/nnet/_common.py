@@ -12,11 +12,22 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor, is_integer, upcast
 from tensorfuse.ops.control import Check, Identity
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import Size
+from tensorfuse.ops.primitive import Primitive, Size
 from tensorfuse.ops.shape import as_size, dims
 
 
-class Composed(Op):
+class Recognising(type):
+    """A primitive is an instance of a class whose ``stands_for`` names it, and its ``spatial_rank`` if there is one."""
+
+    def __instancecheck__(cls, op: Any) -> bool:
+        if not isinstance(op, Primitive):
+            return super().__instancecheck__(op)
+        own = vars(cls)  # not inherited: the library's nodes are no instances of a user's subclass
+        rank = own.get("spatial_rank")
+        return op.name in own.get("stands_for", ()) and rank in (None, getattr(op, "rank", None))
+
+
+class Composed(Op, metaclass=Recognising):
     """One of Theano's Op classes, as a callable that builds its result from primitives."""
 
     __props__: tuple[str, ...] = ()

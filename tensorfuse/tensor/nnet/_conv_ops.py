@@ -40,6 +40,7 @@ def _hint(shape: Any, rank: int, what: str) -> tuple[int | None, ...]:
 class BaseAbstractConv(Composed):
     """``imshp`` and ``kshp`` are hints: the shapes of the arrays themselves decide the result."""
 
+    stands_for: tuple[str, ...] = (Conv.name, ConvInputGrad.name, ConvFilterGrad.name)
     __props__ = tuple(
         "convdim border_mode subsample filter_flip imshp kshp filter_dilation num_groups unshared".split()
     )
@@ -128,6 +129,8 @@ class BaseAbstractConv(Composed):
 
 
 class AbstractConv(BaseAbstractConv):
+    stands_for = (Conv.name,)
+
     def build(self, img: Any, kern: Any) -> Variable:
         img, kern = common_dtype(self._images(img), self._filters(kern))
         if self.unshared:
@@ -136,6 +139,8 @@ class AbstractConv(BaseAbstractConv):
 
 
 class AbstractConv_gradInputs(BaseAbstractConv):
+    stands_for = (ConvInputGrad.name,)
+
     def build(self, kern: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Variable:
         """The transposed convolution, to images of the spatial ``shape``."""
         kern, top = common_dtype(self._filters(kern, add_assert_shape), self._top(topgrad))
@@ -148,6 +153,8 @@ class AbstractConv_gradInputs(BaseAbstractConv):
 
 
 class AbstractConv_gradWeights(BaseAbstractConv):
+    stands_for = (ConvFilterGrad.name,)
+
     def build(self, img: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Variable:
         """The gradient for filters of the spatial ``shape``."""
         img, top = common_dtype(self._images(img, add_assert_shape), self._top(topgrad))
@@ -193,22 +200,34 @@ class _ThreeAxes(BaseAbstractConv):
 class AbstractConv2d(_TwoAxes, AbstractConv):
     """Call it with the images and the filters."""
 
+    stands_for, spatial_rank = (Conv.name,), 2
+
 
 class AbstractConv2d_gradInputs(_TwoAxes, AbstractConv_gradInputs):
     """Call it with the filters, the output's gradient, and the images' rows and columns."""
+
+    stands_for, spatial_rank = (ConvInputGrad.name,), 2
 
 
 class AbstractConv2d_gradWeights(_TwoAxes, AbstractConv_gradWeights):
     """Call it with the images, the output's gradient, and the filters' rows and columns."""
 
+    stands_for, spatial_rank = (ConvFilterGrad.name,), 2
+
 
 class AbstractConv3d(_ThreeAxes, AbstractConv):
     """Call it with the images and the filters."""
+
+    stands_for, spatial_rank = (Conv.name,), 3
 
 
 class AbstractConv3d_gradInputs(_ThreeAxes, AbstractConv_gradInputs):
     """Call it with the filters, the output's gradient, and the images' three spatial lengths."""
 
+    stands_for, spatial_rank = (ConvInputGrad.name,), 3
+
 
 class AbstractConv3d_gradWeights(_ThreeAxes, AbstractConv_gradWeights):
     """Call it with the images, the output's gradient, and the filters' three spatial lengths."""
+
+    stands_for, spatial_rank = (ConvFilterGrad.name,), 3

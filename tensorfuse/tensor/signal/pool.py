@@ -73,6 +73,8 @@ class _Pooling(Composed):
 class Pool(_Pooling):
     """Pool over the last ``ndim`` axes. Call it with the tensor, the window, and optionally stride and padding."""
 
+    stands_for = ("max_pool", "sum_pool")
+
     def build(self, x: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
         windows = self._windows(x, ws, stride, pad)
         return windows.pool(windows.x, self.mode)
@@ -83,6 +85,8 @@ class PoolGrad(_Pooling):
 
 
 class MaxPoolGrad(PoolGrad):
+    stands_for = ("max_pool_grad",)
+
     def __init__(self, ignore_border: bool, ndim: int = 2, openmp: Any = None) -> None:
         super().__init__(ignore_border, "max", ndim)
 
