@@ -119,7 +119,7 @@ def test_random_draws_in_the_step(backend, streams):
     assert_allclose(slope, first.sum(0))
 
 
-def test_without_its_updates_a_random_state_moves_one_step_a_call():
+def test_without_its_updates_a_random_state_moves_one_step_a_call(backend):
     rng = MRG_RandomStreams(7)
     f = function([], scan(lambda: rng.uniform((2,)), n_steps=3)[0])
     assert_array_equal(f()[1:], f()[:-1])
