@@ -252,7 +252,7 @@ _STATISTICS = ("maximum", "minimum", "mean", "median")
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Variable:
-    """``numpy.pad``, with ``constant_values``, ``end_values``, ``stat_length`` or ``reflect_type`` as the mode allows."""
+    """``numpy.pad``, with ``constant_values``, ``end_values``, ``stat_length`` or ``reflect_type``, by mode."""
     one_of("mode", mode, "constant", "empty", "linear_ramp", *_COPYING, *_STATISTICS)
     x = as_tensor(array)
     odd = False
