@@ -114,6 +114,12 @@ def test_one_function_serves_every_length_empty_ones_included(name, dialect):
     assert "driven" not in f.explain() and "host nodes: none" in f.explain()
 
 
+def test_one_element_is_cast_and_scattered_like_many(name, dialect):
+    x, i = T.dvector(), T.ivector()
+    cast, scattered = tensorfuse.function([x, i], [i.astype("float64"), T.inc_subtensor(x[i], x[i])])([1, 2, 3], [1])
+    assert cast.tolist() == [1] and scattered.tolist() == [1, 4, 3]
+
+
 def test_threads_share_a_function(name, dialect):
     x = T.dmatrix()
     f = tensorfuse.function([x], T.dot(x, x).sum())

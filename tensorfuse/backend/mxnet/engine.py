@@ -120,7 +120,7 @@ class _Kernel:
         self.text = json.dumps(symbol)
         positions = {x.node: i for i, x in enumerate(inputs)}
         #: For each of the symbol's inputs, a constant, or the position of an argument.
-        self.sources = [t.constants[x] if x in t.constants else positions[x] for x in order]
+        self.sources: list[Any] = [t.constants[x] if x in t.constants else positions[x] for x in order]
         on_host = (Form.HOST, Form.INT)
         self.uploads = {i: (shapes[i], x.dtype) for i, x in enumerate(graph.inputs) if region.forms[i] in on_host}
         self.graph: CachedGraph | None = None

@@ -37,6 +37,10 @@ def _window(t: MXNetTracer, x: Symbol, spans: Sequence[_Span]) -> Symbol:
     return x
 
 
+def _slice(t: MXNetTracer, node: Apply, x: Symbol, *bounds: Symbol) -> Symbol:
+    return _window(t, x, _spans(node, bounds))
+
+
 def _assign(t: MXNetTracer, x: Symbol, y: Symbol, spans: Sequence[_Span]) -> Symbol:
     if len(x.shape) <= MAX_RANK and all(isinstance(span.start, int) for span in spans):
         begin, end, steps = [0] * len(x.shape), list(x.shape), [1] * len(x.shape)
@@ -130,11 +134,9 @@ def _argsort(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
 
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
-    "slice": lambda t, node, x, *bounds: _window(t, x, _spans(node, bounds)),
+    "slice": _slice,
     "slice_update": _slice_update,
-    "gather": lambda t, node, x, index: (
-        t.take(x, index) if x.size else t.broadcast(t.number(0, x.dtype), t.shapes[node.out])
-    ),
+    "gather": lambda t, node, x, index: t.take(x, index),
     "scatter": _scatter,
     "argmax": _argmax,
     "argsort": _argsort,

@@ -42,6 +42,10 @@ def _flip(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
     return x
 
 
+def _join(t: MXNetTracer, node: Apply, *parts: Symbol) -> Symbol:
+    return t.concat(parts, node.op.axis if node.op.name == "concat" else 0)
+
+
 def _reduce(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
     kind, dtype = {"all": "min", "any": "max"}.get(node.op.kind, node.op.kind), node.out.dtype
     if kind in ("max", "min"):
@@ -112,12 +116,12 @@ def _foreach(
         sequences = spare = [step.input((1,), "uint8")]
         outer[spare[0].node] = t.broadcast(t.number(0, "uint8"), (n, 1))
     body, inputs = as_json([*results, *spare, *new])
-    groups = [[x.node for x in sequences], [x.node for x, _ in carries]]
+    groups: list[list[Any]] = [[x.node for x in sequences], [x.node for x, _ in carries]]
     groups.append([x for x in inputs if x not in groups[0] and x not in groups[1]])
     names = ("in_data_locs", "in_state_locs", "remain_locs")
     attributes: dict[str, Any] = {
         name: [inputs.index(x) for x in group] for name, group in zip(names, groups, strict=True)
-    }  # type: ignore[arg-type]
+    }
     stacked = len(results) + len(spare)
     attributes.update(num_args=1 + len(inputs), num_out_data=stacked, num_outputs=stacked + len(new))
     operands = [outer[x] for group in groups for x in group]
@@ -138,8 +142,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "dimshuffle": _dimshuffle,
     "broadcast": lambda t, node, x, *sizes: t.broadcast(x, t.shapes[node.out]),
     "flip": _flip,
-    "concat": lambda t, node, *parts: t.concat(parts, node.op.axis),
-    "pack": lambda t, node, *items: t.concat(items, 0),
+    "concat": _join,
+    "pack": _join,
     "iota": lambda t, node, n: t.iota(t.shapes[node.out][0]),
     "loop": _loop,
     "cond": _cond,

@@ -151,6 +151,8 @@ class MXNetTracer(Tracer, Builder):
     def take(self, x: Symbol, positions: Symbol, axis: int = 0) -> Symbol:
         """Positions out of range are clipped."""
         shape = (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :])
+        if not x.size:  # a check has failed, or this is in a branch that is not taken
+            return self.broadcast(self.number(0, x.dtype), shape)
         if axis and len(shape) > MAX_RANK:
             return self.along(x, axis, lambda y, at: self.take(y, positions, at))
         return self.apply("take", [x, positions], shape, axis=axis, mode="clip")

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tensorfuse.backend.theano.dialects import Dialect, Step
 from tensorfuse.backend.tracing import Tracer
+from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+
+CASTS = SimpleNamespace(**{dtype: partial(np.array, dtype=dtype) for dtype in ALL_DTYPES})
 
 
 class TheanoTracer(Tracer):
@@ -36,9 +41,9 @@ class TheanoTracer(Tracer):
             return x
         if self.dialect.tuned:
             return self.T.cast(x, dtype)
-        # The engines' own Python code casts element by element; a NumPy scalar type casts a whole array.
+        # The engines' own Python code casts element by element, unless it is given the path of a function for arrays.
         convert = getattr(self.dialect.module("scalar.basic"), f"convert_to_{dtype}")
-        spec = ("bool_" if dtype == "bool" else dtype, 1, 1)
+        spec = (f"{__name__}.CASTS.{dtype}", 1, 1)
         return self.dialect.module("tensor.elemwise").Elemwise(convert, nfunc_spec=spec)(x)
 
     def reshape(self, x: Any, sizes: Sequence[Any]) -> Any:
