@@ -34,6 +34,8 @@ TABLE: dict[str, dict[str, str]] = {
         "PrintListener ProxyDB Query ReplaceValidate ReplacementDidntRemovedError SeqOptimizer SequenceDB "
         "TopoOptimizer Validator destroyhandler inplace_optimizer local_optimizer opt optdb optimizer toolbox "
         "unify view_roots",
+        "sandbox.linalg": "spectral_radius_bound",
+        "sandbox.linalg.ops": "Hint hint spectral_radius_bound",
         "scan_module": "scan_opt",
         "sparse": "Usmm opt usmm",
         "tensor": "inplace opt_uncanonicalize",

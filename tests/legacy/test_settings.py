@@ -108,6 +108,16 @@ def test_what_would_change_results_is_refused():
         T.fvector() * T.dvector()
 
 
+def test_options_that_give_function_its_defaults():
+    x = T.vector()
+    with config.change_flags(mode="NanGuardMode"), pytest.raises(AssertionError, match="(?i)nan"):
+        tensorfuse.function([x], T.log(x))([-1])
+    with config.change_flags({"NanGuardMode.inf_is_error": False, "NanGuardMode.big_is_error": False}):
+        assert tensorfuse.function([x], 1 / x, mode="NanGuardMode")([0]) == float("inf")
+    with config.change_flags(on_unused_input="ignore"):
+        assert tensorfuse.function([x], T.constant(2))([0]) == 2
+
+
 def test_change_flags_restores_after_an_error():
     @tensorfuse.change_flags({"warn.round": "True"}, floatX="float16")
     def fail():

@@ -70,6 +70,19 @@ def test_graphs_are_walked_in_theanos_order():
     assert graph.ops([left], [top]) == {right.owner, top.owner}
 
 
+def test_a_scan_can_be_found_and_walked():
+    from tensorfuse.scan_module.scan_op import Scan
+
+    def step(item):
+        inner = T.tanh(item)
+        inner.tag.role = "hidden"
+        return inner * 2
+
+    rows, _ = tensorfuse.scan(step, T.matrix())
+    [loop] = [node.op for node in graph.io_toposort([], [rows]) if isinstance(node.op, Scan)]
+    assert "hidden" in [getattr(x.tag, "role", None) for x in graph.ancestors(loop.outputs)]
+
+
 def test_copies_of_graphs():
     a, b = T.vectors("ab")
     (new_a, new_b), [total] = graph.clone([a, b], [a + 2 * b])

@@ -36,6 +36,11 @@ def sparse_grad(var: Variable) -> Variable:
     return var
 
 
+def psd(v: Variable) -> Variable:
+    """A hint to Theano's optimiser that a matrix is positive semi-definite. It changes no value."""
+    return v
+
+
 def pfunc(params: Any, *args: Any, **options: Any) -> Any:
     return function(params, *args, **options)
 
