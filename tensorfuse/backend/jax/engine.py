@@ -167,6 +167,9 @@ class Engine(Backend):
         # On the engine this would compile once for each number of values.
         return self.upload(np.stack([np.asarray(value) for value in values]))
 
+    def after_fork(self) -> bool:
+        return False  # a call would wait for ever on XLA's threads
+
     def close(self) -> None:
         self._constants.clear()
 

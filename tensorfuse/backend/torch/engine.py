@@ -139,6 +139,10 @@ class Engine(Backend):
     def to_native(self, value: Any) -> Any:
         return self.native(value) if value.is_inference() else value
 
+    def after_fork(self) -> bool:
+        torch.set_num_threads(1)  # OpenMP would wait for ever on the parent's threads
+        return self.device == "cpu"
+
     def stack(self, values: Sequence[Any]) -> Any:
         return torch.stack(list(values))
 
