@@ -67,6 +67,8 @@ TABLE: dict[str, dict[str, str]] = {
         "compile": "ScanProfileStats Shape_i",
         "gof": "CachedConstantError",
         "sandbox": "multinomial",
+        "scan_module.scan_utils": "expand_empty forced_replace map_variables reconstruct_graph safe_new scan_args "
+        "traverse",
         "sparse": "Add* CSMGrad CSMProperties Cast ColScaleCSC ConstructSparseFromList Diag Dot EnsureSortedIndices "
         "*EqualS[SD] GetItem* *ThanS[SD] HStack Mul* Neg Remove0 RowScaleCSC SamplingDot SpSum "
         "SparseConstantSignature SquareDiagonal Structured* Transpose TrueDot VStack [bwilfdcz]cast "
