@@ -316,3 +316,20 @@ def test_classes_recognise_the_nodes_of_their_operations():
     assert (op.subsample, op.filter_dilation, op.num_groups) == ((2, 1), (1, 1), 1)
     assert isinstance(back()(w, y, (4, 4)).owner.op, back) and isinstance(pooling, pool.Pool)
     assert isinstance(Mine(), abstract_conv.AbstractConv2d)
+
+
+def test_a_subclass_chooses_its_own_gradient():
+    class Spreading(pool.Pool):
+        def grad(self, inputs, output_grads):
+            x, window, stride, pad = inputs
+            spread = pool.AveragePoolGrad(True, "sum")(x, output_grads[0], window, stride, pad)
+            return [spread] + [tensorfuse.gradient.DisconnectedType()()] * 3
+
+    class Frozen(abstract_conv.AbstractConv2d):
+        def L_op(self, inputs, outputs, output_grads):  # noqa: N802
+            return [T.ones_like(inputs[0]), T.zeros_like(inputs[1])]
+
+    x, w = tensorfuse.shared(np.arange(4.0).reshape(1, 1, 2, 2)), tensorfuse.shared(np.full((1, 1, 2, 2), 2.0))
+    pooled, convolved = Spreading(True)(x, (2, 2)).sum(), Frozen()(x, w).sum()
+    results = tensorfuse.function([], [pooled, T.grad(pooled, x), convolved, *T.grad(convolved, [x, w])])()
+    assert [result.ravel().tolist() for result in results] == [[3], [1] * 4, [12], [1] * 4, [0] * 4]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
+from tensorfuse.compile.builders import OpFromGraph
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor, is_integer, upcast
@@ -34,17 +36,35 @@ class Composed(Op, metaclass=Recognising):
     build: Callable[..., Any]
 
     def __call__(self, *inputs: Any, name: str | None = None, return_list: bool = False, **options: Any) -> Any:
-        result = self.build(*inputs, **options)
+        result = self._built(inputs, options)
         results = result if isinstance(result, list) else [result]
         if name is not None:
             results[0] = Identity()(results[0], name=name)
         return results if return_list or len(results) > 1 else results[0]
 
     def make_node(self, *inputs: Any, **options: Any) -> Apply:
-        result = self.build(*inputs, **options)
+        result = self._built(inputs, options)
         if isinstance(result, list):
             raise NotImplementedError(f"{self} is made of several nodes. Call it instead of its make_node.")
         return (result if result.owner else Identity()(result)).owner
+
+    def _operands(self, *inputs: Any) -> Sequence[Any]:
+        """The inputs of Theano's node, which has defaults filled in."""
+        return inputs
+
+    def _built(self, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+        """The result, whose gradient is the ``L_op`` or ``grad`` of a user's subclass if it has one."""
+        lop, grad = getattr(self, "L_op", None), getattr(self, "grad", None)
+        if lop is None and grad is None:
+            return self.build(*inputs, **options)
+        bound = signature(self.build).bind(*inputs, **options)
+        operands = [as_tensor(value) for value in self._operands(*bound.args)]
+        inner = [x.type() for x in operands]
+        # Constants stay in sight, because they choose the kernel.
+        given = [x if isinstance(x, Constant) else placeholder for x, placeholder in zip(operands, inner, strict=True)]
+        result = self.build(*given, **bound.kwargs)
+        rule = {"grad_overrides": grad} if lop is None else {"lop_overrides": lop}
+        return OpFromGraph(inner, result if isinstance(result, list) else [result], **rule)(*operands)
 
 
 def common_dtype(*values: Any) -> list[Variable]:

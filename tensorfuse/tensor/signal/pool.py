@@ -75,6 +75,10 @@ class Pool(_Pooling):
 
     stands_for = ("max_pool", "sum_pool")
 
+    def _operands(self, *inputs: Any) -> Any:
+        x, ws, stride, pad = (*inputs, None, None)[:4]
+        return x, ws, ws if stride is None else stride, (0,) * self.ndim if pad is None else pad
+
     def build(self, x: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
         windows = self._windows(x, ws, stride, pad)
         return windows.pool(windows.x, self.mode)
