@@ -144,6 +144,10 @@ class Backend:
     def after_reset(self) -> None:
         """Called on the new engine of a session that the user has reset."""
 
+    def after_fork(self) -> bool:
+        """Called in a forked child, which has none of the engine's threads. Returns whether the engine still works."""
+        return True
+
     def close(self) -> None:
         """Free the engine's state. Shared variables have been taken off it already."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import weakref
@@ -18,6 +19,8 @@ from tensorfuse.graph.storage import Storage
 _entered: ContextVar[tuple[tuple[Session, ExitStack], ...]] = ContextVar("sessions", default=())
 _defaults: dict[tuple[str, str], Session] = {}
 _lock = threading.RLock()
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_lost_in_fork: dict[str, list[Any]] = {}  # by backend, its objects: even freeing them could wait for ever
 
 
 class Session:
@@ -34,6 +37,7 @@ class Session:
         self.backend = config.backend_name(backend or self.default_backend or config.backend)
         #: What was compiled here. Each has a method ``_forget``.
         self.functions: weakref.WeakSet[Any] = weakref.WeakSet()
+        _refuse_after_fork(self.backend)
         engine, wanted = registry.load(self.backend).Engine, config.device if device is None else device
         try:
             self.device = device_name(wanted)
@@ -42,9 +46,11 @@ class Session:
             if not config.gpu_missing(wanted, error):  # Theano's device=gpu falls back to the CPU, with a warning
                 raise
             self.device, self._engine = "cpu", engine("cpu")
+        _sessions.add(self)
 
     @property
     def engine(self) -> Backend:
+        _refuse_after_fork(self.backend)
         with _lock:
             if self._engine is None:
                 self._engine = registry.load(self.backend).Engine(self.device)
@@ -111,3 +117,26 @@ def _open_places() -> list[Backend | None]:
 
 
 Storage.open_places = _open_places
+
+
+def _refuse_after_fork(backend: str) -> None:
+    if backend in _lost_in_fork:
+        raise RuntimeError(
+            f"The {backend} backend cannot run in a process that was forked after it had started. "
+            "Use multiprocessing.get_context('spawn'), or fork before the backend is first used."
+        )
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for session in list(_sessions):
+        if session._engine is not None and not session._engine.after_fork():
+            kept = _lost_in_fork.setdefault(session.backend, [])
+            for function in list(session.functions):
+                kept.append(dict(vars(function)))
+                function._forget()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

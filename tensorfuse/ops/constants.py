@@ -36,7 +36,8 @@ def autocast(value: Any) -> np.ndarray:
             return np.asarray(value, config.floatX)
         exact = abs(value) < 3e38 and float(np.float32(value)) == value or abs(value) == np.inf
         return np.asarray(value, "float32" if exact else "float64")
-    return np.asarray(value)
+    array = np.asarray(value)
+    return array if array.size or hasattr(value, "dtype") else array.astype(config.floatX)
 
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Variable:

@@ -45,6 +45,8 @@ def _elemwise(s: Simplifier, node: Apply, dims: Dims) -> Any:
     wanted = op.operand_dtypes(dtypes)
     if wanted != dtypes:
         return op(*(cast(x, dtype) for x, dtype in zip(operands, wanted, strict=True)))
+    if dtypes[0] == "bool" and op.kind in ("pow", "sqr", "int_div", "mod"):
+        return cast(op(*(cast(x, "int8") for x in operands)), "bool")
     if op.kind in ("add", "mul") and len(operands) != 2:
         return reduce(op, operands)
     if dims:

@@ -71,18 +71,32 @@ def test_odd_inputs_are_taken_and_never_changed(backend):
     assert f(np.broadcast_to(1.0, (2, 3)), 1).sum() == 9 and f(np.zeros((0, 3)), 1).shape == (0, 3)
 
 
-@pytest.mark.parametrize("method", ["spawn", "fork"])
-def test_a_function_goes_to_another_process(method):
-    w = shared(1.0)
-    f = function([], w, updates={w: w * 2})
-    f()
-    code = (
-        "import multiprocessing, pickle, sys\n"
-        "f = pickle.load(sys.stdin.buffer)\n"
-        f"with multiprocessing.get_context({method!r}).Pool(1) as pool: print(f(), pool.apply(f), f())"
-    )
-    done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(f), capture_output=True, timeout=120)
-    assert done.stdout.split() == [b"2.0", b"4.0", b"4.0"], done.stderr
+FORK = """
+import multiprocessing, pickle, sys
+f = pickle.load(sys.stdin.buffer)
+
+def child():
+    try:
+        print(f(), flush=True)
+    except RuntimeError as error:
+        print("spawn" if "spawn" in str(error) else error, flush=True)
+
+print(f(), flush=True)
+process = multiprocessing.get_context("fork").Process(target=child)
+process.start()
+process.join(60)
+process.kill()
+print(f())
+"""
+
+
+@pytest.mark.slow
+def test_a_function_goes_to_a_new_process_and_through_a_fork(backend):
+    w = shared(np.ones((300, 300)))
+    f = function([], w.mean(), updates={w: w.dot(w) / 150}, backend=backend)
+    done = subprocess.run([sys.executable, "-c", FORK], input=pickle.dumps(f), capture_output=True, timeout=200)
+    in_child = b"spawn" if backend in ("jax", "tensorflow") else b"2.0"
+    assert done.stdout.split() == [b"1.0", in_child, b"2.0"], done.stderr
 
 
 def test_an_impossible_allocation_is_an_error(backend):

@@ -91,6 +91,10 @@ class AutoProgram:
             self._settle(self.why)  # the program has been planned again
         return results
 
+    def retreat(self) -> None:
+        self._abandoned, self.current, self.chosen = self.current, self.on_numpy, "numpy"
+        self._settle("this process was forked, which the other engines do not survive")
+
     @property
     def family(self) -> list[AutoProgram]:
         if not self.storages:

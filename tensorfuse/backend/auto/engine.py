@@ -18,7 +18,7 @@ from tensorfuse.plan.build import Task
 
 class Engine(Backend):
     name = "auto"
-    lowerings: dict[str, Any] = {}
+    lowerings = {}
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -52,6 +52,16 @@ class Engine(Backend):
 
     def upload(self, array: Any) -> Any:
         return array
+
+    def after_fork(self) -> bool:
+        """Functions go back to NumPy from an engine that did not survive, and stay there."""
+        self.lock = threading.RLock()
+        lost = [name for name, engine in self.engines.items() if not engine.after_fork()]
+        if lost:
+            self.candidates = []
+            for program in self.programs:
+                program.retreat()
+        return True
 
     def close(self) -> None:
         for engine in self.engines.values():

@@ -71,9 +71,9 @@ def sum_matrix(x: Any, axis: int) -> Any:
 def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
     """``scale * (a @ b)`` for matrices, scaling whichever of the three is the smallest."""
     if a.shape[0] * b.shape[1] <= min(a.size, b.size):
-        product = a.dot(b)
+        product = a @ b
         return np.multiply(product, scale, product)
-    return (a * scale).dot(b) if a.size < b.size else a.dot(b * scale)
+    return (a * scale) @ b if a.size < b.size else a @ (b * scale)
 
 
 def add_rows(x: Any, index: Any, y: Any) -> None:

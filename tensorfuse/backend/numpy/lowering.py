@@ -159,7 +159,8 @@ def _reduce(e: Emitter, node: Apply, into: str | None) -> str:
 
 def _matmul(e: Emitter, node: Apply, into: str | None) -> str:
     a, b = e.operands(node)
-    return f"{a} @ {b}" if node.out.ndim == 3 else f"{a}.dot({b})"
+    # dot is the quicker to call, but it takes one element for a scalar, and then 0 * NaN comes out as 0.
+    return f"{a} @ {b}" if node.out.ndim == 3 else f"{a}.dot({b}) if {a}.size > 1 < {b}.size else {a} @ {b}"
 
 
 def _flip(e: Emitter, node: Apply, into: str | None) -> str:
