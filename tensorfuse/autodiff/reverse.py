@@ -13,7 +13,7 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.control import IfElse, Loop
 from tensorfuse.ops.elemwise import E, Elemwise, cast
-from tensorfuse.ops.primitive import Primitive, is_tensor
+from tensorfuse.ops.primitive import Primitive, has_own_gradient, is_tensor
 from tensorfuse.ops.reduce import sum_like
 from tensorfuse.ops.shape import full_like, with_pattern
 
@@ -93,7 +93,8 @@ def _pull_back(node: Apply, flowing: dict[int, list[_Term]], wanted: Sequence[in
         if isinstance(value.type, NullType):
             return [(i, ((), value)) for i in wanted]
     guards = tuple(guard for guard in every[0][0] if all(guard in others for others, _ in every))
-    if not isinstance(op, Elemwise):
+    elementwise = isinstance(op, Elemwise) and not has_own_gradient(op)
+    if not elementwise:
         guards = tuple(guard for guard in guards if guard.lazy)
     cotangents: list[Variable | None] = [None] * len(node.outputs)
     for k, group in flowing.items():
@@ -107,7 +108,7 @@ def _pull_back(node: Apply, flowing: dict[int, list[_Term]], wanted: Sequence[in
             for i in wanted
             if (g := cotangents[(i - 1) % count]) is not None
         ]
-    if isinstance(op, Elemwise):
+    if elementwise:
         return _pull_back_elementwise(node, cotangents[0], guards, wanted)  # type: ignore[arg-type]
     results = _vjp(node, cotangents, wanted)
     return [
@@ -142,7 +143,7 @@ def _vjp(node: Apply, cotangents: list[Variable | None], wanted: Sequence[int]) 
         from tensorfuse.autodiff.loop import loop_vjp
 
         return loop_vjp(node, cotangents, wanted)
-    if isinstance(op, Primitive):
+    if isinstance(op, Primitive) and not has_own_gradient(op):
         return _conjugated(op.vjp(node, *_conjugated(cotangents)))
     given = [DisconnectedType()() if g is None else g for g in cotangents]
     if hasattr(op, "L_op"):

@@ -13,7 +13,7 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import uniform_value
 from tensorfuse.ops.control import GradMarker, Identity, Loop, map_bodies
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import Primitive
+from tensorfuse.ops.primitive import Primitive, has_own_gradient
 from tensorfuse.ops.reduce import LogSoftmax, reduce, restore_axes
 
 _MOVERS = ("dimshuffle", "reshape", "rebroadcast", "flip", "subtensor", "identity", "broadcast", "check")
@@ -56,7 +56,7 @@ class _Rules:
     def kind(self, x: Variable) -> str | None:
         if x.owner is None or x in self.memo.walls or not isinstance(x.owner.op, Primitive):
             return None
-        return x.owner.op.name
+        return None if has_own_gradient(x.owner.op) else x.owner.op.name
 
     def operands(self, x: Variable, kind: str) -> list[Variable]:
         """``x``'s operands if a ``kind`` node made it, else nothing."""
@@ -81,7 +81,7 @@ class _Rules:
         return None if x is None else next(iter(self.operands(x, "exp")), None)
 
     def rewrite(self, node: Apply) -> Any:
-        if not isinstance(node.op, Primitive):
+        if not isinstance(node.op, Primitive) or has_own_gradient(node.op):
             return None
         if node.op.bodies:
             return map_bodies(node, stabilise_graph)

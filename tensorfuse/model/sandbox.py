@@ -32,7 +32,8 @@ class _World:
                 raise TypeError(f"_config_session must return None, a dict or a ConfigProto; got {options!r}.")
             engine.session_config = options  # only TensorFlow has what it configures
         self.names = namespace.Namespace(engine.sess if self.is_tf else None)
-        self.graph, self.sess = (engine.graph, engine.sess) if self.is_tf else (self.names, self.session)
+        self.graph: Any = engine.graph if self.is_tf else self.names
+        self.sess: Any = engine.sess if self.is_tf else self.session
         self.functions: dict[tuple[Any, ...], Function] = {}
         self.entered: list[ExitStack] = []
         self.closed = False

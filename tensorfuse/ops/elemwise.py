@@ -26,10 +26,11 @@ _EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
 class _OfScalarOp(type):
     """``Elemwise(scalar_op)``, as Theano spells it, gives that op's array form."""
 
-    def __call__(cls, kind: Any = None, *args: Any, **options: Any) -> Any:
-        if isinstance(kind, str):
-            return super().__call__(kind, *args, **options)
-        return options.get("scalar_op", kind).elemwise()
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        first = args[0] if args else options.get("scalar_op", "")
+        if isinstance(first, str) or cls is not Elemwise:
+            return super().__call__(*args, **options)
+        return first.elemwise()
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
 
     kind: str
     dtype: str | None = None  # the target of a cast
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kind, str):  # a user's subclass, given a scalar op
+            if not isinstance(self.kind, Elemwise):
+                raise TypeError(
+                    f"A subclass of Elemwise takes a built-in scalar op; got {self.kind}. Give that a grad."
+                )
+            vars(self).update(self.kind.params)
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -132,6 +132,11 @@ class Primitive(Op):
         return self.name + (f"{{{', '.join(shown)}}}" if shown else "")
 
 
+def has_own_gradient(op: Op) -> bool:
+    """Whether it defines one in Theano's way, as a user's subclass of a primitive may."""
+    return hasattr(op, "L_op") or hasattr(op, "grad")
+
+
 def as_operand(item: Any) -> Variable:
     # A comparison of sizes that are known already is a Python bool.
     return item if isinstance(item, Variable) else as_tensor(np.array(item) if isinstance(item, bool) else item)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -240,7 +241,29 @@ class _Kind(type):
     """``isinstance(node.op.scalar_op, scalar.Add)``."""
 
     def __instancecheck__(cls, op: Any) -> bool:
-        return isinstance(op, Elemwise) and op.kind.replace("_", "") == cls.__name__.lower()
+        return op.kind == vars(cls).get("kind") if isinstance(op, Elemwise) else super().__instancecheck__(op)
+
+
+class _BuiltIn(ScalarOp, metaclass=_Kind):
+    """The class of a built-in op, which programs subclass to change its gradient."""
+
+    kind: str
+
+    def symbolic(self, *operands: Variable) -> list[Variable] | None:
+        return None if hasattr(self, "impl") else [Elemwise(self.kind)(*operands)]
+
+    def grad(self, inputs: Sequence[Variable], gradients: Sequence[Variable]) -> list[Variable]:
+        node = Elemwise(self.kind).make_node(*inputs)
+        terms = [*node.op.vjp(node, gradients[0]), *[None] * len(inputs)]
+        return [gradients[0] * 0 if term is None else term for term in terms[: len(inputs)]]
+
+
+_KINDS = {kind.replace("_", ""): kind for kind in SCALARS} | {"roundhalftoeven": "rint"}
+
+
+@cache
+def _built_in(name: str) -> type:
+    return _Kind(name, (_BuiltIn,), {"kind": _KINDS[name.lower()], "__module__": __name__})
 
 
 def __getattr__(name: str) -> Any:
@@ -250,6 +273,8 @@ def __getattr__(name: str) -> Any:
         return tuple(map(Scalar, _GROUPS[name]))
     if name.rstrip("_") in SCALARS:
         return getattr(E, name)
-    if name[:1].isupper() and name.lower() in {kind.replace("_", "") for kind in SCALARS}:
-        return _Kind(name, (), {})
+    if name == "round_half_to_even":
+        return E.rint
+    if name[:1].isupper() and name.lower() in _KINDS:
+        return _built_in(name)
     return left_out.missing("scalar", name)

@@ -113,3 +113,20 @@ def test_test_values():
         with pytest.raises(ValueError, match="y has no test value"):
             x + y
         assert function([x], x.sum())(np.ones((1, 1))) == 1
+
+
+def test_a_subclass_keeps_its_own_gradient():
+    class Through:
+        def L_op(self, inputs, outputs, gradients):
+            return gradients
+
+    class Round(Through, scalar.RoundHalfToEven):
+        pass
+
+    class Floor(Through, T.Elemwise):
+        pass
+
+    x = T.dvector()
+    ys = [T.Elemwise(Round(scalar.same_out))(x), Floor(scalar.floor)(x)]
+    results = function([x], ys + [T.grad((3 * y).sum(), x) for y in ys])([1.5])
+    assert [r.item() for r in results] == [2, 1, 3, 3] and isinstance((x + x).owner.op.scalar_op, scalar.Add)
