@@ -130,7 +130,12 @@ def test_threads_share_a_function(name, dialect):
 @pytest.mark.slow
 def test_tuned_code_gives_numpys_numbers_where_the_engine_alone_does_not(name, tuned):
     u, big, x = T.vector(dtype="uint32"), T.lvector(), T.dvector()
-    outputs = [(u + 3) // 2, big.max(), x.max(), T.stack([T.floor(x / 49) + x / x + T.nnet.sigmoid(x)])]
+    outputs = [
+        (u + np.uint32(3)) // np.uint32(2),
+        big.max(),
+        x.max(),
+        T.stack([T.floor(x / 49) + x / x + T.nnet.sigmoid(x)]),
+    ]
     values = np.array([2**32 - 1], "uint32"), [2**62 + 1, 2**62 + 3], [0, np.nan, 49, 19.5]
     f, reference = (tensorfuse.function([u, big, x], outputs, backend=backend) for backend in (name, "numpy"))
     got, expected = f(*values), reference(*values)
@@ -145,14 +150,13 @@ def test_tuned_code_updates_in_place_and_not_at_all_after_an_error(name, tuned):
     steps, _ = tensorfuse.scan(lambda row, total: total + row, read, T.zeros(2, "float64"))
     f = tensorfuse.function([go], ifelse(go, steps, read), updates={table: T.inc_subtensor(read, read)})
     assert f(True).tolist() == [[1, 1], [2, 2]]
-    address = table.get_value(borrow=True).ctypes.data
+    address = table.container.copies[None].ctypes.data
     assert f(False).tolist() == [[3, 3], [3, 3]] and table.get_value()[:, 0].tolist() == [1, 9, 1, 1]
     rows.set_value(np.array([1, 4]))
     with pytest.raises(IndexError):
         f(False)
     assert table.get_value()[:, 0].tolist() == [1, 9, 1, 1]
-    if "Theano" in f.explain():  # an array that Numba returns does not own its memory, so lending it copies it
-        assert table.get_value(borrow=True).ctypes.data == address
+    assert table.container.copies[None].ctypes.data == address
 
 
 @pytest.mark.slow

@@ -23,6 +23,8 @@ from tensorfuse.backend.tracing import Specialised
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Apply
 
+_BY_UFUNCS = ("slice_update", "cumsum", "cumprod", "conj")  # Theano's compiled functions hand these to NumPy
+
 
 def _is_tuned() -> bool:
     mode = os.environ.get("TENSORFUSE_THEANO_MODE", "").strip().lower() or "tuned"
@@ -127,7 +129,8 @@ def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Cal
     graph = region.graph
     inputs = [dialect.tensor_type(x.dtype, x.broadcastable)() for x in graph.inputs]
     outputs = TheanoTracer(dialect, LOWERINGS).trace(graph, inputs)
-    calls_lapack = any(node.op.name in linalg.LOWERINGS for node in graph.all_nodes())
+    names = {node.op.name for node in graph.all_nodes()}
+    calls_lapack = not names.isdisjoint(linalg.LOWERINGS)
     # A factorisation may raise halfway through a call, and then no shared variable must have changed.
     run = dialect.function(inputs, outputs, () if calls_lapack else set(region.writes.values()))
     if dialect.uses_numba:
@@ -135,7 +138,8 @@ def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Cal
         jitted.compile((jitted.typeof_pyval(tuple(arguments)),))
     if calls_lapack:
         run = partial(_without_warnings, run)
-    return run if dialect.tuned and not calls_lapack else partial(_without_numpy_warnings, run)
+    calls_numpy = not dialect.tuned or calls_lapack or dialect.uses_c and not names.isdisjoint(_BY_UFUNCS)
+    return partial(_without_numpy_warnings, run) if calls_numpy else run
 
 
 def _without_numpy_warnings(run: Callable[..., Any], *arguments: Any) -> Any:

@@ -91,7 +91,8 @@ def _start_theano() -> ModuleType:
     names = {**_REMOVED, "distutils": stubs.get("numpy.distutils") or sys.modules["numpy.distutils"]}
     sys.modules.update(stubs)
     try:
-        with silenced("theano"), oldnumpy.answering("theano", names), _start_flags():
+        # The import would also switch off NumPy's floating-point warnings for the whole program.
+        with silenced("theano"), oldnumpy.answering("theano", names), _start_flags(), np.errstate():
             theano = import_module("theano")
             import_module("theano.gpuarray")  # every scan asks it about types
     except BaseException:
