@@ -15,6 +15,7 @@ import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse.backend import registry
 from tensorfuse.ifelse import ifelse
+from tensorfuse.tensor import fft
 from tensorfuse.tensor.signal.pool import pool_2d
 
 pytestmark = pytest.mark.parametrize(
@@ -136,11 +137,13 @@ def test_tuned_code_gives_numpys_numbers_where_the_engine_alone_does_not(name, t
         x.max(),
         T.stack([T.floor(x / 49) + x / x + T.nnet.sigmoid(x)]),
     ]
+    outputs.append(fft.rfft(T.stack([x[2:]])))  # a graph with this cannot be cached, and so is called differently
     values = np.array([2**32 - 1], "uint32"), [2**62 + 1, 2**62 + 3], [0, np.nan, 49, 19.5]
     f, reference = (tensorfuse.function([u, big, x], outputs, backend=backend) for backend in (name, "numpy"))
     got, expected = f(*values), reference(*values)
     assert "quick" not in f.explain() and got[0].tolist() == [1] and got[1] == 2**62 + 3 and np.isnan(got[2])
-    assert_allclose(got[3], expected[3], rtol=1e-14)
+    for value, wanted in zip(got[3:], expected[3:], strict=True):
+        assert_allclose(value, wanted, rtol=1e-14)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -134,8 +135,10 @@ def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Cal
     # A factorisation may raise halfway through a call, and then no shared variable must have changed.
     run = dialect.function(inputs, outputs, () if calls_lapack else set(region.writes.values()))
     if dialect.uses_numba:
-        jitted: Any = run  # of *args; compiled now, while warnings are silenced and Ctrl-C works
-        jitted.compile((jitted.typeof_pyval(tuple(arguments)),))
+        # Compiled now, while warnings are silenced and Ctrl-C works. One that is cached on disk takes *args.
+        jitted: Any = run
+        starred = inspect.getfullargspec(jitted.py_func).varargs
+        jitted.compile(tuple(map(jitted.typeof_pyval, [tuple(arguments)] if starred else arguments)))
     if calls_lapack:
         run = partial(_without_warnings, run)
     calls_numpy = not dialect.tuned or calls_lapack or dialect.uses_c and not names.isdisjoint(_BY_UFUNCS)
