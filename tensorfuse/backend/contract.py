@@ -65,6 +65,8 @@ class Backend:
     name: ClassVar[str]
     #: An eager backend's kernels raise ``CheckFailed`` themselves, and call ``interrupts.hold`` before a write.
     eager: ClassVar[bool] = False
+    #: The error of its sum of a whole array grows only as the logarithm of the size.
+    sums_pairwise: ClassVar[bool] = False
     dtypes: ClassVar[Collection[str]] = ALL_DTYPES
     #: From a primitive's name to whatever ``compile`` needs to lower it.
     lowerings: ClassVar[Mapping[str, Any]]

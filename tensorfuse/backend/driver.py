@@ -72,7 +72,7 @@ def build(
                 code.line(f"return {values}")
             with code.block("finally"):
                 code.line("release()")
-    return code.function("run")
+    return driver.only_kernel(results) or code.function("run")
 
 
 class _Driver:
@@ -87,6 +87,7 @@ class _Driver:
         self.wants: dict[Variable, Form] = {}
         self.in_place: dict[Variable, Variable] = {}
         self.committed: set[Variable] = set()
+        self.last_kernel: tuple[Kernel, list[str], list[Variable]] | None = None
         self.checks = dict.fromkeys(graph.checks)
 
     # Forms of values.
@@ -146,6 +147,14 @@ class _Driver:
                 place.storages.add(self.storages[old])
             self.code.line(f"{self.code.ref(self.storages[old])}.copies = {{{self.code.ref(place)}: {name}}}")
         self.committed.update(updates)
+
+    def only_kernel(self, results: list[Variable]) -> Any:
+        """The kernel, if all that the generated code does is to pass the arguments to it and its results back."""
+        if self.last_kernel is None or len(self.code.lines) != 3:
+            return None
+        kernel, operands, outputs = self.last_kernel
+        direct = operands == self.parameters and outputs == results and all(x.ndim for x in results)
+        return kernel if direct and self.backend.eager and Form.ENGINE not in self.wants.values() else None
 
     # Steps.
 
@@ -229,6 +238,7 @@ class _Driver:
             else self.get(x, form)
             for x, form in zip(inputs, forms, strict=True)
         ]
+        self.last_kernel = kernel, operands, outputs
         if written and not self.backend.eager:
             self.code.line("hold()")
         flag = tensor_type("bool", ())()

@@ -38,7 +38,8 @@ class Program:
         self._careful: Program | None = None
         on_host = [x for i, x in enumerate(task.graph.inputs[: task.n_arguments]) if i not in natives.arguments]
         with rewriting():
-            self.plan = make_plan(task, Target(backend.supports, arguments=on_host), speculate, backend.eager)
+            target = Target(backend.supports, arguments=on_host, sums_pairwise=backend.sums_pairwise)
+            self.plan = make_plan(task, target, speculate, backend.eager)
             self.run = driver.build(self.plan, storages, backend, self.report, natives)
 
     def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakMethod
@@ -29,6 +30,15 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import SharedVariable, user_line
 from tensorfuse.plan.build import Task
+
+_MISSING = object()
+
+
+class _Entry(property):
+    """As ``__call__``, it sends a call straight to the generated code, with no frame of ours in between."""
+
+    def __call__(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return f._call(*args, **kwargs)
 
 
 class Function:
@@ -68,10 +78,10 @@ class Function:
     def backend(self) -> str:
         return self._session.backend
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != self._count:
-            args = self._bind(args, kwargs)
-        return self._call(*args)
+    __call__: Any = _Entry(attrgetter("_call"))
+
+    def _call_by_name(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        return self._call(*self._bind(tuple(value for value in given if value is not _MISSING), named))
 
     def explain(self) -> str:
         """Where and how the function runs, with any nodes that its engine leaves to the host."""
@@ -177,10 +187,10 @@ class Function:
         with self._group.held():
             self._program, self._call, self._native_calls = None, _weakly(self._recompile), {}
 
-    def _recompile(self, *args: Any) -> Any:
+    def _recompile(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._group.held() as self._group:
             self._call, self._native_calls = self._compile(), {}
-        return self._call(*args)
+        return self._call(*args, **kwargs)
 
     def _call_with_natives(self, *args: Any) -> Any:
         engine, arguments = self._session.engine, self._arguments()
@@ -204,13 +214,21 @@ class Function:
             for watch in filter(None, watchers):
                 shown = (f"{code.ref(to_numpy)}({n})" if i in native else n for i, n in enumerate(names))
                 code.line(f"{code.ref(watch)}({', '.join(shown)})")
+            if self.profile:
+                code.line(f"start = {code.ref(time.perf_counter)}()")
             with code.block("try"):
                 code.line(f"results = program.run({passed})")
             with code.block("except Exception as error"):
                 code.line(f"results = program.recover(error, ({passed}))")
+            if self.profile:
+                code.line(f"{code.ref(self.profile.count_call)}(start)")
             code.line(f"return {self._arranged(code)}")
 
-        with code.block(f"def call({given})"):
+        missing = code.ref(_MISSING)
+        optional = "".join(f"{name}={missing}, " for name in names) + ("/, " if names else "")
+        with code.block(f"def call({optional}*more, **named)"):
+            with code.block("if more or named" + (f" or {names[-1]} is {missing}" if names else "")):
+                code.line(f"return {code.ref(_weakly(self._call_by_name))}(({given}*more,), named)")
             with code.block("try"):
                 for name, argument in zip(names, self._arguments(), strict=True):
                     if argument.position not in native:
@@ -225,7 +243,7 @@ class Function:
             else:
                 run()
         call = code.function("call")
-        return self.profile.timed(call) if self.profile and not native else call
+        return call
 
     def _arranged(self, code: Source) -> str:
         for i in reversed([i for i, spec in enumerate(self._specs) if spec.update is not None]):
@@ -287,4 +305,4 @@ class Function:
 def _weakly(method: Callable[..., Any]) -> Callable[..., Any]:
     """So that a dropped function is freed at once, with its engine's memory."""
     reference: Any = WeakMethod(method)
-    return lambda *args: reference()(*args)
+    return lambda *args, **kwargs: reference()(*args, **kwargs)

@@ -6,7 +6,7 @@ import atexit
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 from tensorfuse.graph.storage import Storage
@@ -33,21 +33,15 @@ class ProfileStats:
         self.fct_callcount, self.fct_call_time = 0, 0.0
         self.apply_time.clear()
 
-    def timed(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*arguments: Any) -> Any:
-            start = time.perf_counter()
-            results = call(*arguments)
-            self.fct_call_time += time.perf_counter() - start
-            self.fct_callcount += 1
-            return results
-
-        return run
+    def count_call(self, start: float) -> None:
+        self.fct_call_time += time.perf_counter() - start
+        self.fct_callcount += 1
 
     def sample(self, plan: Plan, storages: Sequence[Storage], *arguments: Any) -> None:
         """Time the plan's nodes on these arguments, if that has not been done."""
         if self.apply_time:
             return
-        began = last = time.perf_counter()
+        last = time.perf_counter()
 
         def note(node: Apply, operands: list[Any], results: list[Any]) -> None:
             nonlocal last
@@ -62,7 +56,6 @@ class ProfileStats:
             self.apply_time.clear()  # the call itself says what is wrong, or replans
         finally:
             replaying.reset(token)
-            self.fct_call_time -= time.perf_counter() - began
 
     def op_time(self) -> dict[str, float]:
         totals: dict[str, float] = {}

@@ -15,6 +15,8 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
 from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, dimshuffle, full_like, iota, reshape, zeros
 
+_INT64, _UINT64 = np.dtype("int64"), np.dtype("uint64")
+
 
 @dataclass(frozen=True)
 class Wrap(Primitive):
@@ -34,9 +36,10 @@ class Wrap(Primitive):
         return s.of(index)
 
     def compute(self, index: Any, n: Any) -> Any:
-        index, n = np.asarray(index, "int64"), int(n)
+        index, n = np.asarray(index, _INT64), int(n)
         # As unsigned, a negative index is huge: one pass finds both kinds that need more care.
-        if not index.size or int(np.maximum.reduce(index.view("uint64"), None)) < n:
+        unsigned = index.view(_UINT64)
+        if not index.size or unsigned.item(unsigned.argmax()) < n:
             return index
         if self.labels:
             raise ValueError(

@@ -10,6 +10,7 @@ from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.reduce import reduce
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 
 if TYPE_CHECKING:
@@ -107,6 +108,11 @@ def _conj(s: Simplifier, node: Apply, x: Variable) -> Any:
 def _cast(s: Simplifier, node: Apply, x: Variable) -> Any:
     if x.dtype == node.op.dtype:
         return x
+    if s.target and s.target.sums_pairwise and made_by(x, "sum") and not x.ndim and node.op.dtype == "float32":
+        # Terms of one sign cannot cancel, so summing them in pairs is as good as a wide accumulator.
+        (terms,) = x.owner.inputs
+        if terms.dtype == "float32" and any(made_by(terms, name) for name in ("sqr", "abs", "exp", "softplus")):
+            return reduce("sum", terms)
     if made_by(x, "cast"):
         source = x.owner.inputs[0]
         # NumPy calls int64 to float64 safe, though it rounds.

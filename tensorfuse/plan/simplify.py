@@ -39,6 +39,7 @@ class Target:
     supports: Callable[[Apply], bool]
     guards: bool = True
     arguments: Collection[Variable] = ()
+    sums_pairwise: bool = False
 
 
 class Simplifier:

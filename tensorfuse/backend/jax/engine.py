@@ -65,6 +65,7 @@ def _aligned_copy(array: Any) -> np.ndarray:
 
 class Engine(Backend):
     name = "jax"
+    sums_pairwise = True
     lowerings = LOWERINGS
 
     def __init__(self, device: str) -> None:

@@ -67,6 +67,7 @@ class NumpyEmitter(Emitter):
 
 class Engine(Backend):
     name = "numpy"
+    sums_pairwise = True
     eager = True
     lowerings = LOWERINGS
 

@@ -56,6 +56,11 @@ def _special(
     if name == "broadcast" and len(readers) == 1 and not node.inputs[0].ndim:
         if readers[0].op.name in ("scatter", "slice_update") and readers[0].inputs[0] is out:
             return Step("full"), node.inputs
+        if readers[0].op.name == "concat" and out.ndim == 1:
+            return Step("full"), node.inputs
+    if name == "sum" and not out.ndim and made_by(squares := node.inputs[0], "sqr") and len(users[squares]) == 1:
+        if squares.dtype == out.dtype in ("float32", "float64") and squares not in roots:
+            return Step("sum_of_squares"), squares.owner.inputs
     if name == "mul" and out.ndim == 2:
         for product, scale in (node.inputs, node.inputs[::-1]):
             if made_by(product, "matmul") and not scale.ndim and len(users[product]) == 1 and product not in roots:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-_BLOCK_BYTES = 96 * 1024  # a few operands of this size stay in a core's own cache
 _BITS = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 _largest: Any = np.maximum.reduce
 _total: Any = np.add.reduce
-_FAST_ADD_AT = np.lib.NumpyVersion(np.__version__) >= "1.25.0"
+_ONE = {size: np.ones((), f"f{size}") for size in _BITS}  # a Python number would be converted on each call
 
 
 def spread(scalar: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -29,7 +27,7 @@ def masked(keep: Any, x: Any) -> Any:
 
 def sigmoid(x: Any, out: Any = None) -> Any:
     out = np.negative(x, out)
-    return np.reciprocal(np.add(np.exp(out, out), 1, out), out)
+    return np.reciprocal(np.add(np.exp(out, out), _ONE[out.itemsize], out), out)
 
 
 def softplus(x: Any, out: Any = None) -> Any:
@@ -68,6 +66,13 @@ def sum_matrix(x: Any, axis: int) -> Any:
     return x.dot(ones) if axis else ones.dot(x)
 
 
+def sum_of_squares(x: Any) -> Any:
+    if x.size > 65536 or not x.flags.c_contiguous:  # BLAS does not sum in pairs
+        return _total(np.square(x), None)
+    x = x.ravel()
+    return x.dot(x)
+
+
 def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
     """``scale * (a @ b)`` for matrices, scaling whichever of the three is the smallest."""
     if a.shape[0] * b.shape[1] <= min(a.size, b.size):
@@ -79,24 +84,26 @@ def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
 def add_rows(x: Any, index: Any, y: Any) -> None:
     """``add.at(x, index, y)`` for one array of valid, non-negative indices."""
     if x.ndim == 1 or y.size < 512:
-        if x.ndim == 1 == index.ndim and x.dtype.char in "fd" and not _FAST_ADD_AT and x.size <= 8 * index.size:
+        if x.ndim == 1 == index.ndim and x.dtype.char in "fd" and 0 < x.size <= 8 * index.size:
             x += np.bincount(index, y, x.size)
         else:
             np.add.at(x, index, y)
         return
     index, y = index.ravel(), y.reshape(index.size, *x.shape[1:])
     while True:
-        order = index.argsort(kind="stable")
-        ranked = index[order]
-        repeats = order[1:][ranked[1:] == ranked[:-1]]
+        ranked = np.sort(index)
+        same = ranked[1:] == ranked[:-1]
+        if not np.count_nonzero(same):
+            rows = x.take(index, 0)
+            x[index] = np.add(rows, y, rows)
+            return
+        repeats = index.argsort(kind="stable")[1:][same]
         if 4 * repeats.size > 3 * index.size and y[0].size < 1024:
             return _add_flat(x, index, y)
         rows = x.take(index, 0)
         rows += y
         # Where an index repeats the last write wins, so write backwards, and come back for the later ones.
         x[index[::-1].copy()] = rows[::-1]
-        if not repeats.size:
-            return
         repeats.sort()
         index, y = index[repeats], y[repeats]
 
@@ -106,23 +113,6 @@ def _add_flat(x: Any, index: Any, y: Any) -> None:
         return np.add.at(x, index, y)
     width = y[0].size
     add_rows(x.reshape(-1), (index[:, None] * width + np.arange(width)).ravel(), y.ravel())
-
-
-def in_blocks(whole: Callable[..., Any], dtype: Any, operands: Sequence[Any], largest: Any) -> Any:
-    """A chain of elementwise steps, a block of rows at a time, so that its temporaries never leave the cache."""
-    arrays = [x for x in operands if x.ndim]
-    if not all(x.flags.c_contiguous for x in arrays):
-        return whole(*operands)
-    result = flat = np.empty(largest.shape, dtype)
-    if all(x.shape == largest.shape for x in arrays):
-        flat, operands = result.reshape(-1), [x.reshape(-1) if x.ndim else x for x in operands]
-    count = len(flat)
-    rows = max(1, _BLOCK_BYTES * count // largest.nbytes)
-    sliced = [x.ndim and len(x) == count for x in operands]
-    for start in range(0, count, rows):
-        block = slice(start, start + rows)
-        flat[block] = whole(*[x[block] if cut else x for x, cut in zip(operands, sliced, strict=True)])
-    return result
 
 
 def keep_freed_memory() -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.backend.eager import Emitter, Lowering
-from tensorfuse.backend.numpy import kernels
+from tensorfuse.backend.numpy import blocks, kernels
 from tensorfuse.graph.op import perform
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
@@ -18,7 +18,6 @@ from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 UFUNCS = {kind: rule.numpy for kind, rule in SCALARS.items() if isinstance(rule.numpy, np.ufunc)}
 _OPERATORS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "true_div": "{} / {}", "neg": "-{}"}
 _OPERATORS |= {"sqr": "{0} * {0}", "lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"}
-_BLOCKED_BYTES = 2**19
 
 
 def _call(e: Emitter, function: Any, *arguments: Any) -> str:
@@ -72,8 +71,8 @@ def _chain(e: Emitter, node: Apply, into: str | None) -> str:
         inner.graph(chain)
         inner.code.line(f"return {inner.value(chain.outputs[0])}")
     whole, names = inner.code.function("chain"), e.operands(node)
-    blocked = _call(e, kernels.in_blocks, e.ref(whole), e.ref(np.dtype(node.out.dtype)), _tuple(names), names[0])
-    return f"{_call(e, whole, *names)} if {names[0]}.nbytes < {_BLOCKED_BYTES} else {blocked}"
+    blocked = _call(e, blocks.in_blocks, e.ref(whole), e.ref(np.dtype(node.out.dtype)), _tuple(names))
+    return f"{_call(e, whole, *names)} if {names[0]}.nbytes < {blocks.SMALLEST} else {blocked}"
 
 
 def _broadcast(e: Emitter, node: Apply, into: str | None) -> str:
@@ -187,6 +186,7 @@ LOWERINGS = _Table(
         "chain": _chain,
         "full": _full,
         "unchecked": lambda e, node, into: e.value(node.inputs[0]),
+        "sum_of_squares": lambda e, node, into: _call(e, kernels.sum_of_squares, *e.operands(node)),
         "scaled_dot": lambda e, node, into: _call(e, kernels.scaled_dot, *e.operands(node)),
         "cast": lambda e, node, into: f"{e.value(node.inputs[0])}.astype({e.ref(np.dtype(node.op.dtype))})",
         "switch": _switch,

@@ -47,6 +47,7 @@ def _wants_compile() -> bool:
 
 class Engine(Backend):
     name = "torch"
+    sums_pairwise = True
     eager = True
     lowerings = LOWERINGS
 
