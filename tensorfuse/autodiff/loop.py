@@ -132,8 +132,8 @@ class _Backward:
         moved = {x: x.type(x.name) for x in (*elements, *saved)}
         sequences = list(zip([*operands[op.n_carry : first_constant], *stacks], moved.values(), strict=False))
         for k, seed in self.seeds.items():
-            if k >= op.n_carry and (stacked := self.cotangents[k]) is not None:
-                sequences.append((with_pattern(stacked, (False, *seed.broadcastable)), seed))
+            if k >= op.n_carry and (rows := self.cotangents[k]) is not None:
+                sequences.append((with_pattern(rows, (False, *seed.broadcastable)), seed))
         moved.update(zip(op.body.inputs[first_constant:], operands[first_constant:], strict=True))
         terms = dict(zip(self.terms, rebuild(list(self.terms.values()), moved), strict=True))
 

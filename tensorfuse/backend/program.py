@@ -15,6 +15,8 @@ from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replayi
 from tensorfuse.plan.build import Task, make_plan, rewriting
 from tensorfuse.plan.simplify import Target
 
+_NOT_OURS = (MemoryError, OSError)  # running the call again would not explain these, such as an alarm's TimeoutError
+
 
 class Program:
     """``run(*arguments)`` returns the results and commits the updates. If it raises, ``recover`` takes over.
@@ -44,7 +46,9 @@ class Program:
 
     def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
         """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
-        if isinstance(error, CheckFailed) and self.speculate:
+        # Where a size is known only late, the engine may trip over a wrong assumption before its check does.
+        tripped = len(self.report.kernels) > 1 and not is_annotated(error) and not isinstance(error, _NOT_OURS)
+        if self.speculate and (isinstance(error, CheckFailed) or tripped):
             careful = self._careful = self._careful or Program(
                 self.task, self.storages, self.backend, self.natives, False
             )
@@ -58,7 +62,7 @@ class Program:
         self._diagnose(error, arguments)
 
     def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> NoReturn:
-        if is_annotated(error) or isinstance(error, MemoryError):
+        if is_annotated(error) or isinstance(error, _NOT_OURS):
             raise error from None
         arguments = [self.backend.download(x) if i in self.natives.arguments else x for i, x in enumerate(arguments)]
         token = replaying.set(True)

@@ -13,7 +13,7 @@ from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.evaluate import describe
+from tensorfuse.ops.evaluate import CheckFailed, describe
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.specialise import Shape, specialise, static_shapes
 
@@ -87,6 +87,8 @@ def specialised_region(backend: Backend, region: Region, key: Sequence[Any]) -> 
     values = {x: value for x, value, form in zip(inputs, key, region.forms, strict=True) if form is Form.SIZE}
     shapes = [() if x in values else tuple(map(int, shape)) for x, shape in zip(inputs, key, strict=True)]
     graph = specialise(region.graph, shapes, values, Target(backend.supports, guards=False))
+    if any(isinstance(check, Constant) for check in graph.checks):
+        raise CheckFailed  # the shapes break an assumption whose own check comes later in the plan
     writes = {k: kept.index(i) for k, i in region.writes.items()}
     graph = Graph([inputs[i] for i in kept], graph.outputs)
     shapes = [shapes[i] for i in kept]

@@ -206,7 +206,7 @@ def _cond(t: JaxTracer, node: Apply, condition: Any, *operands: Any) -> list[Any
     return list(lax.cond(condition, lambda: t.trace(op.true, operands), lambda: t.trace(op.false, operands)))
 
 
-LOWERINGS: dict[str, Callable[..., Any]] = {
+LOWERINGS: dict[str, Any] = {
     "dimshuffle": _dimshuffle,
     "rebroadcast": lambda t, node, x: x,
     "copy": lambda t, node, x: x,  # XLA gives every result a buffer of its own

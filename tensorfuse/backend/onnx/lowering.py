@@ -183,7 +183,7 @@ def _cond(t: OnnxTracer, node: Apply, condition: Value, *operands: Value) -> lis
     return t.branch(condition, lambda: t.trace(node.op.true, operands), lambda: t.trace(node.op.false, operands))
 
 
-LOWERINGS: dict[str, Callable[..., Any]] = {
+LOWERINGS: dict[str, Any] = {
     **elementwise.LOWERINGS,
     **linalg.LOWERINGS,
     **dict.fromkeys(("rebroadcast", "copy"), lambda t, node, x: x),

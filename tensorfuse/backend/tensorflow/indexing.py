@@ -10,7 +10,6 @@ import tensorflow as tf
 from tensorfuse.backend.tensorflow.elementwise import WIDER
 from tensorfuse.backend.tensorflow.runtime import dynamic_update_slice
 from tensorfuse.backend.tensorflow.tracer import (
-    Lowering,
     TensorFlowTracer,
     any_order,
     cast,
@@ -139,7 +138,7 @@ def supports(node: Apply, xla: bool) -> bool:
     return not xla or name == "slice" or name == "slice_update" and max(node.op.steps) == 1
 
 
-LOWERINGS: dict[str, Lowering] = {
+LOWERINGS: dict[str, Any] = {
     "slice": _slice,
     "slice_update": _slice_update,
     "gather": _gather,

@@ -102,7 +102,7 @@ def _irfft(t: TheanoTracer, node: Apply, x: Any, n: Any) -> Any:
     return t.dialect.module("tensor.fft").irfft_op(x, sizes) / t.cast(t.T.prod(sizes), x.dtype)
 
 
-_ON_ONE_MATRIX: dict[str, Callable[..., Any]] = {
+_ON_ONE_MATRIX: dict[str, Any] = {
     **dict.fromkeys(("cholesky", "cholesky_or_nan"), _cholesky),
     **dict.fromkeys(("solve", "solve_triangular"), _solve),
     **dict.fromkeys(("det", "slogdet"), _det),

@@ -15,6 +15,7 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import map_bodies
 from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.index import Scatter
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.patterns import made_by, unmarked
 from tensorfuse.plan.rounding import deciding_values
@@ -47,6 +48,11 @@ class Fused(Primitive):
     @property
     def view(self) -> bool:  # type: ignore[override]
         return self.kind == "select"
+
+
+@dataclass(frozen=True)
+class _ScaledScatter(Scatter):
+    factor: float
 
 
 Match = tuple[Primitive, list[Variable]]
@@ -128,6 +134,10 @@ class _Matcher:
             return None
         if name in ("add", "sub"):
             return self._softmax_gradient(node) or self._product_added(node) or self._multiply_add(node)
+        if name == "scatter" and node.op.mode == "add" and len(node.inputs) == 3 and node.inputs[2].ndim == 1:
+            for rows, factor in _both_ways(self.private(node.inputs[1], "mul")):
+                if _number(factor) is not None:
+                    return _ScaledScatter("add", _number(factor)), [node.inputs[0], rows, node.inputs[2]]
         if name == "mul":
             return self._activation_gradient(node)
         return self._mask(node) if name in ("switch", "cast") else None

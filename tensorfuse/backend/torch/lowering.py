@@ -147,8 +147,12 @@ def _gather(e: TorchEmitter, node: Apply, into: str | None) -> str:
 def _scatter(e: TorchEmitter, node: Apply, into: str | None) -> str:
     x, y, *indices = e.operands(node)
     target, adds = into or e.copy(x), node.op.mode == "add"
+    factor = e.ref(getattr(node.op, "factor", 1))
     if adds and len(indices) == node.inputs[2].ndim == 1 and e.on_cpu:
-        return f"{target}.index_add_(0, {indices[0]}, {y})"
+        return f"{target}.index_add_(0, {indices[0]}, {y}" + (
+            f", alpha={factor})" if hasattr(node.op, "factor") else ")"
+        )
+    y = f"{y} * {factor}" if hasattr(node.op, "factor") else y
     if any(made_by(unmarked(index), "iota") for index in node.inputs[2:]):  # so no position repeats
         return f"{target}.index_put_({as_tuple(indices)}, {y}, {adds})"
     return call(e, kernels.add_at if adds else kernels.put, target, y, *indices)
