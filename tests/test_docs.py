@@ -49,7 +49,8 @@ def support():
     return runpy.run_path(str(ROOT / "docs" / "support.py"))
 
 
-def test_the_support_table_is_current(backend, support):
+def test_the_support_table_is_current(backend, support, monkeypatch):
+    monkeypatch.setenv("TENSORFUSE_THEANO_MODE", "tuned")
     # Without the real Theano, its mode runs PyTensor.
     real = backend != "theano" or find_spec("theano")
     assert support["read"]()[backend if real else "pytensor"] == support["column"](backend)

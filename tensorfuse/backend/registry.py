@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -54,5 +55,17 @@ def load(name: str) -> ModuleType:
     if name in ENGINES and not _is_installed(name):
         raise ImportError(f"The {name} backend needs {' or '.join(ENGINES[name])}. {install_hint(name)}")
     if name in ENGINES or name == "auto":
-        return import_module(f"tensorfuse.backend.{name}")
+        return _imported(f"tensorfuse.backend.{name}")
     return _plugins()[name].load()
+
+
+def _imported(module: str) -> ModuleType:
+    """Importing an engine may draw from the global generators (JAX does), which would change a seeded program."""
+    loaded = () if module in sys.modules else ("random", "numpy.random")
+    generators = [sys.modules[name] for name in loaded if name in sys.modules]
+    states = [(getattr(g, "getstate", None) or g.get_state)() for g in generators]
+    try:
+        return import_module(module)
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            (getattr(generator, "setstate", None) or generator.set_state)(state)

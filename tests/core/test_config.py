@@ -71,3 +71,15 @@ def test_one_variable_serves_functions_on_two_backends(backend):
     here = tensorfuse.function([], w.sum(), updates={w: w * 2}, backend="numpy")
     assert (there.backend, here.backend) == (backend, "numpy")
     assert [there(), here(), there(), here()] == [0, 3, 6, 9]
+
+
+@pytest.mark.slow
+def test_starting_an_engine_leaves_the_global_generators_alone(backend):
+    code = (
+        "import random, numpy, tensorfuse\n"
+        "random.seed(1), numpy.random.seed(1)\n"
+        "x = tensorfuse.tensor.vector()\n"
+        "(x * 2).eval({x: [1]})\n"
+        "print(random.random() == random.Random(1).random(), numpy.random.rand() == numpy.random.RandomState(1).rand())"
+    )
+    assert python(code, backend).stdout == "True True\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorfuse.graph.traversal import Graph, clients, frontier, toposort
+from tensorfuse.graph.traversal import Graph, clients
 from tensorfuse.graph.types import INT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import map_bodies
@@ -73,7 +73,7 @@ def _chains(
 ) -> dict[Apply, tuple[Any, list[Variable]]]:
     """For the last node of each run of elementwise nodes that nothing else reads: one step for them all."""
     last: dict[Apply, Apply] = {}
-    members: dict[Apply, set[Variable]] = {}
+    members: dict[Apply, dict[Variable, None]] = {}  # the last result first
     for node in reversed(nodes):
         if not isinstance(node.op, Elemwise) or all(node.out.broadcastable) or _special(node, users, roots):
             continue
@@ -82,13 +82,21 @@ def _chains(
         if end is None or end.out.broadcastable != node.out.broadcastable or len(members[end]) >= _CHAIN[-1]:
             end = node
         last[node] = end
-        members.setdefault(end, set()).add(node.out)
-    found = {}
+        members.setdefault(end, {})[node.out] = None
+    found, forms = {}, {}
     for end, inside in members.items():
-        operands = [x for step in toposort([end.out], frontier([end.out], inside)) for x in step.inputs]
-        operands = [x for x in dict.fromkeys(operands) if x not in inside and (x.ndim or not isinstance(x, Constant))]
+        if len(inside) not in _CHAIN:
+            continue
+        steps = [x.owner for x in reversed(inside)]
+        read = dict.fromkeys(x for step in steps for x in step.inputs)
+        operands = [x for x in read if x not in inside and (x.ndim or not isinstance(x, Constant))]
         # The emitter reads the result's shape off the first operand.
         operands.sort(key=lambda x: x.broadcastable != end.out.broadcastable)
-        if len(inside) in _CHAIN and operands and operands[0].broadcastable == end.out.broadcastable:
-            found[end] = Step("chain", Graph.cut(operands, [end.out])), operands
+        if operands and operands[0].broadcastable == end.out.broadcastable:
+            # Chains of one form, as in the layers of a deep model, share a graph and so their generated code.
+            numbers = {x: i for i, x in enumerate((*operands, *reversed(inside)))}
+            form = (*(x.type for x in operands), *((s.op, *(numbers.get(x, x) for x in s.inputs)) for s in steps))
+            if form not in forms:
+                forms[form] = Step("chain", Graph.cut(operands, [end.out]))
+            found[end] = forms[form], operands
     return found

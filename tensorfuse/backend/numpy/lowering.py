@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tensorfuse.backend.eager import Emitter, Lowering
 from tensorfuse.backend.numpy import blocks, kernels
 from tensorfuse.graph.op import perform
+from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ops.reduce import REDUCTIONS
@@ -64,13 +66,19 @@ def _switch(e: Emitter, node: Apply, into: str | None) -> str:
     return _call(e, np.where, *names)
 
 
+_chain_functions: WeakKeyDictionary[Graph, Any] = WeakKeyDictionary()
+
+
 def _chain(e: Emitter, node: Apply, into: str | None) -> str:
-    chain, inner = node.op.chain, type(e)(e.backend)
-    inner.values = {x: inner.code.fresh("a") for x in chain.inputs}
-    with inner.code.block(f"def chain({', '.join(inner.values.values())})"):
-        inner.graph(chain)
-        inner.code.line(f"return {inner.value(chain.outputs[0])}")
-    whole, names = inner.code.function("chain"), e.operands(node)
+    chain = node.op.chain
+    if chain not in _chain_functions:
+        inner = type(e)(e.backend)
+        inner.values = {x: inner.code.fresh("a") for x in chain.inputs}
+        with inner.code.block(f"def chain({', '.join(inner.values.values())})"):
+            inner.graph(chain)
+            inner.code.line(f"return {inner.value(chain.outputs[0])}")
+        _chain_functions[chain] = inner.code.function("chain")
+    whole, names = _chain_functions[chain], e.operands(node)
     blocked = _call(e, blocks.in_blocks, e.ref(whole), e.ref(np.dtype(node.out.dtype)), _tuple(names))
     return f"{_call(e, whole, *names)} if {names[0]}.nbytes < {blocks.SMALLEST} else {blocked}"
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tensorfuse.backend.theano.dialects import Dialect
 from tensorfuse.backend.theano.tracer import TheanoTracer
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
@@ -49,7 +47,7 @@ def _elemwise(t: TheanoTracer, node: Apply, *values: Any) -> Any:
         kind = _ON_BOOLEANS.get(kind, kind)
     working = None
     if kind in _ARITHMETIC and dtype in DISCRETE_DTYPES and (kind, dtype) != ("invert", "bool"):
-        # Fused Numba code widens small integers, and does not wrap them until it stores them.
+        # Fused Numba code widens small integers, and does not wrap them until it stores them, unless it meets a cast.
         if dtype == "bool" or t.dialect.uses_numba and dtype != "uint64":
             working = "int64"
     operands = [
@@ -58,12 +56,7 @@ def _elemwise(t: TheanoTracer, node: Apply, *values: Any) -> Any:
         else t.cast(value, working or x.dtype)
         for x, value in zip(node.inputs, values, strict=True)
     ]
-    result = getattr(t.T, _NAMES.get(kind) or _RENAMED[t.dialect.name][kind])(*operands)
-    if working and dtype not in ("bool", "int64"):
-        low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-        shift, mask = (t.number(np.asarray(n), "int64", rank) for n in (low, high - low))
-        return ((result - shift) & mask) + shift
-    return result
+    return getattr(t.T, _NAMES.get(kind) or _RENAMED[t.dialect.name][kind])(*operands)
 
 
 def _complex(t: TheanoTracer, node: Apply, x: Any, y: Any) -> Any:

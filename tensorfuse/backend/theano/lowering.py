@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -132,8 +132,20 @@ def _softmax(t: TheanoTracer, node: Apply, x: Any) -> Any:
     return powers / total if node.op.name == "softmax" else shifted - t.T.log(total)
 
 
+@cache
+def _nan_keeping_dot(dot: type) -> Any:
+    """Theano's Python code calls ``numpy.dot``, which takes one element for a scalar, and then 0 * NaN is 0."""
+
+    def perform(self: Any, node: Any, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = np.asarray(np.matmul(*inputs))
+
+    return type("Dot", (dot,), {"perform": perform})()
+
+
 def _matmul(t: TheanoTracer, node: Apply, a: Any, b: Any) -> Any:
-    return t.dialect.module("tensor.blas").BatchedDot()(a, b) if a.ndim == 3 else t.T.dot(a, b)
+    if a.ndim == 3:
+        return t.dialect.module("tensor.blas").BatchedDot()(a, b)
+    return _nan_keeping_dot(t.T.Dot)(a, b) if t.dialect.name == "theano" and not t.dialect.tuned else t.T.dot(a, b)
 
 
 def _iota(t: TheanoTracer, node: Apply, n: Any) -> Any:
