@@ -15,6 +15,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from tensorfuse.compile.callable import Function
 from tensorfuse.compile.io import In
 from tensorfuse.graph.storage import Storage
@@ -40,6 +42,33 @@ def load(version: int, kind: str, *fields: Any) -> Any:
 
 def _stored(kind: str, *fields: Any, state: Any = None) -> tuple[Any, ...]:
     return load, (VERSION, kind, *fields), state or None
+
+
+class _Value:
+    """An array or a RandomState. NumPy's own pickles of these do not open on its older versions."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> Any:
+        if isinstance(self.value, np.ndarray):
+            return _stored("array", self.value.dtype.str, self.value.shape, self.value.tobytes())
+        return _stored("random_state", *map(_portable, self.value.get_state()))
+
+
+def _portable(value: Any) -> Any:
+    is_array = type(value) is np.ndarray and value.dtype.kind in "biufc"
+    return _Value(value) if is_array or type(value).__name__ == "RandomState" else value
+
+
+def _array(dtype: str, shape: tuple[int, ...], data: bytes) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape).astype(np.dtype(dtype).name)
+
+
+def _random_state(*state: Any) -> Any:
+    generator = np.random.RandomState()
+    generator.set_state(state)
+    return generator
 
 
 # Classes: ours by name alone, the user's as pickle finds them.
@@ -128,7 +157,8 @@ class _Ancestors:
 
 def _reduce_node(node: Apply) -> Any:
     outputs = [(_class_key(type(x)), x.type) for x in node.outputs]
-    fields = (_pickler, _Ancestors(node), node.op, node.inputs, outputs, node.origin)
+    # A default update leads back to this node. Its own list of inputs would then be met half loaded, so give a copy.
+    fields = (_pickler, _Ancestors(node), node.op, list(node.inputs), outputs, node.origin)
     return _stored("node", *fields, state={"tag": node.tag} if "tag" in vars(node) else None)
 
 
@@ -149,7 +179,7 @@ def _attributes(x: Any) -> dict[str, Any]:
 def _reduce_variable(x: Variable) -> Any:
     if x.owner is not None:
         return _stored("output", x.owner, x.index, state=_attributes(x))
-    contents = {"data": x.data} if isinstance(x, Constant) else {}
+    contents = {"data": _portable(x.data)} if isinstance(x, Constant) else {}
     if isinstance(x, SharedVariable):
         contents = {"container": x.container}
     return _stored("leaf", _class_key(type(x)), x.type, contents, state=_attributes(x))
@@ -157,17 +187,18 @@ def _reduce_variable(x: Variable) -> Any:
 
 def _storage(kind: Any, value: Any, strict: bool, allow_downcast: bool | None) -> Storage:
     storage = Storage(kind, strict, allow_downcast)
-    storage.copies, storage.lent = {None: value}, True  # the same pickle may hold the array elsewhere too
+    storage.copies = {None: value}
     return storage
 
 
 def _reduce_function(f: Function) -> Any:
     specs = [
-        (s.variable, s.name, f._defaults.get(i), s.update, s.strict, s.allow_downcast) for i, s in enumerate(f._specs)
+        (s.variable, s.name, _portable(f._defaults.get(i)), s.update, s.strict, s.allow_downcast)
+        for i, s in enumerate(f._specs)
     ]
     extra = {key: value for key, value in vars(f).items() if not key.startswith("_") and key != "profile"}
     task = f._task
-    return _stored("function", task.graph, task.updated, f._states, specs, f._structure, f._options, state=extra)
+    return _stored("function", task.graph, task.updated, list(f._states), specs, f._structure, f._options, state=extra)
 
 
 def _function(graph: Graph, updated: Any, states: Any, specs: Any, structure: Any, options: dict[str, Any]) -> Function:
@@ -179,6 +210,8 @@ def _function(graph: Graph, updated: Any, states: Any, specs: Any, structure: An
 
 
 _LOADERS: dict[str, Callable[..., Any]] = {
+    "array": _array,
+    "random_state": _random_state,
     "tensor_type": TensorType,
     "type": lambda key, attributes: _bare(Type, key, attributes),
     "primitive": _primitive,
@@ -230,7 +263,7 @@ _attach(Type, reduce=_reduce_type)
 _attach(Primitive, reduce=_reduce_primitive)
 _attach(Graph, reduce=lambda graph: _stored("graph", graph.inputs, graph.outputs, graph.checks))
 _attach(Scratchpad, reduce=lambda tag: _stored("tag", state=vars(tag)))
-_attach(Storage, reduce=lambda s: _stored("storage", s.type, s.get(), s.strict, s.allow_downcast))
+_attach(Storage, reduce=lambda s: _stored("storage", s.type, _portable(s.get()), s.strict, s.allow_downcast))
 _attach(Storage, deepcopy=lambda storage, memo: storage.twin())
 _attach(Variable, reduce=_reduce_variable, copy=_copy_variable, deepcopy=_deepcopy_variable)
 _attach(Apply, reduce=_reduce_node, copy=Apply.clone, deepcopy=lambda n, memo: copy.deepcopy(n.outputs[0], memo).owner)

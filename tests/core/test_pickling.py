@@ -36,7 +36,7 @@ def test_copies_keep_their_link_and_leave_the_originals(backend, duplicate):
 
 def test_a_pickle_names_none_of_our_classes():
     words = {word for _, word, _ in pickletools.genops(pickle.dumps(model(), 4)) if isinstance(word, str)}
-    assert {word for word in words if word.startswith("tensorfuse.")} == {"tensorfuse.pickling"}
+    assert {word for word in words if word.startswith(("tensorfuse.", "numpy"))} == {"tensorfuse.pickling"}
 
 
 @pytest.mark.parametrize("version", range(1, pickling.VERSION + 1))
@@ -45,6 +45,13 @@ def test_each_released_version_loads(version):
     total, noise = f([1, 2])
     assert total == 8 and w.get_value().tolist() == [2, 3]
     np.testing.assert_allclose(noise, [0.00192267, 0.73635966], atol=1e-8)
+
+
+@pytest.mark.parametrize("streams", [T.shared_randomstreams.RandomStreams, MRG_RandomStreams])
+def test_a_random_state_goes_on_where_it_was(streams):
+    draw = streams(1).normal((4,))
+    draw.eval()
+    assert pickle.loads(pickle.dumps(draw)).eval().tolist() == draw.eval().tolist()
 
 
 def test_a_later_version_is_refused():
