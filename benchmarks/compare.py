@@ -42,7 +42,7 @@ def parser():
     add("--fresh", action="store_true", help="a process for each measurement: slower, with exact peak memory")
     add("--small", action="store_true", help="tiny sizes, to check that everything runs and agrees")
     add("--warm", action="store_true", help="only compile and check, to fill Theano's and PyTensor's caches")
-    add("--show", nargs="+", metavar="JSON", help="measure nothing; of several files, later ones replace cells")
+    add("--show", nargs="+", metavar="JSON", help="measure nothing; of several passes, keep each cell's fastest")
     add("--out", default="comparison", metavar="STEM", help="writes STEM.json as it goes, then STEM.rst and STEM.png")
     return parser
 
@@ -80,8 +80,11 @@ def workers(options):
 
 def merged(paths):
     reports = [report.load(path) for path in paths]
-    cells = {(cell["workload"], cell["backend"]): cell for each in reports for cell in each["results"]}
-    order = list(dict.fromkeys(workload for workload, _ in cells))
+    every = [cell for each in reports for cell in each["results"]]
+    order = list(dict.fromkeys(cell["workload"] for cell in every))
+    # Noise only ever adds time. A cell that failed in any pass stays failed.
+    every.sort(key=lambda cell: -cell["median"] if cell["status"] == "ok" else 0)
+    cells = {(cell["workload"], cell["backend"]): cell for cell in every}
     rows = sorted(cells.values(), key=lambda c: (order.index(c["workload"]), BACKENDS.index(c["backend"].split()[0])))
     versions = {name: found for each in reports for name, found in each["versions"].items()}
     return reports[-1] | {"results": rows, "versions": versions}

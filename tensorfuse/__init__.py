@@ -32,11 +32,13 @@ _LAZY = {
     "compile.comparing": "compare",
     "model": "Sandbox TFSandbox ModelMeta TfModelMeta Weights TensorFlowVariables DataParallel get_variable name_scope",
     "cli.bench": "benchmark",
+    "compat": "is_variable get_inputs get_value set_value shape",
     "printing": "pp pprint",
     "legacy": "install_as_theano",
     "scopes": "argscope get_arg_scope enable_argscope_for_function enable_argscope_for_module",
 }
 _HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
+__all__ += [name for name in _HOMES if name not in ("map", "reduce")]  # a star import must not hide the built-ins
 
 
 def __getattr__(name: str) -> Any:

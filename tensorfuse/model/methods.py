@@ -6,6 +6,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 # Python calls these on half-made or closed objects, or from within the scope's own code.
@@ -18,13 +19,13 @@ _LEFT_ALONE = {
 
 def scope_class(cls: type, is_scoped: Callable[[type], bool]) -> None:
     """Wrap what ``cls`` defines, and what it inherits from bases that are not ``is_scoped``, such as mixins."""
-    seen = set(_LEFT_ALONE)
+    seen = set()
     for base in cls.__mro__[:-1]:
         for name, member in list(vars(base).items()):
             if name not in seen and (base is cls or not is_scoped(base)):
-                wrapped = _scoped_member(member if base is cls else _inherited(cls, name, member), name)
-                if wrapped is not None:
-                    setattr(cls, name, wrapped)
+                member = member if base is cls else _inherited(cls, name, member)
+                if (wrapped := scoped_member(member, name)) is not member:
+                    type.__setattr__(cls, name, wrapped)
             seen.add(name)
 
 
@@ -40,7 +41,10 @@ def _inherited(cls: type, name: str, member: Any) -> Any:
     return method
 
 
-def _scoped_member(member: Any, name: str) -> Any:
+def scoped_member(member: Any, name: str) -> Any:
+    """``member`` itself, if it is not something that runs with an instance."""
+    if name in _LEFT_ALONE:
+        return member
     if isinstance(member, types.FunctionType):
         return _scoped(member, name)
     if isinstance(member, property):
@@ -50,7 +54,34 @@ def _scoped_member(member: Any, name: str) -> Any:
         cached = functools.cached_property(_scoped(member.func, name))
         cached.attrname = name
         return cached
-    return None
+    is_method = isinstance(member, (functools.partialmethod, functools.singledispatchmethod)) or (
+        callable(member) and hasattr(type(member), "__get__") and not isinstance(member, (type, staticmethod))
+    )
+    return _Decorated(member, name) if is_method else member
+
+
+class _Decorated:
+    """A method that a decorator such as ``lru_cache`` has made into an object of its own."""
+
+    def __init__(self, member: Any, name: str) -> None:
+        self.member, self.name = member, name
+        self.__isabstractmethod__ = getattr(member, "__isabstractmethod__", False)
+
+    def __get__(self, model: Any, cls: type | None = None) -> Any:
+        bound = self.member.__get__(model, cls)
+        return bound if model is None else _Bound(model, bound)
+
+
+class _Bound:
+    def __init__(self, model: Any, method: Any) -> None:
+        self._model, self._method = model, method
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with self._model._scope():
+            return self._method(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._method, name)
 
 
 def _scoped(function: Any, name: str) -> Any:
@@ -62,15 +93,24 @@ def _scoped(function: Any, name: str) -> Any:
             return function(self, *args, **kwargs)
         with self._scope():
             result = function(self, *args, **kwargs)
-        return (
-            _stepped(self, result) if inspect.isgeneratorfunction(original) and inspect.isgenerator(result) else result
-        )
+        if not inspect.isgeneratorfunction(original):
+            return result
+        if isinstance(result, AbstractContextManager):
+            return within(self, result)
+        return _stepped(self, result) if inspect.isgenerator(result) else result
 
     @functools.wraps(function)
     async def coroutine(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await _stepped(self, function(self, *args, **kwargs))
 
     return coroutine if inspect.iscoroutinefunction(original) else method
+
+
+@contextmanager
+def within(model: Any, block: AbstractContextManager[Any]) -> Generator[Any, None, None]:
+    """A ``with`` block that is inside the scope from start to end."""
+    with model._scope(), block as value:
+        yield value
 
 
 @types.coroutine

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from tensorfuse import config
@@ -12,7 +14,7 @@ from tensorfuse.backend.session import Session, get_session
 from tensorfuse.compile import Function, function
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.model import checkpoints, namespace, state
-from tensorfuse.model.methods import scope_class
+from tensorfuse.model.methods import scope_class, scoped_member, within
 from tensorfuse.model.weights import flatten, is_tensorflows
 
 _KEPT_FUNCTIONS = 64
@@ -79,13 +81,7 @@ class _Model:
 
     def name_scope(self, name: str) -> AbstractContextManager[str]:
         """``tensorfuse.name_scope``, in this model."""
-
-        @contextmanager
-        def both() -> Iterator[str]:
-            with self._scope(), namespace.name_scope(name) as prefix:
-                yield prefix
-
-        return both()
+        return within(self, namespace.name_scope(name))
 
     def init_vars(self) -> None:
         """Give the variables from ``get_variable``, and all of TensorFlow's, their initial values."""
@@ -185,10 +181,15 @@ class ModelMeta(ABCMeta):
     def __init__(cls, *args: Any, backend: str | None = None, **options: Any) -> None:
         super().__init__(*args, **options)
 
+    def __setattr__(cls, name: str, value: Any) -> None:
+        super().__setattr__(name, scoped_member(value, name))
+
     def __call__(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         model = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
         if isinstance(model, cls) and "_world" not in vars(model):
             vars(model)["_world"] = _World(cls._backend, model._config_session())
+            # As on TensorFlow, ``sess.run`` evaluates. The reference is weak, so that a dropped model is freed at once.
+            vars(model._world.session)["run"] = partial(_Model.run, weakref.proxy(model))
             try:
                 model.__init__(*args, **kwargs)
             except BaseException:

@@ -1,5 +1,6 @@
 import abc
 import asyncio
+import contextlib
 import functools
 import gc
 import weakref
@@ -129,6 +130,22 @@ def test_every_kind_of_member_runs_in_its_own_scope():
     assert [get_session(), model.static(), model.of_class(), Model.Nested().where()] == [outside] * 4
     with pytest.raises(TypeError, match="abstract"):
         Base()
+
+
+def test_decorated_and_late_methods_run_in_the_scope():
+    class Model(Sandbox):
+        remembered = functools.lru_cache(lambda self: get_session())
+        partly = functools.partialmethod(lambda self, unused: get_session(), 1)
+
+        @contextlib.contextmanager
+        def block(self):
+            yield get_session()
+
+    Model.late = lambda self: get_session()
+    model, x = Model(), T.scalar()
+    with model.block() as entered:
+        assert [entered, model.remembered(), model.partly(), model.late()] == [model.sess] * 4
+    assert model.remembered.cache_info().misses == 1 and model.sess.run(x + 1, {x: 1}) == 2
 
 
 def test_reserved_names_and_the_hook():
