@@ -4,7 +4,7 @@ from tests.fuzz.graphs import check
 
 
 def test_graphs_that_once_disagreed(backend):
-    for seed in [73, 1040, 1830]:
+    for seed in [73, 1040, 1830, 1923]:
         check(seed, backend)
 
 

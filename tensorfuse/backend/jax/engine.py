@@ -23,9 +23,7 @@ _LARGE_RESULT = 2**16  # bytes; from here on a copy costs more than taking the b
 _WIDE = ("int64", "uint64", "float64", "complex128")
 # Options are given to each compile, so JAX's own settings stay as they are. The first keeps a cast's rounding.
 _EXACT = {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": False, "xla_gpu_deterministic_ops": True}
-# Without it XLA copies each donated weight that the backward pass reads. It is quadratic in the size of the graph.
-_FEWER_COPIES = {"xla_cpu_copy_insertion_use_region_analysis": True}
-_FEWER_COPIES_UP_TO = 3000  # nodes
+# xla_cpu_copy_insertion_use_region_analysis saves copies of donated weights, but gives some loops wrong results.
 
 
 def _find_device(name: str) -> Any:
@@ -108,7 +106,7 @@ class Engine(Backend):
             ]
             jitted = jax.jit(region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding)
             lowered = jitted.lower(*types)
-            executable = _compiled(lowered, graph)
+            executable = _compiled(lowered)
         sizes = {k: prod(info.shape) * info.dtype.itemsize for k, info in zip(order, lowered.out_info, strict=True)}
         return self._caller(region, executable, large, sizes)
 
@@ -175,8 +173,8 @@ class Engine(Backend):
         self._constants.clear()
 
 
-def _compiled(lowered: Any, graph: Graph) -> Any:
-    options = _EXACT | (_FEWER_COPIES if len(graph.all_nodes()) <= _FEWER_COPIES_UP_TO else {})
+def _compiled(lowered: Any) -> Any:
+    options = dict(_EXACT)
     while True:
         try:
             return lowered.compile(options)
