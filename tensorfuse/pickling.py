@@ -209,7 +209,7 @@ def _function(graph: Graph, updated: Any, states: Any, specs: Any, structure: An
     return Function.restored(Task(graph, len(inputs), updated), states, inputs, structure, options)
 
 
-_LOADERS: dict[str, Callable[..., Any]] = {
+_LOADERS: dict[str, Any] = {
     "array": _array,
     "random_state": _random_state,
     "tensor_type": TensorType,

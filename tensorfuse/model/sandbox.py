@@ -189,7 +189,8 @@ class ModelMeta(ABCMeta):
         if isinstance(model, cls) and "_world" not in vars(model):
             vars(model)["_world"] = _World(cls._backend, model._config_session())
             # As on TensorFlow, ``sess.run`` evaluates. The reference is weak, so that a dropped model is freed at once.
-            vars(model._world.session)["run"] = partial(_Model.run, weakref.proxy(model))
+            proxy: Any = weakref.proxy(model)
+            vars(model._world.session)["run"] = partial(_Model.run, proxy)
             try:
                 model.__init__(*args, **kwargs)
             except BaseException:
