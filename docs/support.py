@@ -13,7 +13,6 @@ from typing import Any
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse.backend.registry import ENGINES
-from tensorfuse.backend.schedule import runs_on
 from tensorfuse.graph.traversal import Graph, inputs
 from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ifelse import ifelse
@@ -21,6 +20,7 @@ from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.scalars import SCALARS
 from tensorfuse.ops.shape import Copy
 from tensorfuse.plan.build import Task, optimise
+from tensorfuse.runtime.schedule import runs_on
 
 PAGE = Path(__file__).with_suffix(".rst")
 HEAD = """\

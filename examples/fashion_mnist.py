@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 from rich.progress import Progress
+from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
-from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 from tensorfuse.tensor.signal.pool import pool_2d
 
 DROPOUT = 0.25

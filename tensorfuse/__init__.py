@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from importlib import import_module
-from importlib.machinery import PathFinder
 from typing import Any
 
 from tensorfuse import config, left_out, pickling, sparse, tensor
@@ -29,7 +28,7 @@ _LAZY = {
     "loops": "scan map reduce foldl foldr",
     "gradient": "Rop Lop subgraph_grad",
     "compile.builders": "OpFromGraph",
-    "compile.comparing": "compare",
+    "compile.compare_backends": "compare",
     "model": "Sandbox TFSandbox ModelMeta TfModelMeta Weights TensorFlowVariables DataParallel get_variable name_scope",
     "cli.bench": "benchmark",
     "compat": "is_variable get_inputs get_value set_value shape",
@@ -44,8 +43,6 @@ __all__ += [name for name in _HOMES if name not in ("map", "reduce")]  # a star 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"tensorfuse.{_HOMES[name]}"), name)
-    if PathFinder.find_spec(name, __path__):
-        return import_module(f"tensorfuse.{name}")
     return left_out.missing("", name)
 
 
@@ -56,4 +53,4 @@ def __dir__() -> list[str]:
 # Theano's internal paths, such as tensorfuse.gof.graph, are entries in a table.
 import_module("tensorfuse.legacy.finder").install()
 # This teaches ``shared`` to take a RandomState.
-import_module("tensorfuse.tensor.shared_randomstreams")
+import_module("tensorfuse.random.host_streams")

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.compile.callable import Function
+from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph, toposort
@@ -80,7 +80,7 @@ def _class_key(cls: type) -> Any:
 
 def _find(look: Callable[[], Any], name: str) -> Any:
     if (found := look()) is None:
-        for package in ("ops", "tensor", "sandbox", "sparse", "loops", "compile"):
+        for package in ("ops", "tensor", "random", "sparse", "loops", "compile"):
             module = import_module(f"tensorfuse.{package}")
             for item in pkgutil.walk_packages(module.__path__, f"{module.__name__}."):
                 import_module(item.name)

@@ -1,1 +1,1 @@
-"""The backend contract, the code that drives any backend, and one subpackage per engine."""
+"""The backend contract, what engines share, and one subpackage per engine."""

@@ -18,8 +18,8 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
 
 if TYPE_CHECKING:
-    from tensorfuse.backend.program import Program
     from tensorfuse.plan.build import Task
+    from tensorfuse.runtime.program import Program
 
 
 class Form(Enum):
@@ -96,7 +96,7 @@ class Backend:
         return ""
 
     def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Program:
-        from tensorfuse.backend.program import Program
+        from tensorfuse.runtime.program import Program
 
         return Program(task, storages, self, natives=natives or Natives())
 

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from tensorfuse import config
-from tensorfuse.legacy import hooks
+from tensorfuse import runner as hooks
 
 _USAGE = """tensorfuse run [OPTIONS] script.py [ARGS...]
        tensorfuse run [OPTIONS] -m module [ARGS...]

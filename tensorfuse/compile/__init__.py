@@ -4,9 +4,9 @@ from typing import Any
 
 from tensorfuse import left_out
 from tensorfuse.compile.builders import OpFromGraph
-from tensorfuse.compile.callable import Function
-from tensorfuse.compile.compiling import function
+from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In, Out, Param
+from tensorfuse.compile.make_function import function
 from tensorfuse.compile.mode import FAST_COMPILE, FAST_RUN, DebugMode, Mode, MonitorMode, get_default_mode, get_mode
 from tensorfuse.compile.ops import DeepCopyOp, ViewOp, as_op, deep_copy_op, view_op
 from tensorfuse.compile.profiling import ProfileStats

@@ -6,10 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorfuse.autodiff.forward import forward, or_zeros
-from tensorfuse.autodiff.reverse import backward, connected_operands
-from tensorfuse.autodiff.stabilise import stabilise
-from tensorfuse.autodiff.steps import fill_test_values
 from tensorfuse.compile.collect import stand_in
 from tensorfuse.graph.errors import MissingInputError
 from tensorfuse.graph.op import Op, without_test_values
@@ -18,6 +14,10 @@ from tensorfuse.graph.types import DisconnectedType, NullType
 from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
 from tensorfuse.ops.control import Identity
 from tensorfuse.ops.primitive import Primitive
+from tensorfuse.plan.stabilise import stabilise
+from tensorfuse.transform.forward import forward, or_zeros
+from tensorfuse.transform.reverse import backward, connected_operands
+from tensorfuse.transform.steps import fill_test_values
 
 __all__ = ["OpFromGraph"]
 

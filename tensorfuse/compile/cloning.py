@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorfuse.backend.session import get_session
 from tensorfuse.compile.collect import replacements
-from tensorfuse.compile.compiling import function
+from tensorfuse.compile.make_function import function
 from tensorfuse.graph.traversal import as_list, inputs, rebuild
 from tensorfuse.graph.variable import Constant, Variable
 

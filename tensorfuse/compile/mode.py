@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
-from tensorfuse.autodiff.stabilise import stabilise_graph
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import describe, evaluate, observing, replaying
 from tensorfuse.plan.build import Task
+from tensorfuse.plan.stabilise import stabilise_graph
 
 __all__ = [
     "FAST_COMPILE",

@@ -3,7 +3,8 @@
 from typing import Any
 
 from tensorfuse import left_out
-from tensorfuse.gradient.forward import Rop
+from tensorfuse.gradient._grad import Lop, format_as, grad, subgraph_grad
+from tensorfuse.gradient._rop import Rop
 from tensorfuse.gradient.markers import (
     ConsiderConstant,
     DisconnectedGrad,
@@ -26,7 +27,6 @@ from tensorfuse.gradient.markers import (
     zero_grad_,
 )
 from tensorfuse.gradient.matrices import hessian, jacobian
-from tensorfuse.gradient.reverse import Lop, format_as, grad, subgraph_grad
 from tensorfuse.gradient.verify import GradientError, mode_not_slow, numeric_grad, verify_grad
 from tensorfuse.graph.errors import DisconnectedInputError, NullTypeGradError
 from tensorfuse.graph.types import DisconnectedType, NullType

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorfuse.autodiff.steps import close_lazily, fill_test_values
-from tensorfuse.gradient.reverse import grad, listed, shaped_as
+from tensorfuse.gradient._grad import grad, listed, shaped_as
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import OpenLoop
 from tensorfuse.ops.index import pick
 from tensorfuse.ops.shape import Dim, iota
+from tensorfuse.transform.steps import close_lazily, fill_test_values
 
 
 def jacobian(

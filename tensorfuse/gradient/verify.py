@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.compile.compiling import function
-from tensorfuse.gradient.reverse import grad, listed
+from tensorfuse.compile.make_function import function
+from tensorfuse.gradient._grad import grad, listed
 from tensorfuse.graph.types import FLOAT_DTYPES, TensorType
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import constant

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
 
-Rule = Callable[[Apply], "Sequence[Variable] | Variable | None"]
+#: A node of any op. Walks give these, and each reader names the op that it takes, as in ``Apply[Loop]``.
+Node = Apply[Any]
+Rule = Callable[[Node], "Sequence[Variable] | Variable | None"]
 
 
-def toposort(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[Apply]:
+def toposort(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[Node]:
     """The nodes that compute ``outputs`` from leaves and from ``stop``, each after those that it reads."""
-    order: list[Apply] = []
+    order: list[Node] = []
     seen: set[Apply] = set()
     stack: list[Variable | Apply] = [*reversed(list(outputs))]
     while stack:
@@ -53,8 +56,8 @@ def dependents(nodes: Iterable[Apply], sources: Iterable[Variable]) -> set[Varia
     return found
 
 
-def clients(nodes: Iterable[Apply]) -> dict[Variable, list[Apply]]:
-    found: dict[Variable, list[Apply]] = {}
+def clients(nodes: Iterable[Apply]) -> dict[Variable, list[Node]]:
+    found: dict[Variable, list[Node]] = {}
     for node in nodes:
         for variable in node.inputs:
             found.setdefault(variable, []).append(node)
@@ -101,10 +104,10 @@ class Graph:
     def roots(self) -> list[Variable]:
         return [*self.checks, *self.outputs]
 
-    def nodes(self) -> list[Apply]:
+    def nodes(self) -> list[Node]:
         return toposort(self.roots)
 
-    def all_nodes(self) -> list[Apply]:
+    def all_nodes(self) -> list[Node]:
         """The nodes, and those in the bodies of loops and conditionals."""
         nodes = self.nodes()
         for node in nodes:

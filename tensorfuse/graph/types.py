@@ -55,8 +55,13 @@ class Type:
     """The set of values that a variable may take. Calling a type makes a variable."""
 
     if TYPE_CHECKING:
+        # Nearly every variable is a tensor, so code reads these without asking first.
+        dtype: str
+        ndim: int
+        broadcastable: tuple[bool, ...]
 
-        def __getattr__(self, name: str) -> Any: ...
+        @property
+        def numpy_dtype(self) -> np.dtype[Any]: ...
 
     def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         return data

@@ -5,23 +5,35 @@ from __future__ import annotations
 import copy
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from tensorfuse.graph.storage import Storage
 
 if TYPE_CHECKING:
+    import typing_extensions
+
+    from tensorfuse.graph.methods import Methods
     from tensorfuse.graph.op import Op
+    from tensorfuse.graph.types import Type
+
+    OpT = typing_extensions.TypeVar("OpT", bound=Op, default=Op, covariant=True)
+else:
+    Methods, OpT = object, TypeVar("OpT")
+
+#: The file and line of the user's code that made something.
+Origin = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 #: Told of each new shared variable, so that a model knows its own.
 shared_observer: ContextVar[Callable[[SharedVariable], None] | None] = ContextVar("shared_observer", default=None)
 
 
-def user_line() -> tuple[str, int] | None:
+def user_line() -> Origin | None:
     """File and line of the nearest caller outside this package."""
-    frame: Any = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ")):
             return frame.f_code.co_filename, frame.f_lineno
@@ -47,21 +59,21 @@ class Scratchpad:
 class _LazyTag:
     """Makes ``tag`` on first use: most nodes never need one."""
 
-    def __get__(self, instance: Any, owner: type) -> Any:
-        return self if instance is None else instance.__dict__.setdefault("tag", Scratchpad())
+    def __get__(self, instance: object, owner: type) -> Scratchpad:
+        return cast(Scratchpad, self if instance is None else instance.__dict__.setdefault("tag", Scratchpad()))
 
 
-class Variable:
+class Variable(Methods):
     """A symbolic value: a leaf, or output number ``index`` of the node ``owner``."""
 
     tag = _LazyTag()
 
-    def __init__(self, type: Any, owner: Apply | None = None, index: int | None = None, name: str | None = None):
+    def __init__(self, type: Type, owner: Apply | None = None, index: int | None = None, name: str | None = None):
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A variable's name must be a string; got {name!r}.")
         self.type = type
-        self.owner: Any = owner
-        self.index: Any = index
+        self.owner = owner
+        self.index = cast(int, index)  # None for a leaf, which nothing asks
         self.name = name
 
     def __repr__(self) -> str:
@@ -83,26 +95,11 @@ class Variable:
     def get_parents(self) -> list[Apply]:
         return [] if self.owner is None else [self.owner]
 
-    if TYPE_CHECKING:
-        # tensorfuse.tensor.operators attaches these, and the array methods, to TensorOperators.
-        def __getattr__(self, name: str) -> Any: ...
-        def __setattr__(self, name: str, value: Any) -> None: ...
-        def __getitem__(self, index: Any) -> Variable: ...
-        def __iter__(self) -> Iterator[Variable]: ...
-        def __neg__(self) -> Variable: ...
-        def __abs__(self) -> Variable: ...
-        def __invert__(self) -> Variable: ...
-        def __add__(self, other: Any) -> Variable: ...
-
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __add__
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
-
 
 class Constant(Variable):
     """A leaf whose value, ``data``, is fixed."""
 
-    def __init__(self, type: Any, data: Any, name: str | None = None) -> None:
+    def __init__(self, type: Type, data: object, name: str | None = None) -> None:
         super().__init__(type, None, None, name)
         self.data = type.filter(data)
 
@@ -126,8 +123,8 @@ class SharedVariable(Variable):
     def __init__(
         self,
         name: str | None,
-        type: Any,
-        value: Any,
+        type: Type,
+        value: object,
         strict: bool | None = False,
         allow_downcast: bool | None = None,
         container: Storage | None = None,
@@ -144,7 +141,7 @@ class SharedVariable(Variable):
         """The value: a copy unless ``borrow``. ``return_internal_type`` gives the engine's array, if one holds it."""
         return self.container.get_internal(borrow) if return_internal_type else self.container.get(borrow)
 
-    def set_value(self, new_value: Any, borrow: bool = False) -> None:
+    def set_value(self, new_value: object, borrow: bool = False) -> None:
         try:
             self.container.set(new_value, borrow)
         except TypeError as error:
@@ -163,7 +160,7 @@ class SharedVariable(Variable):
 class TensorOperators:
     """The base that gives tensor variables their operators; see ``tensorfuse.tensor.operators``."""
 
-    type: Any
+    type: Type
 
     @property
     def dtype(self) -> str:
@@ -190,13 +187,15 @@ class TensorSharedVariable(TensorOperators, SharedVariable):
     """An array that lives between calls."""
 
 
-class Apply:
+class Apply(Generic[OpT]):
     """One use of ``op``. ``origin`` is the file and line of the user's code that made it."""
 
     tag = _LazyTag()
 
-    def __init__(self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Any = None) -> None:
-        self.op: Any = op
+    def __init__(
+        self, op: OpT, inputs: Sequence[Variable], outputs: Sequence[Variable], origin: Origin | None = None
+    ) -> None:
+        self.op = op
         self.inputs = list(inputs)
         self.outputs = list(outputs)
         self.origin = origin or user_line()
@@ -232,13 +231,13 @@ class Apply:
     def get_parents(self) -> list[Variable]:
         return list(self.inputs)
 
-    def clone(self) -> Apply:
+    def clone(self) -> Apply[OpT]:
         return self.clone_with_new_inputs(self.inputs)
 
-    def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Apply:
+    def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Apply[OpT]:
         """The same operation on other inputs. Output types are worked out again only if an input's differs."""
         if all(new.type == old.type for new, old in zip(inputs, self.inputs, strict=True)):
             return Apply(self.op, inputs, [output.clone() for output in self.outputs], self.origin)
-        node: Apply = self.op.make_node(*inputs)
+        node = cast("Apply[OpT]", self.op.make_node(*inputs))
         node.origin = self.origin
         return node

@@ -14,7 +14,7 @@ def install_as_theano(restore: bool = True) -> None:
 
     With ``restore``, what old programs need from older Python, NumPy and SciPy is put back, as under the runner.
     """
-    hooks = import_module("tensorfuse.legacy.hooks")
+    hooks = import_module("tensorfuse.runner")
     hooks.install(restore)
     os.environ.update(hooks.environment(restore, py2=os.environ.get(hooks.PY2) == "1"))
 

@@ -70,7 +70,7 @@ TABLE: dict[str, dict[str, str]] = {
         _UTILS: "generic hashtype",
     },
     "gof.fg": {"graph.errors": "MissingInputError", _GRAPH: "FunctionGraph"},
-    "gof.graph": {**_NODES, "graph.compare": "is_same_graph equal_computations", _GRAPH: "*"},
+    "gof.graph": {**_NODES, "graph.equality": "is_same_graph equal_computations", _GRAPH: "*"},
     "gof.link": {_STORED: "Container"},
     "gof.null_type": {"graph.types": "NullType"},
     "gof.op": {**_OPS, _UTILS: "get_test_value get_debug_values debug_error_message"},
@@ -92,6 +92,7 @@ TABLE: dict[str, dict[str, str]] = {
     "misc": {},
     "misc.pkl_utils": {"legacy.pickles.files": "dump load=load_zip"},
     "misc.safe_asarray": {_UTILS: "_asarray"},
+    "sandbox": {"random": "rng_mrg=mrg_streams"},
     "sandbox.blocksparse": {"tensor.nnet.blocksparse": "*"},
     "sandbox.conv": {"tensor.nnet.conv": "*"},
     "sandbox.cuda": {
@@ -113,7 +114,7 @@ TABLE: dict[str, dict[str, str]] = {
     "scan_module": {"loops": "*", "compile.cloning": "clone"},
     "scan_module.scan": {"loops": "scan"},
     "scan_module.scan_op": {"ops.control": "Scan=Loop"},
-    "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.compare": "equal_computations"},
+    "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.equality": "equal_computations"},
     "scan_module.scan_views": {"loops": "map reduce foldl foldr"},
     "tensor": {_UTILS: "_shared hashtype", "graph.errors": "MethodNotDefined", "printing": "min_informative_str"},
     "tensor.blas": {"tensor": "batched_dot batched_tensordot"},
@@ -135,6 +136,26 @@ TABLE: dict[str, dict[str, str]] = {
     "version": {_FLAGS: "version short_version=version full_version=version"},
 }
 
+#: Paths that name a module or package of ours which lives elsewhere. Importing one gives that very module.
+MOVED = {
+    "backend.auto": "runtime.auto",
+    "backend.jax.export": "export.jax",
+    "backend.tensorflow.export": "export.tensorflow",
+    "backend.torch.export": "export.torch",
+    "compile.callable": "compile.compiled_function",
+    "compile.comparing": "compile.compare_backends",
+    "compile.compiling": "compile.make_function",
+    "flags": "config",
+    "flags.options": "config._options",
+    "flags.sources": "config._sources",
+    "gradient.forward": "gradient._rop",
+    "gradient.reverse": "gradient._grad",
+    "graph.compare": "graph.equality",
+    "sandbox.rng_mrg": "random.mrg_streams",
+    "scalar": "legacy.scalar",
+    "tensor.raw_random": "random.host_draws",
+    "tensor.shared_randomstreams": "random.host_streams",
+}
 _OUTSIDE = ("builtins", "collections", "functools", "six")
 
 
@@ -142,6 +163,15 @@ def is_real(path: str) -> bool:
     """Whether a file or folder of ours is the module ``path``."""
     base = os.path.join(_ROOT, *path.split("."))
     return os.path.isfile(f"{base}.py") or os.path.isfile(os.path.join(base, "__init__.py"))
+
+
+def moved(path: str) -> str | None:
+    """Where the module ``path`` lives, if it or a package above it is in ``MOVED``."""
+    if path in MOVED:
+        return MOVED[path]
+    parent, _, child = path.rpartition(".")
+    home = parent and moved(parent)
+    return f"{home}.{child}" if home and is_real(f"{home}.{child}") else None
 
 
 def _source(name: str) -> Any:
@@ -163,7 +193,7 @@ def find(module: str, name: str) -> tuple[Any, ...]:
         if old == "*" and hasattr(_source(source), name):
             return (getattr(_source(source), name),)
     path = f"{module}.{name}".lstrip(".")
-    if name.isidentifier() and (path in TABLE or is_real(path)):
+    if name.isidentifier() and (path in TABLE or moved(path) or is_real(path)):
         return (_source(path),)
     return ()
 

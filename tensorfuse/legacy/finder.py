@@ -1,26 +1,31 @@
-"""Makes the entries of the alias table importable. Installing it loads nothing else."""
+"""Makes the entries of the alias table importable."""
 
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from tensorfuse import left_out
+from tensorfuse.legacy import aliases
+from tensorfuse.runner.importing import Provide
 
 _PREFIX = "tensorfuse."
 
 
 class _Finder:
-    """Comes last among the finders, so it sees only the names that no file answers to."""
+    """Comes first among the finders: the usual one would load a moved package's files a second time."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if not name.startswith(_PREFIX):
             return None
-        from tensorfuse import left_out
-        from tensorfuse.legacy import aliases
-        from tensorfuse.legacy.hooks.importing import Provide
-
         below = name.removeprefix(_PREFIX)
+        if home := aliases.moved(below):
+            return Provide(lambda: import_module(_PREFIX + home)).spec(name)
+        if aliases.is_real(below):
+            return None
         if below in aliases.TABLE:
             return Provide(lambda: _alias_module(below)).spec(name)
         parent, _, child = below.rpartition(".")
@@ -31,9 +36,6 @@ class _Finder:
 
 
 def _alias_module(below: str) -> ModuleType:
-    from tensorfuse import left_out
-    from tensorfuse.legacy import aliases
-
     def __getattr__(name: str) -> Any:
         # Nothing is cached, because the probes for a GPU follow the settings.
         return aliases.names(below) if name == "__all__" else left_out.missing(below, name)
@@ -46,4 +48,4 @@ def _alias_module(below: str) -> ModuleType:
 
 def install() -> None:
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.append(_Finder())
+        sys.meta_path.insert(0, _Finder())

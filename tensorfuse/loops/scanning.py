@@ -8,7 +8,6 @@ from functools import reduce
 from typing import Any
 
 from tensorfuse import config
-from tensorfuse.autodiff.steps import close_lazily, fill_test_values, known_test_value, truncated
 from tensorfuse.compile.collect import stand_in
 from tensorfuse.graph.errors import MissingInputError
 from tensorfuse.graph.op import without_test_values
@@ -30,6 +29,7 @@ from tensorfuse.ops.control import Carry, Check, OpenLoop
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import pick, slice_axis
 from tensorfuse.ops.shape import Dim, Flip, as_size, concat, pad_left, with_pattern
+from tensorfuse.transform.steps import close_lazily, fill_test_values, known_test_value, truncated
 
 __all__ = ["scan"]
 

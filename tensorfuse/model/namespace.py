@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
-from tensorfuse.backend.exporting import unique_names
 from tensorfuse.compile import shared
+from tensorfuse.export.exportable import unique_names
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import SharedVariable, Variable, shared_observer

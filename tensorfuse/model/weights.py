@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.backend.exporting import unique_names
 from tensorfuse.backend.session import Session
+from tensorfuse.export.exportable import unique_names
 from tensorfuse.graph.traversal import inputs
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.model import checkpoints, state

@@ -18,6 +18,7 @@ from tensorfuse.ops.evaluate import evaluate, observing, replaying
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import as_size
+from tensorfuse.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -264,6 +265,7 @@ class Identity(_Identity):
     """A new variable with the same value."""
 
     name = "identity"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
 
 
 @dataclass(frozen=True)
@@ -271,6 +273,7 @@ class Check(_Identity):
     """Operand 0, provided that the other operands are all true; else the built-in exception ``error``."""
 
     name = "check"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.MAY_FAIL
     error: str
     message: str
 

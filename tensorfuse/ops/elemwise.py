@@ -16,6 +16,7 @@ from tensorfuse.ops.constants import as_tensor, autocast, constant, tensor_type,
 from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Shapes
 from tensorfuse.ops.scalars import SCALARS, E
 from tensorfuse.ops.shape import pad_left
+from tensorfuse.ops.traits import Trait
 
 __all__ = ["E", "Elemwise", "cast"]
 
@@ -54,6 +55,10 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.kind
+
+    @property
+    def traits(self) -> Trait:  # type: ignore[override]
+        return SCALARS[self.kind].traits
 
     def __str__(self) -> str:
         return f"cast{{{self.dtype}}}" if self.dtype else self.kind

@@ -14,6 +14,7 @@ from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
 from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, dimshuffle, full_like, iota, reshape, zeros
+from tensorfuse.ops.traits import Trait
 
 _INT64, _UINT64 = np.dtype("int64"), np.dtype("uint64")
 
@@ -26,6 +27,7 @@ class Wrap(Primitive):
     """
 
     name = "wrap"
+    traits = Trait.MAY_FAIL
     view = True
     labels: bool = False
 
@@ -93,6 +95,7 @@ class Slice(_Window):
     """Operands: x, then a start and a length for each of the sorted ``axes``."""
 
     name = "slice"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
     view = True
     linear = (0,)
 
@@ -177,6 +180,7 @@ class Gather(Primitive):
     """``x[i, j, ...]``: index arrays of one shape, of rank 1 or more, into the leading axes."""
 
     name = "gather"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
     linear = (0,)
 
     def types(self, x: Variable, *indices: Variable) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import as_tensor
+from tensorfuse.ops.traits import Trait
 
-Size = Any  # a Python int, or an int64 scalar variable
+Size = int | Variable  # a Python int, or an int64 scalar variable
 Dims = tuple[Size, ...]
 
+OpT = TypeVar("OpT", bound=Op)
 PRIMITIVES: dict[str, type[Primitive]] = {}
 
 
@@ -51,6 +53,7 @@ class Primitive(Op):
     name: ClassVar[str]
     #: The plan always decomposes it, so it needs no shape rule and backends never see it.
     surface: ClassVar[bool] = False
+    traits: ClassVar[Trait] = Trait.NONE
     #: The result may share memory with operand 0.
     view: ClassVar[bool] = False
     #: Forward mode: the result is linear in these operands taken together ...
@@ -130,6 +133,22 @@ class Primitive(Op):
     def __str__(self) -> str:
         shown = [str(value) for value in self.params.values() if value != self.name and not isinstance(value, Graph)]
         return self.name + (f"{{{', '.join(shown)}}}" if shown else "")
+
+
+def has(node: Apply | None, trait: Trait) -> bool:
+    """Whether the node's op is a primitive with that trait, or with any of several."""
+    return node is not None and isinstance(node.op, Primitive) and bool(trait & node.op.traits)
+
+
+def maker(x: Variable, kind: type[OpT]) -> Apply[OpT] | None:
+    """The node that computes ``x``, if its op is of that class."""
+    return cast("Apply[OpT]", x.owner) if x.owner is not None and isinstance(x.owner.op, kind) else None
+
+
+def operands_of(x: Variable, *names: str) -> list[Variable]:
+    """The operands of the primitive that computes ``x``, if it has one of these names; else nothing."""
+    node = maker(x, Primitive)
+    return node.inputs if node is not None and node.op.name in names else []
 
 
 def has_own_gradient(op: Op) -> bool:

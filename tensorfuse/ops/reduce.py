@@ -14,6 +14,7 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis, take_along_last
 from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Shapes
 from tensorfuse.ops.shape import Flip, broadcast, concat, dims, dimshuffle, full_like, with_pattern
+from tensorfuse.ops.traits import Trait
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -45,6 +46,10 @@ class Reduce(Primitive):
     @property
     def linear(self) -> Any:  # type: ignore[override]
         return (0,) if self.kind == "sum" else None
+
+    @property
+    def traits(self) -> Trait:  # type: ignore[override]
+        return Trait.ORDERS | Trait.COPIES if self.kind in ("max", "min") else Trait.NONE
 
     axis = property(lambda self: self.axes)  # Theano's name
 
@@ -100,6 +105,7 @@ class ArgMax(Primitive):
     """The first position of the maximum along one axis; a NaN counts as the maximum."""
 
     name = "argmax"
+    traits = Trait.ORDERS
     axis: int
 
     def types(self, x: Variable) -> Any:
@@ -202,6 +208,7 @@ class ArgSort(_SameShape):
     """A stable order of the last axis, with NaN last."""
 
     name = "argsort"
+    traits = Trait.ORDERS
 
     def types(self, x: Variable) -> Any:
         return tensor_type("int64", x.broadcastable)
@@ -215,6 +222,7 @@ class Sort(_SameShape):
     """Along the last axis, with NaN last."""
 
     name = "sort"
+    traits = Trait.ORDERS | Trait.COPIES
 
     def compute(self, x: Any) -> Any:
         return np.sort(x, -1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
 from tensorfuse.ops.constants import constant, upcast
+from tensorfuse.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Scalar:
     derivative: Callable[..., Any] | None = None
     decomposition: Callable[..., Any] | None = None
     result: Callable[[str], str] | None = None
+    traits: Trait = Trait.NONE
 
 
 class _Elemwise:
@@ -190,41 +192,89 @@ def _angle_derivative(g: Any, z: Any, x: Any) -> Any:
 _LN2, _LN10 = math.log(2), math.log(10)
 
 SCALARS: dict[str, Scalar] = {
-    "add": Scalar(2, upcast, np.add, lambda g, z, *xs: [g] * len(xs)),
-    "sub": Scalar(2, _signed, np.subtract, lambda g, z, x, y: (g, -g)),
-    "mul": Scalar(2, upcast, np.multiply, lambda g, z, *xs: [E.mul(g, *xs[:i], *xs[i + 1 :]) for i in range(len(xs))]),
+    "add": Scalar(
+        2, upcast, np.add, lambda g, z, *xs: [g] * len(xs), traits=Trait.KEEPS_ERROR | Trait.WRAPS | Trait.COMMUTES
+    ),
+    "sub": Scalar(2, _signed, np.subtract, lambda g, z, x, y: (g, -g), traits=Trait.KEEPS_ERROR | Trait.WRAPS),
+    "mul": Scalar(
+        2,
+        upcast,
+        np.multiply,
+        lambda g, z, *xs: [E.mul(g, *xs[:i], *xs[i + 1 :]) for i in range(len(xs))],
+        traits=Trait.WRAPS | Trait.COMMUTES,
+    ),
     "true_div": Scalar(2, upcast, np.true_divide, lambda g, z, x, y: (g / y, -(g * z) / y)),
-    "int_div": Scalar(2, _ordered, _int_div, None, lambda x, y: E.floor(x / y) if x.dtype in FLOAT_DTYPES else None),
-    "mod": Scalar(2, _ordered, lambda x, y: np.mod(x, _nonzero(y)), lambda g, z, x, y: (g, -g * (x // y))),
-    "pow": Scalar(2, upcast, np.power, _pow_derivative, _integer_pow),
-    "neg": Scalar(1, _signed, np.negative, lambda g, z, x: -g, lambda x: constant(0, x.dtype) - x),
-    "abs": Scalar(1, upcast, np.abs, _abs_derivative, _abs, _part),
-    "sgn": Scalar(1, _refusing(("bool", *COMPLEX_DTYPES), "Cast it to a real dtype."), np.sign, None, _sgn),
-    "sqr": Scalar(1, upcast, np.square, lambda g, z, x: g * x * 2, lambda x: x * x),
+    "int_div": Scalar(
+        2,
+        _ordered,
+        _int_div,
+        None,
+        lambda x, y: E.floor(x / y) if x.dtype in FLOAT_DTYPES else None,
+        traits=Trait.DECIDES | Trait.MAY_FAIL,
+    ),
+    "mod": Scalar(
+        2,
+        _ordered,
+        lambda x, y: np.mod(x, _nonzero(y)),
+        lambda g, z, x, y: (g, -g * (x // y)),
+        traits=Trait.DECIDES | Trait.MAY_FAIL,
+    ),
+    "pow": Scalar(2, upcast, np.power, _pow_derivative, _integer_pow, traits=Trait.MAY_FAIL),
+    "neg": Scalar(
+        1,
+        _signed,
+        np.negative,
+        lambda g, z, x: -g,
+        lambda x: constant(0, x.dtype) - x,
+        traits=Trait.KEEPS_ERROR | Trait.WRAPS,
+    ),
+    "abs": Scalar(1, upcast, np.abs, _abs_derivative, _abs, _part, traits=Trait.KEEPS_ERROR | Trait.NONNEGATIVE),
+    "sgn": Scalar(
+        1, _refusing(("bool", *COMPLEX_DTYPES), "Cast it to a real dtype."), np.sign, None, _sgn, traits=Trait.DECIDES
+    ),
+    "sqr": Scalar(
+        1, upcast, np.square, lambda g, z, x: g * x * 2, lambda x: x * x, traits=Trait.WRAPS | Trait.NONNEGATIVE
+    ),
     "inv": Scalar(1, _floating, np.reciprocal, lambda g, z, x: -g * E.sqr(z), lambda x: like(1, x) / x),
     "sqrt": Scalar(1, _floating, np.sqrt, lambda g, z, x: g / (2 * z)),
-    "maximum": Scalar(2, _ordered, np.maximum, _first_wins, lambda x, y: E.switch((x >= y) | E.neq(x, x), x, y)),
-    "minimum": Scalar(2, _ordered, np.minimum, _first_wins, lambda x, y: E.switch((x <= y) | E.neq(x, x), x, y)),
-    "lt": Scalar(2, _ordered, np.less, result=_bool),
-    "le": Scalar(2, _ordered, np.less_equal, result=_bool),
-    "gt": Scalar(2, _ordered, np.greater, result=_bool),
-    "ge": Scalar(2, _ordered, np.greater_equal, result=_bool),
-    "eq": Scalar(2, upcast, np.equal, result=_bool),
-    "neq": Scalar(2, upcast, np.not_equal, result=_bool),
+    "maximum": Scalar(
+        2,
+        _ordered,
+        np.maximum,
+        _first_wins,
+        lambda x, y: E.switch((x >= y) | E.neq(x, x), x, y),
+        traits=Trait.KEEPS_ERROR | Trait.ORDERS | Trait.COPIES,
+    ),
+    "minimum": Scalar(
+        2,
+        _ordered,
+        np.minimum,
+        _first_wins,
+        lambda x, y: E.switch((x <= y) | E.neq(x, x), x, y),
+        traits=Trait.KEEPS_ERROR | Trait.ORDERS | Trait.COPIES,
+    ),
+    "lt": Scalar(2, _ordered, np.less, result=_bool, traits=Trait.DECIDES | Trait.ORDERS),
+    "le": Scalar(2, _ordered, np.less_equal, result=_bool, traits=Trait.DECIDES | Trait.ORDERS),
+    "gt": Scalar(2, _ordered, np.greater, result=_bool, traits=Trait.DECIDES | Trait.ORDERS),
+    "ge": Scalar(2, _ordered, np.greater_equal, result=_bool, traits=Trait.DECIDES | Trait.ORDERS),
+    "eq": Scalar(2, upcast, np.equal, result=_bool, traits=Trait.DECIDES | Trait.COMMUTES),
+    "neq": Scalar(2, upcast, np.not_equal, result=_bool, traits=Trait.DECIDES | Trait.COMMUTES),
     "isnan": Scalar(1, upcast, np.isnan, None, lambda x: E.neq(x, x), _bool),
     "isinf": Scalar(1, upcast, np.isinf, None, lambda x: E.eq(abs(x), constant(np.inf, "float32")), _bool),
-    "and": Scalar(2, _bits, np.bitwise_and),
-    "or": Scalar(2, _bits, np.bitwise_or),
-    "xor": Scalar(2, _bits, np.bitwise_xor),
-    "invert": Scalar(1, _bits, np.invert, None, lambda x: x ^ constant(-1, x.dtype)),
+    "and": Scalar(2, _bits, np.bitwise_and, traits=Trait.WRAPS | Trait.COMMUTES),
+    "or": Scalar(2, _bits, np.bitwise_or, traits=Trait.WRAPS | Trait.COMMUTES),
+    "xor": Scalar(2, _bits, np.bitwise_xor, traits=Trait.WRAPS | Trait.COMMUTES),
+    "invert": Scalar(1, _bits, np.invert, None, lambda x: x ^ constant(-1, x.dtype), traits=Trait.WRAPS),
     # The dtypes of these two are settled in Elemwise.
-    "switch": Scalar(3, upcast, np.where, lambda g, z, c, x, y: (None, E.switch(c, g, 0), E.switch(c, 0, g))),
-    "cast": Scalar(1, upcast, np.asarray, lambda g, z, x: g),
-    "floor": Scalar(1, _real, np.floor),
-    "ceil": Scalar(1, _real, np.ceil, None, lambda x: -E.floor(-x)),
-    "trunc": Scalar(1, _real, np.trunc, None, lambda x: E.switch(x < 0, E.ceil(x), E.floor(x))),
-    "rint": Scalar(1, _real, np.rint),  # halves go to the even neighbour
-    "exp": Scalar(1, _floating, np.exp, lambda g, z, x: g * z),
+    "switch": Scalar(
+        3, upcast, np.where, lambda g, z, c, x, y: (None, E.switch(c, g, 0), E.switch(c, 0, g)), traits=Trait.COPIES
+    ),
+    "cast": Scalar(1, upcast, np.asarray, lambda g, z, x: g, traits=Trait.KEEPS_ERROR),
+    "floor": Scalar(1, _real, np.floor, traits=Trait.DECIDES),
+    "ceil": Scalar(1, _real, np.ceil, None, lambda x: -E.floor(-x), traits=Trait.DECIDES),
+    "trunc": Scalar(1, _real, np.trunc, None, lambda x: E.switch(x < 0, E.ceil(x), E.floor(x)), traits=Trait.DECIDES),
+    "rint": Scalar(1, _real, np.rint, traits=Trait.DECIDES),  # halves go to the even neighbour
+    "exp": Scalar(1, _floating, np.exp, lambda g, z, x: g * z, traits=Trait.NONNEGATIVE),
     "exp2": Scalar(1, _floating, np.exp2, lambda g, z, x: g * z * like(_LN2, z), lambda x: like(2, x) ** x),
     "expm1": Scalar(1, _floating, np.expm1, lambda g, z, x: g * E.exp(x)),
     "log": Scalar(1, _floating, np.log, lambda g, z, x: g / x),
@@ -250,7 +300,12 @@ SCALARS: dict[str, Scalar] = {
     "arctanh": Scalar(1, _floating, np.arctanh, lambda g, z, x: g / (1 - E.sqr(x))),
     "sigmoid": Scalar(1, _real, _sigmoid, lambda g, z, x: g * z * (1 - z), lambda x: E.inv(1 + E.exp(-x))),
     "softplus": Scalar(
-        1, _real, _softplus, lambda g, z, x: g * E.sigmoid(x), lambda x: E.maximum(x, 0) + E.log1p(E.exp(-abs(x)))
+        1,
+        _real,
+        _softplus,
+        lambda g, z, x: g * E.sigmoid(x),
+        lambda x: E.maximum(x, 0) + E.log1p(E.exp(-abs(x))),
+        traits=Trait.NONNEGATIVE,
     ),
     "erf": Scalar(1, _real, _special("erf"), lambda g, z, x: g * _erf_slope(x)),
     "erfc": Scalar(1, _real, _special("erfc"), lambda g, z, x: -g * _erf_slope(x)),

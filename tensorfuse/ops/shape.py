@@ -13,6 +13,7 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor, constant, is_integer, size_constant, tensor_type, upcast
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
 from tensorfuse.ops.scalars import E
+from tensorfuse.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Pack(Primitive):
     """A vector from one or more scalars of one dtype."""
 
     name = "pack"
+    traits = Trait.COPIES
 
     def types(self, *items: Variable) -> Any:
         return tensor_type(items[0].dtype, (len(items) == 1,))
@@ -82,6 +84,7 @@ class DimShuffle(Primitive):
     """Reorder axes. ``"x"`` adds a broadcastable axis; a broadcastable axis that is left out is dropped."""
 
     name = "dimshuffle"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.WHOLE
     view = True
     linear = (0,)
     new_order: tuple[Any, ...]
@@ -120,6 +123,7 @@ class Rebroadcast(Primitive):
     """The same values, with other axes declared broadcastable."""
 
     name = "rebroadcast"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.WHOLE
     view = True
     linear = (0,)
     pattern: tuple[bool, ...]
@@ -158,6 +162,7 @@ class Reshape(_Sized):
     """With ``wild``, one size may be -1; backends see only the other form."""
 
     name = "reshape"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.WHOLE
     wild: bool = False
 
     @property
@@ -189,6 +194,7 @@ class Broadcast(_Sized):
     """Stretch a scalar, or the broadcastable axes of an array of the result's rank, to the given sizes."""
 
     name = "broadcast"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
 
     def shape(self, s: Shapes, x: Variable, *sizes: Variable) -> Dims:
         result = list(map(s.value, sizes))
@@ -211,6 +217,7 @@ class Broadcast(_Sized):
 @dataclass(frozen=True)
 class Flip(Primitive):
     name = "flip"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
     view = True
     linear = (0,)
     axes: tuple[int, ...]
@@ -233,6 +240,7 @@ class Concat(Primitive):
     """Join arrays of one dtype and rank."""
 
     name = "concat"
+    traits = Trait.COPIES
     axis: int
 
     def types(self, *parts: Variable) -> Any:
@@ -289,6 +297,7 @@ class Copy(Primitive):
     """The same values in memory of their own. The plan adds it where a result would otherwise be an alias."""
 
     name = "copy"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
     linear = (0,)
 
     def types(self, x: Variable) -> Any:

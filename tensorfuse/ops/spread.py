@@ -16,6 +16,7 @@ from tensorfuse.ops.index import slice_axis, take
 from tensorfuse.ops.primitive import Primitive, Shapes, Size
 from tensorfuse.ops.reduce import reduce, sum_like
 from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, iota, pad_left, with_pattern
+from tensorfuse.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Spread(_Resizing):
     """Repeat those of ``axes`` whose length turns out to be 1."""
 
     name = "spread"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
 
     def compute(self, x: Any, *sizes: Any) -> Any:
         return np.broadcast_to(x, [int(n) for n in self.target(x.shape, sizes)])

@@ -16,6 +16,7 @@ from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap, nonz
 from tensorfuse.ops.primitive import Primitive, Shapes
 from tensorfuse.ops.reduce import sum_like
 from tensorfuse.ops.shape import Flip, as_size, broadcast, dims, dimshuffle, full_like, iota, pad_left, with_pattern
+from tensorfuse.ops.traits import Trait
 
 # A pattern has an entry for each leading axis: INDEX for an integer scalar or array, or (start, stop, step) for a
 # slice, each part None, an int or OPERAND. None adds an axis, and GAP is an ellipsis that stands for no axis.
@@ -226,6 +227,7 @@ class Stretch(Primitive):
     """Broadcast an index array to the given sizes, also along axes whose length merely happens to be 1."""
 
     name = "stretch"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
     surface = True
 
     def types(self, index: Variable, *sizes: Variable) -> Any:
@@ -279,6 +281,7 @@ class Subtensor(_Indexing):
     """Operands: x, then the symbolic parts of the index."""
 
     name = "subtensor"
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.MAY_FAIL
     view = True
     linear = (0,)
     __str__ = _Indexing.__str__

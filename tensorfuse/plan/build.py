@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tensorfuse.autodiff.stabilise import stabilise_graph
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.ops.primitive import is_tensor
@@ -15,6 +14,7 @@ from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import optimise_loops
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.simplify import Simplifier, Target
+from tensorfuse.plan.stabilise import stabilise_graph
 
 
 @dataclass(frozen=True, eq=False)

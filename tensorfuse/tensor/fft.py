@@ -16,8 +16,8 @@ from tensorfuse.ops.fft import IRFFT, RFFT
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.shape import as_size, concat, dims, zeros
+from tensorfuse.random.host_draws import _size_items
 from tensorfuse.tensor._matrices import inexact
-from tensorfuse.tensor.raw_random import _size_items
 
 __all__ = ["IRFFTOp", "RFFTOp", "irfft", "irfft_op", "rfft", "rfft_op"]
 

@@ -25,7 +25,7 @@ def api():
 
 @pytest.fixture
 def models():
-    from tensorfuse.backend.tensorflow import models
+    from tensorfuse.model import tensorflow_variables as models
 
     return models
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tensorfuse import left_out
-from tensorfuse.flags import options
+from tensorfuse.config import _options as options
 from tensorfuse.legacy import aliases
-from tensorfuse.legacy.hooks import restorations
+from tensorfuse.runner import restorations
 
 DOCS = Path(__file__).parents[2] / "docs"
 

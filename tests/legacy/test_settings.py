@@ -10,7 +10,7 @@ import pytest
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse import config
-from tensorfuse.flags.sources import read_settings
+from tensorfuse.config._sources import read_settings
 
 WANTED = {"floatX": "float32", "device": "gpu0", "lib.cnmem": "0.8"}
 RC = "[global]\nfloatX = float32\ndevice = gpu0\n\n[lib]\ncnmem = 0.8\n"

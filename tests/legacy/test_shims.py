@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 from tensorfuse.gof import FunctionGraph, MissingInputError, graph
+from tensorfuse.sandbox import cuda
 from tensorfuse.sandbox.cuda import dnn
 from tensorfuse.sandbox.cuda.basic_ops import gpu_alloc_empty, gpu_contiguous
 from tensorfuse.sandbox.cuda.blas import GpuCorrMM
@@ -9,7 +10,6 @@ from tensorfuse.sandbox.cuda.blas import GpuCorrMM
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse import config, gpuarray
-from tensorfuse.sandbox import cuda
 
 
 def probes():

@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
+from tensorfuse.tensor.shared_randomstreams import RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
@@ -12,8 +14,6 @@ from tensorfuse import config, function, grad, scan, shared
 from tensorfuse.graph.errors import DisconnectedInputError, MissingInputError
 from tensorfuse.graph.traversal import inputs
 from tensorfuse.loops import OrderedUpdates, scan_checkpoints, until
-from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
-from tensorfuse.tensor.shared_randomstreams import RandomStreams
 
 ZERO = np.float64(0)
 

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
+from tensorfuse.tensor.shared_randomstreams import RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse import ModelMeta, Sandbox, Weights, get_session, get_variable, name_scope
-from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
-from tensorfuse.tensor.shared_randomstreams import RandomStreams
 
 
 class Regression(Sandbox):

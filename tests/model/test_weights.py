@@ -3,11 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 
 import tensorfuse
 from tensorfuse import Weights, shared
 from tensorfuse.model import checkpoints
-from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 
 
 def model():

@@ -7,14 +7,14 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
+from tensorfuse.tensor.shared_randomstreams import RandomStateSharedVariable, RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse.graph.errors import NullTypeGradError
 from tensorfuse.ops.mrg import M1, M2, MRGUniform, jump, substreams
-from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 from tensorfuse.tensor import raw_random
-from tensorfuse.tensor.shared_randomstreams import RandomStateSharedVariable, RandomStreams
 
 both = pytest.mark.parametrize("streams", [MRG_RandomStreams, RandomStreams])
 

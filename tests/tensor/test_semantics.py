@@ -5,8 +5,9 @@ import pytest
 
 import tensorfuse
 import tensorfuse.tensor as T
-from tensorfuse.backend import program, tracing
+from tensorfuse.backend import tracing
 from tensorfuse.gradient import DisconnectedInputError, disconnected_grad, zero_grad
+from tensorfuse.runtime import program
 
 
 class Rows:

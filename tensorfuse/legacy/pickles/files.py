@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.legacy.hooks import unpickling
 from tensorfuse.legacy.pickles.reader import Reader, Stored, stand_in
 from tensorfuse.legacy.shims.stored import GpuArray_unpickler
+from tensorfuse.runner import unpickling
 
 # What load_arrays builds for real. Every other name in the pickle becomes bare data, and is not imported.
 _DATA = {

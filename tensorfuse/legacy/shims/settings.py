@@ -8,8 +8,8 @@ from typing import Any
 
 from tensorfuse import config
 from tensorfuse.config import change_flags
-from tensorfuse.flags.options import boolean, one_of
-from tensorfuse.legacy.hooks.as_theano import THEANO_VERSION as version  # noqa: F401
+from tensorfuse.config._options import boolean, one_of
+from tensorfuse.runner.as_theano import THEANO_VERSION as version  # noqa: F401
 
 __all__ = [
     "AddConfigVar", "BoolParam", "ConfigParam", "EnumStr", "FloatParam", "IntParam", "StrParam", "TheanoConfigParser",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tensorfuse.autodiff.steps import unsteady
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop
@@ -14,6 +13,7 @@ from tensorfuse.plan.loops.batch import batched, can_batch, is_heavy
 from tensorfuse.plan.loops.products import join_slices, regroup
 from tensorfuse.plan.loops.sums import Term, recurrent, terms
 from tensorfuse.plan.loops.walk import Step, as_history, has_history, kind, rewrite_loops
+from tensorfuse.transform.steps import unsteady
 
 _SMALL_RANK = 2  # above it, the cost of an operation is in its elements and not in the call
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tensorfuse.autodiff.steps import reached
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop, map_bodies
 from tensorfuse.plan.loops.walk import on_operands
+from tensorfuse.transform.steps import reached
 
 
 def _needed(op: Loop, outputs: Iterable[int]) -> set[Variable]:

@@ -1,1 +1,0 @@
-"""Differentiation and stabilisation, as graph-to-graph transformations."""

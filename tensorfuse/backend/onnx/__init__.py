@@ -1,1 +1,0 @@
-"""Export to ONNX. This is no backend: nothing is run here."""

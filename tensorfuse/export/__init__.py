@@ -1,0 +1,1 @@
+"""A function in the terms of another library. Nothing is run here."""

@@ -1,0 +1,115 @@
+"""A function as a pure JAX function of its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tensorfuse.backend.jax.lowering import JaxTracer, can_lower
+from tensorfuse.backend.tracing import CACHE_SIZE
+from tensorfuse.export.exportable import Exportable
+from tensorfuse.graph.traversal import Graph, dependents, toposort
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.shape import Dim
+from tensorfuse.plan.simplify import Target
+from tensorfuse.plan.specialise import Shape, specialise
+
+_SINGLE = {"float64": "float32", "complex128": "complex64"}
+_NARROW = {**_SINGLE, "int64": "int32", "uint64": "uint32"}
+
+
+def _supports(node: Apply) -> bool:
+    return all(map(is_tensor, (*node.inputs, *node.outputs))) and can_lower(node)
+
+
+def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """``(fn, params)``. ``fn(params, *inputs)`` returns the outputs, or with updates ``(outputs, new_params)``.
+
+    While JAX's 64-bit types are off, float64 is computed as float32 and integer results are 32 bits wide.
+    """
+    task, graph = exportable.task, exportable.graph("jax", _supports)
+    names = [*exportable.argument_names, *exportable.state_names]
+    sizing = _sizing_inputs(graph)
+    wide_integers = _needs_wide_integers(graph)
+
+    @lru_cache(CACHE_SIZE)
+    def traced(shapes: tuple[Shape, ...], sizes: tuple[int, ...], x64: bool) -> Callable[..., Any]:
+        fixed = specialise(graph, shapes, dict(zip(sizing, sizes, strict=True)), Target(_supports, guards=False))
+        if any(isinstance(check, Constant) and not check.data for check in fixed.checks):
+            got = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
+            raise ValueError(f"These shapes do not fit the exported function: {got}. The original's error says why.")
+        return jax.jit(lambda *values: _run(Graph(fixed.inputs, fixed.outputs), values, x64, wide_integers))  # type: ignore[no-any-return]
+
+    def fn(params: Mapping[str, Any], *inputs: Any) -> Any:
+        if len(inputs) != task.n_arguments:
+            expected = ", ".join(["params", *exportable.argument_names])
+            raise TypeError(f"The exported function takes ({expected}); got {len(inputs)} inputs after params.")
+        if missing := [name for name in exportable.state_names if name not in params]:
+            raise KeyError(f"params has no {', '.join(map(repr, missing))}. Start from the dict that export returned.")
+        given = [*inputs, *(params[name] for name in exportable.state_names)]
+        sizes = tuple(_concrete(names[i], given[i]) for i in map(graph.inputs.index, sizing))
+        values = [_checked(*item) for item in zip(names, graph.inputs, given, strict=True)]
+        results = traced(tuple(value.shape for value in values), sizes, jax.config.jax_enable_x64)(*values)
+        outputs = exportable.arrange(results[: task.n_results])
+        new = {exportable.state_names[i]: y for i, y in zip(task.updated, results[task.n_results :], strict=True)}
+        return (outputs, {**params, **new}) if new else outputs
+
+    return fn, {name: jnp.array(value) for name, value in zip(exportable.state_names, exportable.values, strict=True)}
+
+
+def _run(graph: Graph, values: Sequence[Any], x64: bool, wide_integers: bool) -> list[Any]:
+    if x64 or not wide_integers:
+        return JaxTracer(narrowed={} if x64 else _NARROW, differentiable=True).trace(graph, values)
+    with jax.enable_x64(True):
+        tracer = JaxTracer(narrowed=_SINGLE, differentiable=True)
+        values = [value.astype(tracer.dtype(x.dtype)) for x, value in zip(graph.inputs, values, strict=True)]
+        return [y.astype(_NARROW.get(y.dtype.name, y.dtype)) for y in tracer.trace(graph, values)]
+
+
+def _needs_wide_integers(graph: Graph) -> bool:
+    """Whether there is arithmetic modulo a large number, as in a random generator: 32 bits would overflow."""
+    constants = (x for node in graph.all_nodes() for x in node.inputs if isinstance(x, Constant))
+    return any(x.dtype in ("int64", "uint64") and (abs(x.data) >= 2**30).any() for x in constants)
+
+
+def _sizing_inputs(graph: Graph) -> list[Variable]:
+    """The inputs whose values decide a shape. Only integer scalars can, since JAX fixes shapes when it traces."""
+    nodes = graph.nodes()
+    from_shapes = {node.out for node in nodes if isinstance(node.op, Dim)}
+    sizes = [node.inputs[i] for node in nodes for i in node.op.sizes(node)]
+    read = {*sizes, *(x for node in toposort(sizes, from_shapes) for x in node.inputs)}
+    found = [x for x in graph.inputs if x in read]
+    data = dependents((node for node in nodes if not isinstance(node.op, Dim)), [x for x in found if not _is_count(x)])
+    for node in nodes:
+        if any(node.inputs[i] in data for i in node.op.sizes(node)):
+            where = ', built at File "{}", line {}'.format(*node.origin) if node.origin else ""
+            raise NotImplementedError(
+                f"Cannot export {node.op}{where} to jax: its shape depends on the values in an array, and JAX's "
+                "shapes are static. Use switch in place of a mask, or pass the size as an integer input."
+            )
+    return found
+
+
+def _is_count(x: Variable) -> bool:
+    return not x.ndim and x.dtype.startswith(("int", "uint", "bool"))
+
+
+def _concrete(name: str, value: Any) -> int:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"The value of '{name}' decides a shape, so it cannot be traced. "
+            "Pass a Python int, and name it in static_argnums of jax.jit."
+        )
+    return int(value)
+
+
+def _checked(name: str, x: Variable, value: Any) -> Any:
+    array = jnp.asarray(value, jax.dtypes.canonicalize_dtype(x.dtype))
+    if array.ndim != x.ndim or any(flag and n != 1 for flag, n in zip(x.broadcastable, array.shape, strict=True)):
+        raise TypeError(f"Expected '{name}' to be a {x.type}; got an array of shape {array.shape}.")
+    return array

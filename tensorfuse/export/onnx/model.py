@@ -1,0 +1,60 @@
+"""A function as an ``onnx.ModelProto``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from tensorfuse.export.exportable import Exportable
+from tensorfuse.export.onnx.builder import Value, declared
+from tensorfuse.export.onnx.lowering import OnnxTracer, supports
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.primitive import is_tensor
+
+_OPSET, _IR_VERSION = 18, 8  # fixed, since the onnx package's newest are often ahead of the runtimes
+
+
+def export(exportable: Exportable) -> Any:
+    """Shared variables are initialisers. One that is updated is also an optional input, and an output ``name.new``."""
+    task, graph = exportable.task, exportable.graph("onnx", supports, any_branches=True)
+    if not graph.outputs:
+        raise ValueError("Cannot export a function with no outputs and no updates to onnx: a model needs an output.")
+    names, results = [*exportable.argument_names, *exportable.state_names], _output_names(exportable)
+    for name, x in zip([*names, *results], [*graph.inputs, *graph.outputs], strict=True):
+        if not is_tensor(x):
+            raise NotImplementedError(f"Cannot export '{name}' to onnx: it is a {x.type}, not a dense tensor.")
+    tracer = OnnxTracer([*names, *results])
+    values = [Value(tracer, name, x.dtype) for name, x in zip(names, graph.inputs, strict=True)]
+    outputs = []
+    for name, y, value in zip(results, graph.outputs, tracer.trace(graph, values), strict=True):
+        tracer.nodes.append(helper.make_node("Identity", [value.name], [name]))
+        outputs.append(_interface(Value(tracer, name, y.dtype), y))
+    fed = [*range(task.n_arguments), *(task.n_arguments + i for i in task.updated)]
+    inputs = [_interface(values[i], graph.inputs[i]) for i in fed]
+    weights = list(map(numpy_helper.from_array, map(np.asarray, exportable.values), exportable.state_names))
+    return helper.make_model(
+        helper.make_graph([*tracer.literals, *tracer.nodes], "function", inputs, outputs, weights),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="tensorfuse",
+    )
+
+
+def _interface(value: Value, x: Variable) -> Any:
+    return declared(value, [1 if flag else f"{value.name}.{axis}" for axis, flag in enumerate(x.broadcastable)])
+
+
+def _output_names(exportable: Exportable) -> list[str]:
+    wanted = list(exportable.result_names)
+    if isinstance(exportable.structure, list):
+        wanted[: len(exportable.structure)] = [str(key) or "output" for key in exportable.structure]
+    wanted += [f"{exportable.state_names[i]}.new" for i in exportable.task.updated]
+    taken, names = {*exportable.argument_names, *exportable.state_names}, []
+    for name in wanted:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    return names

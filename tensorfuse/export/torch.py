@@ -1,0 +1,100 @@
+"""A function as a ``torch.nn.Module``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorfuse.backend.contract import Form, Region
+from tensorfuse.backend.torch.dtypes import with_usable_dtypes
+from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
+from tensorfuse.backend.torch.kernels import from_host
+from tensorfuse.backend.torch.lowering import can_lower
+from tensorfuse.export.exportable import Exportable
+from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.memory import with_own_outputs
+from tensorfuse.runtime.schedule import is_int
+
+
+def _supports(node: Apply) -> bool:
+    return all(map(is_tensor, (*node.inputs, *node.outputs))) and can_lower(node, on_cpu=True, pure=True)
+
+
+class _Code:
+    """The graph, and its generated code for each device and dtype. It never changes, so copies of a module share it."""
+
+    def __init__(self, exportable: Exportable) -> None:
+        self.source = replace(exportable, values=[])
+        self.graph = with_own_outputs(with_usable_dtypes(exportable.graph("torch", _supports, eager=True)))
+        self._kernels: dict[Any, Callable[..., Any]] = {}
+
+    def kernel(self, setting: Setting) -> Callable[..., Any]:
+        key = (setting.device, *setting.dtypes.items())
+        if key not in self._kernels:
+            region = Region(self.graph, [Form.ENGINE] * len(self.graph.inputs), [Form.ENGINE] * len(self.graph.outputs))
+            self._kernels[key] = TorchEmitter(setting).kernel(region)
+        return self._kernels[key]
+
+    def __deepcopy__(self, memo: Any) -> _Code:
+        return self
+
+    def __reduce__(self) -> Any:
+        return _Code, (self.source,)
+
+
+class ExportedModule(torch.nn.Module):
+    """Float shared variables are parameters. Integer ones, and those that the function updates, are buffers."""
+
+    def __init__(self, exportable: Exportable) -> None:
+        super().__init__()
+        self._code = _Code(exportable)
+        self._names: list[str] = []
+        for i, (name, value) in enumerate(zip(exportable.state_names, exportable.values, strict=True)):
+            name = name.replace(".", "_")
+            while hasattr(self, name):
+                name += "_"
+            self._names.append(name)
+            tensor = from_host(np.asarray(value)).clone()
+            if value.dtype.name in FLOAT_DTYPES + COMPLEX_DTYPES and i not in exportable.task.updated:
+                self.register_parameter(name, torch.nn.Parameter(tensor))
+            else:
+                self.register_buffer(name, tensor)
+
+    def forward(self, *inputs: Any) -> Any:
+        source, variables = self._code.source, self._code.graph.inputs
+        task = source.task
+        if len(inputs) != task.n_arguments:
+            raise TypeError(
+                f"The exported module takes ({', '.join(source.argument_names)}); got {len(inputs)} inputs."
+            )
+        states = [getattr(self, name) for name in self._names]
+        setting = _setting(variables[task.n_arguments :], states, inputs)
+        arguments = [_checked(setting, *item) for item in zip(source.argument_names, variables, inputs, strict=False)]
+        results = self._code.kernel(setting)(*arguments, *states)
+        for i, value in zip(task.updated, results[task.n_results :], strict=True):
+            setattr(self, self._names[i], value.detach())  # not in place: backward may still need the old value
+        return source.arrange(results[: task.n_results])
+
+
+def _setting(variables: list[Variable], states: list[Any], inputs: tuple[Any, ...]) -> Setting:
+    """Follow ``Module.to``: the work is done where the state is, and a converted dtype stands for the original."""
+    device = next((x.device for x in (*states, *inputs) if torch.is_tensor(x)), torch.device("cpu"))
+    pairs = zip(variables, states, strict=True)
+    return Setting(device, True, {x.dtype: y.dtype for x, y in pairs if y.dtype != getattr(torch, x.dtype)})
+
+
+def _checked(setting: Setting, name: str, x: Variable, value: Any) -> Any:
+    tensor = value if torch.is_tensor(value) else from_host(np.asarray(value)).to(setting.device)
+    if tensor.ndim != x.ndim or any(flag and n != 1 for flag, n in zip(x.broadcastable, tensor.shape, strict=True)):
+        raise TypeError(f"Expected '{name}' to be a {x.type}; got a tensor of shape {tuple(tensor.shape)}.")
+    return tensor.to(setting.device if is_int(x) else tensor.device, setting.dtype(x.dtype))
+
+
+def export(exportable: Exportable) -> ExportedModule:
+    return ExportedModule(exportable)

@@ -1,0 +1,25 @@
+"""Facts about a primitive that passes and backends ask for, so that none of them keeps a list of names."""
+
+from enum import Flag, auto
+
+
+class Trait(Flag):
+    NONE = 0
+    #: Each element of the result is an element of operand 0, so an elementwise function may be taken before or after.
+    MOVES = auto()
+    #: The result shows every element of operand 0 exactly once, in that operand's memory where the layout allows.
+    WHOLE = auto()
+    #: It only chooses among its operands' elements, so any dtype that holds them gives the same result.
+    COPIES = auto()
+    #: The result depends on how values are ordered.
+    ORDERS = auto()
+    #: It compares or rounds, so an error in an operand's last digit may change the result by a whole step.
+    DECIDES = auto()
+    #: An operand's absolute error reaches the result as it is.
+    KEEPS_ERROR = auto()
+    #: On integers, the result's low bits depend only on the operands' low bits.
+    WRAPS = auto()
+    COMMUTES = auto()
+    NONNEGATIVE = auto()
+    #: It refuses some values of its operands (a zero divisor, an index), so it may not run on a path not taken.
+    MAY_FAIL = auto()

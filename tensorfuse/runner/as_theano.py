@@ -1,0 +1,82 @@
+"""Make ``import theano``, and each of its submodules, give tensorfuse."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from types import ModuleType
+
+from tensorfuse.runner import PACKAGE
+from tensorfuse.runner.importing import Provide, when_imported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+THEANO_VERSION = "1.0.5"
+_STAR = """
+    Apply Constant In Lop Mode Op OpFromGraph OrderedUpdates Out Param Rop Type Variable as_op change_flags clone
+    compile config dot foldl foldr function gof grad gradient map pp pprint printing reduce scalar scan scan_module
+    shared tensor
+"""
+
+
+def _make_theano() -> ModuleType:
+    """The one module that is not tensorfuse's own: each of the two has its version to report."""
+    tensorfuse = import_module("tensorfuse")
+    tensorfuse.config._read_environment()  # programs set THEANO_FLAGS just before they import theano
+    theano = ModuleType("theano", tensorfuse.__doc__)
+    vars(theano).update(
+        __version__=THEANO_VERSION,
+        __file__=tensorfuse.__file__,
+        __path__=[],
+        __package__="theano",
+        __spec__=_Finder().find_spec("theano"),
+        __all__=_STAR.split(),
+        __getattr__=lambda name: getattr(tensorfuse, name),
+        __dir__=lambda: sorted({*dir(tensorfuse), *_STAR.split()}),
+    )
+    return theano
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == "theano":
+            return Provide(_make_theano).spec(name, os.path.join(PACKAGE, "__init__.py"))
+        if not name.startswith("theano."):
+            return None
+        ours = "tensorfuse" + name.removeprefix("theano")
+        if ours not in sys.modules and find_spec(ours) is None:
+            return None
+        return Provide(lambda: import_module(ours)).spec(name)
+
+
+class _Ourselves:
+    """Finds tensorfuse in a process that has it nowhere on its path, as when it is run from its own folder."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [os.path.dirname(PACKAGE)]) if name == "tensorfuse" else None
+
+
+def _read_old_pickles(pickle: Any) -> None:
+    from tensorfuse.runner.unpickling import Unpickler, load, loads
+
+    load.__module__ = loads.__module__ = "pickle"  # other libraries pickle these by name
+    for module in (pickle, import_module("_pickle")):
+        vars(module).update(Unpickler=Unpickler, load=load, loads=loads)
+
+
+def install() -> None:
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    if sys.modules.get("theano") is not None:
+        raise RuntimeError(
+            "The real Theano is already imported. Restart Python, and call install_as_theano() before anything "
+            "imports theano."
+        )
+    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.append(_Ourselves())
+    when_imported("pickle", _read_old_pickles)

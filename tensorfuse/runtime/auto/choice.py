@@ -1,0 +1,242 @@
+"""Choose an engine for each function, as it runs.
+
+An engine is tried once the function has run for as long as the trial is expected to take, so that trying at most
+doubles the time of a short job. Functions that share variables move together, to the engine that is best for them
+all, each weighted by how often it is called.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from tensorfuse.graph.storage import Storage
+from tensorfuse.ops.primitive import Primitive
+from tensorfuse.plan.build import Task
+from tensorfuse.runtime.auto import cache
+from tensorfuse.runtime.auto.trials import Trial, run_trial
+from tensorfuse.runtime.program import Rehearsal
+
+if TYPE_CHECKING:
+    from tensorfuse.runtime.auto.engine import Engine
+
+# Rough seconds: to import the engine, to compile one node, and the least that a call to it takes.
+COSTS = {
+    "jax": (1.5, 0.004, 10e-6),
+    "torch": (2.0, 0.0005, 8e-6),
+    "tensorflow": (4.0, 0.004, 20e-6),
+    "mxnet": (2.0, 0.002, 100e-6),
+    "theano": (60.0, 0.5, 10e-6),
+    "pytensor": (60.0, 0.5, 10e-6),
+}
+_OTHERS = (2.0, 0.004, 0.0)
+_TUNE_LIMIT = 60.0  # ``tune`` leaves out an engine that is expected to take longer, unless it is asked for by name
+_TUNE_HORIZON = 100_000  # the calls that ``tune`` assumes will follow
+_MARGIN = 0.97  # to move, an engine must be faster by more than noise
+
+
+class AutoProgram:
+    """Stands where a ``Program`` does, and passes calls on to the one that is now chosen."""
+
+    def __init__(self, auto: Engine, task: Task, storages: Sequence[Storage]) -> None:
+        self.auto, self.task, self.storages = auto, task, storages
+        self.on_numpy = self.current = auto.engine("numpy").program(task, storages)
+        self.chosen, self.why = "numpy", "it needs no compiling, and the function has not run long enough to try others"
+        self.trials: dict[str, Trial] = {}
+        self.calls, self.spent, self.review_at = 0, 0.0, 0.0
+        self.samples: dict[Any, Sequence[Any]] = {}  # the arguments of a few calls, by their shapes
+        self.shapes: dict[int, int] = {}  # for each set of shapes, the call that first had it
+        self.remembered = False
+        self._key: str | None = None
+        self._moved_at = (0, 0.0)
+        self._reviewing = threading.Lock()
+        self._nodes = self.current.plan.graph.all_nodes()
+        if not all(isinstance(node.op, Primitive) for node in self._nodes):
+            self._settle("the graph has Python ops, which trials would run again with whatever effects they have")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.current, name)  # plan, host_nodes
+
+    def run(self, *arguments: Any) -> list[Any]:
+        if self.spent >= self.review_at and self.calls and self._reviewing.acquire(blocking=False):
+            try:
+                self._review(arguments)
+            finally:
+                self._reviewing.release()
+        start = perf_counter()
+        results = self.current.run(*arguments)
+        self.spent += perf_counter() - start
+        self.calls += 1
+        if self.chosen == "numpy":
+            self._note(arguments)
+        return results
+
+    def _note(self, arguments: Sequence[Any]) -> None:
+        shapes = tuple([getattr(x, "shape", None) for x in arguments])
+        if len(self.shapes) < 10_000 and self.shapes.setdefault(hash(shapes), self.calls) == self.calls:
+            if len(self.samples) < 2:
+                self.samples[shapes] = [x.copy() if hasattr(x, "copy") else x for x in arguments]
+
+    def _settle(self, why: str) -> None:
+        """Stay on NumPy for good, with nothing in the way of a call."""
+        self.why = why
+        self.run = self.current.run  # type: ignore[method-assign]
+
+    def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
+        results: list[Any] = self.current.recover(error, arguments)
+        if "run" in vars(self):
+            self._settle(self.why)  # the program has been planned again
+        return results
+
+    def retreat(self) -> None:
+        self._abandoned, self.current, self.chosen = self.current, self.on_numpy, "numpy"
+        self._settle("this process was forked, which the other engines do not survive")
+
+    @property
+    def family(self) -> list[AutoProgram]:
+        if not self.storages:
+            return [self]
+        root = self.storages[0].group.root()
+        with self.auto.lock:
+            return [p for p in self.auto.programs if p.storages and p.storages[0].group.root() is root]
+
+    def _recall(self) -> None:
+        if self._key is None and self.samples:
+            shapes = [storage.shape for storage in self.storages]
+            self._key = cache.key(self.task.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked)
+            self.trials = self.trials or cache.load(self._key)
+            self.remembered = bool(self.trials)
+
+    def _trial_cost(self, name: str) -> float:
+        importing, per_node, _ = COSTS.get(name, _OTHERS)
+        loaded = name in self.auto.engines or name in sys.modules and importing < _TUNE_LIMIT
+        return (0 if loaded else importing) + 0.4 + per_node * len(self._nodes) + 6 * self.spent / max(self.calls, 1)
+
+    def _untried(self) -> list[str]:
+        call = self.trials["numpy"].seconds if "numpy" in self.trials else self.spent / self.calls
+        floors = {name: COSTS.get(name, _OTHERS)[2] for name in self.auto.candidates}
+        return [name for name, floor in floors.items() if name not in self.trials and floor < call]
+
+    def _review(self, arguments: Sequence[Any]) -> None:
+        self._recall()
+        others = [p for p in self.family if p is not self]
+        leader = next((p.chosen for p in others if p.chosen != "numpy"), None)
+        untried = self._untried()
+        if self.chosen != "numpy" and self._slower_than_promised():
+            self.trials[self.chosen] = Trial(refusal="its calls were slower than in the trial, as with ever new shapes")
+            self._choose()
+        elif leader is not None and leader not in self.trials:
+            self._try(leader)
+            self._choose()
+        elif self.review_at == 0:
+            if self.trials:
+                self._choose()
+        elif untried:
+            for program in (self, *others):
+                program._try(untried[0])
+            self._choose()
+        elif self.chosen == "numpy" and not others:
+            return self._settle(self.why if self.trials else "its calls are too short for another engine to win")
+        untried = self._untried()
+        self.review_at = self.spent + (self._trial_cost(untried[0]) if untried else max(self.spent, 1.0))
+
+    def _slower_than_promised(self) -> bool:
+        calls, spent = self.calls - self._moved_at[0], self.spent - self._moved_at[1]
+        allowance = self._trial_cost(self.chosen) + len(self.shapes) * self.trials[self.chosen].per_shape
+        return spent > 2 * (allowance + calls * self.trials["numpy"].seconds) + 1
+
+    def _try(self, name: str) -> None:
+        self._recall()
+        if not self.samples or name in self.trials or "run" in vars(self):
+            return
+        samples, numpy = list(self.samples.values()), self.auto.engine("numpy")
+        try:
+            with Rehearsal(self.task, self.storages, numpy) as rehearsal:
+                expected = rehearsal.outcome(samples[0])
+        except Exception:
+            self.samples.clear()  # they no longer fit the shared variables
+            self.shapes.clear()
+            return
+        for key in {"numpy": None, name: None}:
+            if key not in self.trials:
+                try:
+                    self.trials[key] = run_trial(self.task, self.storages, self.auto.engine(key), samples, expected)
+                except (ImportError, ValueError) as error:
+                    self.trials[key] = Trial(refusal=f"it cannot be used ({error})")
+        self.remembered = False
+        cache.save(self._key or "", self.trials)
+
+    def _expected(self, name: str, horizon: int) -> float:
+        """Seconds for ``horizon`` more calls, with the compiling that their shapes will need."""
+        trial = self.trials.get(name)
+        if trial is None or trial.refusal:
+            return float("inf")
+        recent = sum(first > max(self.calls // 2, 2) for first in self.shapes.values())
+        new_shapes = len(self.shapes) + horizon * recent / max(self.calls / 2, 1)
+        return horizon * trial.seconds * (_MARGIN if name == self.chosen else 1) + new_shapes * trial.per_shape
+
+    def _choose(self, horizon: int | None = None) -> None:
+        family = self.family
+        known = [p for p in family if p.trials]
+        scale = (horizon or max(4 * self.calls, 1000 * self.remembered)) / max(self.calls, 1)
+        totals = {
+            name: sum(p._expected(name, max(1, round(scale * max(p.calls, 1)))) for p in known)
+            for name in ("numpy", *self.auto.candidates)
+        }
+        best = min(totals, key=totals.__getitem__)
+        for program in family:
+            if program.trials:
+                program._move(best, len(family))
+            else:
+                program.review_at = 0  # it follows at its next call, once its own results are seen to agree
+
+    def _move(self, name: str, family: int) -> None:
+        if name != self.chosen:
+            try:
+                engine = self.auto.engine(name)
+                self.current = self.on_numpy if name == "numpy" else engine.program(self.task, self.storages)
+            except (ImportError, ValueError) as error:
+                self.trials[name] = Trial(refusal=f"it cannot be used ({error})")
+                return
+            self.chosen, self._moved_at = name, (self.calls, self.spent)
+        self.why = "it was the fastest in trials" + (", remembered in the cache" if self.remembered else "")
+        if family > 1:
+            self.why += f", for the {family} functions that share these variables taken together"
+
+    def tune(self, arguments: Sequence[Any]) -> str:
+        with self._reviewing:
+            if all(isinstance(node.op, Primitive) for node in self._nodes):
+                vars(self).pop("run", None)
+                with Rehearsal(self.task, self.storages, self.auto.engine("numpy")) as rehearsal:
+                    rehearsal.call(arguments)  # an error in the arguments is the caller's to see
+                shapes = tuple(getattr(x, "shape", None) for x in arguments)
+                earlier = {key: value for key, value in self.samples.items() if key != shapes}
+                self.samples = dict([(shapes, arguments), *earlier.items()][:2])
+                self._key = None
+                self._recall()
+                self.trials = {}
+                self._try("numpy")
+                for name in self._untried():
+                    if name in self.auto.asked or self._trial_cost(name) < _TUNE_LIMIT:
+                        for program in self.family:
+                            program._try(name)
+                self._choose(_TUNE_HORIZON)
+                self.review_at = self.spent + _TUNE_LIMIT
+                if self.chosen == "numpy" and self.trials["numpy"].seconds < 1e-4 and len(self.family) == 1:
+                    self._settle(self.why)
+        return self.chosen
+
+    def explain(self) -> str:
+        self._recall()
+        lines = [f"auto chose {self.chosen}: {self.why}"]
+        if self.remembered and self.review_at == 0:
+            lines.append("  the cache has trials from an earlier run, which decide from the next call on")
+        for name, trial in self.trials.items():
+            shapes = f", {trial.per_shape * 1e3:.0f} ms more for new shapes" if trial.per_shape > 1e-3 else ""
+            lines.append(f"  {name}: " + (trial.refusal or f"{trial.seconds * 1e6:.1f} us a call{shapes}"))
+        if untried := [name for name in self.auto.candidates if name not in self.trials]:
+            lines.append(f"  not tried, as too costly so far or unable to win: {', '.join(untried)}")
+        return "\n".join([*lines, self.current.explain()])

@@ -1,0 +1,70 @@
+"""The engines that one auto session chooses among."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tensorfuse import config
+from tensorfuse.backend import registry
+from tensorfuse.backend.contract import Backend, Natives
+from tensorfuse.graph.storage import Storage
+from tensorfuse.plan.build import Task
+from tensorfuse.runtime.auto.choice import COSTS, AutoProgram
+
+
+class Engine(Backend):
+    name = "auto"
+    lowerings = {}
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self.engines: dict[str, Backend] = {}
+        self.programs: weakref.WeakSet[AutoProgram] = weakref.WeakSet()
+        self.lock = threading.RLock()
+        asked = [name for name in os.environ.get("TENSORFUSE_AUTO_BACKENDS", "").split(",") if name.strip()]
+        self.asked = [config.backend_name(name) for name in asked]
+        installed = registry.available_backends()
+        if "pytensor" in installed and "theano" in installed:
+            installed.remove("theano")  # as a rule the same engine
+        order = list(COSTS)
+        names = sorted(self.asked or installed, key=lambda name: order.index(name) if name in order else len(order))
+        self.candidates = [name for name in names if name not in ("numpy", "auto")]
+
+    @property
+    def place(self) -> None:
+        return None
+
+    def engine(self, name: str) -> Backend:
+        with self.lock:
+            if name not in self.engines:
+                self.engines[name] = registry.load(name).Engine("cpu" if name == "numpy" else self.device)
+            return self.engines[name]
+
+    def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Any:
+        program = AutoProgram(self, task, storages)
+        with self.lock:
+            self.programs.add(program)
+        return program
+
+    def upload(self, array: Any) -> Any:
+        return array
+
+    def after_fork(self) -> bool:
+        """Functions go back to NumPy from an engine that did not survive, and stay there."""
+        self.lock = threading.RLock()
+        lost = [name for name, engine in self.engines.items() if not engine.after_fork()]
+        if lost:
+            self.candidates = []
+            for program in self.programs:
+                program.retreat()
+        return True
+
+    def close(self) -> None:
+        for engine in self.engines.values():
+            for storage in list(engine.storages):
+                storage.evict(engine)
+            engine.close()

@@ -1,0 +1,60 @@
+"""Time a task on one engine, on copies of whatever it updates, and check its numbers against NumPy's."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.backend.contract import Backend
+from tensorfuse.graph.storage import Storage
+from tensorfuse.plan.build import Task
+from tensorfuse.runtime.program import Rehearsal
+
+_SECONDS = 0.4  # of steady calls; long enough for the last engine's idle threads to stop spinning
+_TOLERANCE = {2: 1e-2, 4: 1e-3, 8: 1e-8}  # by a float's bytes, relative to the array's largest magnitude
+
+
+@dataclass(frozen=True)
+class Trial:
+    seconds: float = 0.0  # a steady call
+    per_shape: float = 0.0  # the extra time of a call with shapes not seen before
+    refusal: str = ""  # why the engine is out, if it is
+
+
+def run_trial(
+    task: Task, storages: Sequence[Storage], engine: Backend, samples: list[Sequence[Any]], expected: list[Any]
+) -> Trial:
+    """``expected`` is NumPy's ``Rehearsal.outcome`` for the first of ``samples``; the others have other shapes."""
+    try:
+        with Rehearsal(task, storages, engine) as rehearsal:
+            if not all(map(agree, rehearsal.outcome(samples[0]), expected)):
+                return Trial(refusal="its results disagree with NumPy's")
+            per_shape = [max(0, _time(rehearsal, other) - _time(rehearsal, other)) for other in samples[1:]]
+            times: list[float] = []
+            deadline = time.perf_counter() + _SECONDS
+            while len(times) < 3 or time.perf_counter() < deadline and len(times) < 2000:
+                times.append(_time(rehearsal, samples[0]))
+            return Trial(statistics.median(times[len(times) // 2 :]), min(per_shape, default=0.0))
+    except Exception as error:
+        return Trial(refusal=f"it failed ({type(error).__name__}: {str(error).partition(chr(10))[0][:100]})")
+
+
+def _time(rehearsal: Rehearsal, arguments: Sequence[Any]) -> float:
+    start = time.perf_counter()
+    rehearsal.call(arguments)
+    return time.perf_counter() - start
+
+
+def agree(a: Any, b: Any) -> bool:
+    if not isinstance(b, np.ndarray):
+        return True  # a RandomState or a sparse matrix: made by the same host code
+    if a.shape != b.shape or b.dtype.kind not in "fc":
+        return np.array_equal(a, b)
+    finite = np.abs(b[np.isfinite(b)])
+    tolerance = _TOLERANCE[b.real.itemsize]
+    return bool(np.allclose(a, b, tolerance, tolerance * float(finite.max(initial=0)), equal_nan=True))

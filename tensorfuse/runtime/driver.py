@@ -1,0 +1,332 @@
+"""Generate the straight-line Python that runs a plan: host arithmetic, kernels, host nodes, then the commit."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.backend import interrupts
+from tensorfuse.backend.contract import Backend, Form, Kernel, Natives, Region
+from tensorfuse.backend.source import Source, listed
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.traversal import Graph, frontier
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.control import Cond, Loop
+from tensorfuse.ops.evaluate import CheckFailed, run_node
+from tensorfuse.ops.index import Wrap, pick
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.shape import Dim, with_pattern
+from tensorfuse.plan.build import Plan
+from tensorfuse.plan.check_flag import has_checks, with_flag
+from tensorfuse.plan.memory import Aliases
+from tensorfuse.runtime import integers
+from tensorfuse.runtime.schedule import Schedule, is_int, is_scalar_step
+
+_NAMES = {"asarray": np.asarray, "CheckFailed": CheckFailed, "hold": interrupts.hold, "release": interrupts.release}
+
+
+@dataclass
+class Report:
+    """What ``explain`` tells."""
+
+    kernels: list[tuple[Region, Kernel]] = field(default_factory=list)
+    host_nodes: list[Apply] = field(default_factory=list)
+    driven: list[Apply] = field(default_factory=list)
+    scalar_steps: int = 0
+
+
+def build(
+    plan: Plan, storages: Sequence[Storage], backend: Backend, report: Report, natives: Natives
+) -> Callable[..., list[Any]]:
+    """A function from the arguments to the results that also commits the updates."""
+    task, graph = plan.task, plan.graph
+    arguments, states = graph.inputs[: task.n_arguments], graph.inputs[task.n_arguments :]
+    results, new = graph.outputs[: task.n_results], graph.outputs[task.n_results :]
+    forms = {x: Form.ENGINE if i in natives.arguments else Form.HOST for i, x in enumerate(arguments)}
+    driver = _Driver(graph, backend, report, forms)
+    driver.storages = dict(zip(states, storages, strict=True))
+    updates = {states[i]: value for i, value in zip(task.updated, new, strict=True)}
+    driver.wants = dict.fromkeys(results, Form.HOST) | {x: Form.STATE if backend.holds(x) else Form.HOST for x in new}
+    kept = {x for x in results if natives.results and backend.holds(x)}
+    driver.wants |= dict.fromkeys(kept, Form.ENGINE)
+
+    def result(x: Variable) -> str:
+        return f"{code.ref(backend.to_native)}({driver.get(x, Form.ENGINE)})" if x in kept else driver.result(x)
+
+    driver.in_place = {old: value for (old, value), same in zip(updates.items(), plan.keeps_shape, strict=True) if same}
+    code = driver.code
+    with code.block(f"def run({', '.join(driver.parameters)})"):
+        if not updates:
+            driver.run()
+            code.line(f"return {listed(map(result, results))}")
+        else:
+            with code.block("try"):
+                driver.run()
+                values = code.let(listed(map(result, results)))
+                driver.commit({old: value for old, value in updates.items() if old not in driver.committed})
+                code.line(f"return {values}")
+            with code.block("finally"):
+                code.line("release()")
+    return driver.only_kernel(results) or code.function("run")
+
+
+class _Driver:
+    def __init__(self, graph: Graph, backend: Backend, report: Report, forms: dict[Variable, Form]) -> None:
+        self.graph, self.backend, self.report = graph, backend, report
+        self.code = Source(_NAMES)
+        self.parameters = [self.code.fresh("a") for _ in forms]
+        #: For each variable, its name in each form that has been needed; the form that it was made in comes first.
+        self.names = {x: {form: name} for (x, form), name in zip(forms.items(), self.parameters, strict=True)}
+        self.schedule = Schedule(graph, backend, [x for x, form in forms.items() if form in (Form.HOST, Form.INT)])
+        self.storages: dict[Variable, Storage] = {}
+        self.wants: dict[Variable, Form] = {}
+        self.in_place: dict[Variable, Variable] = {}
+        self.committed: set[Variable] = set()
+        self.last_kernel: tuple[Kernel, list[str], list[Variable]] | None = None
+        self.checks = dict.fromkeys(graph.checks)
+
+    # Forms of values.
+
+    def home(self, x: Variable) -> Form:
+        if x in self.storages:
+            return Form.STATE if self.backend.holds(x) else Form.HOST
+        if isinstance(x, Constant):
+            return Form.INT if is_int(x) else Form.HOST
+        return next(iter(self.names[x]))
+
+    def get(self, x: Variable, form: Form) -> str:
+        form = Form.INT if form is Form.SIZE else form
+        if isinstance(x, Constant) and form is Form.INT:
+            return f"({x.data.item()!r})"
+        if isinstance(x, Constant) and form is Form.HOST:
+            return self.code.ref(x.data)
+        names = self.names.get(x, {})
+        if form not in names:
+            name = self.code.let(self._conversion(x, form))
+            self.names.setdefault(x, {})[form] = name
+        return self.names[x][form]
+
+    def _conversion(self, x: Variable, form: Form) -> str:
+        ref, backend, home = self.code.ref, self.backend, self.home(x)
+        if x in self.storages and form in (Form.HOST, Form.STATE):
+            return f"{ref(self.storages[x])}.read({ref(None if form is Form.HOST else backend.place)})"
+        if form is Form.INT:
+            return f"{self.get(x, Form.HOST)}.item()"
+        if form is Form.HOST and home is Form.INT:
+            return f"asarray({self.get(x, home)}, {ref(np.dtype(x.dtype))})"
+        if form is Form.HOST:
+            return f"{ref(backend.download)}({self.get(x, Form.ENGINE)})"
+        if form is Form.STATE:
+            return f"{ref(backend.to_state)}({self.get(x, Form.ENGINE)})"
+        if home is Form.STATE:
+            return f"{ref(backend.from_state)}({self.get(x, home)})"
+        return f"{ref(backend.upload)}({self.get(x, Form.HOST)})"
+
+    def result(self, x: Variable) -> str:
+        name = self.get(x, Form.HOST)
+        if not is_tensor(x):
+            return f"{self.code.ref(copy.deepcopy)}({name})" if x.owner is None else name
+        return name if x.ndim else f"asarray({name})"
+
+    def commit(self, updates: dict[Variable, Variable]) -> None:
+        values = {}
+        for old, new in updates.items():
+            if self.backend.place is None and self.home(new) is Form.STATE:
+                self.names[new][Form.HOST] = self.names[new][Form.STATE]  # the host is this engine's place
+            on_engine = self.backend.holds(new) and self.backend.place and self.home(new) in (Form.ENGINE, Form.STATE)
+            values[old] = (self.backend.place, self.get(new, Form.STATE)) if on_engine else (None, self.result(new))
+        if values:
+            self.code.line("hold()")
+        for old, (place, name) in values.items():
+            if place is not None:
+                place.storages.add(self.storages[old])
+            self.code.line(f"{self.code.ref(self.storages[old])}.copies = {{{self.code.ref(place)}: {name}}}")
+        self.committed.update(updates)
+
+    def only_kernel(self, results: list[Variable]) -> Any:
+        """The kernel, if all that the generated code does is to pass the arguments to it and its results back."""
+        if self.last_kernel is None or len(self.code.lines) != 3:
+            return None
+        kernel, operands, outputs = self.last_kernel
+        direct = operands == self.parameters and outputs == results and all(x.ndim for x in results)
+        return kernel if direct and self.backend.eager and Form.ENGINE not in self.wants.values() else None
+
+    # Steps.
+
+    def run(self) -> None:
+        stages = self.schedule.stages
+        last_use: dict[Variable, int] = {}
+        self.engine_use = {x: len(stages) for x, form in self.wants.items() if form is Form.ENGINE}
+        for level, (host, engine) in enumerate(stages):
+            last_use.update((x, level) for node in (*host, *engine) for x in node.inputs)
+            for node in (*engine, *(node for node in host if getattr(node.op, "bodies", ()))):
+                self.engine_use.update((x, max(level, self.engine_use.get(x, 0))) for x in node.inputs)
+        self._check([x for x in self.checks if x.owner is None])
+        for level, (host, engine) in enumerate(stages):
+            for node in host:
+                self._host_step(node)
+                self._check(node.outputs)
+            if engine:
+                made = [x for node in engine for x in node.outputs]
+                self._region(engine, {x for x in made if last_use.get(x, level) > level}, level)
+
+    def _check(self, variables: Sequence[Variable]) -> None:
+        for x in variables:
+            if x in self.checks:
+                self.code.line(f"if not {self.get(x, Form.INT)}: raise CheckFailed")
+
+    def _bind(self, outputs: Sequence[Variable], forms: Sequence[Form], expression: str) -> None:
+        names = [self.code.fresh() for _ in outputs]
+        self.code.line(f"{listed(names)} = {expression}")
+        self.names.update((x, {form: name}) for x, form, name in zip(outputs, forms, names, strict=True))
+
+    def _host_step(self, node: Apply) -> None:
+        op, out = node.op, node.outputs[0]
+        text = integers.template(node, out not in self.schedule.shapely) if is_scalar_step(node) else None
+        if isinstance(op, Dim):
+            (x,) = node.inputs
+            form = Form.HOST if self.home(x) is Form.INT else self.home(x)
+            length = f"{self.get(x, form)}.shape[{op.axis}]"
+            self.names[out] = {Form.INT: self.code.let(f"int({length})" if form is Form.ENGINE else length)}
+        elif text is not None:
+            self.report.scalar_steps += 1
+            self.names[out] = {Form.INT: self.code.let(text.format(*(self.get(x, Form.INT) for x in node.inputs)))}
+        elif isinstance(op, (Loop, Cond)):
+            self.report.driven.append(node)
+            (self._driven_loop if isinstance(op, Loop) else self._driven_cond)(node)
+        elif isinstance(op, Wrap):
+            self.report.scalar_steps += 1
+            index, n = self.get(node.inputs[0], Form.HOST), self.get(node.inputs[1], Form.INT)
+            self.names[out] = {Form.HOST: self.code.let(f"{self.code.ref(op.compute)}({index}, {n})")}
+        else:
+            if is_scalar_step(node) and self.backend.supports(node):
+                self.report.scalar_steps += 1
+            else:
+                self.report.host_nodes.append(node)
+            operands = listed(self.result(x) if is_tensor(x) else self.get(x, Form.HOST) for x in node.inputs)
+            self._bind(node.outputs, [Form.HOST] * node.nout, f"{self.code.ref(partial(run_node, node))}({operands})")
+
+    def _region(self, nodes: list[Apply], used_later: set[Variable], level: int) -> None:
+        made = dict.fromkeys(x for node in nodes for x in node.outputs)
+        outputs = [x for x in made if x in used_later or x in self.wants]
+        checks = [x for x in self.checks if x in made]
+        inputs = frontier([*outputs, *checks], made)
+        writes = self._writes(made, inputs) if level == len(self.schedule.stages) - 1 else {}
+        inputs += [old for old in writes if old not in inputs]
+        sizes = {node.inputs[i] for node in nodes for i in node.op.sizes(node)} | self.schedule.shapely
+        forms = [Form.SIZE if x in sizes else self.home(x) for x in inputs]
+        wants = [self._want(x, x in used_later, level) for x in outputs]
+        position = {x: i for group in (inputs, outputs) for i, x in enumerate(group)}
+        pairs = {position[new]: position[old] for old, new in writes.items() if forms[position[old]] is Form.STATE}
+        graph = Graph.cut(inputs, outputs, checks)
+        flagged = not self.backend.eager and has_checks(graph)
+        if flagged:
+            graph, wants = with_flag(graph, pairs), [*wants, Form.HOST]
+        region = Region(graph, forms, wants, pairs)
+        kernel = self.backend.compile(region)
+        self.report.kernels.append((region, kernel))
+
+        ref, written = self.code.ref, {inputs[i]: outputs[k] for k, i in pairs.items()}
+        operands = [
+            self.code.let(f"{ref(self.storages[x])}.writable({ref(self.backend.place)})")
+            if x in written
+            else self.get(x, form)
+            for x, form in zip(inputs, forms, strict=True)
+        ]
+        self.last_kernel = kernel, operands, outputs
+        if written and not self.backend.eager:
+            self.code.line("hold()")
+        flag = tensor_type("bool", ())()
+        self._bind([*outputs, flag] if flagged else outputs, wants, f"{ref(kernel)}({', '.join(operands)})")
+        if written and (flagged or not self.backend.eager):
+            self.commit(written)  # first, since the old buffers may be gone; after a failed check the values are old
+        if flagged:
+            self.code.line(f"if not {self.get(flag, Form.HOST)}: raise CheckFailed")
+
+    def _want(self, x: Variable, used_later: bool, level: int) -> Form:
+        final = self.wants.get(x, Form.HOST)
+        if self.engine_use.get(x, level) > level and not is_int(x) or used_later and final is Form.STATE:
+            return Form.ENGINE
+        return final
+
+    def _writes(self, made: dict[Variable, None], inputs: list[Variable]) -> dict[Variable, Variable]:
+        """The updates that the last region may make in place: nothing else can still see the old value."""
+        aliases = Aliases(self.schedule.nodes)
+        held = [x for x in (*inputs, *self.wants) if x.owner is not None and x not in made]
+        seen = set().union(*(aliases[x] for x in held))
+        return {old: new for old, new in self.in_place.items() if new in made and old not in seen}
+
+    # Loops and conditionals that the engine cannot run alone. Their bodies still run on it.
+
+    def _moving(self, x: Variable) -> Form:
+        return Form.INT if is_int(x) else Form.ENGINE if self.backend.holds(x) else Form.HOST
+
+    def _body(self, graph: Graph, forms: Sequence[Form], wants: Sequence[Form]) -> Callable[..., list[Any]]:
+        driver = _Driver(graph, self.backend, self.report, dict(zip(graph.inputs, forms, strict=True)))
+        driver.wants = {
+            x: Form.HOST if form is Form.INT else form for x, form in zip(graph.outputs, wants, strict=True)
+        }
+        with driver.code.block(f"def body({', '.join(driver.parameters)})"):
+            driver.run()
+            driver.code.line(f"return {listed(map(driver.get, graph.outputs, wants))}")
+        return driver.code.function("body")
+
+    def _passed(self, operands: Sequence[Variable]) -> tuple[list[Form], list[str]]:
+        forms = [Form.STATE if self.home(x) is Form.STATE else self._moving(x) for x in operands]
+        return forms, list(map(self.get, operands, forms))
+
+    def _driven_cond(self, node: Apply) -> None:
+        forms, operands = self._passed(node.inputs[1:])
+        wants = list(map(self._moving, node.outputs))
+        true, false = (self.code.ref(self._body(body, forms, wants)) for body in node.op.bodies)
+        condition = self.get(node.inputs[0], Form.INT)
+        self._bind(node.outputs, wants, f"({true} if {condition} else {false})({', '.join(operands)})")
+
+    def _driven_loop(self, node: Apply) -> None:
+        op: Loop = node.op
+        firsts, outer = node.inputs[1 : 1 + op.n_carry], node.inputs[1 + op.n_carry :]
+        carries, elements, constants = op.split(op.body.inputs)
+        step, sequences = tensor_type("int64", ())(), [x.type() for x in outer[: op.n_seq]]
+        picked = [with_pattern(pick(x, step), e.broadcastable) for x, e in zip(sequences, elements, strict=True)]
+        graph = Graph([step, *carries, *sequences, *constants], *op.body.inline([*carries, *picked, *constants]))
+        forms, operands = self._passed(outer)
+        wants = list(map(self._moving, node.outputs))
+        body = self._body(graph, [Form.INT, *wants[: op.n_carry], *forms], wants + [Form.INT] * op.until)
+        runner = partial(_run_loop, op, body, [partial(self._stack, self.backend, y) for y in op.results])
+        first = listed(map(self.get, firsts, wants))
+        n = self.get(node.inputs[0], Form.INT)
+        self._bind(node.outputs, wants, f"{self.code.ref(runner)}({n}, {first}, {listed(operands)})")
+
+    @staticmethod
+    def _stack(backend: Backend, y: Variable, values: list[Any]) -> Any:
+        if len({tuple(map(int, value.shape)) for value in values}) > 1:
+            raise CheckFailed
+        if values:
+            return backend.stack(values) if backend.holds(y) else np.stack(values)
+        empty = np.zeros((0, *map(int, y.broadcastable)), y.dtype)
+        return backend.upload(empty) if backend.holds(y) else empty
+
+
+def _run_loop(
+    op: Loop, body: Callable[..., list[Any]], stackers: list[Any], n: int, carries: list[Any], fixed: list[Any]
+) -> list[Any]:
+    columns: list[list[Any]] = [[] for _ in stackers]
+    for t in range(n)[:: -1 if op.reverse else 1]:
+        values = body(t, *carries, *fixed)
+        carries = values[: op.n_carry]
+        for column, value in zip(columns, values[op.n_carry :], strict=False):
+            column.append(value)
+        if op.until and values[-1]:
+            break
+    for column in columns:
+        if op.reverse:
+            column.reverse()
+        if op.padded:
+            column += column[-1:] * (n - len(column))
+    return carries + [stack(column) for stack, column in zip(stackers, columns, strict=True)]

@@ -1,0 +1,131 @@
+"""A task compiled for one backend, and what happens when a call to it fails."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from tensorfuse.backend.contract import Backend, Natives
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
+from tensorfuse.plan.build import Task, make_plan, rewriting
+from tensorfuse.plan.simplify import Target
+from tensorfuse.plan.stabilise import stabilise_graph
+from tensorfuse.runtime import driver
+
+_NOT_OURS = (MemoryError, OSError)  # running the call again would not explain these, such as an alarm's TimeoutError
+
+
+class Program:
+    """``run(*arguments)`` returns the results and commits the updates. If it raises, ``recover`` takes over.
+
+    The caller holds the storages' lock.
+    """
+
+    run: Callable[..., list[Any]]
+
+    def __init__(
+        self, task: Task, storages: Sequence[Storage], backend: Backend, natives: Natives, speculate: bool = True
+    ) -> None:
+        self.task, self.storages, self.backend, self.natives, self.speculate = (
+            task,
+            storages,
+            backend,
+            natives,
+            speculate,
+        )
+        self.report = driver.Report()
+        self._careful: Program | None = None
+        on_host = [x for i, x in enumerate(task.graph.inputs[: task.n_arguments]) if i not in natives.arguments]
+        with rewriting():
+            target = Target(backend.supports, arguments=on_host, sums_pairwise=backend.sums_pairwise)
+            self.plan = make_plan(task, target, speculate, backend.eager)
+            self.run = driver.build(self.plan, storages, backend, self.report, natives)
+
+    def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
+        """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
+        # Where a size is known only late, the engine may trip over a wrong assumption before its check does.
+        tripped = len(self.report.kernels) > 1 and not is_annotated(error) and not isinstance(error, _NOT_OURS)
+        if self.speculate and (isinstance(error, CheckFailed) or tripped):
+            careful = self._careful = self._careful or Program(
+                self.task, self.storages, self.backend, self.natives, False
+            )
+            try:
+                results = careful.run(*arguments)
+            except Exception as second:
+                error = second
+            else:
+                self.run, self.plan, self.report, self.speculate = careful.run, careful.plan, careful.report, False
+                return results
+        self._diagnose(error, arguments)
+
+    def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> NoReturn:
+        if is_annotated(error) or isinstance(error, _NOT_OURS):
+            raise error from None
+        arguments = [self.backend.download(x) if i in self.natives.arguments else x for i, x in enumerate(arguments)]
+        token = replaying.set(True)
+        try:
+            evaluate(stabilise_graph(self.task.graph), [*arguments, *(item.read(None) for item in self.storages)])
+        except Exception as explained:
+            raise explained.with_traceback(None) from None
+        finally:
+            replaying.reset(token)
+        if isinstance(error, CheckFailed):
+            raise ValueError(f"A check on shapes or values failed on the {self.backend.name} backend.") from None
+        raise error
+
+    @property
+    def host_nodes(self) -> list[Apply]:
+        """The nodes that run through NumPy because the engine has no kernel for them."""
+        return self.report.host_nodes
+
+    def explain(self) -> str:
+        report = self.report
+        lines = [f"backend: {self.backend.name} on {self.backend.device}"]
+        for number, (region, kernel) in enumerate(report.kernels, 1):
+            counts = Counter(node.op.name for node in region.graph.all_nodes())
+            how = self.backend.describe(kernel)
+            lines.append(f"region {number}: {counts.total()} nodes" + (f", {how}" if how else ""))
+            lines.append("  " + ", ".join(f"{name} x{count}" for name, count in counts.most_common()))
+            if region.writes:
+                lines.append(f"  may update {len(region.writes)} shared variables in place")
+        lines.append(f"shape and index arithmetic in Python: {report.scalar_steps} steps")
+        lines += [f"driven step by step from Python: {_where(node)}" for node in report.driven]
+        lines += [f"host node: {_where(node)}" for node in report.host_nodes] or ["host nodes: none"]
+        return "\n".join(lines)
+
+
+def _where(node: Apply) -> str:
+    return f"{node.op}" + (f" ({node.origin[0]}:{node.origin[1]})" if node.origin else "")
+
+
+class Rehearsal:
+    """Runs a task with no effect: it updates copies of the shared variables, and prints nothing."""
+
+    def __init__(self, task: Task, storages: Sequence[Storage], backend: Backend) -> None:
+        self.task, self.backend = task, backend
+        self.storages = [item.twin() if i in task.updated else item for i, item in enumerate(storages)]
+        self._visiting = [item for item in self.storages if backend.place not in item.copies]
+        self.program = backend.program(task, self.storages)
+
+    def call(self, arguments: Sequence[Any]) -> list[Any]:
+        token = replaying.set(True)
+        try:
+            return self.program.run(*arguments)
+        except Exception as error:
+            return self.program.recover(error, arguments)
+        finally:
+            replaying.reset(token)
+
+    def outcome(self, arguments: Sequence[Any]) -> list[Any]:
+        """The results, then the updated values."""
+        return self.call(arguments) + [self.storages[i].get() for i in self.task.updated]
+
+    def __enter__(self) -> Rehearsal:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        for item in self._visiting if self.backend.place is not None else ():
+            item.evict(self.backend)

@@ -1,0 +1,1 @@
+"""Transformations from graph to graph: reverse mode, forward mode and batching."""
