@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce as fold
 
@@ -60,7 +61,8 @@ def _jvp(node: Apply, given: Tangents) -> Tangents:
     if isinstance(op, GradMarker):
         return [NullType("It is undefined_grad.")() if op.kind == "undefined" else given[0] if op.linear else None]
     if isinstance(op, Elemwise) and not any(x.dtype in COMPLEX_DTYPES for x in (*node.inputs, node.out)):
-        return [_elementwise(node, given)]
+        with suppress(NotImplementedError):
+            return [_elementwise(node, given)]
     if op.name in ("max", "min") and given[0] is not None:
         return [_extreme(node, given[0])]
     linear = range(len(given)) if op.name in _LINEAR_IN_ALL else op.linear

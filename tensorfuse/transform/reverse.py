@@ -7,15 +7,15 @@ from functools import reduce
 from typing import NamedTuple
 
 from tensorfuse import config
-from tensorfuse.graph.traversal import toposort
+from tensorfuse.graph.traversal import as_list, toposort
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, DisconnectedType, NullType
-from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.control import IfElse, Loop
+from tensorfuse.ops.control import Identity, IfElse, Loop
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.primitive import Primitive, has_own_gradient, is_tensor
 from tensorfuse.ops.reduce import sum_like
-from tensorfuse.ops.shape import full_like, with_pattern
+from tensorfuse.ops.shape import Broadcast, full_like, with_pattern
 
 
 class _Guard(NamedTuple):
@@ -125,7 +125,7 @@ def _pull_back_elementwise(
     elif node.op.kind in ("real", "imag", "conj", "angle", "abs", "complex"):
         results = node.op.vjp(node, g)
     else:
-        results = _conjugated(node.op.vjp(node, *_conjugated([g])))
+        results = _vjp(node, [g], wanted)
     for i in wanted:
         if i >= len(results) or (value := results[i]) is None:
             continue
@@ -144,7 +144,11 @@ def _vjp(node: Apply, cotangents: list[Variable | None], wanted: Sequence[int]) 
 
         return loop_vjp(node, cotangents, wanted)
     if isinstance(op, Primitive) and not has_own_gradient(op):
-        return _conjugated(op.vjp(node, *_conjugated(cotangents)))
+        try:
+            found = _conjugated(op.vjp(node, *_conjugated(cotangents)))
+        except NotImplementedError:
+            return _through_decomposition(node, cotangents)
+        return [sum_like(found[0], node.inputs[0])] if isinstance(op, Broadcast) else found
     given = [DisconnectedType()() if g is None else g for g in cotangents]
     if hasattr(op, "L_op"):
         results = op.L_op(list(node.inputs), list(node.outputs), given)
@@ -160,6 +164,16 @@ def _vjp(node: Apply, cotangents: list[Variable | None], wanted: Sequence[int]) 
         if g is not None and is_tensor(g) and is_tensor(x) and g.ndim != x.ndim:
             raise ValueError(f"{op}.grad returned a term with {g.ndim} axes for {x}, which has {x.ndim}.")
     return results
+
+
+def _through_decomposition(node: Apply, cotangents: list[Variable | None]) -> list[Variable | None]:
+    apart = [x if isinstance(x, Constant) else Identity()(x) for x in node.inputs]
+    outputs = node.op.decompose(*apart)
+    if outputs is None:
+        return [NullType(f"{node.op} has no derivative. Give it a vjp or a decomposition.")()] * node.nin
+    seeds = {Identity()(y): g for y, g in zip(as_list(outputs), cotangents, strict=True) if g is not None}
+    found = backward(seeds, apart, apart)
+    return [found.get(x) for x in apart]
 
 
 def _is_complex(x: Variable | None) -> bool:
