@@ -16,8 +16,7 @@ from tensorfuse.backend.registry import ENGINES
 from tensorfuse.graph.traversal import Graph, inputs
 from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ifelse import ifelse
-from tensorfuse.ops.elemwise import Elemwise
-from tensorfuse.ops.scalars import SCALARS
+from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.shape import Copy
 from tensorfuse.plan.build import Task, optimise
 from tensorfuse.runtime.schedule import runs_on

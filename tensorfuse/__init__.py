@@ -2,55 +2,78 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tensorfuse import config, left_out, pickling, sparse, tensor
+from tensorfuse import config, lazy, pickling, sparse, tensor
+from tensorfuse.assembly import assemble
 from tensorfuse.backend.registry import available_backends
 from tensorfuse.backend.session import Session, get_session, reset_session
 from tensorfuse.compile import In, Mode, Out, Param, function, shared
 from tensorfuse.compile.cloning import clone
-from tensorfuse.gradient import grad
+from tensorfuse.config import change_flags
+from tensorfuse.gradient import Lop, Rop, grad, subgraph_grad
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.legacy import install_as_theano
+
+if TYPE_CHECKING:  # what _ON_FIRST_USE gives, and the commonest of Theano's names and our packages
+    from tensorfuse import compat as compat
+    from tensorfuse import compile as compile
+    from tensorfuse import gradient as gradient
+    from tensorfuse import ifelse as ifelse
+    from tensorfuse import legacy as legacy
+    from tensorfuse import loops as loops
+    from tensorfuse import model as model
+    from tensorfuse import printing as printing
+    from tensorfuse import random as random
+    from tensorfuse.cli.bench import benchmark
+    from tensorfuse.compat import get_inputs, get_value, is_variable, set_value, shape
+    from tensorfuse.compile.builders import OpFromGraph
+    from tensorfuse.compile.compare_backends import compare
+    from tensorfuse.compile.ops import as_op as as_op
+    from tensorfuse.legacy.shims.utils import dot as dot
+    from tensorfuse.loops import OrderedUpdates as OrderedUpdates
+    from tensorfuse.loops import foldl, foldr, scan
+    from tensorfuse.loops import map as map
+    from tensorfuse.loops import reduce as reduce
+    from tensorfuse.loops import scan_checkpoints as scan_checkpoints
+    from tensorfuse.model import (
+        DataParallel,
+        ModelMeta,
+        Sandbox,
+        TensorFlowVariables,
+        TfModelMeta,
+        TFSandbox,
+        Weights,
+        get_variable,
+        name_scope,
+    )
+    from tensorfuse.printing import pp, pprint
+    from tensorfuse.scopes import argscope, enable_argscope_for_function, enable_argscope_for_module, get_arg_scope
 
 __version__ = "0.1.0"
 
+# Not map and reduce: a star import must not hide the built-ins.
 __all__ = [
-    "Apply", "Constant", "In", "Mode", "Op", "Out", "Param", "Session", "Type", "Variable", "available_backends",
-    "clone", "config", "function", "get_session", "grad", "pickling", "reset_session", "shared", "sparse",
-    "tensor",
+    "Apply", "Constant", "DataParallel", "In", "Lop", "Mode", "ModelMeta", "Op", "OpFromGraph", "Out", "Param", "Rop",
+    "Sandbox", "Session", "TFSandbox", "TensorFlowVariables", "TfModelMeta", "Type", "Variable", "Weights", "argscope",
+    "available_backends", "benchmark", "change_flags", "clone", "compare", "config", "enable_argscope_for_function",
+    "enable_argscope_for_module", "foldl", "foldr", "function", "get_arg_scope", "get_inputs", "get_session",
+    "get_value", "get_variable", "grad", "install_as_theano", "is_variable", "name_scope", "pickling", "pp", "pprint",
+    "reset_session", "scan", "set_value", "shape", "shared", "sparse", "subgraph_grad", "tensor",
 ]  # fmt: skip
 
-# Imported on first use.
-_LAZY = {
-    "loops": "scan map reduce foldl foldr",
-    "gradient": "Rop Lop subgraph_grad",
+_ON_FIRST_USE = {
+    "cli.bench": "benchmark",
+    "compat": "get_inputs get_value is_variable set_value shape",
     "compile.builders": "OpFromGraph",
     "compile.compare_backends": "compare",
-    "model": "Sandbox TFSandbox ModelMeta TfModelMeta Weights TensorFlowVariables DataParallel get_variable name_scope",
-    "cli.bench": "benchmark",
-    "compat": "is_variable get_inputs get_value set_value shape",
+    "loops": "foldl foldr map reduce scan",
+    "model": "DataParallel ModelMeta Sandbox TFSandbox TensorFlowVariables TfModelMeta Weights get_variable name_scope",
     "printing": "pp pprint",
-    "legacy": "install_as_theano",
-    "scopes": "argscope get_arg_scope enable_argscope_for_function enable_argscope_for_module",
+    "scopes": "argscope enable_argscope_for_function enable_argscope_for_module get_arg_scope",
 }
-_HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
-__all__ += [name for name in _HOMES if name not in ("map", "reduce")]  # a star import must not hide the built-ins
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"tensorfuse.{_HOMES[name]}"), name)
-    return left_out.missing("", name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
-
-
-# Theano's internal paths, such as tensorfuse.gof.graph, are entries in a table.
-import_module("tensorfuse.legacy.finder").install()
-# This teaches ``shared`` to take a RandomState.
-import_module("tensorfuse.random.host_streams")
+lazy.provide(__name__, _ON_FIRST_USE)
+assemble()

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from tensorfuse import config, left_out
+from tensorfuse import config
 from tensorfuse.backend import registry, variables
 from tensorfuse.backend.session import Session, get_session, reset_session
 from tensorfuse.config import is_cgt, is_jax, is_mxnet, is_numpy, is_tensorflow, is_tf, is_theano, is_torch
+from tensorfuse.config._backends import ROWS
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.ops.primitive import is_tensor as _has_tensor_type
@@ -25,8 +26,7 @@ __all__ = [
 ]  # fmt: skip
 
 __path__: list[str] = []  # old programs import theano.compat.six and the like
-_OWNERS = {name: name for name in ("tensorflow", "theano", "pytensor", "mxnet", "jax", "torch")}
-_OWNERS |= {"jaxlib": "jax", "keras": "tensorflow", "tf_keras": "tensorflow"}
+_OWNERS = {package: name for name, row in ROWS.items() if name != "numpy" for package in (name, *row.relatives)}
 
 
 def _owner(x: Any) -> ModuleType:
@@ -39,7 +39,7 @@ def _owner(x: Any) -> ModuleType:
         name = _OWNERS.get(cls.__module__.partition(".")[0])
         if name in sys.modules:
             return registry.load(name)
-    return registry.load(get_session().backend)
+    return package if hasattr(package := registry.load(get_session().backend), "get_value") else variables
 
 
 def is_variable(x: Any) -> bool:
@@ -97,9 +97,7 @@ def tensor(
         return TensorType(dtype or config.floatX, (False,) * ndim)(name)
     if ndim is not None and ndim != len(fixed_shape):
         raise ValueError(f"'{name}' has ndim={ndim}, so fixed_shape needs {ndim} entries; got {tuple(fixed_shape)}.")
-    x = TensorType(dtype or config.floatX, [n == 1 for n in fixed_shape])(name)
-    x.tag.fixed_shape = tuple(fixed_shape)
-    return x
+    return TensorType(dtype or config.floatX, shape=fixed_shape)(name)
 
 
 def tf_get_session() -> Any:
@@ -110,7 +108,3 @@ def tf_get_session() -> Any:
 def tf_reset_session() -> Any:
     """Start the current tensorflow session afresh, and return its ``tf.compat.v1.Session``."""
     return registry.load("tensorflow").tf_reset_session()
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("compat", name)

@@ -27,7 +27,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     if len(true) != len(false):
         raise ValueError(f"The branches of ifelse must have as many values each; got {len(true)} and {len(false)}.")
     for a, b in zip(true, false, strict=True):
-        if a.type != b.type:
+        if a.type.unsized != b.type.unsized:
             raise TypeError(
                 f"The branches of ifelse must have identical types; got {a}, of type {a.type}, and {b}, of type "
                 f"{b.type}. Match them with cast, patternbroadcast or zeros_like."

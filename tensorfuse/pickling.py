@@ -1,7 +1,7 @@
 """The stored form of variables, types, ops and functions; and how they are copied.
 
-Each object is stored as ``load(version, kind, *fields)``, so a pickle names none of our classes, and only ``load``
-must keep its place. Nodes are written oldest first, so the depth of a graph is no limit.
+Each object is stored as ``load(version, kind, *fields)``, and our classes by their bare names, so they may move
+between modules but keep their names. Nodes are written oldest first, so the depth of a graph is no limit.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from tensorfuse.plan.build import Task
 __all__ = ["VERSION", "load"]
 
 VERSION = 1
+Pattern = tuple[bool, ...]
 _STRUCTURE = ("type", "owner", "index", "data", "container", "_fn_cache")
 
 
@@ -120,8 +121,18 @@ def _reduce_primitive(op: Primitive) -> Any:
 
 def _reduce_type(kind: Any) -> Any:
     if type(kind) is TensorType:
-        return _stored("tensor_type", kind.dtype, kind.broadcastable, kind.name)
+        lengths = () if kind.unsized is kind else (kind.shape,)
+        return _stored("tensor_type", kind.dtype, kind.broadcastable, kind.name, *lengths)
     return _stored("type", _class_key(type(kind)), vars(kind))
+
+
+def _tensor_type(dtype: str, pattern: Pattern, name: str | None, shape: tuple[int | None, ...] | None = None) -> Type:
+    return TensorType(dtype, name=name, shape=pattern if shape is None else shape)
+
+
+def _restore_type(kind: TensorType, state: dict[str, Any]) -> None:
+    """From a pickle that Theano wrote."""
+    TensorType.__init__(kind, state["dtype"], state["broadcastable"], state.get("name"))
 
 
 # Nodes.
@@ -185,6 +196,12 @@ def _reduce_variable(x: Variable) -> Any:
     return _stored("leaf", _class_key(type(x)), x.type, contents, state=_attributes(x))
 
 
+def _restore_variable(x: Variable, state: dict[str, Any]) -> None:
+    vars(x).update(state)
+    if lengths := getattr(state.get("tag"), "fixed_shape", None):  # where version 0.1.0 kept an input's lengths
+        x.type = TensorType(x.type.dtype, shape=lengths)
+
+
 def _storage(kind: Any, value: Any, strict: bool, allow_downcast: bool | None) -> Storage:
     storage = Storage(kind, strict, allow_downcast)
     storage.copies = {None: value}
@@ -212,7 +229,7 @@ def _function(graph: Graph, updated: Any, states: Any, specs: Any, structure: An
 _LOADERS: dict[str, Any] = {
     "array": _array,
     "random_state": _random_state,
-    "tensor_type": TensorType,
+    "tensor_type": _tensor_type,
     "type": lambda key, attributes: _bare(Type, key, attributes),
     "primitive": _primitive,
     "graph": Graph,
@@ -254,17 +271,27 @@ def _deepcopy_variable(x: Variable, memo: dict[int, Any]) -> Variable:
     return memo[id(x)]
 
 
-def _attach(cls: type, **methods: Any) -> None:
-    for name, method in methods.items():
-        setattr(cls, f"__{name}__", method)
-
-
-_attach(Type, reduce=_reduce_type)
-_attach(Primitive, reduce=_reduce_primitive)
-_attach(Graph, reduce=lambda graph: _stored("graph", graph.inputs, graph.outputs, graph.checks))
-_attach(Scratchpad, reduce=lambda tag: _stored("tag", state=vars(tag)))
-_attach(Storage, reduce=lambda s: _stored("storage", s.type, _portable(s.get()), s.strict, s.allow_downcast))
-_attach(Storage, deepcopy=lambda storage, memo: storage.twin())
-_attach(Variable, reduce=_reduce_variable, copy=_copy_variable, deepcopy=_deepcopy_variable)
-_attach(Apply, reduce=_reduce_node, copy=Apply.clone, deepcopy=lambda n, memo: copy.deepcopy(n.outputs[0], memo).owner)
-_attach(Function, reduce=_reduce_function, copy=Function.copy)
+#: The methods by which ``pickle`` and ``copy`` reach this module. ``tensorfuse.assembly`` attaches them.
+METHODS: dict[type, dict[str, Callable[..., object]]] = {
+    Type: {"__reduce__": _reduce_type},
+    TensorType: {"__setstate__": _restore_type},
+    Primitive: {"__reduce__": _reduce_primitive},
+    Graph: {"__reduce__": lambda graph: _stored("graph", graph.inputs, graph.outputs, graph.checks)},
+    Scratchpad: {"__reduce__": lambda tag: _stored("tag", state=vars(tag))},
+    Storage: {
+        "__reduce__": lambda s: _stored("storage", s.type, _portable(s.get()), s.strict, s.allow_downcast),
+        "__deepcopy__": lambda storage, memo: storage.twin(),
+    },
+    Variable: {
+        "__reduce__": _reduce_variable,
+        "__setstate__": _restore_variable,
+        "__copy__": _copy_variable,
+        "__deepcopy__": _deepcopy_variable,
+    },
+    Apply: {
+        "__reduce__": _reduce_node,
+        "__copy__": Apply.clone,
+        "__deepcopy__": lambda node, memo: copy.deepcopy(node.outputs[0], memo).owner,
+    },
+    Function: {"__reduce__": _reduce_function, "__copy__": Function.copy},
+}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tensorfuse.ops.elemwise import SCALARS
 from tensorfuse.ops.primitive import PRIMITIVES
-from tensorfuse.ops.scalars import SCALARS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").rglob("*.rst"))]

@@ -5,17 +5,20 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from tensorfuse import config
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.quirks import Quirks
 
 if TYPE_CHECKING:
     from tensorfuse.plan.build import Task
@@ -57,6 +60,7 @@ class Natives:
 
 
 Kernel = Callable[..., Sequence[Any]]
+_starting: ContextVar[Mapping[str, object]] = ContextVar("settings")
 
 
 class Backend:
@@ -65,16 +69,26 @@ class Backend:
     name: ClassVar[str]
     #: An eager backend's kernels raise ``CheckFailed`` themselves, and call ``interrupts.hold`` before a write.
     eager: ClassVar[bool] = False
+    #: Its kernels finish all of their writes or none. Any other backend is given only partial writes to make in place.
+    writes_at_once: ClassVar[bool] = False
     #: The error of its sum of a whole array grows only as the logarithm of the size.
     sums_pairwise: ClassVar[bool] = False
+    #: What it gets wrong or lacks. ``plan.quirks.mend`` repairs a graph for them, just before it is lowered.
+    quirks: Quirks = Quirks()
     dtypes: ClassVar[Collection[str]] = ALL_DTYPES
     #: From a primitive's name to whatever ``compile`` needs to lower it.
     lowerings: ClassVar[Mapping[str, Any]]
 
+    _program: ClassVar[type[Program]]  # see tensorfuse.assembly
+
     def __init__(self, device: str) -> None:
         """``device`` is "cpu", "cuda" or "cuda:N". One that is not there is a ValueError."""
-        self.device = device
+        self.device, self.settings = device, _starting.get({})
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+    def setting(self, name: str) -> Any:
+        """One of the backends' options in ``config``, as this session has it."""
+        return config._backend_setting(name, self.settings)
 
     @property
     def place(self) -> Backend | None:
@@ -96,9 +110,7 @@ class Backend:
         return ""
 
     def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Program:
-        from tensorfuse.runtime.program import Program
-
-        return Program(task, storages, self, natives=natives or Natives())
+        return self._program(task, storages, self, natives or Natives())
 
     def is_native(self, x: Any) -> bool:
         """Whether ``x`` is one of the engine's own arrays. ``upload`` and ``store`` take those too."""
@@ -152,6 +164,15 @@ class Backend:
 
     def close(self) -> None:
         """Free the engine's state. Shared variables have been taken off it already."""
+
+
+def start(engine: Callable[[str], Backend], device: str, settings: Mapping[str, object]) -> Backend:
+    """A new engine, which has its session's settings from the first line of its constructor on."""
+    token = _starting.set(settings)
+    try:
+        return engine(device)
+    finally:
+        _starting.reset(token)
 
 
 def cpu_only(name: str, device: str) -> None:

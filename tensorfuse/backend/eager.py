@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from tensorfuse.backend import interrupts
@@ -13,13 +15,17 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.evaluate import CheckFailed
-from tensorfuse.ops.index import Scatter, SliceUpdate
-from tensorfuse.plan.memory import Aliases, whole
+from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate
+from tensorfuse.plan.memory import Aliases, partial_writes, whole
 
 #: Returns an expression for the node's result (a sequence, if it has several), and may add lines before it. If the
 #: last argument names a buffer, that is an operand's, and the result should be written there. Unless the op is a
 #: view, the result must not share memory with any other operand.
 Lowering = Callable[[Any, Apply, "str | None"], str]
+
+
+def _window_ops(op: SliceUpdate) -> tuple[Slice, SliceUpdate]:
+    return Slice(op.axes, op.steps), SliceUpdate(op.axes, op.steps, "set")
 
 
 class Emitter:
@@ -31,7 +37,7 @@ class Emitter:
 
     def __init__(self, backend: Any) -> None:
         self.backend = backend
-        self.code = Source({"CheckFailed": CheckFailed, "hold": interrupts.hold})
+        self.code = Source({"CheckFailed": CheckFailed, "hold": interrupts.hold, "on_failure": interrupts.on_failure})
         self.ref = self.code.ref
         self.values: dict[Variable, str] = {}
         self.ints: dict[Variable, str] = {}
@@ -103,7 +109,7 @@ class Emitter:
         """Emit the nodes. ``owned`` inputs may be overwritten at any time, those of ``writes`` only at the end."""
         nodes = graph.nodes()
         aliases = Aliases(nodes)
-        tails = self._tails(graph, nodes, aliases, writes or {})
+        tails = self._tails(graph, nodes, writes or {})
         nodes = [node for node in nodes if node not in tails]
         last_read = {x: i for i, node in enumerate(nodes) for x in node.inputs}
         last_read.update((x, len(nodes)) for x in (*graph.outputs, *(x for node in tails for x in node.inputs)))
@@ -143,38 +149,38 @@ class Emitter:
         others = [y for y in node.inputs if y is not x] if isinstance(node.op, Elemwise) else node.inputs[1:]
         return all(aliases[x].isdisjoint(aliases[y]) for y in others)
 
-    def _tails(
-        self, graph: Graph, nodes: list[Apply], aliases: Aliases, writes: Mapping[Variable, Variable]
-    ) -> dict[Apply, Variable]:
-        """The nodes that can write straight into a shared variable once all else is done, and that variable."""
-        tails: dict[Apply, Variable] = {}
-        reads: dict[Variable, int] = {}
-        for x in (*(x for node in nodes for x in node.inputs), *graph.roots) if writes else ():
-            reads[x] = reads.get(x, 0) + 1
-        written = set(writes.values())
-        for new, old in writes.items():
-            chain, x = [], new
-            while x.owner and reads[x] == 1 and isinstance(x.owner.op, (Scatter, SliceUpdate)):
-                chain.append(x.owner)
-                x = x.owner.inputs[0]
-            if x is old:
-                tails.update(dict.fromkeys(reversed(chain), old))
-            elif not chain and new.owner and reads[new] == 1 and old in self._targets(new.owner):
-                if all(y is old or written.isdisjoint(aliases[y]) for y in new.owner.inputs):
-                    tails[new.owner] = old
-        return tails
+    @staticmethod
+    def _tails(graph: Graph, nodes: list[Apply], writes: Mapping[Variable, Variable]) -> dict[Apply, Variable]:
+        """The nodes that change a part of a shared variable, once all else is done; and that variable."""
+        reads = Counter((*(x for node in nodes for x in node.inputs), *graph.roots) if writes else ())
+        chains = {old: partial_writes(new, old) for new, old in writes.items()}
+        return {node: old for old, chain in chains.items() if all(reads[n.out] == 1 for n in chain) for node in chain}
 
     def _write(self, tails: dict[Apply, Variable], aliases: Aliases) -> None:
         written = set(tails.values())
-        targets = {node: self.value(old) for node, old in tails.items()}
-        for node in tails:
-            for x in node.inputs[1:] if not isinstance(node.op, Elemwise) else ():
+        for node, old in tails.items():
+            for x in node.inputs[1:]:
                 if not written.isdisjoint(aliases[x]):
                     self.values[x] = self.code.let(self.copy(self.value(x)))
+            self._note_undo(node, old)
         if tails:
             self.code.line("hold()")
-        for node, target in targets.items():
-            self.node(node, target)
+        for node, old in tails.items():
+            self.node(node, self.value(old))
+
+    def _note_undo(self, node: Apply, old: Variable) -> None:
+        op, where = node.op, node.inputs[2:]
+        read, put = (Gather(), Scatter("set")) if isinstance(op, Scatter) else _window_ops(op)
+        part = Apply(read, [old, *where], [node.inputs[1].type()])
+        self.node(part, None)
+        if read.view:
+            self.values[part.out] = self.code.let(self.copy(self.value(part.out)))
+        operands = [x for x in dict.fromkeys([old, part.out, *where]) if not isinstance(x, Constant)]
+        inner, names = self._inner(operands, operands)
+        with inner.code.block(f"def undo({', '.join(names)})"):
+            inner.guarded(lambda: inner.node(Apply(put, [old, part.out, *where], [old.type()]), names[0]))
+        arguments = ", ".join(self.ints.get(x) or self.value(x) for x in operands)
+        self.code.line(f"on_failure({self.ref(partial)}({self.ref(inner.code.function('undo'))}, {arguments}))")
 
     def _check(self, checks: Any) -> None:
         for x in checks:

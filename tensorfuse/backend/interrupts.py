@@ -1,37 +1,81 @@
-"""Hold Ctrl-C back while shared variables are being written, so that they end up all old or all new."""
+"""Keep a call all or nothing while it writes into shared variables' own memory.
+
+Signal handlers wait until the variables are rebound. An eager kernel also notes how to undo each write, for the
+exceptions that cannot wait. The driver ends both in the statement that rebinds, which nothing can interrupt.
+"""
 
 from __future__ import annotations
 
+import signal as _public
+import threading
+
 # The public wrappers convert to and from enums, which costs more than a small call.
-from _signal import SIGINT, getsignal, signal  # type: ignore[import-not-found]
-from _thread import get_ident
-from typing import Any
+from _signal import getsignal, signal
+from collections.abc import Callable
+from types import FrameType
 
-_holder: int | None = None
-_handler: Any = None
-_pending: list[Any] = []
+Handler = Callable[[int, FrameType | None], object]
 
 
-def _note(number: int, frame: Any) -> None:
-    _pending.append(frame)
+class _Writing(threading.local):
+    held = False
+    undo: tuple[Callable[[], object], ...] = ()
+    swapped: tuple[int, ...] = ()
+
+
+writing = _Writing()
+_SIGNALS = tuple(sorted(map(int, _public.valid_signals())))
+_handlers: dict[int, Handler] = {}
+_pending: dict[int, FrameType | None] = {}
+#: Every signal's handler when last seen, and the signals among them that run Python code.
+_seen: tuple[list[object], tuple[int, ...]] = ([], ())
+
+
+def _wait(number: int, frame: FrameType | None) -> None:
+    if writing.held:
+        _pending[number] = frame
+    else:
+        _handlers[number](number, frame)  # so it does no harm if an exception leaves it in place
 
 
 def hold() -> None:
-    global _holder, _handler
-    if _holder is None and callable(getsignal(SIGINT)):
-        try:
-            _handler = signal(SIGINT, _note)
-        except ValueError:
-            return  # only the main thread is ever interrupted
-        _holder = get_ident()
+    global _seen
+    if writing.held or threading.current_thread() is not threading.main_thread():
+        return  # only the main thread runs handlers
+    if (handlers := list(map(getsignal, _SIGNALS))) != _seen[0]:
+        found = {number: handler for number, handler in zip(_SIGNALS, handlers, strict=True) if callable(handler)}
+        _handlers.update((number, handler) for number, handler in found.items() if handler is not _wait)
+        _seen = handlers, tuple(found)
+    writing.swapped = _seen[1]
+    for number in writing.swapped:
+        signal(number, _wait)
+    writing.held = True
+
+
+def on_failure(undo: Callable[[], object]) -> None:
+    """Note, before a write, what puts the old values back. It must do no harm if the write is never made."""
+    writing.undo += (undo,)
 
 
 def release() -> None:
-    global _holder
-    if _holder == get_ident():
-        handler, _holder = _handler, None
-        signal(SIGINT, handler)
-        if _pending:
-            frame = _pending[0]
-            _pending.clear()
-            handler(SIGINT, frame)
+    """Undo the writes of a call that did not finish, and let the handlers run."""
+    try:
+        for undo in writing.undo:
+            undo()
+    finally:
+        swapped, writing.swapped, writing.undo, writing.held = writing.swapped, (), (), False
+        if swapped:
+            try:
+                for number in swapped:
+                    signal(number, _handlers[number])
+            finally:
+                _run_pending()
+
+
+def _run_pending() -> None:
+    if _pending:
+        number = next(iter(_pending))
+        try:
+            _handlers[number](number, _pending.pop(number))
+        finally:
+            _run_pending()

@@ -9,18 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from tensorfuse import config
+from tensorfuse.config._backends import ROWS
 
 ENTRY_POINTS = "tensorfuse.backends"
 #: For each backend, the packages of which one must be installed.
-ENGINES = {
-    "numpy": ("numpy",),
-    "tensorflow": ("tensorflow",),
-    "theano": ("theano", "pytensor"),
-    "pytensor": ("pytensor",),
-    "mxnet": ("mxnet",),
-    "jax": ("jax",),
-    "torch": ("torch",),
-}
+ENGINES = {name: row.packages for name, row in ROWS.items()}
 
 
 def install_hint(name: str) -> str:

@@ -6,14 +6,15 @@ import os
 import re
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
 from tensorfuse import config
 from tensorfuse.backend import registry
-from tensorfuse.backend.contract import Backend
-from tensorfuse.graph.storage import Storage
+from tensorfuse.backend.contract import Backend, start
+from tensorfuse.config._options import OF_BACKENDS
 
 # The sessions entered in this thread or task, innermost last, each with what leaving it must undo.
 _entered: ContextVar[tuple[tuple[Session, ExitStack], ...]] = ContextVar("sessions", default=())
@@ -33,7 +34,11 @@ class Session:
     #: Each backend's package exports a subclass that names its own.
     default_backend: ClassVar[str | None] = None
 
-    def __init__(self, backend: str | None = None, device: str | None = None) -> None:
+    def __init__(self, backend: str | None = None, device: str | None = None, **settings: object) -> None:
+        """``settings`` are backends' options of ``config``, such as ``tf_jit``, for this session alone."""
+        if unknown := settings.keys() - OF_BACKENDS:
+            raise TypeError(f"Session has no setting {min(unknown)!r}. It has: {', '.join(OF_BACKENDS)}.")
+        self._settings = {name: config._backend_setting(name, settings) for name in settings}
         self.backend = config.backend_name(backend or self.default_backend or config.backend)
         #: What was compiled here. Each has a method ``_forget``.
         self.functions: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -41,11 +46,11 @@ class Session:
         engine, wanted = registry.load(self.backend).Engine, config.device if device is None else device
         try:
             self.device = device_name(wanted)
-            self._engine: Backend | None = engine(self.device)
+            self._engine: Backend | None = start(engine, self.device, self._settings)
         except ValueError as error:
             if not config.gpu_missing(wanted, error):  # Theano's device=gpu falls back to the CPU, with a warning
                 raise
-            self.device, self._engine = "cpu", engine("cpu")
+            self.device, self._engine = "cpu", start(engine, "cpu", self._settings)
         _sessions.add(self)
 
     @property
@@ -53,7 +58,7 @@ class Session:
         _refuse_after_fork(self.backend)
         with _lock:
             if self._engine is None:
-                self._engine = registry.load(self.backend).Engine(self.device)
+                self._engine = start(registry.load(self.backend).Engine, self.device, self._settings)
             return self._engine
 
     def close(self) -> None:
@@ -99,7 +104,7 @@ def get_session(backend: str | None = None) -> Session:
     key = (name or config.backend, "cpu" if name == "numpy" != config.backend else config.device)
     with _lock:
         if key not in _defaults:
-            _defaults[key] = registry.load(key[0]).Session(*key)
+            _defaults[key] = getattr(registry.load(key[0]), "Session", Session)(*key)
         return _defaults[key]
 
 
@@ -111,12 +116,15 @@ def reset_session(backend: str | None = None) -> Session:
     return session
 
 
-def _open_places() -> list[Backend | None]:
+def bound_to(backend: str) -> tuple[type[Session], Callable[[], Session], Callable[[], Session]]:
+    """The ``Session``, ``get_session`` and ``reset_session`` that a backend's package exports."""
+    kind = type("Session", (Session,), {"default_backend": backend, "__module__": f"tensorfuse.backend.{backend}"})
+    return kind, lambda: get_session(backend), lambda: reset_session(backend)
+
+
+def open_places() -> list[Backend | None]:
     sessions = [session for session, _ in reversed(_entered.get())] + list(_defaults.values())
     return [session._engine.place for session in sessions if session._engine is not None]
-
-
-Storage.open_places = _open_places
 
 
 def _refuse_after_fork(backend: str) -> None:

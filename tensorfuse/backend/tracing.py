@@ -14,6 +14,7 @@ from tensorfuse.backend.source import Source
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.evaluate import CheckFailed, describe
+from tensorfuse.plan.quirks import mend
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.specialise import Shape, specialise, static_shapes
 
@@ -94,6 +95,7 @@ def specialised_region(backend: Backend, region: Region, key: Sequence[Any]) -> 
     shapes = [shapes[i] for i in kept]
     if backend.device == "cpu":
         _check_memory(static_shapes(graph, shapes))
+    graph = mend(graph, backend.quirks)
     return replace(region, graph=graph, forms=[region.forms[i] for i in kept], writes=writes), shapes
 
 

@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.config._backends import DISTRIBUTIONS
+
 ROUNDS = 5
-_PACKAGES = "numpy scipy tensorflow tensorflow-cpu jax torch mxnet theano pytensor numba".split()
 
 
 def resident(field: str = "VmRSS") -> int | None:
@@ -56,14 +57,9 @@ def _save_outcome(path: str, results: Any, before: list[Any], after: list[Any]) 
     arrays: dict[str, Any] = {f"result {i}": x for i, x in enumerate(results)}
     for i, (old, new) in enumerate(zip(before, after, strict=True)):
         old, new = (x if isinstance(x, np.ndarray) else next(leaves(x), np.zeros(0)) for x in (old, new))
+        arrays[f"parameter {i}"] = new
         if new.dtype.kind in "fc" and old.shape == new.shape:
-            where = np.flatnonzero(new != old)
-            changed = new.ravel()[where]
-            arrays[f"change of parameter {i}"] = changed - old.ravel()[where]
-            arrays[f"_where change of parameter {i}"] = where
-            arrays[f"_scale change of parameter {i}"] = np.abs(changed[np.isfinite(changed)]).max(initial=0)
-        else:
-            arrays[f"parameter {i}"] = new
+            arrays[f"_before parameter {i}"] = old
     np.savez(path, **arrays)
 
 
@@ -129,7 +125,7 @@ def measure(
 
 def _versions() -> dict[str, str]:
     found = {"python": sys.version.split()[0]}
-    for package in _PACKAGES:
+    for package in DISTRIBUTIONS:
         if package.split("-")[0] in sys.modules:
             with suppress(metadata.PackageNotFoundError):
                 found[package] = metadata.version(package)

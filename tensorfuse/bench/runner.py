@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -168,11 +169,12 @@ def run(
                 cell = worker.ask(request | {"budget": settings.budget if worker in workers else 0}, settings.timeout)
                 if not settings.reuse:
                     worker.close()
+                again = partial(_shaken, reference, request, settings)
                 if worker is reference:
                     failure = None if cell["status"] == "ok" else cell["detail"]
                 elif cell["status"] == "ok" and failure is not None:
                     cell |= {"status": "unchecked", "detail": f"numpy gave nothing to compare with ({failure})"}
-                elif cell["status"] == "ok" and (problem := disagreement(wanted, got)):
+                elif cell["status"] == "ok" and (problem := disagreement(wanted, got, again)):
                     cell |= {"status": "mismatch", "detail": problem}
                 if worker in workers:
                     report["versions"].setdefault(worker.name, {}).update(cell.pop("versions", {}))
@@ -189,3 +191,14 @@ def _row(job: Message, backend: str, cell: Message) -> Message:
         if "median" in cell:
             cell |= {"median": cell["median"] / count, "rounds": [t / count for t in cell["rounds"]]}
     return {"workload": job["workload"], "backend": backend} | cell
+
+
+def _shaken(reference: Worker, request: dict[str, Any], settings: Settings, seed: int) -> str:
+    """Run the job once more on NumPy, with the last digits of its inputs shaken."""
+    path = f"{request['outcome']}.shaken.npz"
+    cell = reference.ask(request | {"outcome": path, "budget": 0, "shake": seed}, settings.timeout)
+    if not settings.reuse:
+        reference.close()
+    if cell["status"] != "ok":
+        raise ValueError(cell["detail"])
+    return path

@@ -19,6 +19,7 @@ from tensorfuse.backend.session import Session, get_session
 from tensorfuse.bench import measure, user, workloads
 from tensorfuse.bench.workloads import Case
 from tensorfuse.compile import Function
+from tensorfuse.runtime.agreement import shaken
 
 Request = dict[str, Any]
 
@@ -26,8 +27,9 @@ Request = dict[str, Any]
 class _Watch(ExitStack):
     """Finds the functions behind a call and the variables that they update, and then gets out of the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, shake: Callable[[Any], Any] | None) -> None:
         super().__init__()
+        self.shake = shake
         self.calls: dict[Function, tuple[Any, Any]] = {}
         self.before: dict[Any, Any] = {}
         self.pending: list[Any] = []
@@ -35,6 +37,10 @@ class _Watch(ExitStack):
         self.enter_context(user.intercepting(self._note))
 
     def _note(self, plain: Callable[..., Any], f: Function, args: Any, kwargs: Any) -> Any:
+        if self.shake is not None:
+            args, kwargs = list(map(self.shake, f._converted(args, kwargs))), {}
+            for x in f._states if f not in self.calls else ():
+                x.set_value(self.shake(x.get_value()))
         if f not in self.calls:
             updated = [f._states[i] for i in f._task.updated]
             self.before |= {x: x.get_value() for x in updated if x not in self.before}
@@ -103,9 +109,10 @@ def _handle(backend: str, request: Request) -> Request:
     if "list" in request:
         return {"status": "ok", "names": list(user.load(request["list"]))}
     run = partial(measure.measure, request=request, tiered=backend in ("tensorflow", "auto"))
+    shake = partial(shaken, generator=np.random.default_rng(request["shake"])) if "shake" in request else None
     if "file" in request or "recording" in request:
         build = (_from_file if "file" in request else _recorded)(request)
-        with _Watch() as watch:
+        with _Watch(shake) as watch:
             return run(
                 lambda: Case(*build(), watch.state, watch.wait),
                 lambda: [watch.before.pop(x) for x in list(watch.before)],
@@ -113,6 +120,8 @@ def _handle(backend: str, request: Request) -> Request:
             )
     name = request["workload"]
     values, calls = workloads.data(name, request["small"])
+    if shake is not None:
+        values, calls = list(map(shake, values)), [tuple(map(shake, call)) for call in calls]
     tune = _tune if backend == "auto" else None
     return run(lambda: workloads.build(name, tensorfuse, values, calls), lambda: values, tune=tune)
 

@@ -1,8 +1,5 @@
 """``function`` and ``shared``. This package also serves as ``theano.compile``."""
 
-from typing import Any
-
-from tensorfuse import left_out
 from tensorfuse.compile.builders import OpFromGraph
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In, Out, Param
@@ -20,7 +17,3 @@ __all__ = [
     "ProfileStats", "SharedVariable", "UnusedInputError", "ViewOp", "as_op", "deep_copy_op", "function",
     "get_default_mode", "get_mode", "shared", "shared_constructor", "view_op",
 ]  # fmt: skip
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("compile", name)

@@ -12,11 +12,13 @@ from tensorfuse.graph.op import Op, without_test_values
 from tensorfuse.graph.traversal import Graph, ancestors, as_list, dependents
 from tensorfuse.graph.types import DisconnectedType, NullType
 from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
-from tensorfuse.ops.control import Identity
+from tensorfuse.ops.control import Identity, without_mentions
 from tensorfuse.ops.primitive import Primitive
-from tensorfuse.plan.stabilise import stabilise
-from tensorfuse.transform.forward import forward, or_zeros
-from tensorfuse.transform.reverse import backward, connected_operands
+from tensorfuse.ops.shape import or_zeros
+from tensorfuse.ops.user_op import sources
+from tensorfuse.plan.stabilise import Stabilised
+from tensorfuse.transform.forward import forward
+from tensorfuse.transform.reverse import backward
 from tensorfuse.transform.steps import fill_test_values
 
 __all__ = ["OpFromGraph"]
@@ -54,11 +56,12 @@ class OpFromGraph(Op):
             raise TypeError("OpFromGraph takes no updates or givens. Pass them to the function that uses it.")
         if lop_overrides != _DEFAULT and grad_overrides != _DEFAULT:
             raise ValueError("OpFromGraph takes lop_overrides or grad_overrides, not both.")
+        self.outputs, outputs = outputs, without_mentions(outputs, kept=inputs)
         leaves = [x for x in ancestors(outputs, set(inputs)) if x.owner is None and x not in inputs]
         for x in leaves:
             if not isinstance(x, (Constant, SharedVariable)):
                 raise MissingInputError(f"The outputs of OpFromGraph need the variable '{x}'. Add it to the inputs.")
-        self.inputs, self.outputs, self.name, self.is_inline = list(inputs), outputs, name, inline
+        self.inputs, self.name, self.is_inline = list(inputs), name, inline
         self.shared_inputs = [x for x in leaves if isinstance(x, SharedVariable)]
         self._graph = Graph.cut([*inputs, *self.shared_inputs], outputs)
         for y in dependents(self._graph.nodes(), self._graph.inputs):
@@ -118,10 +121,10 @@ class OpFromGraph(Op):
     def L_op(self, inputs: list[Variable], outputs: list[Variable], output_grads: list[Variable]) -> list[Any]:  # noqa: N802
         def default() -> list[Variable | None]:
             apart = [Identity()(x) for x in inputs]
-            results, renamed = stabilise([Identity()(y) for y in self._graph.inline(apart)[0]], apart)
-            apart = [renamed[x] for x in apart]
-            found = backward(dict(zip(results, output_grads, strict=True)), apart, apart)
-            return [found.get(x) for x in apart]
+            stable = Stabilised([Identity()(y) for y in self._graph.inline(apart)[0]], apart)
+            apart = [stable[x] for x in apart]
+            found = backward(dict(zip(stable.outputs, output_grads, strict=True)), apart, apart)
+            return stable.restored([found.get(x) for x in apart])
 
         arguments = [inputs, outputs, output_grads] if self._takes_outputs else [inputs, output_grads]
         return _terms(self._lop, arguments, len(inputs), default)
@@ -139,7 +142,7 @@ def _connected(output: Variable) -> set[Variable]:
     while stack:
         if (x := stack.pop()) not in found:
             found.add(x)
-            stack.extend(x.owner.inputs[i] for i in (connected_operands(x.owner, [x.index]) if x.owner else ()))
+            stack.extend(sources(x) if x.owner else ())
     return found
 
 
@@ -191,8 +194,9 @@ class CustomGradient(Primitive):
     def decompose(self, *operands: Variable) -> Any:
         return list(operands[: len(self.source.outputs)])
 
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[False] * node.nout] * node.nout + self.source.connection_pattern(node)
+    def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
+        rows = enumerate(self.source.connection_pattern(node), node.nout)
+        return [i for i, row in rows if any(row[k] for k in outputs)]
 
     def vjp(self, node: Apply, *cotangents: Any) -> Sequence[Variable | None]:
         given = [or_zeros(g, y) for g, y in zip(cotangents, node.outputs, strict=True)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 from tensorfuse.backend.session import get_session
@@ -45,11 +44,3 @@ def evaluate(self: Variable, inputs_to_values: Mapping[Variable, Any] | None = N
             cache.clear()
         cache[key] = function(variables, self)
     return cache[key](*(given[x] for x in variables))
-
-
-def _picture(self: Variable) -> str | None:
-    return import_module("tensorfuse.printing.picture").notebook_svg(self)
-
-
-Variable.eval = evaluate  # type: ignore[attr-defined]
-Variable._repr_svg_ = _picture  # type: ignore[attr-defined]

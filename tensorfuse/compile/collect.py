@@ -11,7 +11,7 @@ from tensorfuse.graph.traversal import Graph, ancestors, rebuild, toposort
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.shape import with_pattern
+from tensorfuse.ops.control import without_mentions
 from tensorfuse.plan.build import Task
 
 
@@ -41,8 +41,8 @@ def stand_in(old: Variable, new: Any, what: str) -> Variable:
     a, b = old.type, new.type
     fix = "Give it the same number of axes."
     if isinstance(a, TensorType) and isinstance(b, TensorType) and a.ndim == b.ndim:
-        if a.dtype == b.dtype and what == "replacement":
-            return with_pattern(new, a.broadcastable)
+        if a.dtype == b.dtype and (what == "replacement" or a.broadcastable == b.broadcastable):
+            return new._as_type(a)
         fix = f"Use .astype('{a.dtype}')." if a.dtype != b.dtype else f"Use patternbroadcast(value, {a.broadcastable})."
     raise TypeError(f"The {what} for '{old}' must have its type, {a}; got {new}, of type {b}. {fix}")
 
@@ -84,7 +84,8 @@ def collect(
     if not isinstance(no_default_updates, (bool, list, tuple)):
         raise TypeError(f"no_default_updates must be a bool or a list of variables; got {no_default_updates!r}.")
     givens = _chained(replacements(givens, strict), inputs)
-    roots = rebuild([*outputs, *explicit.values()], givens)
+    mentioning = rebuild([*outputs, *explicit.values()], givens)
+    roots = without_mentions(mentioning, kept=inputs)
     results, new = roots[: len(outputs)], dict(zip(explicit, roots[len(outputs) :], strict=True))
 
     stop = set(inputs)
@@ -95,6 +96,7 @@ def collect(
         found.update(dict.fromkeys(fresh))
         firing = [x for x in fresh if isinstance(x, SharedVariable) and x not in new and _fires(x, no_default_updates)]
         pending = rebuild([stand_in(x, x.default_update, "default update") for x in firing], givens)
+        pending = without_mentions(pending, kept=inputs)
         new.update(zip(firing, pending, strict=True))
 
     roots = [*results, *new.values()]
@@ -106,12 +108,14 @@ def collect(
     for x in found:
         if isinstance(x, SharedVariable):
             states.setdefault(x.container, x)
-    leaves = {x: x.type(x.name) for x in (*inputs, *states.values())}
+    leaves = {x: x.type.unsized(x.name) for x in (*inputs, *states.values())}
     clones = {x: leaves[states[x.container]] for x in found if isinstance(x, SharedVariable)}
     numbers = {storage: i for i, storage in enumerate(states)}
     written = {numbers[x.container]: value for x, value in new.items()}
     graph = Graph(list(leaves.values()), rebuild([*results, *written.values()], leaves | clones))
-    return Task(graph, len(inputs), tuple(written)), list(states.values()), [x for x in inputs if x not in found]
+    mentioned = set(ancestors(mentioning, stop)) if stop.difference(found) else stop
+    unused = [x for x in inputs if x not in found and x not in mentioned]
+    return Task(graph, len(inputs), tuple(written)), list(states.values()), unused
 
 
 def _checked_updates(updates: Any) -> dict[SharedVariable, Variable]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.backend.contract import Backend
 from tensorfuse.backend.registry import available_backends
 from tensorfuse.backend.session import Session
 from tensorfuse.compile.compiled_function import Function
@@ -18,14 +19,12 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.evaluate import describe, evaluate, observing, replaying
-from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import Task
 from tensorfuse.plan.stabilise import stabilise_graph
-from tensorfuse.runtime.program import Rehearsal
+from tensorfuse.runtime.agreement import difference
+from tensorfuse.runtime.program import Rehearsal, reference
 
 __all__ = ["Comparison", "Verdict", "compare"]
-
-_RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # by a float's bytes
 
 
 @dataclass(frozen=True)
@@ -73,27 +72,26 @@ def compare(
 ) -> Comparison:
     """Run ``f`` on every installed backend and check its results and updates against NumPy's. No state changes.
 
-    By default ``rtol`` suits the narrowest float in the graph, and ``atol`` is ``rtol`` times an array's largest value.
+    By default ``rtol`` suits the narrowest float in the graph, and is a share of an array's largest value, or of an
+    update's largest change. What rounding alone moves is allowed too, unless ``atol`` is given.
     """
     if not isinstance(f, Function):
         raise TypeError(f"compare takes a compiled function, then its arguments; got {f!r}.")
     arguments = f._converted(args, kwargs)
     with f._group.held():
         storages = [storage.twin() for storage in f._storages]
-    dtypes = {np.dtype(x.dtype) for node in f._task.graph.all_nodes() for x in node.outputs if is_tensor(x) and x.ndim}
-    sizes = [np.finfo(dtype).bits // 8 for dtype in dtypes if dtype.kind in "fc"]
-    judge = _Judge(_RTOL[min(sizes, default=8)] if rtol is None else rtol, atol)
-    expected = _outcome(f._task, storages, "numpy", arguments)
+    judge = _Judge(Session("numpy", "cpu").engine, rtol, atol)
+    expected = reference(f._task, storages, judge.numpy, arguments, rtol, atol)
     verdicts = Comparison()
     for name in map(config.backend_name, available_backends() if backends is None else backends):
         try:
-            got = expected if name == "numpy" else _outcome(f._task, storages, name, arguments)
-            difference = max(map(_difference, got, expected), default=0.0)
-            if all(map(judge.close, got, expected)):
-                verdicts[name] = Verdict(True, difference)
+            got = expected.values if name == "numpy" else _outcome(f._task, storages, name, arguments)
+            gap = max(map(difference, got, expected.values), default=0.0)
+            if expected.agrees(got):
+                verdicts[name] = Verdict(True, gap)
             else:
                 values = [*arguments, *(storage.get() for storage in storages)]
-                verdicts[name] = Verdict(False, difference, judge.first(stabilise_graph(f._task.graph), values, name))
+                verdicts[name] = Verdict(False, gap, judge.first(stabilise_graph(f._task.graph), values, name))
         except Exception as error:
             verdicts[name] = Verdict(False, error=f"{type(error).__name__}: {error}")
     return verdicts
@@ -108,28 +106,11 @@ def _outcome(task: Task, storages: Sequence[Storage], backend: str, arguments: S
         session.close()
 
 
-def _difference(a: Any, b: Any) -> float:
-    if not isinstance(b, np.ndarray):
-        return 0.0
-    if a.shape != b.shape:
-        return np.inf
-    with np.errstate(all="ignore"):
-        gap = np.nan_to_num(np.abs(a.astype("complex128") - b), nan=np.inf, posinf=np.inf)
-    return float(np.where((a == b) | (a != a) & (b != b), 0, gap).max(initial=0))
-
-
 @dataclass
 class _Judge:
-    rtol: float
+    numpy: Backend
+    rtol: float | None
     atol: float | None
-
-    def close(self, a: Any, b: Any) -> bool:
-        if not isinstance(b, np.ndarray):
-            return True
-        if a.shape != b.shape or b.dtype.kind not in "fc":
-            return np.array_equal(a, b)
-        atol = self.rtol * float(np.abs(b[np.isfinite(b)]).max(initial=0)) if self.atol is None else self.atol
-        return bool(np.allclose(a, b, self.rtol, atol, equal_nan=True))
 
     def first(self, graph: Graph, values: list[Any], backend: str) -> Apply | None:
         """Run the graph again with every node's result as an output, and go into the loop, if it is one that parts."""
@@ -146,9 +127,11 @@ class _Judge:
         finally:
             replaying.reset(token)
         outputs: list[Variable] = [x for node in seen for x in node.outputs]
-        got = iter(_outcome(Task(Graph(graph.inputs, outputs), len(values), ()), [], backend, values))
+        task = Task(Graph(graph.inputs, outputs), len(values), ())
+        expected = reference(task, [], self.numpy, values, self.rtol, self.atol)
+        got = enumerate(_outcome(task, [], backend, values))
         for node, (operands, results) in seen.items():
-            if not all([self.close(next(got), result) for result in results]):
+            if not all([expected.accepts(*next(got)) for _ in results]):
                 if isinstance(node.op, Loop) and operands[0] > 0:
                     carries, sequences, constants = node.op.split(operands[1:])
                     step = [*carries, *(np.asarray(x[-node.op.reverse]) for x in sequences), *constants]

@@ -236,7 +236,8 @@ class Function:
                         code.line(f"if {argument.test(code, name)}: {name} = {convert}({name})")
             with code.block("except Native"):
                 code.line(f"return {code.ref(_weakly(self._call_with_natives))}({given})")
-            if self._states:
+            carries = any(spec.update is not None for spec in self._specs)
+            if self._states and (self._task.updated or carries or any(watchers)):  # one that only reads needs no turn
                 with code.block("with group.lock"), code.block("if group.merged is None"):
                     run()
                 code.line(f"return {code.ref(_weakly(self._recompile))}({given})")

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
@@ -22,6 +21,8 @@ class FromFunctionOp(Op):
 
     def __init__(self, fn: Callable[..., Any], itypes: Sequence[Type], otypes: Sequence[Type], infer_shape: Any = None):
         self.fn, self.itypes, self.otypes = fn, itypes, otypes
+        if infer_shape is not None:
+            self.infer_shape = infer_shape
 
     def __str__(self) -> str:
         return f"FromFunctionOp{{{self.fn.__name__}}}"
@@ -46,12 +47,12 @@ def _named_op(module: str, name: str) -> Any:
 
 
 def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[[Callable[..., Any]], FromFunctionOp]:
-    """A decorator that makes an op of a function. Shapes are read from its results, not from ``infer_shape``."""
+    """A decorator that makes an op of a function. ``infer_shape(node, shapes)`` gives its results' shapes."""
     itypes, otypes = (list(types) if isinstance(types, (list, tuple)) else [types] for types in (itypes, otypes))
     for kind in (*itypes, *otypes):
         if not isinstance(kind, Type):
             raise TypeError(f"itypes and otypes must hold types, such as T.dmatrix; got {kind!r}.")
-    return lambda fn: FromFunctionOp(fn, itypes, otypes)
+    return lambda fn: FromFunctionOp(fn, itypes, otypes, infer_shape)
 
 
 class ViewOp(Op):
@@ -78,7 +79,3 @@ class DeepCopyOp(ViewOp):
 
 
 view_op, deep_copy_op = ViewOp(), DeepCopyOp()
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("compile.ops", name)

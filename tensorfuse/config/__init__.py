@@ -10,10 +10,10 @@ from contextlib import ContextDecorator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorfuse.config import _options, _sources
+from tensorfuse.config import _backends, _options, _sources
 
-BACKENDS = ("numpy", "tensorflow", "theano", "pytensor", "mxnet", "jax", "torch")
-_ALIASES = {"tf": "tensorflow", "pytorch": "torch"}
+BACKENDS = tuple(_backends.ROWS)
+_ALIASES = {alias: name for name, row in _backends.ROWS.items() for alias in row.aliases}
 
 # Every option of _options.py becomes a global of this module, so that reading one costs nothing.
 backend: str = "numpy"
@@ -83,6 +83,15 @@ def is_torch() -> bool:
 
 def is_cgt() -> bool:
     return False
+
+
+def _backend_setting(name: str, chosen: Mapping[str, object]) -> Any:
+    """A backend's setting: a session's choice, else this module's, else its environment variable, else the default."""
+    default, check = _options.OF_BACKENDS[name]
+    if (value := chosen.get(name, globals()[name])) is not None:
+        return check(name, value)
+    text = os.environ.get(variable := f"TENSORFUSE_{name.upper()}", "").strip()
+    return check(variable, text) if text else default
 
 
 def gpu_missing(wanted: str, reason: object) -> bool:

@@ -147,10 +147,31 @@ INERT: dict[str, Any] = {
     "warn.ignore_bug_before": "0.9",
 }
 
-DEFAULTS: dict[str, Any] = {**{name: default for name, (default, _) in HONOURED.items()}, **INERT}
+
+def _word_of(*valid: str) -> Check:
+    check = one_of(*valid)
+    return lambda option, value: check(option, value.strip().lower() if isinstance(value, str) else value)
+
+
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    return tuple(filter(str.strip, value.split(",") if isinstance(value, str) else value))
+
+
+#: A session may choose these for itself. While one is None here, ``TENSORFUSE_<NAME>`` or this default holds.
+OF_BACKENDS: dict[str, tuple[Any, Check]] = {
+    "tf_jit": ("auto", _word_of("auto", "always", "never")),
+    "torch_compile": (False, boolean),
+    "theano_mode": ("tuned", _word_of("tuned", "quick")),
+    "auto_backends": ((), _names),
+    "cache_dir": ("", lambda option, value: os.fspath(value)),
+}
+DEFAULTS: dict[str, Any] = {name: default for name, (default, _) in HONOURED.items()} | INERT
+DEFAULTS |= dict.fromkeys(OF_BACKENDS)
 
 
 def checked(option: str, value: Any) -> Any:
+    if option in OF_BACKENDS:
+        return None if value is None else OF_BACKENDS[option][1](option, value)
     """``value`` as the option holds it. No value of an inert option is worth stopping a program for."""
     if option in HONOURED:
         return HONOURED[option][1](option, value)

@@ -8,9 +8,9 @@ from typing import Any
 
 from tensorfuse.graph.traversal import Graph, dependents, rebuild
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.control import Cond, Loop, map_bodies
 from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.ops.shape import Dim
 from tensorfuse.plan.build import Task, optimise, rewriting
 from tensorfuse.plan.simplify import Simplifier, Target
 
@@ -49,7 +49,7 @@ class Exportable:
         self, engine: str, supports: Callable[[Apply], bool], eager: bool, any_branches: bool, speculate: bool
     ) -> Graph:
         with rewriting():
-            pure = _unchecked(optimise(self.task.graph, speculate, eager))
+            pure = _unchecked(optimise(self.task.graph, speculate, eager, supports))
             graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
             if any_branches and isinstance(node.op, Cond):

@@ -9,18 +9,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tensorfuse.backend.jax.lowering import JaxTracer, can_lower
+from tensorfuse.backend.jax.lowering import QUIRKS, JaxTracer, can_lower
 from tensorfuse.backend.tracing import CACHE_SIZE
 from tensorfuse.export.exportable import Exportable
 from tensorfuse.graph.traversal import Graph, dependents, toposort
+from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.shape import Dim
+from tensorfuse.plan.quirks import mend
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.specialise import Shape, specialise
 
 _SINGLE = {"float64": "float32", "complex128": "complex64"}
 _NARROW = {**_SINGLE, "int64": "int32", "uint64": "uint32"}
+_Converted = tuple[tuple[str, str], ...]
 
 
 def _supports(node: Apply) -> bool:
@@ -38,12 +41,15 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
     wide_integers = _needs_wide_integers(graph)
 
     @lru_cache(CACHE_SIZE)
-    def traced(shapes: tuple[Shape, ...], sizes: tuple[int, ...], x64: bool) -> Callable[..., Any]:
+    def traced(
+        shapes: tuple[Shape, ...], sizes: tuple[int, ...], x64: bool, converted: _Converted
+    ) -> Callable[..., Any]:
         fixed = specialise(graph, shapes, dict(zip(sizing, sizes, strict=True)), Target(_supports, guards=False))
         if any(isinstance(check, Constant) and not check.data for check in fixed.checks):
             got = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
             raise ValueError(f"These shapes do not fit the exported function: {got}. The original's error says why.")
-        return jax.jit(lambda *values: _run(Graph(fixed.inputs, fixed.outputs), values, x64, wide_integers))  # type: ignore[no-any-return]
+        mended = mend(Graph(fixed.inputs, fixed.outputs), QUIRKS)
+        return jax.jit(lambda *values: _run(mended, values, x64, wide_integers, dict(converted)))
 
     def fn(params: Mapping[str, Any], *inputs: Any) -> Any:
         if len(inputs) != task.n_arguments:
@@ -53,8 +59,12 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
             raise KeyError(f"params has no {', '.join(map(repr, missing))}. Start from the dict that export returned.")
         given = [*inputs, *(params[name] for name in exportable.state_names)]
         sizes = tuple(_concrete(names[i], given[i]) for i in map(graph.inputs.index, sizing))
-        values = [_checked(*item) for item in zip(names, graph.inputs, given, strict=True)]
-        results = traced(tuple(value.shape for value in values), sizes, jax.config.jax_enable_x64)(*values)
+        # As torch's Module.to does, parameters that were converted to a half precision take the work with them.
+        pairs = list(zip(graph.inputs, given, strict=True))[task.n_arguments if exportable.state_names else 0 :]
+        found = {x.dtype: value.dtype.name for x, value in pairs if _is_half(x, value)}
+        values = [_checked(name, x, value, found) for name, x, value in zip(names, graph.inputs, given, strict=True)]
+        run = traced(tuple(value.shape for value in values), sizes, jax.config.jax_enable_x64, tuple(found.items()))
+        results = run(*values)
         outputs = exportable.arrange(results[: task.n_results])
         new = {exportable.state_names[i]: y for i, y in zip(task.updated, results[task.n_results :], strict=True)}
         return (outputs, {**params, **new}) if new else outputs
@@ -62,11 +72,15 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
     return fn, {name: jnp.array(value) for name, value in zip(exportable.state_names, exportable.values, strict=True)}
 
 
-def _run(graph: Graph, values: Sequence[Any], x64: bool, wide_integers: bool) -> list[Any]:
+def _is_half(x: Variable, value: Any) -> bool:
+    return x.dtype in FLOAT_DTYPES and str(getattr(value, "dtype", "")) in ("bfloat16", "float16")
+
+
+def _run(graph: Graph, values: Sequence[Any], x64: bool, wide_integers: bool, halves: dict[str, str]) -> list[Any]:
     if x64 or not wide_integers:
-        return JaxTracer(narrowed={} if x64 else _NARROW, differentiable=True).trace(graph, values)
+        return JaxTracer(narrowed=({} if x64 else _NARROW) | halves, differentiable=True).trace(graph, values)
     with jax.enable_x64(True):
-        tracer = JaxTracer(narrowed=_SINGLE, differentiable=True)
+        tracer = JaxTracer(narrowed=_SINGLE | halves, differentiable=True)
         values = [value.astype(tracer.dtype(x.dtype)) for x, value in zip(graph.inputs, values, strict=True)]
         return [y.astype(_NARROW.get(y.dtype.name, y.dtype)) for y in tracer.trace(graph, values)]
 
@@ -108,8 +122,8 @@ def _concrete(name: str, value: Any) -> int:
     return int(value)
 
 
-def _checked(name: str, x: Variable, value: Any) -> Any:
-    array = jnp.asarray(value, jax.dtypes.canonicalize_dtype(x.dtype))
+def _checked(name: str, x: Variable, value: Any, halves: Mapping[str, str]) -> Any:
+    array = jnp.asarray(value, jax.dtypes.canonicalize_dtype(halves.get(x.dtype, x.dtype)))
     if array.ndim != x.ndim or any(flag and n != 1 for flag, n in zip(x.broadcastable, array.shape, strict=True)):
         raise TypeError(f"Expected '{name}' to be a {x.type}; got an array of shape {array.shape}.")
     return array

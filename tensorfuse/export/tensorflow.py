@@ -7,12 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tensorfuse.backend.tensorflow.lowering import LOWERINGS, supports
+from tensorfuse.backend.tensorflow.lowering import LOWERINGS, quirks, supports
 from tensorfuse.backend.tensorflow.runtime import eager_mode
 from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, loose_shape
 from tensorfuse.export.exportable import Exportable
 from tensorfuse.graph.variable import Apply
 from tensorfuse.plan.build import rewriting
+from tensorfuse.plan.quirks import mend
 from tensorfuse.plan.simplify import Simplifier
 
 
@@ -59,8 +60,10 @@ def export(exportable: Exportable) -> Any:
             for i, (x, value, name) in enumerate(zip(states, exportable.values, names[len(specs) :], strict=True))
         ]
 
+    mended = mend(graph, quirks(xla=False, on_cpu=False))
+
     def call(*inputs: Any) -> Any:
-        outputs = TensorFlowTracer(LOWERINGS).trace(graph, [*inputs, *(v.read_value() for v in variables)])
+        outputs = TensorFlowTracer(LOWERINGS).trace(mended, [*inputs, *(v.read_value() for v in variables)])
         with tf.control_dependencies(outputs):
             for i, new in zip(task.updated, outputs[task.n_results :], strict=True):
                 variables[i].assign(new)
@@ -72,7 +75,7 @@ def export(exportable: Exportable) -> Any:
     return module
 
 
-class _Module(tf.Module):  # type: ignore[misc]
+class _Module(tf.Module):
     def __call__(self, *inputs: Any) -> Any:
         # A SavedModel finds the function on the instance; Python looks on the class.
         return vars(self)["__call__"](*inputs)

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from tensorfuse.backend.contract import Form, Region
-from tensorfuse.backend.torch.dtypes import with_usable_dtypes
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
 from tensorfuse.backend.torch.kernels import from_host
-from tensorfuse.backend.torch.lowering import can_lower
+from tensorfuse.backend.torch.lowering import QUIRKS, can_lower
 from tensorfuse.export.exportable import Exportable
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.memory import with_own_outputs
+from tensorfuse.plan.quirks import mend
 from tensorfuse.runtime.schedule import is_int
 
 
@@ -31,7 +31,7 @@ class _Code:
 
     def __init__(self, exportable: Exportable) -> None:
         self.source = replace(exportable, values=[])
-        self.graph = with_own_outputs(with_usable_dtypes(exportable.graph("torch", _supports, eager=True)))
+        self.graph = with_own_outputs(mend(exportable.graph("torch", _supports, eager=True), QUIRKS))
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
     def kernel(self, setting: Setting) -> Callable[..., Any]:
@@ -86,7 +86,7 @@ def _setting(variables: list[Variable], states: list[Any], inputs: tuple[Any, ..
     """Follow ``Module.to``: the work is done where the state is, and a converted dtype stands for the original."""
     device = next((x.device for x in (*states, *inputs) if torch.is_tensor(x)), torch.device("cpu"))
     pairs = zip(variables, states, strict=True)
-    return Setting(device, True, {x.dtype: y.dtype for x, y in pairs if y.dtype != getattr(torch, x.dtype)})
+    return Setting(device, True, {x.dtype: y.dtype for x, y in pairs if y.dtype != getattr(torch, x.dtype)}, True)
 
 
 def _checked(setting: Setting, name: str, x: Variable, value: Any) -> Any:

@@ -1,8 +1,5 @@
 """Derivatives of graphs."""
 
-from typing import Any
-
-from tensorfuse import left_out
 from tensorfuse.gradient._grad import Lop, format_as, grad, subgraph_grad
 from tensorfuse.gradient._rop import Rop
 from tensorfuse.gradient.markers import (
@@ -67,7 +64,3 @@ __all__ = [
     "zero_grad",
     "zero_grad_",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("gradient", name)

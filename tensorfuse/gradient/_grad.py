@@ -12,8 +12,9 @@ from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.types import DISCRETE_DTYPES, DisconnectedType, NullType
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant
+from tensorfuse.ops.control import Mention
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.plan.stabilise import stabilise
+from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.reverse import backward, zero_cotangent
 from tensorfuse.transform.steps import fill_test_values
 
@@ -76,18 +77,19 @@ def grad(
             raise TypeError(f"Expected variables in wrt and consider_constant; got {x!r}, a {type(x).__name__}.")
 
     seeds = _seeds(cost, known_grads)
-    outputs, renamed = stabilise(list(seeds), {*targets, *constants, *(known_grads or ())})
+    stable = Stabilised(list(seeds), {*targets, *constants, *(known_grads or ())})
     moved: dict[Variable, Variable] = {}
     with without_test_values():
-        for output, seed in zip(outputs, seeds.values(), strict=True):
+        for output, seed in zip(stable.outputs, seeds.values(), strict=True):
             moved[output] = moved[output] + seed if output in moved else seed
-        found = backward(moved, [renamed[x] for x in targets], [renamed[x] for x in constants])
+        found = backward(moved, [stable[x] for x in targets], [stable[x] for x in constants])
+    found = dict(zip(found, stable.restored(found.values()), strict=True))
     fill_test_values(found.values())
 
     results: list[Variable | None] = []
     for x in targets:
-        g = found.get(renamed[x])
-        if renamed[x] not in found:
+        g = found.get(stable[x])
+        if stable[x] not in found:
             _report_disconnected(x, disconnected_inputs)
             if return_disconnected != "zero":
                 results.append(None if return_disconnected.lower() == "none" else DisconnectedType()())
@@ -110,7 +112,8 @@ def _seeds(cost: Variable | None, known_grads: Mapping[Variable, Any] | None) ->
         if not isinstance(cost, Variable) or getattr(cost, "ndim", None) != 0:
             got = f"{cost}, with {cost.ndim} axes" if hasattr(cost, "ndim") else repr(cost)
             raise TypeError(f"The cost must be a scalar variable; got {got}. Use its .sum() or .mean().")
-        seeds[cost] = constant(1, "floatX" if cost.dtype in DISCRETE_DTYPES else cost.dtype)
+        with without_test_values():
+            seeds[cost] = Mention()(constant(1, "floatX" if cost.dtype in DISCRETE_DTYPES else cost.dtype), cost)
     for x, g in (known_grads or {}).items():
         if isinstance(getattr(g, "type", None), DisconnectedType):
             continue

@@ -13,7 +13,7 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.control import GradMarker
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.plan.stabilise import stabilise
+from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.forward import forward
 from tensorfuse.transform.loops import fitted
 from tensorfuse.transform.steps import fill_test_values
@@ -34,10 +34,10 @@ def Rop(  # noqa: N802  (Theano's name)
             raise TypeError(f"Expected variables in f and wrt; got {x!r}, a {type(x).__name__}.")
     if len(targets) != len(points):
         raise AssertionError(f"Rop needs one of eval_points for each of wrt; got {len(points)} for {len(targets)}.")
-    stable, renamed = stabilise(outputs, set(targets))
+    stable = Stabilised(outputs, set(targets))
     with without_test_values():
-        seeds = {renamed[x]: _tangent(x, point) for x, point in zip(targets, points, strict=True)}
-        tangents = forward(stable, seeds)
+        seeds = {stable[x]: _tangent(x, point) for x, point in zip(targets, points, strict=True)}
+        tangents = stable.restored(forward(stable.outputs, seeds))
     fill_test_values(tangents)
 
     results: list[Variable | None] = []

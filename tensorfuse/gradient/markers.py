@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import numbers
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DisconnectedType, NullType
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.control import GradMarker
+from tensorfuse.tensor.theano_op import TheanoOp, op_class
 
 disconnected_type = DisconnectedType()
 
@@ -54,32 +57,19 @@ def grad_scale(x: Any, multiplier: Any) -> Variable:
     return _marker("scale", multiplier)(x)
 
 
-def ZeroGrad() -> Any:  # noqa: N802  (these are Op classes in Theano)
-    """``ZeroGrad()(x)`` is ``zero_grad(x)``."""
-    return _marker("zero")
+def _marker_class(name: str, kind: str, make: Callable[..., Any] | None = None) -> type[TheanoOp]:
+    return op_class(name, make or (lambda: _marker(kind)), "grad_marker", lambda op: op.kind == kind)
 
 
-def DisconnectedGrad() -> Any:  # noqa: N802
-    """``DisconnectedGrad()(x)`` is ``disconnected_grad(x)``."""
-    return _marker("disconnected")
-
-
-def UndefinedGrad() -> Any:  # noqa: N802
-    """``UndefinedGrad()(x)`` is ``undefined_grad(x)``."""
-    return _marker("undefined")
-
-
-def GradClip(clip_lower_bound: Any, clip_upper_bound: Any) -> Any:  # noqa: N802
-    """``GradClip(a, b)(x)`` is ``grad_clip(x, a, b)``."""
+def _clipper(clip_lower_bound: TensorLike, clip_upper_bound: TensorLike) -> Callable[[TensorLike], Variable]:
     return lambda x: grad_clip(x, clip_lower_bound, clip_upper_bound)
 
 
-def GradScale(multiplier: Any) -> Any:  # noqa: N802
-    """``GradScale(a)(x)`` is ``grad_scale(x, a)``."""
-    return _marker("scale", multiplier)
-
-
-ConsiderConstant = ZeroGrad
+ZeroGrad = ConsiderConstant = _marker_class("ZeroGrad", "zero")
+DisconnectedGrad = _marker_class("DisconnectedGrad", "disconnected")
+UndefinedGrad = _marker_class("UndefinedGrad", "undefined")
+GradClip = _marker_class("GradClip", "clip", _clipper)
+GradScale = _marker_class("GradScale", "scale", lambda multiplier: _marker("scale", multiplier))
 zero_grad_ = consider_constant_ = ZeroGrad()
 disconnected_grad_ = DisconnectedGrad()
 undefined_grad_ = UndefinedGrad()

@@ -8,10 +8,11 @@ from typing import Any
 from tensorfuse.gradient._grad import grad, listed, shaped_as
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import tensor_type
-from tensorfuse.ops.control import OpenLoop
+from tensorfuse.ops.control import OpenLoop, without_mentions
 from tensorfuse.ops.index import pick
-from tensorfuse.ops.shape import Dim, iota
+from tensorfuse.ops.shape import iota
 from tensorfuse.transform.steps import close_lazily, fill_test_values
 
 
@@ -30,6 +31,7 @@ def jacobian(
     with without_test_values():
         n, row = Dim(0)(expression), tensor_type("int64", ())()
         rows = grad(pick(expression, row), listed(wrt), consider_constant, disconnected_inputs)
+        rows = without_mentions(rows, [row])
         results = close_lazily(OpenLoop(n, [], [(iota(n), row)], rows), {expression, *listed(wrt)}) if rows else []
     fill_test_values(results)
     return shaped_as(wrt, results)

@@ -12,6 +12,11 @@ class Methods:
     def ndim(self) -> int: ...
     @property
     def broadcastable(self) -> tuple[bool, ...]: ...
+    #: Only a constant has it.
+    data: Array
+    #: Only a sparse variable has it.
+    @property
+    def format(self) -> str: ...
     shape: Variable
     size: Variable
     T: Variable

@@ -30,8 +30,8 @@ class Op:
             raise NotImplementedError(f"{type(self).__name__} must define make_node, or itypes and otypes.")
         if len(inputs) != len(self.itypes):
             raise ValueError(f"{self} expected {len(self.itypes)} inputs; got {len(inputs)}.")
-        got = [getattr(item, "type", type(item)) for item in inputs]
-        if got != list(self.itypes):
+        got = [item.type.unsized if isinstance(item, Variable) else type(item) for item in inputs]
+        if got != [kind.unsized for kind in self.itypes]:
             raise TypeError(f"{self} expected inputs of types {list(self.itypes)}; got {got}.")
         return Apply(self, inputs, [kind() for kind in self.otypes])
 
@@ -43,6 +43,11 @@ class Op:
         cells = {x: [value] for x, value in zip(node.inputs, inputs, strict=True)}
         computed = {x: [x in cells] for x in (*node.inputs, *node.outputs)}
         self.make_thunk(node, cells | dict(zip(node.outputs, output_storage, strict=True)), computed, [])()
+
+    @property
+    def transparent(self) -> bool:
+        """Whether its derivatives are those of what it expands to."""
+        return False
 
     def expand(self, node: Apply) -> list[Variable] | None:
         """The node's outputs in terms of other ops, so that it runs on the engine; None to run ``perform``."""

@@ -79,13 +79,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
 
 
+#: The count of references to what only its container holds. It differs between versions of Python.
+_ALONE = (lambda holder: sys.getrefcount(holder[0]))([object()])
+
+
 class Storage:
     """``copies`` maps each place that holds the current value to its copy. A write leaves only one.
 
     ``read``, ``writable`` and assignment to ``copies`` are for a caller that holds the group's lock.
     """
 
-    #: The engines that are in use; the backend layer sets this.
+    #: The engines that are in use; see ``tensorfuse.assembly``.
     open_places: Callable[[], Iterable[Any]] = tuple
 
     def __init__(self, type: Any, strict: bool = False, allow_downcast: bool | None = None) -> None:
@@ -117,12 +121,15 @@ class Storage:
 
     def writable(self, place: Place | None) -> Any:
         """The copy at ``place``, which nothing else refers to, so that it may be overwritten."""
+        if sys.getrefcount(self.copies) > _ALONE:  # a call that only reads is at work on this value
+            self.copies, self.lent = {None: np.array(self.read(None))}, False
         if self.lent:
             if None in self.copies:
-                array = self.copies[None]
-                # Three references are ours: the dict, the local name and the argument.
-                if sys.getrefcount(array) > 3 or not (array.flags.owndata and array.flags.writeable):
-                    self.copies = {None: np.array(array)}
+                flags = self.copies[None].flags
+                ordinary = flags.owndata and flags.writeable
+                del flags  # it refers to the array
+                if sys.getrefcount(self.copies[None]) > _ALONE or not ordinary:
+                    self.copies = {None: np.array(self.copies[None])}
             self.lent = False
         return self.read(place)
 
@@ -168,10 +175,3 @@ class Storage:
         other = Storage(self.type, self.strict, self.allow_downcast)
         other.copies = {None: self.get()}
         return other
-
-    # Theano's Container spells the value in these ways.
-    value = data = property(lambda self: self.get(borrow=True), lambda self, value: self.set(value, borrow=True))
-
-    @property
-    def storage(self) -> list[Any]:
-        return [self.get(borrow=True)]

@@ -126,7 +126,7 @@ class Graph:
     @classmethod
     def cut(cls, inputs: Sequence[Variable], outputs: Sequence[Variable], checks: Sequence[Variable] = ()) -> Graph:
         """A copy of the part of a larger graph that lies between ``inputs`` and ``outputs``."""
-        leaves = [item.type(item.name) for item in inputs]
+        leaves = [item.type.unsized(item.name) for item in inputs]
         roots = rebuild([*checks, *outputs], dict(zip(inputs, leaves, strict=True)))
         return cls(leaves, roots[len(checks) :], roots[: len(checks)])
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from tensorfuse import config
 
 if TYPE_CHECKING:
+    from tensorfuse.graph.hints import Array, DTypeLike
     from tensorfuse.graph.variable import Variable
 
 INT_DTYPES = ("int8", "int16", "int32", "int64")
@@ -21,11 +24,11 @@ COMPLEX_DTYPES = ("complex64", "complex128")
 ALL_DTYPES = DISCRETE_DTYPES + FLOAT_DTYPES + COMPLEX_DTYPES
 MAX_RANK = 32  # NumPy 1's own limit
 
-_NAMES: dict[Any, str] = {key: name for name in ALL_DTYPES for key in (name, np.dtype(name))}
+_NAMES: dict[object, str] = {key: name for name in ALL_DTYPES for key in (name, np.dtype(name))}
 _RANK_NAMES = {(): "scalar", (False,): "vector", (False, True): "col", (True, False): "row", (False, False): "matrix"}
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: DTypeLike) -> str:
     """Theano's name for anything that NumPy takes as a dtype, or for ``"floatX"``."""
     if isinstance(dtype, (str, np.dtype)) and dtype in _NAMES:
         return _NAMES[dtype]
@@ -51,6 +54,10 @@ def to_numpy(data: Any) -> Any:
     return data
 
 
+class LengthError(TypeError, ValueError):
+    """A value lacks a length that its type declares."""
+
+
 class Type:
     """The set of values that a variable may take. Calling a type makes a variable."""
 
@@ -59,17 +66,23 @@ class Type:
         dtype: str
         ndim: int
         broadcastable: tuple[bool, ...]
+        shape: tuple[int | None, ...]
 
         @property
         def numpy_dtype(self) -> np.dtype[Any]: ...
 
-    def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
+    @property
+    def unsized(self) -> Type:
+        """This type without the lengths that it declares."""
+        return self
+
+    def filter(self, data: object, strict: bool = False, allow_downcast: bool | None = None) -> Any:
         return data
 
     def make_variable(self, name: str | None = None) -> Variable:
         return variable.Variable(self, name=name)
 
-    def make_constant(self, value: Any, name: str | None = None) -> Variable:
+    def make_constant(self, value: object, name: str | None = None) -> Variable:
         return variable.Constant(self, value, name)
 
     def __call__(self, name: str | None = None) -> Variable:
@@ -79,7 +92,7 @@ class Type:
         """``x`` as a variable of this type, if it can stand for one."""
         return x if x.type == self else None
 
-    def filter_variable(self, x: Any, allow_convert: bool = True) -> Variable:
+    def filter_variable(self, x: object, allow_convert: bool = True) -> Variable:
         if not isinstance(x, variable.Variable):
             return self.make_constant(x)
         converted = self.convert_variable(x) if allow_convert or x.type == self else None
@@ -87,7 +100,7 @@ class Type:
             raise TypeError(f"Cannot convert {x}, of type {x.type}, into {self}. Cast or reshape it.")
         return converted
 
-    def is_valid_value(self, value: Any) -> bool:
+    def is_valid_value(self, value: object) -> bool:
         try:
             self.filter(value, strict=True)
         except (TypeError, ValueError):
@@ -122,22 +135,54 @@ class NullType(Type):
         self.why_null = why_null
 
 
+def _lengths(entries: Iterable[int | None], may_be_flags: bool) -> tuple[int | None, ...]:
+    """Each axis's length, or None. Theano's flags are bools, or all of them 0 and 1; PyTensor gives lengths."""
+    entries = tuple(entries)
+    if may_be_flags and all(entry in (0, 1) for entry in entries):
+        return tuple(1 if flag else None for flag in entries)
+    lengths: list[int | None] = []
+    for entry in entries:
+        if entry is None or isinstance(entry, (bool, np.bool_)):
+            lengths.append(1 if entry else None)
+        elif not isinstance(entry, (int, np.integer)):
+            raise TypeError(f"Each entry of a type's shape must be an integer, or None for any length; got {entries}.")
+        elif entry < 0:
+            raise ValueError(f"A type's lengths cannot be negative; got {entries}. Write None for any length.")
+        else:
+            lengths.append(operator.index(entry))
+    return tuple(lengths)
+
+
 class TensorType(Type):
-    """Arrays of one dtype and rank. A broadcastable axis always has length 1."""
+    """Arrays of one dtype and rank. ``shape`` has each axis's length, or None; one of length 1 is ``broadcastable``.
+
+    Give either. The second argument is read as flags if it holds only bools, 0 and 1, and otherwise as a shape.
+    Lengths are checked where a value enters: an argument, ``set_value``, an update, a given, a user's Op's result.
+    """
 
     def __init__(
-        self, dtype: Any, broadcastable: Iterable[Any], name: str | None = None, sparse_grad: bool = False
+        self,
+        dtype: DTypeLike,
+        broadcastable: Iterable[int | None] | None = None,
+        name: str | None = None,
+        sparse_grad: bool = False,
+        *,
+        shape: Iterable[int | None] | None = None,
     ) -> None:
+        entries = broadcastable if shape is None else shape
+        if entries is None or (shape is not None and broadcastable is not None):
+            raise TypeError("TensorType takes one of shape and broadcastable, as in TensorType('float32', (None, 3)).")
         self.dtype = dtype_name(dtype)
-        self.broadcastable = tuple(map(bool, broadcastable))
-        self.ndim = len(self.broadcastable)
+        self.shape = _lengths(entries, may_be_flags=shape is None)
+        self.broadcastable = tuple(n == 1 for n in self.shape)
+        self.ndim = len(self.shape)
         self.name = name
         if self.ndim > MAX_RANK:
             raise ValueError(f"A tensor has at most {MAX_RANK} axes; got {self.ndim}. Merge some with reshape.")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """From a pickle that Theano wrote."""
-        TensorType.__init__(self, state["dtype"], state["broadcastable"], state.get("name"))
+    @cached_property
+    def unsized(self) -> TensorType:
+        return self if {*self.shape} <= {None, 1} else TensorType(self.dtype, self.broadcastable)
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -145,36 +190,45 @@ class TensorType(Type):
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, TensorType) and self.dtype == other.dtype and self.broadcastable == other.broadcastable
+            isinstance(other, TensorType) and self.dtype == other.dtype and self.shape == other.shape
         )
 
     def __hash__(self) -> int:
-        return hash((self.dtype, self.broadcastable))
+        return hash((self.dtype, self.shape))
 
     def __repr__(self) -> str:
         pattern = self.broadcastable
         rank = _RANK_NAMES.get(pattern) or (str(pattern) if any(pattern) else f"{self.ndim}D")
-        return self.name or f"TensorType({self.dtype}, {rank})"
+        return self.name or f"TensorType({self.dtype}, {rank if self.unsized is self else f'shape={self.shape}'})"
 
-    def clone(self, dtype: Any = None, broadcastable: Iterable[Any] | None = None) -> TensorType:
-        return TensorType(dtype or self.dtype, self.broadcastable if broadcastable is None else broadcastable)
+    def clone(
+        self,
+        dtype: DTypeLike = None,
+        broadcastable: Iterable[int | None] | None = None,
+        *,
+        shape: Iterable[int | None] | None = None,
+    ) -> TensorType:
+        if broadcastable is None and shape is None:
+            shape = self.shape
+        return TensorType(dtype or self.dtype, broadcastable, shape=shape)
 
     def make_variable(self, name: str | None = None) -> Variable:
         return variable.TensorVariable(self, None, None, name)
 
-    def make_constant(self, value: Any, name: str | None = None) -> Variable:
+    def make_constant(self, value: object, name: str | None = None) -> Variable:
         return variable.TensorConstant(self, value, name)
 
     def convert_variable(self, x: Variable) -> Variable | None:
         if not isinstance(x.type, TensorType) or (x.dtype, x.ndim) != (self.dtype, self.ndim):
             return None
-        fits = all(map(bool.__ge__, x.broadcastable, self.broadcastable))
-        return x._with_pattern(self.broadcastable) if fits else None
+        # An axis may be given a length, which is then checked, but it cannot be made broadcastable.
+        pairs = zip(self.shape, x.type.shape, strict=True)
+        return x._as_type(self) if all(a in (None, b) or (b is None and a != 1) for a, b in pairs) else None
 
-    def value_zeros(self, shape: tuple[int, ...]) -> np.ndarray:
+    def value_zeros(self, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, self.dtype)
 
-    def values_eq_approx(self, a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+    def values_eq_approx(self, a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
         return np.shape(a) == np.shape(b) and bool(np.allclose(a, b, rtol, atol, equal_nan=True))
 
     def describes(self, array: Any) -> bool:
@@ -183,9 +237,9 @@ class TensorType(Type):
         name = getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
         if name != self.dtype or len(array.shape) != self.ndim:
             return False
-        return all(n == 1 for n, flag in zip(array.shape, self.broadcastable, strict=True) if flag)
+        return all(length in (None, n) for n, length in zip(array.shape, self.shape, strict=True))
 
-    def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> np.ndarray:
+    def filter(self, data: object, strict: bool = False, allow_downcast: bool | None = None) -> Array:
         """``data`` as an array of this type, or a TypeError if that could lose information."""
         if isinstance(data, variable.Variable):
             raise TypeError(f"Expected a number or an array; got the symbolic variable {data}. Use givens= for it.")
@@ -198,15 +252,20 @@ class TensorType(Type):
                 f"Wrong number of dimensions: expected {self.ndim}, got {array.ndim} with shape {array.shape}. "
                 "Reshape the value, or declare the variable with that rank."
             )
-        for axis, flag in enumerate(self.broadcastable):
-            if flag and array.shape[axis] != 1:
+        for axis, length in enumerate(self.shape):
+            if length is None or array.shape[axis] == length:
+                continue
+            if length == 1:
                 raise TypeError(
                     f"Non-unit value on shape on a broadcastable dimension: expected length 1 on axis {axis}, "
                     f"got shape {array.shape}. Declare the variable with that axis not broadcastable."
                 )
+            raise LengthError(
+                f"Expected the shape {self.shape}; got {array.shape}. Reshape it, or declare axis {axis} as None."
+            )
         return array
 
-    def _convert(self, data: Any, allow_downcast: bool | None) -> np.ndarray:
+    def _convert(self, data: object, allow_downcast: bool | None) -> Array:
         if isinstance(data, np.ma.MaskedArray):
             raise TypeError("Expected a plain array; got a masked one. Fill it first, with .filled(value).")
         if not isinstance(data, (np.ndarray, np.generic, int, float, list)):

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from tensorfuse.graph.methods import Methods
     from tensorfuse.graph.op import Op
-    from tensorfuse.graph.types import Type
+    from tensorfuse.graph.types import TensorType, Type
 
-    OpT = typing_extensions.TypeVar("OpT", bound=Op, default=Op, covariant=True)
+    OpT = typing_extensions.TypeVar("OpT", bound=Op, default=Any, covariant=True)
 else:
     Methods, OpT = object, TypeVar("OpT")
 
@@ -68,11 +68,18 @@ class Variable(Methods):
 
     tag = _LazyTag()
 
+    if TYPE_CHECKING:
+        # See tensorfuse.assembly.
+        def _as_type(self, kind: TensorType) -> Variable: ...
+        @staticmethod
+        def _stacked(items: Sequence[Variable]) -> Variable: ...
+
     def __init__(self, type: Type, owner: Apply | None = None, index: int | None = None, name: str | None = None):
         if name is not None and not isinstance(name, str):
             raise TypeError(f"A variable's name must be a string; got {name!r}.")
         self.type = type
-        self.owner = owner
+        # None for a leaf. Code that has matched the node's op need not ask again, hence typeshed's `| Any`.
+        self.owner: Apply | Any = owner
         self.index = cast(int, index)  # None for a leaf, which nothing asks
         self.name = name
 
@@ -120,6 +127,9 @@ class Constant(Variable):
 class SharedVariable(Variable):
     """A leaf whose value lives between calls, in ``container``, and may be updated by them."""
 
+    #: Its next value in any function that reads it and gives it no other. Absent until it is set.
+    default_update: Variable
+
     def __init__(
         self,
         name: str | None,
@@ -158,7 +168,7 @@ class SharedVariable(Variable):
 
 
 class TensorOperators:
-    """The base that gives tensor variables their operators; see ``tensorfuse.tensor.operators``."""
+    """The base that gives tensor variables their operators; see ``tensorfuse.assembly``."""
 
     type: Type
 

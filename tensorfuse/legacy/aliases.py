@@ -1,15 +1,13 @@
 """Theano's old and internal paths. Each can be imported from ``tensorfuse`` and, under the hook, from ``theano``.
 
-An entry maps modules of ours to the names that they supply: ``old=new`` renames, and ``*`` is every name. An entry for
-a module that we have adds to it. Nothing is imported until a name is used.
+Each entry is a ``lazy.Table``. An entry for a module that we have adds to it.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from importlib import import_module
-from typing import Any
+
+from tensorfuse import lazy
 
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 _GRAPH, _UTILS, _FLAGS = "legacy.shims.graph", "legacy.shims.utils", "legacy.shims.settings"
@@ -29,10 +27,9 @@ _CUDA_TYPES = {_STORED: "CudaNdarray CudaNdarrayType CudaNdarrayVariable CudaNda
 _GPU_TYPES = {_STORED: "GpuArrayType GpuArrayVariable GpuArrayConstant GpuArraySharedVariable"}
 _CORR = {_DNN: "GpuCorrMM GpuCorr3dMM"}
 
-TABLE: dict[str, dict[str, str]] = {
+TABLE: dict[str, lazy.Table] = {
     "": {
         "compile": "Mode ProfileStats as_op SymbolicInput=In SymbolicOutput=Out",
-        "config": "change_flags",
         "graph.types": "Generic",
         "loops": "OrderedUpdates scan_checkpoints",
         "tensor": "get_scalar_constant_value",
@@ -55,9 +52,9 @@ TABLE: dict[str, dict[str, str]] = {
     "compile.pfunc": {"compile": "In Param", _UTILS: "pfunc"},
     "compile.sharedvalue": _SHARED,
     "compat": {_UTILS: "PY3 OrderedDict izip imap ifilter"},
-    "compat.python2x": {"collections": "OrderedDict Counter defaultdict deque", "functools": "partial"},
-    "compat.six": {"six": "*"},
-    "compat.six.moves": {"six.moves": "*"},
+    "compat.python2x": {"/collections": "OrderedDict Counter defaultdict deque", "/functools": "partial"},
+    "compat.six": {"/six": "*"},
+    "compat.six.moves": {"/six.moves": "*"},
     "configdefaults": {_FLAGS: "config local_bitwidth python_int_bitwidth"},
     "configparser": {_FLAGS: "*"},
     "gof": {
@@ -74,7 +71,7 @@ TABLE: dict[str, dict[str, str]] = {
     "gof.link": {_STORED: "Container"},
     "gof.null_type": {"graph.types": "NullType"},
     "gof.op": {**_OPS, _UTILS: "get_test_value get_debug_values debug_error_message"},
-    "gof.python25": {"compat.python2x": "*", "builtins": "all any"},
+    "gof.python25": {"compat.python2x": "*", "/builtins": "all any"},
     "gof.type": _TYPES,
     "gof.utils": {
         "graph.errors": "MethodNotDefined",
@@ -116,12 +113,38 @@ TABLE: dict[str, dict[str, str]] = {
     "scan_module.scan_op": {"ops.control": "Scan=Loop"},
     "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.equality": "equal_computations"},
     "scan_module.scan_views": {"loops": "map reduce foldl foldr"},
-    "tensor": {_UTILS: "_shared hashtype", "graph.errors": "MethodNotDefined", "printing": "min_informative_str"},
+    "sparse.basic": {"sparse": "*"},
+    "tensor": {
+        "": "compile gof printing scal=scalar",
+        "gradient": "DisconnectedType Lop Rop consider_constant grad grad_not_implemented grad_undefined hessian "
+        "jacobian numeric_grad verify_grad",
+        "graph.errors": "MethodNotDefined",
+        "printing": "min_informative_str pprint",
+        "tensor.io": "LoadFromDisk load",
+        "tensor.op_support": "*",
+        _UTILS: "_shared hashtype",
+    },
+    "tensor.basic": {"tensor": "*"},
     "tensor.blas": {"tensor": "batched_dot batched_tensordot"},
     "tensor.elemwise": {"tensor": "*"},
     "tensor.sharedvar": {
         "graph.variable": "SharedVariable TensorSharedVariable ScalarSharedVariable=TensorSharedVariable",
         "compile": "tensor_constructor=shared scalar_constructor=shared",
+    },
+    "tensor.nlinalg": {"tensor": "ExtractDiag"},
+    "tensor.numpy_math": {"tensor.logic": "*", "tensor.elementary": "*"},
+    "tensor.numpy_shapes": {
+        "tensor.padding": "*",
+        "tensor.joining": "*",
+        "tensor.rearranging": "*",
+        "tensor.arrays": "*",
+    },
+    "tensor.numpy_statistics": {
+        "tensor.exponentials": "*",
+        "tensor.searching": "*",
+        "tensor.series": "*",
+        "tensor.vector_products": "*",
+        "tensor.statistics": "*",
     },
     "tensor.subtensor": {"tensor": "*"},
     "tensor.type": {"graph.types": "TensorType"},
@@ -151,12 +174,12 @@ MOVED = {
     "gradient.forward": "gradient._rop",
     "gradient.reverse": "gradient._grad",
     "graph.compare": "graph.equality",
+    "left_out": "legacy.left_out",
     "sandbox.rng_mrg": "random.mrg_streams",
     "scalar": "legacy.scalar",
     "tensor.raw_random": "random.host_draws",
     "tensor.shared_randomstreams": "random.host_streams",
 }
-_OUTSIDE = ("builtins", "collections", "functools", "six")
 
 
 def is_real(path: str) -> bool:
@@ -174,33 +197,6 @@ def moved(path: str) -> str | None:
     return f"{home}.{child}" if home and is_real(f"{home}.{child}") else None
 
 
-def _source(name: str) -> Any:
-    return import_module(name if name.partition(".")[0] in _OUTSIDE else f"tensorfuse.{name}")
-
-
-def _listed(module: str) -> Iterator[tuple[str, str, str]]:
-    for source, names in TABLE.get(module, {}).items():
-        for word in names.split():
-            old, _, new = word.partition("=")
-            yield old, source, new or old
-
-
-def find(module: str, name: str) -> tuple[Any, ...]:
-    """What ``module.name`` stands for, in a tuple that is empty if it stands for nothing."""
-    for old, source, new in _listed(module):
-        if old == name:
-            return (getattr(_source(source), new),)
-        if old == "*" and hasattr(_source(source), name):
-            return (getattr(_source(source), name),)
-    path = f"{module}.{name}".lstrip(".")
-    if name.isidentifier() and (path in TABLE or moved(path) or is_real(path)):
-        return (_source(path),)
-    return ()
-
-
 def names(module: str) -> list[str]:
     """The names that an entry supplies."""
-    found: list[str] = []
-    for old, source, _ in _listed(module):
-        found += getattr(_source(source), "__all__", None) or dir(_source(source)) if old == "*" else [old]
-    return [name for name in dict.fromkeys(found) if not name.startswith("_")]
+    return lazy.names(TABLE.get(module, {}))

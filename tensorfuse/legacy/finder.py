@@ -1,16 +1,16 @@
-"""Makes the entries of the alias table importable."""
+"""Gives our modules the names in the alias table, and makes its other entries importable."""
 
 from __future__ import annotations
 
 import sys
-from importlib import import_module
+from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
-from tensorfuse import left_out
-from tensorfuse.legacy import aliases
-from tensorfuse.runner.importing import Provide
+from tensorfuse import lazy
+from tensorfuse.legacy import aliases, left_out
+from tensorfuse.runner.importing import Provide, when_imported
 
 _PREFIX = "tensorfuse."
 
@@ -18,16 +18,16 @@ _PREFIX = "tensorfuse."
 class _Finder:
     """Comes first among the finders: the usual one would load a moved package's files a second time."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not name.startswith(_PREFIX):
             return None
         below = name.removeprefix(_PREFIX)
         if home := aliases.moved(below):
-            return Provide(lambda: import_module(_PREFIX + home)).spec(name)
+            return Provide(partial(lazy.source, home)).spec(name)
         if aliases.is_real(below):
             return None
         if below in aliases.TABLE:
-            return Provide(lambda: _alias_module(below)).spec(name)
+            return Provide(partial(_alias_module, below)).spec(name)
         parent, _, child = below.rpartition(".")
         if reason := left_out.reason(parent, child):
             # `from tensorfuse.tensor import NAME` ends here too, and would hide a ModuleNotFoundError's words.
@@ -36,16 +36,28 @@ class _Finder:
 
 
 def _alias_module(below: str) -> ModuleType:
-    def __getattr__(name: str) -> Any:
-        # Nothing is cached, because the probes for a GPU follow the settings.
-        return aliases.names(below) if name == "__all__" else left_out.missing(below, name)
-
-    module = ModuleType(_PREFIX + below, f"Theano's {below}.")
-    spec = ModuleSpec(module.__name__, None, is_package=True)
-    vars(module).update(__path__=[], __spec__=spec, __getattr__=__getattr__, __dir__=lambda: aliases.names(below))
+    sys.modules[_PREFIX + below] = module = ModuleType(_PREFIX + below, f"Theano's {below}.")
+    vars(module).update(__path__=[], __spec__=ModuleSpec(module.__name__, None, is_package=True))
+    _add_names(below, module)
     return module
 
 
+def _add_names(below: str, module: ModuleType) -> None:
+    """``below`` is the module's path in Theano."""
+
+    def submodule(name: str) -> ModuleType:
+        path = f"{below}.{name}".lstrip(".")
+        if name.isidentifier() and (path in aliases.TABLE or aliases.moved(path) or aliases.is_real(path)):
+            return lazy.source(path)
+        left_out.missing(below, name)
+
+    lazy.provide(module.__name__, aliases.TABLE.get(below, {}), submodule)
+
+
 def install() -> None:
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _Finder())
+    for below in {*aliases.TABLE, *(path for row in left_out.TABLE.values() for path in row)}:
+        if (home := aliases.moved(below)) or aliases.is_real(below):
+            when_imported(f"{_PREFIX}{home or below}".rstrip("."), partial(_add_names, below))

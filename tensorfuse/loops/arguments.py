@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorfuse.compile.collect import pairs
 from tensorfuse.graph.variable import SharedVariable, Variable
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.constants import as_tensor, is_integer
-from tensorfuse.ops.shape import as_size
 
 
 class until:  # noqa: N801  (Theano's name)

@@ -11,7 +11,7 @@ from tensorfuse import config
 from tensorfuse.compile.collect import stand_in
 from tensorfuse.graph.errors import MissingInputError
 from tensorfuse.graph.op import without_test_values
-from tensorfuse.graph.traversal import ancestors, rebuild
+from tensorfuse.graph.traversal import ancestors, inputs, rebuild
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.loops.arguments import (
     Returned,
@@ -24,11 +24,12 @@ from tensorfuse.loops.arguments import (
     read_state,
 )
 from tensorfuse.loops.updates import OrderedUpdates
+from tensorfuse.ops.axes import Dim, as_size, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
-from tensorfuse.ops.control import Carry, Check, OpenLoop
+from tensorfuse.ops.control import Carry, Check, Identity, Mention, OpenLoop, without_mentions
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import pick, slice_axis
-from tensorfuse.ops.shape import Dim, Flip, as_size, concat, pad_left, with_pattern
+from tensorfuse.ops.index import concat, pick, slice_axis
+from tensorfuse.ops.shape import Flip
 from tensorfuse.transform.steps import close_lazily, fill_test_values, known_test_value, truncated
 
 __all__ = ["scan"]
@@ -78,7 +79,7 @@ def scan(
 
 def _placeholder(like: Variable, name: str | None, tap: int) -> Variable:
     """A variable for ``like`` in the step, with its test value."""
-    x: Variable = like.type(name and f"{name}[t{tap:+d}]".replace("+0]", "]"))
+    x: Variable = like.type.unsized(name and f"{name}[t{tap:+d}]".replace("+0]", "]"))
     if config.compute_test_value != "off":
         fill_test_values([like])
         if (value := known_test_value(like)) is not None:
@@ -154,7 +155,8 @@ class _History:
     def carries(self, new: Variable) -> list[Carry]:
         following = [*self.inner[1:], new]
         if self.packed:
-            following = [concat([slice_axis(self.inner[0], 0, 1, self.depth - 1), pad_left(new, new.ndim + 1)], 0)]
+            shifted = concat([slice_axis(self.inner[0], 0, 1, self.depth - 1), pad_left(new, new.ndim + 1)], 0)
+            following = [Identity()(shifted)]  # by which a truncated gradient knows it
         return [Carry(*parts) for parts in zip(self.firsts, self.inner, following, strict=True)]
 
 
@@ -188,6 +190,8 @@ def _loop(
     # An expression that is passed in is computed once. One that the step closes over sees the step's updates.
     given = dict.fromkeys(x for x in fixed if not isinstance(x, (SharedVariable, Constant)))
     with without_test_values():
+        inner = {*(x for _, x in windows), *(x for history in histories if history for x in history.inner)}
+        step, mentioned = _unmentioned(step, inner)
         updates, read = _all_updates(step, given)
         if strict:
             _check_strict(read, {*fixed, *updates})
@@ -205,9 +209,24 @@ def _loop(
             return [], OrderedUpdates()
         results = close_lazily(OpenLoop(n, carries, windows, outputs, stop), given)
         results = _with_operands(results, [x for x in given if x not in read])
+        if unread := [x for x in mentioned if x not in inner]:
+            results = [Mention()(y, *unread) for y in results]
         stacked = zip(results[len(carries) :], step.outputs, strict=True)
         outputs = [with_pattern(ys, (False, *y.broadcastable)) for ys, y in stacked]
     return outputs, OrderedUpdates(zip(updates, results, strict=False))
+
+
+def _unmentioned(step: Returned, inner: Collection[Variable]) -> tuple[Returned, list[Variable]]:
+    """The step without what it only mentions, as a gradient does its cost; and the inputs that this takes away."""
+    values = [value for _, value in step.updates if isinstance(value, Variable)]
+    roots = [*step.outputs, *values, *([] if step.stop is None else [step.stop])]
+    bare = dict(zip(roots, without_mentions(roots, inner), strict=True))
+    if all(old is new for old, new in bare.items()):
+        return step, []
+    updates = [(x, bare[value] if isinstance(value, Variable) else value) for x, value in step.updates]
+    stop, kept = None if step.stop is None else bare[step.stop], set(inputs(bare.values()))
+    lost = [x for x in inputs(roots) if x not in kept and not isinstance(x, (Constant, SharedVariable))]
+    return Returned([bare[y] for y in step.outputs], updates, stop), lost
 
 
 def _all_updates(step: Returned, given: Collection[Variable]) -> tuple[OrderedUpdates, dict[Variable, None]]:

@@ -18,7 +18,7 @@ class OrderedUpdates(OrderedDict[SharedVariable, Any]):
             raise TypeError(f"Only a shared variable can be updated; got {key!r}. Make it with shared(value).")
         super().__setitem__(key, value)
 
-    def update(self, other: Any = None) -> None:  # type: ignore[override]
+    def update(self, other: Any = None) -> None:
         added = OrderedUpdates(other or ())
         for key, value in added.items():
             if key in self and self[key] is not value and self[key] != value:

@@ -10,9 +10,10 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.loops.arguments import as_variable, listed, read_count
 from tensorfuse.loops.scanning import scan
 from tensorfuse.loops.updates import OrderedUpdates
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.shape import Dim, iota
+from tensorfuse.ops.shape import iota
 
 __all__ = ["foldl", "foldr", "map", "reduce", "scan_checkpoints"]
 

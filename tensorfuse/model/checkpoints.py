@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import uuid
 import zlib
@@ -15,7 +16,8 @@ import numpy as np
 
 from tensorfuse.model import state
 
-VERSION = 1
+VERSION = 2  # it differs from 1 only in escaping a name, and a file that needs no escape is written as 1
+_RESERVED = re.compile(r"__metadata__+")  # safetensors keeps the shortest for itself, so each gets one more "_"
 Path = str | os.PathLike[str]
 
 
@@ -58,9 +60,11 @@ def write_file(path: Path, values: Mapping[str, np.ndarray]) -> None:
 
     pairs = [key for key, value in values.items() if value.dtype.kind == "c"]  # safetensors has no complex128
     arrays = {k: np.stack([v.real, v.imag]) if k in pairs else np.asarray(v, order="C") for k, v in values.items()}
+    if escaping := "__metadata__" in arrays:
+        arrays = {key + "_" * bool(_RESERVED.fullmatch(key)): value for key, value in arrays.items()}
     metadata = {
         "format": "tensorfuse",
-        "version": str(VERSION),
+        "version": str(VERSION if escaping else 1),
         "complex": json.dumps(pairs),
         "crc32": _checksum(arrays),
     }
@@ -92,17 +96,40 @@ def read_file(path: Path) -> dict[str, np.ndarray]:
             with np.load(name, allow_pickle=False) as archive:
                 return {key: archive[key] for key in archive.files}
         with safe_open(name, "np") as stored:
-            metadata, arrays = stored.metadata() or {}, {key: stored.get_tensor(key) for key in stored.keys()}
+            metadata, kinds = stored.metadata() or {}, {key: stored.get_slice(key).get_dtype() for key in stored.keys()}
+            arrays = {key: stored.get_tensor(key) for key, kind in kinds.items() if kind[:2] not in ("BF", "F8")}
+        if "BF16" in kinds.values():
+            arrays |= _from_bfloat16(name)
         ours = metadata.get("format") == "tensorfuse"
         version, pairs = (int(metadata["version"]), json.loads(metadata["complex"])) if ours else (0, [])
     except MemoryError:
         raise
     except Exception as error:  # each library has its own kinds
         raise ValueError(f"The file {name!r} is truncated, damaged, or not safetensors or .npz: {error}") from None
+    if unread := [f"{key} ({kind})" for key, kind in kinds.items() if key not in arrays]:
+        raise ValueError(f"NumPy has no dtype for {state.listing(unread)} in {name!r}. Save them as float32.")
     if version > VERSION:
         raise ValueError(
             f"The file {name!r} has format version {version}; we read up to {VERSION}. Upgrade tensorfuse."
         )
     if ours and metadata.get("crc32") != _checksum(arrays):
         raise ValueError(f"The file {name!r} is damaged: its checksum is wrong. Use an earlier checkpoint.")
-    return {key: value[0] + 1j * value[1] if key in pairs else value for key, value in arrays.items()}
+    arrays = {key[:-1] if version > 1 and _RESERVED.fullmatch(key) else key: value for key, value in arrays.items()}
+    return {key: _complex(value) if key in pairs else value for key, value in arrays.items()}
+
+
+def _complex(parts: np.ndarray) -> np.ndarray:
+    """Multiplying by 1j would spoil an infinity."""
+    value = np.empty(parts.shape[1:], np.promote_types(parts.dtype, "complex64"))
+    value.real, value.imag = parts
+    return value
+
+
+def _from_bfloat16(name: str) -> dict[str, np.ndarray]:
+    """Such a number is the upper half of a float32."""
+    from safetensors import deserialize
+
+    with open(name, "rb") as file:
+        halves = {key: entry for key, entry in deserialize(file.read()) if entry["dtype"] == "BF16"}
+    wide = {key: np.frombuffer(entry["data"], "<u2").astype("uint32") << 16 for key, entry in halves.items()}
+    return {key: bits.view("float32").reshape(halves[key]["shape"]) for key, bits in wide.items()}

@@ -36,7 +36,7 @@ def _inherited(cls: type, name: str, member: Any) -> Any:
 
     @functools.wraps(member)
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(super(cls, self), name)(*args, **kwargs)  # type: ignore[arg-type]
+        return getattr(super(cls, self), name)(*args, **kwargs)
 
     return method
 

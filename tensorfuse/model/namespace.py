@@ -16,7 +16,7 @@ from tensorfuse import config
 from tensorfuse.compile import shared
 from tensorfuse.export.exportable import unique_names
 from tensorfuse.graph.storage import Storage
-from tensorfuse.graph.types import dtype_name
+from tensorfuse.graph.types import Generic, dtype_name
 from tensorfuse.graph.variable import SharedVariable, Variable, shared_observer
 from tensorfuse.model.state import tensorflow_models
 
@@ -74,7 +74,7 @@ class Namespace:
             first: dict[Storage, tuple[SharedVariable, str]] = {}
             for variable, prefix in list(self._labels.items()):
                 first.setdefault(variable.container, (variable, prefix + (variable.name or "variable")))
-        labelled = [Variable(None, name=label) for _, label in first.values()]
+        labelled = [Variable(Generic(), name=label) for _, label in first.values()]
         return dict(zip(unique_names(labelled, ""), (variable for variable, _ in first.values()), strict=True))
 
 

@@ -1,13 +1,18 @@
 """Synchronous data-parallel training on a Ray cluster.
 
-The driver owns all state. A worker is sent what it needs with each shard and keeps nothing, so one that dies is
-replaced and asked again, and the step is applied once, when every shard is in.
+The driver owns all state. A worker is sent what changes with each shard, and says so if it lacks the rest. So one that
+dies is replaced and asked again, and the step is applied once, when every shard is in.
 """
 
 from __future__ import annotations
 
 import inspect
+import itertools
+import pickle
+import uuid
+import zlib
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +26,12 @@ from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.model.state import is_random_state
 from tensorfuse.model.weights import Weights
+
+#: Ray's errors for a worker or an answer that is gone. Which of them exist depends on its version.
+_LOSSES = """
+    RayActorError ActorUnschedulableError ObjectLostError OutOfMemoryError NodeDiedError LocalRayletDiedError
+    WorkerCrashedError GetTimeoutError
+""".split()
 
 
 class _Replica:
@@ -39,13 +50,20 @@ class _Replica:
         updated = [self.states[i] for i in self.gradients._task.updated]
         self.random = [x for x in updated if is_random_state(x)]
         self.running = [x for x in updated if not is_random_state(x)]  # such as batch normalisation's averages
+        sent = {x.container for x in (*self.parameters, *updated)}
+        self.fixed = [x for x in self.states if x.container not in sent]
+        self.version: str | None = None  # of the values in ``fixed``
 
-    def start(self, values: list[Any]) -> None:
-        for x, value in zip(self.states, values, strict=True):
-            if not is_random_state(x):
+    def step(
+        self, common: list[Any], random: list[Any] | None, shard: list[Any], version: str, fixed: list[Any] | None
+    ) -> tuple[list[Any], list[Any]] | None:
+        """None if it needs the ``fixed`` values of this version, as it does after any start."""
+        if fixed is not None:
+            for x, value in zip(self.fixed, fixed, strict=True):
                 x.set_value(value)
-
-    def step(self, common: list[Any], random: list[Any] | None, shard: list[Any]) -> tuple[list[Any], list[Any]]:
+            self.version = version
+        if self.fixed and self.version != version:
+            return None
         for x, value in zip([*self.parameters, *self.running], common, strict=True):
             x.set_value(value, borrow=True)
         for x, value in zip(self.random, random or (), strict=False):
@@ -55,7 +73,8 @@ class _Replica:
 
 
 def _trainable(loss: Any) -> list[SharedVariable]:
-    moving = {x.container for x in leaves([loss]) if getattr(x, "default_update", None) is not None}
+    states = [x for x in leaves([loss]) if isinstance(x, SharedVariable)]
+    moving = {x.container for x in states if getattr(x, "default_update", None) is not None}
     floats = [x for x in Weights(loss).variables.values() if x.dtype in FLOAT_DTYPES and x.container not in moving]
     found = grad(loss, floats, disconnected_inputs="ignore", return_disconnected="None")
     return [x for x, g in zip(floats, found, strict=True) if g is not None]
@@ -67,7 +86,8 @@ class DataParallel:
     ``build`` returns ``(inputs, loss)`` or ``(inputs, loss, parameters)``; the loss is a mean over the batch. If it
     has an argument ``rank``, it can seed each worker's random streams apart. ``backends`` names one backend for each
     worker, or one for all ``workers``. ``optimizer(parameters, gradients)`` returns updates; by default it is SGD
-    with ``learning_rate``. ``worker_options`` go to Ray's ``options``.
+    with ``learning_rate``. ``worker_options`` go to Ray's ``options``. A worker that gives no answer for
+    ``timeout`` seconds (None: no limit) is replaced, like one that dies.
     """
 
     def __init__(
@@ -80,6 +100,7 @@ class DataParallel:
         batch_axis: int = 0,
         max_restarts: int = 3,
         worker_options: dict[str, Any] | None = None,
+        timeout: float | None = 600.0,
     ) -> None:
         self._ray = _running_ray()
         names = (
@@ -111,14 +132,24 @@ class DataParallel:
         self._apply = function(gradients + running, [], updates=updates, on_unused_input="ignore", backend="numpy")
         self._random: list[Any] = [None] * len(names)
         self.steps = self.restarts = 0
+        self.timeout = timeout
+        self._seen: tuple[list[Any], list[int | None] | None, str] = [], None, ""
         #: The Ray actors.
         self.workers = [self._start(rank) for rank in range(len(names))]
 
     def _start(self, rank: int) -> Any:
         actor = self._ray.remote(_Replica).options(**self._options)
-        worker = actor.remote(self._build, rank, self.backends[rank], self._floatX)
-        worker.start.remote([None if is_random_state(x) else x.get_value() for x in self._master.states])
-        return worker
+        return actor.remote(self._build, rank, self.backends[rank], self._floatX)
+
+    def _version(self) -> str:
+        """A name for the values of the variables that are not trained, which changes when any may have."""
+        storages = [x.container for x in self._master.fixed]
+        # Setting a value replaces ``copies``; an array that the user holds may be written to at any time.
+        marks = [zlib.crc32(pickle.dumps(s.read(None), 5)) if s.lent else None for s in storages]
+        now = [s.copies for s in storages]
+        if marks != self._seen[1] or any(a is not b for a, b in zip(now, self._seen[0], strict=True)):
+            self._seen = now, marks, uuid.uuid4().hex
+        return self._seen[2]
 
     def _shards(self, batch: Sequence[Any]) -> tuple[list[list[Any]], list[int]]:
         arrays, axis, count = self._master.gradients._converted(tuple(batch), {}), self.batch_axis, len(self.workers)
@@ -138,22 +169,14 @@ class DataParallel:
         shards, sizes = self._shards(batch)
         common = ray.put([x.get_value(borrow=True) for x in (*self.parameters, *master.running)])
 
-        def ask(rank: int) -> Any:
-            return self.workers[rank].step.remote(common, self._random[rank], shards[rank])
+        version, fixed = self._version(), cache(lambda: ray.put([x.get_value() for x in master.fixed]))
+
+        def ask(rank: int, in_full: bool = False) -> Any:
+            arguments = common, self._random[rank], shards[rank], version, fixed() if in_full else None
+            return self.workers[rank].step.remote(*arguments)
 
         asked = {rank: ask(rank) for rank, size in enumerate(sizes) if size}
-        answers = {}
-        for rank, pending in asked.items():
-            for attempt in range(self.max_restarts + 1):
-                try:
-                    answers[rank] = ray.get(pending)
-                    break
-                except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
-                    if attempt == self.max_restarts:
-                        raise RuntimeError(f"Worker {rank} died {attempt + 1} times in one step: {error}") from None
-                    ray.kill(self.workers[rank])
-                    self.workers[rank], self.restarts = self._start(rank), self.restarts + 1
-                    pending = ask(rank)
+        answers = {rank: self._answer(rank, pending, ask) for rank, pending in asked.items()}
         shares = [sizes[rank] / sum(sizes) for rank in answers]
         loss, *means = (_mean(column, shares) for column in zip(*(a[0] for a in answers.values()), strict=True))
         self._apply(
@@ -163,6 +186,27 @@ class DataParallel:
             self._random[rank] = random
         self.steps += 1
         return float(loss)
+
+    def _answer(self, rank: int, pending: Any, ask: Callable[[int, bool], Any]) -> Any:
+        ray = self._ray
+        known = [name for name in _LOSSES if hasattr(ray.exceptions, name)]
+        lost = tuple(getattr(ray.exceptions, name) for name in known)
+        wait = partial(ray.get, timeout=self.timeout) if "GetTimeoutError" in known else ray.get
+        for attempt in itertools.count():
+            try:
+                return wait(pending) or wait(ask(rank, True))
+            except lost as error:
+                if hasattr(error, "traceback_str"):
+                    raise  # the model's own error, which Ray gives that error's class too
+                ray.kill(self.workers[rank])
+                self.workers[rank] = self._start(rank)
+                if attempt == self.max_restarts:
+                    raise RuntimeError(
+                        f"Worker {rank} died or gave no answer in {self.timeout} s, {attempt + 1} times in one step: "
+                        f"{error} Check that the cluster has room for {len(self.workers)} workers, or raise timeout."
+                    ) from None
+                self.restarts += 1
+                pending = ask(rank, True)
 
     def close(self) -> None:
         """Stop the workers. The weights stay."""

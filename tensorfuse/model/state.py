@@ -95,7 +95,7 @@ def _packed(key: str, state: Any) -> np.ndarray:
             "Make it an array, or put it in a name scope and pass that in exclude_scopes."
         )
     _, words, *rest = state.get_state()
-    return np.concatenate([words, rest]).astype("float64")  # type: ignore[arg-type]
+    return np.concatenate([words, rest]).astype("float64")
 
 
 def _random_state(packed: np.ndarray) -> np.random.RandomState:

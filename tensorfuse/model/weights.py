@@ -11,6 +11,7 @@ import numpy as np
 from tensorfuse.backend.session import Session
 from tensorfuse.export.exportable import unique_names
 from tensorfuse.graph.traversal import inputs
+from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.model import checkpoints, state
 from tensorfuse.ops.primitive import is_tensor
@@ -50,7 +51,7 @@ class Weights:
                 raise TypeError(f"input_variables must hold shared variables; got {x}, which holds no value.")
             distinct.setdefault(id(x.container if isinstance(x, SharedVariable) else x), x)
         named = [
-            x if isinstance(x, Variable) else Variable(None, name=state.tensorflow_models().name(x))
+            x if isinstance(x, Variable) else Variable(Generic(), name=state.tensorflow_models().name(x))
             for x in distinct.values()
         ]
         self.variables: dict[str, Any] = dict(zip(unique_names(named, "variable"), distinct.values(), strict=True))

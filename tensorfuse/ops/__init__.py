@@ -1,1 +1,5 @@
-"""The primitives, a file per family. Each has its type rule, shape rule, NumPy meaning and derivative."""
+"""The primitives, each with all of its rules."""
+
+# These fill the table of elementwise primitives.
+from tensorfuse.ops import scalars as scalars
+from tensorfuse.ops import special as special

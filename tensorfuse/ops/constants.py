@@ -11,6 +11,7 @@ from tensorfuse import config
 from tensorfuse.graph.errors import AsTensorError
 from tensorfuse.graph.types import INT_DTYPES, INTEGER_DTYPES, TensorType, dtype_name
 from tensorfuse.graph.variable import Apply, Constant, TensorConstant, Variable
+from tensorfuse.ops.traits import Trait
 
 
 @lru_cache(maxsize=4096)
@@ -75,10 +76,7 @@ def as_tensor(value: Any) -> Variable:
     if isinstance(value, Variable):
         raise AsTensorError(f"Expected a tensor; got {value}, of type {value.type}.")
     if isinstance(value, (list, tuple)) and holds_variable(value):
-        from tensorfuse.ops.shape import stack, with_pattern
-
-        stacked = stack([as_tensor(item) for item in value])
-        return with_pattern(stacked, [False]) if stacked.ndim == 1 else stacked
+        return Variable._stacked([as_tensor(item) for item in value])
     if isinstance(value, np.ndarray) and value.dtype == object and holds_variable(value.tolist()):
         return as_tensor(value.tolist())
     if isinstance(value, bool):
@@ -95,14 +93,14 @@ def holds_variable(value: Any) -> bool:
 
 def uniform_value(x: Variable) -> Any:
     """The one value that fills ``x``, if that is plain from the graph; else None."""
-    while x.owner is not None and getattr(x.owner.op, "name", None) in _KEEP_VALUES:
+    while x.owner is not None and getattr(x.owner.op, "traits", Trait.NONE) & _FILLED == Trait.MOVES:
         x = x.owner.inputs[0]
     if isinstance(x, Constant) and isinstance(x.data, np.ndarray) and x.data.size == 1:
         return x.data.item()
     return None
 
 
-_KEEP_VALUES = ("dimshuffle", "broadcast", "rebroadcast", "reshape")
+_FILLED = Trait.MOVES | Trait.MAY_FAIL  # the first without the second
 
 
 def is_integer(x: Variable) -> bool:

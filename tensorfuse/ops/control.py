@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorfuse.graph.traversal import Graph, dependents, frontier, toposort
-from tensorfuse.graph.types import NullType
+from tensorfuse.graph.traversal import Graph, dependents, frontier, rebuild, toposort
+from tensorfuse.graph.types import NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.evaluate import evaluate, observing, replaying
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes
+from tensorfuse.ops.primitive import Dims, Primitive, SameShape, Shapes
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import as_size
+from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.traits import Trait
+from tensorfuse.ops.user_op import sources
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,6 @@ class Loop(Primitive):
 
     def __str__(self) -> str:
         return "loop{until}" if self.until else "loop{reverse}" if self.reverse else "loop"
-
-    # Programs that walk graphs look for a scan's step under these names.
-    inputs = property(lambda self: self.body.inputs)
-    outputs = property(lambda self: self.body.outputs)
 
     def split(self, items: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         """The body's inputs, or the operands after n, as carries, sequences and constants."""
@@ -105,6 +103,26 @@ class Loop(Primitive):
             return [tuple(map(int, y.broadcastable)) for y in self.results]
         finally:
             replaying.reset(token)
+
+    def reached(self, roots: Iterable[Variable], reads: Callable[[Variable], Iterable[Variable]]) -> set[Variable]:
+        """The variables of the body that ``roots`` depend on, in this step or an earlier one.
+
+        ``reads`` gives the operands that count for a variable which a node computes.
+        """
+        new = dict(zip(self.body.inputs[: self.n_carry], self.body.outputs, strict=False))
+        found: set[Variable] = set()
+        stack = list(roots)
+        while stack:
+            if (x := stack.pop()) not in found:
+                found.add(x)
+                stack.extend(reads(x) if x.owner is not None else [new[x]] if x in new else ())
+        return found
+
+    def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
+        # After no steps a carry's last value is its first one.
+        ends = [*self.body.inputs[: self.n_carry], *self.results]
+        found = self.reached([ends[k] for k in outputs], sources)
+        return [i for i, x in enumerate(self.body.inputs, 1) if x in found]
 
 
 class Carry(NamedTuple):
@@ -189,6 +207,16 @@ class IfElse(Primitive):
     def differentiable(self, node: Apply) -> Sequence[int]:
         return range(1, len(node.inputs))
 
+    def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
+        return [1 + k + half for k in outputs for half in (0, node.nout)]
+
+    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None]:
+        half = node.nout
+        moving = [k for k in range(half) if tangents[1 + k] is not None or tangents[1 + half + k] is not None]
+        values = [or_zeros(tangents[start + k], node.inputs[start + k]) for start in (1, 1 + half) for k in moving]
+        found = dict(zip(moving, self(node.inputs[0], *values, return_list=True), strict=True))
+        return [found.get(k) for k in range(half)]
+
 
 @dataclass(frozen=True)
 class Cond(Primitive):
@@ -236,16 +264,10 @@ def size_inputs(graph: Graph) -> list[int]:
     return [i for i, item in enumerate(graph.inputs) if item in used]
 
 
-class _Identity(Primitive):
+class _Identity(SameShape):
     surface = True
     view = True
     linear = (0,)
-
-    def types(self, x: Variable, *others: Variable) -> Any:
-        return x.type
-
-    def shape(self, s: Shapes, x: Variable, *others: Variable) -> Dims:
-        return s.of(x)
 
     def compute(self, x: Any, *others: Any) -> Any:
         return x
@@ -265,7 +287,50 @@ class Identity(_Identity):
     """A new variable with the same value."""
 
     name = "identity"
-    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
+    traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.BY_ROWS
+
+
+@dataclass(frozen=True)
+class Mention(_Identity):
+    """Operand 0. A function accepts the inputs of the other operands, such as a gradient's cost, and needs none."""
+
+    name = "mention"
+    traits = Identity.traits
+
+
+def without_mentions(
+    outputs: Sequence[Variable], sources: Iterable[Variable] | None = None, kept: Iterable[Variable] = ()
+) -> list[Variable]:
+    """If ``sources`` are given, only the mentions that depend on them go. Nothing above ``kept`` is looked at."""
+    done = {x: x for x in kept}
+    nodes = toposort(outputs, done)
+    found = [node for node in nodes if isinstance(node.op, Mention)]
+    if found and sources is not None:
+        inside = dependents(nodes, sources)
+        found = [node for node in found if node.out in inside]
+    if not found:
+        return list(outputs)
+    for node in found:
+        done[node.out] = rebuild(node.inputs[:1], memo=done)[0]
+    return rebuild(outputs, memo=done)
+
+
+@dataclass(frozen=True)
+class Unset(Primitive):
+    """What a branch gives for a value that only the other one makes. Nothing reads it, so any shape will do."""
+
+    name = "unset"
+    dtype: str
+    pattern: tuple[bool, ...]
+
+    def types(self) -> Type:
+        return tensor_type(self.dtype, self.pattern)
+
+    def shape(self, s: Shapes) -> Dims:
+        return tuple(map(int, self.pattern))
+
+    def compute(self) -> Any:
+        return np.zeros(tuple(map(int, self.pattern)), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -294,6 +359,7 @@ class GradMarker(_Identity):
     """The identity, whose gradient is "zero", "disconnected" or "undefined", or is scaled or clipped by ``values``."""
 
     name = "grad_marker"
+    traits = Trait.BY_ROWS
     kind: str
     values: tuple[float, ...] = ()
 
@@ -311,3 +377,8 @@ class GradMarker(_Identity):
 
     def differentiable(self, node: Apply) -> Sequence[int]:
         return () if self.kind == "disconnected" else (0,)
+
+    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None]:
+        if self.kind == "undefined":
+            return [NullType("It is undefined_grad.")()]
+        return [tangents[0] if self.linear else None]

@@ -20,17 +20,20 @@ from typing import Any
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops import conv_numpy
+from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import constant, tensor_type
-from tensorfuse.ops.index import Gather, Slice, SliceUpdate, slice_axis
+from tensorfuse.ops.index import Gather, Slice, SliceUpdate, concat, slice_axis
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
-from tensorfuse.ops.shape import Flip, as_size, broadcast, concat, dims, dimshuffle, iota, reshape, zeros
+from tensorfuse.ops.shape import Flip, broadcast, iota, reshape, zeros
+from tensorfuse.ops.traits import Trait
 
 _FEW_GROUPS = 4  # more than this are one batched product, so that the graph does not grow with them
 
 
 @dataclass(frozen=True)
 class _Convolution(Primitive):
+    traits = Trait.SLIDES
     bilinear = True
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -40,19 +43,6 @@ class _Convolution(Primitive):
     def rank(self) -> int:
         """The number of spatial axes."""
         return len(self.stride)
-
-    @property
-    def subsample(self) -> tuple[int, ...]:
-        """Theano's name for the stride, as the next two are for the dilation and the groups."""
-        return self.stride
-
-    @property
-    def filter_dilation(self) -> tuple[int, ...]:
-        return self.dilation
-
-    @property
-    def num_groups(self) -> int:
-        return self.groups
 
     def split(self, operands: Sequence[Any]) -> tuple[list[tuple[Any, Any]], list[Any]]:
         """The operands after the two arrays, as a (low, high) pair for each axis, and the result's spatial sizes."""

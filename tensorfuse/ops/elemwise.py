@@ -1,24 +1,69 @@
-"""The elementwise primitive: broadcasting and promotion around the table in ``scalars``."""
+"""The elementwise primitive: broadcasting and promotion around a table of scalar functions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.graph.hints import DTypeLike, TensorLike
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, INT_DTYPES, NullType, dtype_name
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor, autocast, constant, tensor_type, upcast
-from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Shapes
-from tensorfuse.ops.scalars import SCALARS, E
-from tensorfuse.ops.shape import pad_left
+from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Rewritten, Shapes
 from tensorfuse.ops.traits import Trait
 
-__all__ = ["E", "Elemwise", "cast"]
+__all__ = ["E", "Elemwise", "Scalar", "cast", "define_elementwise", "floating"]
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """The rules of one elementwise primitive.
+
+    ``promote`` maps the operands' dtypes to the one that they are all cast to, which is the result's too unless
+    ``result`` maps it further. ``derivative`` takes the cotangent, the result and the operands. The decomposition
+    stands in for ``numpy`` or ``derivative`` if that is None.
+    """
+
+    arity: int
+    promote: Callable[..., str]
+    numpy: Callable[..., Any] | None = None
+    derivative: Callable[..., Any] | None = None
+    decomposition: Callable[..., Variable | None] | None = None
+    result: Callable[[str], str] | None = None
+    traits: Trait = Trait.NONE
+
+
+SCALARS: dict[str, Scalar] = {}
+
+
+def floating(*dtypes: str) -> str:
+    """The promotion of a function such as ``exp``: integers become the float that holds them."""
+    return upcast(*(upcast(dtype, "float32") if dtype in DISCRETE_DTYPES else dtype for dtype in dtypes))
+
+
+def define_elementwise(name: str, rules: Scalar) -> Elemwise:
+    """Add a primitive to the table, and return the op."""
+    if name in PRIMITIVES or name in SCALARS:
+        raise ValueError(f"There is a primitive called {name!r} already. Give the new one another name.")
+    SCALARS[name] = rules
+    return Elemwise(name)
+
+
+class _ByName:
+    """``E.exp(x)`` builds that primitive's node."""
+
+    def __getattr__(self, kind: str) -> Elemwise:
+        setattr(self, kind, op := Elemwise(kind.rstrip("_")))
+        return op
+
+
+E = _ByName()
 
 _EXACT: dict[str, Any] = {"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__, "pow": int.__pow__}
 _EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
@@ -60,13 +105,15 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
     def traits(self) -> Trait:  # type: ignore[override]
         return SCALARS[self.kind].traits
 
+    if TYPE_CHECKING:
+
+        def __call__(self, *inputs: TensorLike, name: str | None = None) -> Variable: ...  # type: ignore[override]
+
     def __str__(self) -> str:
         return f"cast{{{self.dtype}}}" if self.dtype else self.kind
 
     def elemwise(self) -> Elemwise:
         return self
-
-    scalar_op = property(elemwise)
 
     def operand_dtypes(self, dtypes: Sequence[str]) -> list[str]:
         if self.kind == "cast":
@@ -92,7 +139,7 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
         """Python ints, in a dtype that also holds their exact result."""
         exact: Any = None
         if self.kind in _EXACT_UNARY and len(numbers) == 1:
-            exact = _EXACT_UNARY[self.kind](numbers[0])  # type: ignore[operator]
+            exact = _EXACT_UNARY[self.kind](numbers[0])
         elif self.kind in _EXACT and numbers and (self.kind != "pow" or 0 <= numbers[-1] <= 1024):
             exact = reduce(_EXACT[self.kind], numbers)
         if exact is None:
@@ -122,14 +169,14 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
             return np.asarray(values[0]).astype(self.dtype)
         dtypes = self.operand_dtypes([value.dtype.name for value in values])
         operands = [np.asarray(value, dtype) for value, dtype in zip(values, dtypes, strict=True)]
-        function = SCALARS[self.kind].numpy
+        function: Any = SCALARS[self.kind].numpy
         return reduce(function, operands) if self.kind in ("add", "mul") else function(*operands)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable | None]:
         """These have the result's shape: reverse mode sums them over the axes that were stretched."""
         derivative = SCALARS[self.kind].derivative
         if derivative is None:
-            return ()
+            raise NotImplementedError
         operands = node.inputs
         if self.kind != "switch":
             operands = [cast(x, node.out.dtype) if x.dtype in DISCRETE_DTYPES else x for x in operands]
@@ -138,9 +185,18 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
         terms = [terms] if isinstance(terms, Variable) else terms
         return [missing() if term is NotImplemented else term for term in terms]
 
-    def decompose(self, *inputs: Variable) -> Any:
-        decomposition = SCALARS[self.kind].decomposition
-        return decomposition(*inputs) if decomposition else None
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        spread = (0, *["x"] * node.out.ndim)
+        return self(*(dimshuffle(x, spread) if m and x.ndim == 1 else x for x, m in zip(operands, mapped, strict=True)))
+
+    @property
+    def has_meaning(self) -> bool:
+        return SCALARS[self.kind].numpy is not None
+
+    def decompose(self, *inputs: Variable) -> Variable | None:
+        if (decomposition := SCALARS[self.kind].decomposition) is None:
+            return None
+        return decomposition(*map(cast, inputs, self.operand_dtypes([x.dtype for x in inputs])))
 
     def guard(self, node: Apply) -> tuple[Any, Variable] | None:
         if self.kind in ("int_div", "mod") and node.out.dtype in DISCRETE_DTYPES:
@@ -171,7 +227,7 @@ def _integer_quotient(x: Variable, y: Variable) -> Apply:
     return quotient.owner
 
 
-def cast(x: Any, dtype: Any) -> Variable:
+def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
     """``x`` in ``dtype``: ``x`` itself if it has it already."""
     x, dtype = as_tensor(x), dtype_name(dtype)
     if x.type.dtype == dtype:

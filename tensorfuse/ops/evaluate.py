@@ -17,7 +17,7 @@ from tensorfuse.graph.op import perform
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.primitive import Dims, Primitive
+from tensorfuse.ops.primitive import Dims, Primitive, Size
 
 #: Called with each node, its operands' values and its results; in the bodies of loops too.
 Observer = Callable[[Apply, list[Any], list[Any]], None]
@@ -44,7 +44,7 @@ class ConcreteShapes:
         self.require(value >= 0, f"A size cannot be negative; got {value}")
         return value
 
-    def same(self, a: int, b: int, what: str) -> int:
+    def same(self, a: Size, b: Size, what: str) -> Size:
         if a != b:
             raise ValueError(f"{what} must be equal; got {a} and {b}.")
         return a

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes
-from tensorfuse.ops.shape import as_size, dims, dimshuffle, iota
+from tensorfuse.ops.shape import iota
 
 _EMPTY = "A Fourier transform needs at least one point along each axis"
 

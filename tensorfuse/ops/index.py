@@ -1,19 +1,20 @@
-"""The indexing that backends see. Every position is an int64 that is in range and not negative."""
+"""Taking arrays apart and joining them, as backends see it. Every position is a valid int64, not negative."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left
+from tensorfuse.ops.constants import constant, tensor_type, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
-from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, dimshuffle, full_like, iota, reshape, zeros
+from tensorfuse.ops.primitive import EVERY_OPERAND, Dims, Primitive, Rewritten, Shapes, Size
+from tensorfuse.ops.shape import broadcast, for_each, full_like, iota, reshape
 from tensorfuse.ops.traits import Trait
 
 _INT64, _UINT64 = np.dtype("int64"), np.dtype("uint64")
@@ -27,7 +28,7 @@ class Wrap(Primitive):
     """
 
     name = "wrap"
-    traits = Trait.MAY_FAIL
+    traits = Trait.MAY_FAIL | Trait.BY_ROWS
     view = True
     labels: bool = False
 
@@ -118,6 +119,14 @@ class Slice(_Window):
             x = take(x, start + iota(length) * step, axis)
         return x
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        if not any(mapped[1:]):
+            return replace(self, axes=tuple(axis + 1 for axis in self.axes))(*operands)
+        x, start, length, *_ = operands
+        if not mapped[0] and self.axes == (0,) and isinstance(length, Constant) and length.data == 1:  # a row each
+            return dimshuffle(Gather()(x, start), (0, "x", *range(1, x.ndim)))
+        return None
+
 
 @dataclass(frozen=True)
 class SliceUpdate(_Window):
@@ -159,12 +168,24 @@ class SliceUpdate(_Window):
         result = Scatter("set")(dimshuffle(x, order), dimshuffle(y, order), start + iota(length) * step)
         return dimshuffle(result, np.argsort(order).tolist())
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        if any(mapped[2:]):
+            return None
+        shifted = replace(self, axes=tuple(axis + 1 for axis in self.axes))
+        return shifted(*(for_each(x, m, n) for x, m in zip(operands[:2], mapped, strict=False)), *operands[2:])
+
 
 def _index_shape(s: Shapes, indices: Sequence[Variable]) -> Dims:
     result = s.of(indices[0])
     for index in indices[1:]:
         result = tuple(s.same(a, b, "The shapes of index arrays") for a, b in zip(result, s.of(index), strict=True))
     return result
+
+
+def _indices_for_each(indices: Sequence[Variable], rank: int, n: Variable, by_case: bool) -> list[Variable]:
+    """Index arrays with a first axis of cases; and before them, if the array has that axis too, the case's number."""
+    cases = [dimshuffle(iota(n), (0, *["x"] * rank))] * by_case
+    return [broadcast(index, (n, *dims(indices[-1])[-rank:])) for index in (*cases, *indices)]
 
 
 def _flat(x: Variable, indices: Sequence[Variable]) -> tuple[Variable, Variable]:
@@ -202,6 +223,9 @@ class Gather(Primitive):
     def decompose(self, x: Variable, *indices: Variable) -> Any:
         return self(*_flat(x, indices)) if len(indices) > 1 else None
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return self(operands[0], *_indices_for_each(operands[1:], node.inputs[1].ndim, n, mapped[0]))
+
 
 @dataclass(frozen=True)
 class Scatter(Primitive):
@@ -225,7 +249,7 @@ class Scatter(Primitive):
     def compute(self, x: Any, y: Any, *indices: Any) -> Any:
         x = np.array(x)
         if self.mode == "set":
-            x[indices] = y
+            x[tuple(map(np.ascontiguousarray, indices))] = y  # NumPy writes in the order of the indices' memory
         else:
             np.add.at(x, indices, y)
         return x
@@ -244,31 +268,9 @@ class Scatter(Primitive):
         merged, flat = _flat(x, indices)
         return reshape(self(merged, y, flat), dims(x))
 
-
-@dataclass(frozen=True)
-class Nonzero(Primitive):
-    """The positions of the true elements of a boolean vector. Their count is a size operand."""
-
-    name = "nonzero"
-
-    def types(self, mask: Variable, count: Variable) -> Any:
-        return tensor_type("int64", (False,))
-
-    def shape(self, s: Shapes, mask: Variable, count: Variable) -> Dims:
-        return (s.value(count),)
-
-    def compute(self, mask: Any, count: Any) -> Any:
-        return np.flatnonzero(mask)
-
-    def sizes(self, node: Apply) -> Sequence[int]:
-        return (1,)
-
-    def decompose(self, mask: Variable, count: Variable) -> Any:
-        from tensorfuse.ops.reduce import Cumulative
-
-        # False elements all go to one spare slot at the end.
-        slots = E.switch(mask, Cumulative("cumsum", 0)(cast(mask, "int64")) - 1, count)
-        return slice_axis(Scatter("add")(zeros([count + 1], "int64"), iota(Dim(0)(mask)), slots), 0, 0, count)
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        arrays = (for_each(x, m, n) for x, m in zip(operands[:2], mapped, strict=False))
+        return self(*arrays, *_indices_for_each(operands[2:], node.inputs[2].ndim, n, True))
 
 
 def slice_axis(x: Variable, axis: int, start: Size, length: Size, step: int = 1) -> Variable:
@@ -296,16 +298,98 @@ def take_along_last(x: Variable, index: Variable) -> Variable:
     return Gather()(x, *grids, index)
 
 
-def nonzero(x: Variable) -> list[Variable]:
-    """One vector of positions for each axis of ``x``."""
-    from tensorfuse.ops.reduce import reduce
+@dataclass(frozen=True)
+class Shape(Primitive):
+    """The lengths of all axes, as a vector."""
 
-    sizes = dims(x)
-    mask = reshape(cast(x, "bool") if x.dtype == "bool" else E.neq(x, 0), [prod(sizes)])
-    flat = Nonzero()(mask, reduce("sum", cast(mask, "int64")))
-    positions = []
-    for n in sizes[:0:-1]:
-        n = E.maximum(as_size(n), 1)
-        positions.append(flat % n)
-        flat = flat // n
-    return [flat, *positions[::-1]]
+    name = "shape"
+    surface = True
+
+    def types(self, x: Variable) -> Any:
+        return tensor_type("int64", (False,))
+
+    def compute(self, x: Any) -> Any:
+        return np.array(x.shape, "int64")
+
+    def decompose(self, x: Variable) -> Any:
+        return Pack()(*map(as_size, dims(x))) if x.type.ndim else constant(np.zeros(0, "int64"))
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Pack(Primitive):
+    """A vector from one or more scalars of one dtype."""
+
+    name = "pack"
+    traits = Trait.COPIES
+    linear = EVERY_OPERAND
+
+    def types(self, *items: Variable) -> Any:
+        return tensor_type(items[0].dtype, (len(items) == 1,))
+
+    def shape(self, s: Shapes, *items: Variable) -> Dims:
+        return (len(items),)
+
+    def compute(self, *items: Any) -> Any:
+        return np.array(items)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [g[i] for i in range(len(node.inputs))]
+
+    def decompose(self, *items: Variable) -> Any:
+        return concat([pad_left(item, 1) for item in items], 0)
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    """Join arrays of one dtype and rank."""
+
+    name = "concat"
+    traits = Trait.COPIES
+    linear = EVERY_OPERAND
+    axis: int
+
+    def types(self, *parts: Variable) -> Any:
+        if len({part.ndim for part in parts}) != 1:
+            ranks = ", ".join(f"{part} has {part.ndim}" for part in parts)
+            raise TypeError(f"Only tensors with the same number of axes can be joined: {ranks}.")
+        pattern = [any(flags) for flags in zip(*(part.broadcastable for part in parts), strict=True)]
+        pattern[self.axis] = pattern[self.axis] and len(parts) == 1
+        return tensor_type(parts[0].dtype, tuple(pattern))
+
+    def shape(self, s: Shapes, *parts: Variable) -> Dims:
+        result = list(s.of(parts[0]))
+        for part in parts[1:]:
+            for axis, n in enumerate(s.of(part)):
+                what = f"Tensors are joined along axis {self.axis}, so the lengths of axis {axis}"
+                result[axis] = result[axis] + n if axis == self.axis else s.same(result[axis], n, what)
+        return tuple(result)
+
+    def compute(self, *parts: Any) -> Any:
+        return np.concatenate(parts, self.axis)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        pieces = []
+        start: Size = 0
+        for part in node.inputs:
+            length = dims(part)[self.axis]
+            pieces.append(slice_axis(g, self.axis, start, length))
+            start = start + length
+        return pieces
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return Concat(self.axis + 1)(*(for_each(x, m, n) for x, m in zip(operands, mapped, strict=True)))
+
+
+def concat(parts: Sequence[Variable], axis: int) -> Variable:
+    dtype = upcast(*{part.dtype for part in parts})
+    return parts[0] if len(parts) == 1 else Concat(axis)(*(part.astype(dtype) for part in parts))
+
+
+def stack(parts: Sequence[Variable], axis: int = 0) -> Variable:
+    if all(part.ndim == 0 for part in parts):
+        dtype = upcast(*{part.dtype for part in parts})
+        return Pack()(*(part.astype(dtype) for part in parts))
+    return concat([dimshuffle(p, [*range(min(axis, p.ndim)), "x", *range(axis, p.ndim)]) for p in parts], axis)

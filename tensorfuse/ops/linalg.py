@@ -17,14 +17,15 @@ from numpy.linalg import LinAlgError
 
 from tensorfuse.graph.types import COMPLEX_DTYPES, NullType
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Check, GradMarker
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.matmul import MatMul, swap_last
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
-from tensorfuse.ops.reduce import reduce, restore_axes
-from tensorfuse.ops.shape import broadcast, concat, dims, dimshuffle, full_like, iota, pad_left, with_pattern
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import broadcast, full_like, iota
 
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 

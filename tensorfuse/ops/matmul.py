@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import dims, dimshuffle
 from tensorfuse.ops.constants import tensor_type, upcast
 from tensorfuse.ops.elemwise import cast
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import dimshuffle
+from tensorfuse.ops.shape import for_each, reshape
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,20 @@ class MatMul(Primitive):
         terms = dimshuffle(a, (*range(a.ndim), "x")) * dimshuffle(b, (*batch, "x", a.ndim - 2, a.ndim - 1))
         return reduce("sum", terms, [a.ndim - 1])
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        a, b = operands
+        if node.inputs[0].ndim == 3:
+            a, b = (for_each(x, m, n) for x, m in zip(operands, mapped, strict=True))
+            return reshape(self(rows(a), rows(b)), (*dims(a)[:3], dims(b)[3]))
+        if all(mapped):
+            left = a if a.ndim == 3 else dimshuffle(a, (0, "x", 1))
+            right = b if b.ndim == 3 else dimshuffle(b, (0, 1, "x"))
+            return dimshuffle(self(left, right), (0, *[1] * (a.ndim == 3), *[2] * (b.ndim == 3)))
+        if mapped[0]:
+            return _each_times(a, b)
+        product = _each_times(b if b.ndim == 2 else swap_last(b), swap_last(a) if a.ndim == 2 else a)
+        return swap_last(product) if product.ndim == 3 else product
+
 
 def swap_last(x: Variable) -> Variable:
     return dimshuffle(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
@@ -76,3 +91,15 @@ def swap_last(x: Variable) -> Variable:
 
 def _is_swapped(x: Variable) -> bool:
     return x.owner is not None and getattr(x.owner.op, "new_order", ())[-2:] == (x.ndim - 1, x.ndim - 2)
+
+
+def rows(stack: Variable) -> Variable:
+    """The first two axes as one: a stack of matrices as one tall matrix."""
+    n, m, *rest = dims(stack)
+    return reshape(stack, (n * m, *rest))
+
+
+def _each_times(stack: Variable, fixed: Variable) -> Variable:
+    if stack.ndim == 2:
+        return MatMul()(stack, fixed)
+    return reshape(MatMul()(rows(stack), fixed), (*dims(stack)[:2], *dims(fixed)[1:]))

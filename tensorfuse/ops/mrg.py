@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Carry, OpenLoop
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import SliceUpdate, slice_axis
+from tensorfuse.ops.index import SliceUpdate, concat, slice_axis
 from tensorfuse.ops.primitive import Primitive
-from tensorfuse.ops.shape import as_size, concat, dims, dimshuffle, iota, reshape, with_pattern
+from tensorfuse.ops.shape import iota, reshape
 
 M1, M2 = 2**31 - 1, 2**31 - 21069
 # Each recurrence's weights for its last three values.

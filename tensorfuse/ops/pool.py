@@ -18,13 +18,15 @@ from typing import Any, ClassVar
 
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops import pool_numpy
+from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.conv import cropped, is_unpadded, padded, spatial
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import Scatter, SliceUpdate, slice_axis, take
 from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import as_size, broadcast, dims, dimshuffle, iota, reshape, zeros
+from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
+from tensorfuse.ops.traits import Trait
 
 _FEW_TAPS = 12  # a longer overlapping window is gathered, so that the graph does not grow with it
 
@@ -44,6 +46,7 @@ def window_positions(count: Size, window: Size, stride: Size) -> Variable:
 
 @dataclass(frozen=True)
 class _Pooling(Primitive):
+    traits = Trait.SLIDES
     n_arrays: ClassVar[int] = 1
     window: tuple[int, ...]
     stride: tuple[int, ...]

@@ -8,17 +8,20 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 
-from tensorfuse.graph.op import Op
-from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.types import TensorType
-from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.graph.op import Op, perform, without_test_values
+from tensorfuse.graph.traversal import Graph, as_list, toposort
+from tensorfuse.graph.types import TensorType, Type
+from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.traits import Trait
 
 Size = int | Variable  # a Python int, or an int64 scalar variable
 Dims = tuple[Size, ...]
+#: What stands for a node's outputs, or None if there is nothing.
+Rewritten = Variable | Sequence[Variable] | None
 
 OpT = TypeVar("OpT", bound=Op)
+EVERY_OPERAND = range(2**31)
 PRIMITIVES: dict[str, type[Primitive]] = {}
 
 
@@ -57,35 +60,61 @@ class Primitive(Op):
     #: The result may share memory with operand 0.
     view: ClassVar[bool] = False
     #: Forward mode: the result is linear in these operands taken together ...
-    linear: ClassVar[tuple[int, ...] | None] = None
+    linear: ClassVar[Sequence[int] | None] = None
     #: ... or in each of operands 0 and 1.
     bilinear: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if isinstance(cls.__dict__.get("name"), str):
-            PRIMITIVES[cls.name] = cls
+        # A subclass that repeats a name must not take it from the class that pickles mean.
+        if isinstance(name := vars(cls).get("name"), str) and not issubclass(cls, PRIMITIVES.get(name, ())):
+            PRIMITIVES[name] = cls
 
-    def types(self, *inputs: Any) -> Any:
-        """The result's type. Raises if the operands' types are wrong."""
-        raise NotImplementedError
+    def types(self, *inputs: Any) -> Type | list[Type]:
+        """The result's type. Raises if the operands' types are wrong. By default, that of the decomposition."""
+        with without_test_values():
+            return [y.type for y in self._decomposed(inputs)]
 
     def shape(self, s: Shapes, *inputs: Any) -> Any:
         """The result's sizes, or None if only running the node tells. States what the operands must agree on."""
         return None
 
     def compute(self, *values: Any) -> Any:
-        """The meaning, in NumPy. It never writes into an operand."""
+        """The meaning, in NumPy. It never writes into an operand. Without it, the decomposition is the meaning."""
         raise NotImplementedError
 
     def vjp(self, node: Apply, *cotangents: Any) -> Sequence[Variable | None]:
-        """The leading operands' cotangents, written in primitives. None, or one left off the end, is zero."""
-        return ()
+        """The leading operands' cotangents, written in primitives. None, or one left off the end, is zero.
 
-    def decompose(self, *inputs: Any) -> Any:
+        Without this rule the decomposition is differentiated; with neither, a gradient through the node is an error.
+        """
+        raise NotImplementedError
+
+    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None] | None:
+        """The results' tangents, or None to derive them from ``linear``, ``bilinear`` or ``vjp``. None is zero."""
+        return None
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        """The results for ``n`` cases at once, along a new first axis, which the ``mapped`` operands have too.
+
+        With None the decomposition is batched, and failing that the node runs in a loop.
+        """
+        return self(*operands) if Trait.BY_ROWS in self.traits and mapped[0] and not any(mapped[1:]) else None
+
+    def decompose(self, *inputs: Any) -> Rewritten:
         """The same result from simpler primitives, for a backend with no kernel; None if there is no such form."""
         return None
 
-    def speculate(self, s: Shapes, *inputs: Any) -> Any:
+    def _decomposed(self, inputs: Sequence[Variable]) -> list[Variable]:
+        if (results := self.decompose(*inputs)) is None:
+            raise NotImplementedError(f"The primitive {self.name} needs types and compute, or a decomposition.")
+        return as_list(results)
+
+    @property
+    def has_meaning(self) -> bool:
+        """Whether ``compute`` is written."""
+        return type(self).compute is not Primitive.compute
+
+    def speculate(self, s: Shapes, *inputs: Any) -> Rewritten:
         """A cheaper decomposition that is right for the usual shapes, which it requires of ``s``; or None.
 
         If a call breaks a requirement, the function is planned again without speculation.
@@ -110,6 +139,10 @@ class Primitive(Op):
         skipped = {*self.sizes(node), *self.offsets(node)}
         return [i for i in range(len(node.inputs)) if i not in skipped]
 
+    def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
+        """Those of them that these outputs are connected to."""
+        return self.differentiable(node)
+
     @property
     def bodies(self) -> tuple[Graph, ...]:
         return ()
@@ -121,11 +154,21 @@ class Primitive(Op):
     def make_node(self, *inputs: Any) -> Apply:
         operands = [as_operand(item) for item in inputs]
         types = self.types(*operands)
-        return Apply(self, operands, [kind() for kind in (types if isinstance(types, list) else [types])])
+        return Apply(self, operands, [kind.unsized() for kind in (types if isinstance(types, list) else [types])])
+
+    def _interpreted(self, node: Apply, values: Sequence[Any]) -> list[Any]:
+        leaves = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
+        known = dict(zip(leaves, values, strict=True))
+        with without_test_values():
+            results = self._decomposed(leaves)
+        for step in toposort(results):
+            operands = [known[x] if x in known else x.data for x in step.inputs]
+            known.update(zip(step.outputs, perform(step, operands), strict=True))
+        return [known[y] if y in known else y.data for y in results]
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
         with np.errstate(all="ignore"):
-            results = self.compute(*inputs)
+            results = self.compute(*inputs) if self.has_meaning else self._interpreted(node, inputs)
             results = results if isinstance(results, list) else [results]
             for cell, output, result in zip(output_storage, node.outputs, results, strict=True):
                 cell[0] = np.asarray(result, output.type.dtype) if is_tensor(output) else result
@@ -133,6 +176,16 @@ class Primitive(Op):
     def __str__(self) -> str:
         shown = [str(value) for value in self.params.values() if value != self.name and not isinstance(value, Graph)]
         return self.name + (f"{{{', '.join(shown)}}}" if shown else "")
+
+
+class SameShape(Primitive):
+    """The result has the type and shape of operand 0."""
+
+    def types(self, x: Variable, *others: Variable) -> Type:
+        return x.type
+
+    def shape(self, s: Shapes, x: Variable, *others: Variable) -> Dims:
+        return s.of(x)
 
 
 def has(node: Apply | None, trait: Trait) -> bool:
@@ -153,7 +206,12 @@ def operands_of(x: Variable, *names: str) -> list[Variable]:
 
 def has_own_gradient(op: Op) -> bool:
     """Whether it defines one in Theano's way, as a user's subclass of a primitive may."""
-    return hasattr(op, "L_op") or hasattr(op, "grad")
+    return hasattr(op, "L_op") or hasattr(op, "grad") or hasattr(op, "R_op")
+
+
+def has_own_perform(op: Primitive) -> bool:
+    """Whether a user's subclass of a primitive computes it in its own way."""
+    return not type(op).perform.__module__.startswith("tensorfuse.") or hasattr(op, "make_thunk")
 
 
 def as_operand(item: Any) -> Variable:

@@ -1,19 +1,21 @@
-"""Reductions, running totals, softmax and ordering."""
+"""Reductions and running totals."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.axes import dims, dimshuffle, restore_axes, with_pattern
+from tensorfuse.ops.constants import constant, tensor_type, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import slice_axis, take_along_last
-from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Shapes
-from tensorfuse.ops.shape import Flip, broadcast, concat, dims, dimshuffle, full_like, with_pattern
+from tensorfuse.ops.index import concat, slice_axis
+from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Rewritten, SameShape, Shapes
+from tensorfuse.ops.shape import Flip, broadcast, full_like, iota
 from tensorfuse.ops.traits import Trait
 
 REDUCTIONS: dict[str, np.ufunc] = {
@@ -24,6 +26,7 @@ REDUCTIONS: dict[str, np.ufunc] = {
     "all": np.logical_and,
     "any": np.logical_or,
 }
+WIDE = {"float16": "float32", "float32": "float64", "complex64": "complex128"}
 _EMPTY = "A maximum or minimum needs at least one element along each axis that it reduces"
 
 
@@ -51,8 +54,6 @@ class Reduce(Primitive):
     def traits(self) -> Trait:  # type: ignore[override]
         return Trait.ORDERS | Trait.COPIES if self.kind in ("max", "min") else Trait.NONE
 
-    axis = property(lambda self: self.axes)  # Theano's name
-
     def __str__(self) -> str:
         return f"{self.kind}{{axes={self.axes}}}"
 
@@ -66,7 +67,9 @@ class Reduce(Primitive):
         return tuple(n for axis, n in enumerate(s.of(x)) if axis not in self.axes)
 
     def compute(self, x: Any) -> Any:
-        return REDUCTIONS[self.kind].reduce(x, self.axes, self.acc_dtype)
+        # Along any axis but the last, NumPy adds one term at a time, and a narrow total drifts.
+        wide = WIDE.get(self.acc_dtype, self.acc_dtype) if self.kind == "sum" else self.acc_dtype
+        return REDUCTIONS[self.kind].reduce(x, self.axes, wide)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         (x,) = node.inputs
@@ -74,7 +77,8 @@ class Reduce(Primitive):
         if self.kind == "sum":
             return [broadcast(g, dims(x))]
         if self.kind == "prod":
-            return [g * _product_of_others(x, self.axes)]
+            wide = cast(x, upcast(x.dtype, self.acc_dtype))
+            return [cast(g * _product_of_others(wide, self.axes), upcast(g.dtype, x.dtype))]
         return [E.switch(E.eq(x, restore_axes(node.out, self.axes)), g, 0)]  # every tied element gets all of it
 
     def decompose(self, x: Variable) -> Any:
@@ -83,10 +87,25 @@ class Reduce(Primitive):
             return hits > 0 if self.kind == "any" else E.eq(hits, 0)
         return self(cast(x, self.acc_dtype)) if x.dtype != self.acc_dtype else None
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return replace(self, axes=tuple(axis + 1 for axis in self.axes))(*operands)
+
+    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable] | None:
+        """As in Theano, the first of several equal extremes counts."""
+        (x,), (tangent,) = node.inputs, tangents
+        if self.kind not in ("max", "min") or tangent is None:
+            return None
+        for axis in reversed(self.axes):
+            first = restore_axes(ArgMax(axis)(x if self.kind == "max" else -x), [axis])
+            positions = dimshuffle(iota(dims(x)[axis]), [0 if i == axis else "x" for i in range(x.ndim)])
+            tangent = reduce("sum", E.switch(E.eq(positions, first), tangent, 0), [axis])
+            x = reduce(self.kind, x, [axis])
+        return [tangent]
+
 
 def _product_of_others(x: Variable, axes: Sequence[int]) -> Variable:
     """Without division, so that it and its derivatives are right where ``x`` has zeros."""
-    result = None
+    result, factors = None, x
     for axis in axes:
         one = broadcast(cast(1, x.dtype), [1 if i == axis else n for i, n in enumerate(dims(x))])
 
@@ -97,7 +116,44 @@ def _product_of_others(x: Variable, axes: Sequence[int]) -> Variable:
         others = with_pattern(before(x) * flip(before(flip(x))), x.broadcastable)
         result = others if result is None else result * others
         x = reduce("prod", x, [axis], keepdims=True)
-    return full_like(x, 1) if result is None else result
+    if result is None:
+        return full_like(x, 1)
+    # The part before or after an element may overflow or vanish where the whole does not.
+    return E.switch(_is_ordinary(x) & ~_is_ordinary(result), x / factors, result)
+
+
+def _is_ordinary(x: Variable) -> Variable:
+    return (abs(x) > 0) & ~E.isinf(abs(x))
+
+
+@dataclass(frozen=True)
+class Peak(Primitive):
+    """What exponents are lowered by, which changes no result: the maximum over ``axes``, or -inf of no elements."""
+
+    name = "peak"
+    surface = True
+    axes: tuple[int, ...]
+
+    def types(self, x: Variable) -> Type:
+        return tensor_type(x.dtype, tuple(flag or axis in self.axes for axis, flag in enumerate(x.broadcastable)))
+
+    def compute(self, x: Any) -> Any:
+        return x.max(self.axes, keepdims=True, initial=-np.inf)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return ()
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return Peak(tuple(axis + 1 for axis in self.axes))(*operands)
+
+    def speculate(self, s: Shapes, x: Variable) -> Variable:
+        return reduce("max", x, self.axes, keepdims=True)
+
+    def decompose(self, x: Variable) -> Variable:
+        for axis in self.axes:
+            floor = broadcast(constant(-np.inf, x.dtype), [1 if i == axis else n for i, n in enumerate(dims(x))])
+            x = reduce("max", concat([x, floor], axis), [axis], keepdims=True)
+        return x
 
 
 @dataclass(frozen=True)
@@ -118,17 +174,12 @@ class ArgMax(Primitive):
     def compute(self, x: Any) -> Any:
         return np.argmax(x, self.axis)
 
-
-class _SameShape(Primitive):
-    def types(self, x: Variable) -> Any:
-        return x.type
-
-    def shape(self, s: Shapes, x: Variable) -> Dims:
-        return s.of(x)
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return replace(self, axis=self.axis + 1)(*operands)
 
 
 @dataclass(frozen=True)
-class Cumulative(_SameShape):
+class Cumulative(SameShape):
     """``cumsum`` or ``cumprod`` along one axis, in the operand's dtype."""
 
     kind: str
@@ -137,6 +188,10 @@ class Cumulative(_SameShape):
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.kind
+
+    @property
+    def linear(self) -> Sequence[int] | None:  # type: ignore[override]
+        return (0,) if self.kind == "cumsum" else None
 
     def compute(self, x: Any) -> Any:
         return REDUCTIONS[self.kind[3:]].accumulate(x, self.axis, x.dtype)
@@ -162,76 +217,11 @@ class Cumulative(_SameShape):
             result = E.switch(mark, flip(total(flip(E.mul(base, *factors[:k], *factors[k + 1 :])))), result)
         return [result]
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return replace(self, axis=self.axis + 1)(*operands)
+
 
 PRIMITIVES.update(reduce=Reduce, cumulative=Cumulative)
-
-
-@dataclass(frozen=True)
-class Softmax(_SameShape):
-    """Over the last axis of a float array."""
-
-    name = "softmax"
-
-    def compute(self, x: Any) -> Any:
-        e = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
-        return e / e.sum(-1, keepdims=True)
-
-    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        weighted = g * node.out
-        return [weighted - node.out * _over_last("sum", weighted)]
-
-    def decompose(self, x: Variable) -> Any:
-        e = E.exp(x - _over_last("max", x))
-        return e / _over_last("sum", e)
-
-
-@dataclass(frozen=True)
-class LogSoftmax(_SameShape):
-    """Over the last axis of a float array."""
-
-    name = "log_softmax"
-
-    def compute(self, x: Any) -> Any:
-        shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
-        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-
-    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        return [g - E.exp(node.out) * _over_last("sum", g)]
-
-    def decompose(self, x: Variable) -> Any:
-        shifted = x - _over_last("max", x)
-        return shifted - E.log(_over_last("sum", E.exp(shifted)))
-
-
-@dataclass(frozen=True)
-class ArgSort(_SameShape):
-    """A stable order of the last axis, with NaN last."""
-
-    name = "argsort"
-    traits = Trait.ORDERS
-
-    def types(self, x: Variable) -> Any:
-        return tensor_type("int64", x.broadcastable)
-
-    def compute(self, x: Any) -> Any:
-        return np.argsort(x, -1, kind="stable")
-
-
-@dataclass(frozen=True)
-class Sort(_SameShape):
-    """Along the last axis, with NaN last."""
-
-    name = "sort"
-    traits = Trait.ORDERS | Trait.COPIES
-
-    def compute(self, x: Any) -> Any:
-        return np.sort(x, -1)
-
-    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        return [take_along_last(g, ArgSort()(ArgSort()(node.inputs[0])))]
-
-    def decompose(self, x: Variable) -> Any:
-        return take_along_last(x, ArgSort()(x))
 
 
 def reduce(kind: str, x: Variable, axes: Iterable[int] | None = None, keepdims: bool = False) -> Variable:
@@ -244,19 +234,9 @@ def reduce(kind: str, x: Variable, axes: Iterable[int] | None = None, keepdims: 
     return restore_axes(result, axes) if keepdims else result
 
 
-def restore_axes(x: Variable, axes: Sequence[int]) -> Variable:
-    """Put broadcastable axes back where a reduction took ``axes`` away."""
-    kept = iter(range(x.ndim))
-    return dimshuffle(x, ["x" if axis in axes else next(kept) for axis in range(x.ndim + len(axes))])
-
-
 def sum_like(g: Variable, x: Variable) -> Variable:
     """Undo the broadcasting of ``x`` to ``g``'s shape."""
     if not x.type.ndim:
         return reduce("sum", g)
     stretched = [axis for axis, flag in enumerate(x.type.broadcastable) if flag and not g.type.broadcastable[axis]]
     return reduce("sum", g, stretched, keepdims=True)
-
-
-def _over_last(kind: str, x: Variable) -> Variable:
-    return reduce(kind, x, [x.ndim - 1], keepdims=True)

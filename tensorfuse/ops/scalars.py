@@ -1,48 +1,18 @@
-"""The table of elementwise primitives: dtype rule, NumPy meaning, derivative and decomposition of each."""
+"""The rows of the elementwise table: dtype rule, NumPy meaning, derivative and decomposition of each."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
+from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import constant, upcast
+from tensorfuse.ops.elemwise import SCALARS, E, Scalar, cast, floating
 from tensorfuse.ops.traits import Trait
-
-
-@dataclass(frozen=True)
-class Scalar:
-    """``promote`` maps the operands' dtypes to the one that they are all cast to, which is the result's too unless
-    ``result`` maps it further. ``derivative`` takes the cotangent, the result and the operands."""
-
-    arity: int
-    promote: Callable[..., str]
-    numpy: Callable[..., Any]
-    derivative: Callable[..., Any] | None = None
-    decomposition: Callable[..., Any] | None = None
-    result: Callable[[str], str] | None = None
-    traits: Trait = Trait.NONE
-
-
-class _Elemwise:
-    """``E.exp(x)`` builds that primitive's node. The op is defined on top of this table, so it is found late."""
-
-    def __getattr__(self, kind: str) -> Any:
-        op = import_module("tensorfuse.ops.elemwise").Elemwise(kind.rstrip("_"))
-        setattr(self, kind, op)
-        return op
-
-
-E = _Elemwise()
-
-
-def _floating(*dtypes: str) -> str:
-    return upcast(*(upcast(dtype, "float32") if dtype in DISCRETE_DTYPES else dtype for dtype in dtypes))
 
 
 def _refusing(refused: tuple[str, ...], advice: str, rule: Callable[..., str] = upcast) -> Callable[..., str]:
@@ -56,12 +26,17 @@ def _refusing(refused: tuple[str, ...], advice: str, rule: Callable[..., str] = 
 
 _signed = _refusing(("bool",), "Use ^ or ~ on booleans, or cast them to an integer dtype.")
 _ordered = _refusing(COMPLEX_DTYPES, "Take the real part or the absolute value first.")
-_real = _refusing(COMPLEX_DTYPES, "Take the real part or the absolute value first.", _floating)
+real = _refusing(COMPLEX_DTYPES, "Take the real part or the absolute value first.", floating)
 _bits = _refusing(FLOAT_DTYPES + COMPLEX_DTYPES, "Use it on booleans or integers, such as a comparison's result.")
 
 
 def _complex(*dtypes: str) -> str:
     return upcast(*dtypes, "complex64")
+
+
+def _flat(g: Variable, z: Variable, *operands: Variable) -> tuple[()]:
+    """The derivative of a step function."""
+    return ()
 
 
 def _bool(dtype: str) -> str:
@@ -74,12 +49,7 @@ def _part(dtype: str) -> str:
 
 def like(value: float, x: Any) -> Any:
     """A constant of ``x``'s float dtype, so that it neither widens the expression nor is rounded to floatX."""
-    return constant(value, _floating(x.dtype))
-
-
-def _special(name: str) -> Callable[..., Any]:
-    # SciPy takes a fifth of a second to import, and most programs need none of these.
-    return lambda *values: getattr(import_module("scipy.special"), name)(*values)
+    return constant(value, floating(x.dtype))
 
 
 def _int_div(x: Any, y: Any) -> Any:
@@ -135,44 +105,6 @@ def _arctan2(y: Any, x: Any) -> Any:
     return E.arctan(ratio) + E.switch(left, E.switch(below, like(-math.pi, x), like(math.pi, x)), 0)
 
 
-def _trigamma(x: Any) -> Any:
-    """Reflection below zero, ten steps of the recurrence, then the asymptotic series."""
-    y = E.switch(x < 0, 1 - x, x)
-    total = sum(E.inv(E.sqr(y + k)) for k in range(10))
-    r = E.inv(y + 10)
-    series = like(7 / 6, x)
-    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
-        series = like(bernoulli, x) + series * E.sqr(r)
-    total = total + r + E.sqr(r) * (like(0.5, x) + r * series)
-    pi = like(math.pi, x)
-    return E.switch(x < 0, E.sqr(pi / E.sin(pi * x)) - total, total)
-
-
-def _digamma(x: Any) -> Any:
-    """In the same way, but in float64, since the terms cancel."""
-    z = x.astype("float64")
-    y = E.switch(z < 0, 1 - z, z)
-    r, series = E.inv(E.sqr(y + 10)), like(0, z)
-    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = (series + like(coefficient, z)) * r
-    total = E.log(y + 10) - E.inv(2 * y + 20) - series - sum(E.inv(y + k) for k in range(1, 10)) - E.inv(y)
-    part, pi = z - E.rint(z), like(math.pi, z)
-    reflected = E.switch(E.eq(part, 0), like(math.nan, z), total - pi / E.tan(pi * part))
-    return E.switch(z < 0, reflected, total).astype(x.dtype)
-
-
-def _bessel(name: str, sign: int) -> Scalar:
-    def derivative(g: Any, z: Any, v: Any, x: Any) -> Any:
-        function = getattr(E, name)
-        return NotImplemented, g * (function(v - 1, x) + sign * function(v + 1, x)) / 2
-
-    return Scalar(2, _real, _special(name), derivative)
-
-
-def _gamma_density(k: Any, x: Any) -> Any:
-    return E.exp((k - 1) * E.log(x) - x - E.gammaln(k))
-
-
 def _sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
 
@@ -181,8 +113,29 @@ def _softplus(x: Any) -> Any:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-def _erf_slope(x: Any) -> Any:
-    return like(2 / math.sqrt(math.pi), x) * E.exp(-E.sqr(x))
+def exactly(rough: Variable, true: Variable, where: Variable) -> Variable:
+    """``true`` in place of a value that is a few last digits off. An engine's own gradient is still ``rough``'s."""
+    scale = like(2.0**60, rough)
+    return rough + E.switch(where, E.rint((true - rough) * scale) / scale, 0)
+
+
+def _logarithm(base: int) -> Callable[[Variable], Variable]:
+    def log(x: Variable) -> Variable:
+        z = cast(x, upcast(x.dtype, "float32"))
+        result = E.log(z) / like(math.log(base), z)
+        if x.dtype in COMPLEX_DTYPES:
+            return result
+        # Whole powers are exact, as they are in NumPy: programs take the floor of them.
+        whole = E.rint(result)
+        power = cast(constant(base, "float64") ** cast(whole, "float64"), z.dtype)
+        return cast(exactly(result, whole, E.eq(power, z) & ~E.isinf(whole)), x.dtype)
+
+    return log
+
+
+def _log1mexp(x: Variable) -> Variable:
+    """log(1 - exp(x)). Each form keeps its digits on its own side of -log(2)."""
+    return E.switch(x > like(-_LN2, x), E.log(-E.expm1(x)), E.log1p(-E.exp(x)))
 
 
 def _angle_derivative(g: Any, z: Any, x: Any) -> Any:
@@ -191,7 +144,7 @@ def _angle_derivative(g: Any, z: Any, x: Any) -> Any:
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
-SCALARS: dict[str, Scalar] = {
+_ROWS = {
     "add": Scalar(
         2, upcast, np.add, lambda g, z, *xs: [g] * len(xs), traits=Trait.KEEPS_ERROR | Trait.WRAPS | Trait.COMMUTES
     ),
@@ -208,7 +161,7 @@ SCALARS: dict[str, Scalar] = {
         2,
         _ordered,
         _int_div,
-        None,
+        _flat,
         lambda x, y: E.floor(x / y) if x.dtype in FLOAT_DTYPES else None,
         traits=Trait.DECIDES | Trait.MAY_FAIL,
     ),
@@ -230,13 +183,13 @@ SCALARS: dict[str, Scalar] = {
     ),
     "abs": Scalar(1, upcast, np.abs, _abs_derivative, _abs, _part, traits=Trait.KEEPS_ERROR | Trait.NONNEGATIVE),
     "sgn": Scalar(
-        1, _refusing(("bool", *COMPLEX_DTYPES), "Cast it to a real dtype."), np.sign, None, _sgn, traits=Trait.DECIDES
+        1, _refusing(("bool", *COMPLEX_DTYPES), "Cast it to a real dtype."), np.sign, _flat, _sgn, traits=Trait.DECIDES
     ),
     "sqr": Scalar(
-        1, upcast, np.square, lambda g, z, x: g * x * 2, lambda x: x * x, traits=Trait.WRAPS | Trait.NONNEGATIVE
+        1, upcast, np.square, lambda g, z, x: g * 2 * x, lambda x: x * x, traits=Trait.WRAPS | Trait.NONNEGATIVE
     ),
-    "inv": Scalar(1, _floating, np.reciprocal, lambda g, z, x: -g * E.sqr(z), lambda x: like(1, x) / x),
-    "sqrt": Scalar(1, _floating, np.sqrt, lambda g, z, x: g / (2 * z)),
+    "inv": Scalar(1, floating, np.reciprocal, lambda g, z, x: -g * E.sqr(z), lambda x: like(1, x) / x),
+    "sqrt": Scalar(1, floating, np.sqrt, lambda g, z, x: g / (2 * z)),
     "maximum": Scalar(
         2,
         _ordered,
@@ -270,67 +223,54 @@ SCALARS: dict[str, Scalar] = {
         3, upcast, np.where, lambda g, z, c, x, y: (None, E.switch(c, g, 0), E.switch(c, 0, g)), traits=Trait.COPIES
     ),
     "cast": Scalar(1, upcast, np.asarray, lambda g, z, x: g, traits=Trait.KEEPS_ERROR),
-    "floor": Scalar(1, _real, np.floor, traits=Trait.DECIDES),
-    "ceil": Scalar(1, _real, np.ceil, None, lambda x: -E.floor(-x), traits=Trait.DECIDES),
-    "trunc": Scalar(1, _real, np.trunc, None, lambda x: E.switch(x < 0, E.ceil(x), E.floor(x)), traits=Trait.DECIDES),
-    "rint": Scalar(1, _real, np.rint, traits=Trait.DECIDES),  # halves go to the even neighbour
-    "exp": Scalar(1, _floating, np.exp, lambda g, z, x: g * z, traits=Trait.NONNEGATIVE),
-    "exp2": Scalar(1, _floating, np.exp2, lambda g, z, x: g * z * like(_LN2, z), lambda x: like(2, x) ** x),
-    "expm1": Scalar(1, _floating, np.expm1, lambda g, z, x: g * E.exp(x)),
-    "log": Scalar(1, _floating, np.log, lambda g, z, x: g / x),
-    "log2": Scalar(1, _floating, np.log2, lambda g, z, x: g / (x * like(_LN2, z)), lambda x: E.log(x) / like(_LN2, x)),
-    "log10": Scalar(
-        1, _floating, np.log10, lambda g, z, x: g / (x * like(_LN10, z)), lambda x: E.log(x) / like(_LN10, x)
-    ),
-    "log1p": Scalar(1, _floating, np.log1p, lambda g, z, x: g / (1 + x)),
-    "sin": Scalar(1, _floating, np.sin, lambda g, z, x: g * E.cos(x)),
-    "cos": Scalar(1, _floating, np.cos, lambda g, z, x: -g * E.sin(x)),
-    "tan": Scalar(1, _floating, np.tan, lambda g, z, x: g * (1 + E.sqr(z)), lambda x: E.sin(x) / E.cos(x)),
-    "arcsin": Scalar(1, _floating, np.arcsin, lambda g, z, x: g / E.sqrt(1 - E.sqr(x))),
-    "arccos": Scalar(1, _floating, np.arccos, lambda g, z, x: -g / E.sqrt(1 - E.sqr(x))),
-    "arctan": Scalar(1, _floating, np.arctan, lambda g, z, x: g / (1 + E.sqr(x))),
+    "floor": Scalar(1, real, np.floor, _flat, traits=Trait.DECIDES),
+    "ceil": Scalar(1, real, np.ceil, _flat, lambda x: -E.floor(-x), traits=Trait.DECIDES),
+    "trunc": Scalar(1, real, np.trunc, _flat, lambda x: E.switch(x < 0, E.ceil(x), E.floor(x)), traits=Trait.DECIDES),
+    "rint": Scalar(1, real, np.rint, _flat, traits=Trait.DECIDES),  # halves go to the even neighbour
+    "exp": Scalar(1, floating, np.exp, lambda g, z, x: g * z, traits=Trait.NONNEGATIVE),
+    "exp2": Scalar(1, floating, np.exp2, lambda g, z, x: g * z * like(_LN2, z), lambda x: like(2, x) ** x),
+    "expm1": Scalar(1, floating, np.expm1, lambda g, z, x: g * E.exp(x)),
+    "log": Scalar(1, floating, np.log, lambda g, z, x: g / x),
+    "log2": Scalar(1, floating, np.log2, lambda g, z, x: g / (x * like(_LN2, z)), _logarithm(2)),
+    "log10": Scalar(1, floating, np.log10, lambda g, z, x: g / (x * like(_LN10, z)), _logarithm(10)),
+    "log1p": Scalar(1, floating, np.log1p, lambda g, z, x: g / (1 + x)),
+    "sin": Scalar(1, floating, np.sin, lambda g, z, x: g * E.cos(x)),
+    "cos": Scalar(1, floating, np.cos, lambda g, z, x: -g * E.sin(x)),
+    "tan": Scalar(1, floating, np.tan, lambda g, z, x: g * (1 + E.sqr(z)), lambda x: E.sin(x) / E.cos(x)),
+    "arcsin": Scalar(1, floating, np.arcsin, lambda g, z, x: g / E.sqrt(1 - E.sqr(x))),
+    "arccos": Scalar(1, floating, np.arccos, lambda g, z, x: -g / E.sqrt(1 - E.sqr(x))),
+    "arctan": Scalar(1, floating, np.arctan, lambda g, z, x: g / (1 + E.sqr(x))),
     "arctan2": Scalar(
-        2, _real, np.arctan2, lambda g, z, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)), _arctan2
+        2, real, np.arctan2, lambda g, z, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)), _arctan2
     ),
-    "sinh": Scalar(1, _floating, np.sinh, lambda g, z, x: g * E.cosh(x), lambda x: (E.expm1(x) - E.expm1(-x)) / 2),
-    "cosh": Scalar(1, _floating, np.cosh, lambda g, z, x: g * E.sinh(x), lambda x: (E.exp(x) + E.exp(-x)) / 2),
-    "tanh": Scalar(1, _floating, np.tanh, lambda g, z, x: g * (1 - E.sqr(z))),
-    "arcsinh": Scalar(1, _floating, np.arcsinh, lambda g, z, x: g / E.sqrt(E.sqr(x) + 1)),
-    "arccosh": Scalar(1, _floating, np.arccosh, lambda g, z, x: g / E.sqrt(E.sqr(x) - 1)),
-    "arctanh": Scalar(1, _floating, np.arctanh, lambda g, z, x: g / (1 - E.sqr(x))),
-    "sigmoid": Scalar(1, _real, _sigmoid, lambda g, z, x: g * z * (1 - z), lambda x: E.inv(1 + E.exp(-x))),
+    "sinh": Scalar(1, floating, np.sinh, lambda g, z, x: g * E.cosh(x), lambda x: (E.expm1(x) - E.expm1(-x)) / 2),
+    "cosh": Scalar(1, floating, np.cosh, lambda g, z, x: g * E.sinh(x), lambda x: (E.exp(x) + E.exp(-x)) / 2),
+    "tanh": Scalar(1, floating, np.tanh, lambda g, z, x: g * (1 - E.sqr(z)), traits=Trait.BOUNDED),
+    "arcsinh": Scalar(1, floating, np.arcsinh, lambda g, z, x: g / E.sqrt(E.sqr(x) + 1)),
+    "arccosh": Scalar(1, floating, np.arccosh, lambda g, z, x: g / E.sqrt(E.sqr(x) - 1)),
+    "arctanh": Scalar(1, floating, np.arctanh, lambda g, z, x: g / (1 - E.sqr(x))),
+    "sigmoid": Scalar(
+        1,
+        real,
+        _sigmoid,
+        lambda g, z, x: g * z * (1 - z),
+        lambda x: E.inv(1 + E.exp(-x)),
+        traits=Trait.BOUNDED | Trait.NONNEGATIVE,
+    ),
     "softplus": Scalar(
         1,
-        _real,
+        real,
         _softplus,
         lambda g, z, x: g * E.sigmoid(x),
         lambda x: E.maximum(x, 0) + E.log1p(E.exp(-abs(x))),
         traits=Trait.NONNEGATIVE,
     ),
-    "erf": Scalar(1, _real, _special("erf"), lambda g, z, x: g * _erf_slope(x)),
-    "erfc": Scalar(1, _real, _special("erfc"), lambda g, z, x: -g * _erf_slope(x)),
-    "erfcx": Scalar(1, _real, _special("erfcx"), lambda g, z, x: g * (2 * x * z - like(2 / math.sqrt(math.pi), z))),
-    "erfinv": Scalar(1, _real, _special("erfinv"), lambda g, z, x: g / _erf_slope(z)),
-    "erfcinv": Scalar(1, _real, _special("erfcinv"), lambda g, z, x: -g / _erf_slope(z)),
-    "gamma": Scalar(1, _real, _special("gamma"), lambda g, z, x: g * z * E.psi(x)),
-    "gammaln": Scalar(1, _real, _special("gammaln"), lambda g, z, x: g * E.psi(x)),
-    "psi": Scalar(1, _real, _special("psi"), lambda g, z, x: g * E.tri_gamma(x), _digamma),
-    "tri_gamma": Scalar(
-        1, _real, lambda x: _special("polygamma")(1, x), lambda g, z, x: g * E.polygamma(like(2, z), x), _trigamma
-    ),
-    "polygamma": Scalar(
-        2, _real, _special("polygamma"), lambda g, z, n, x: (NotImplemented, g * E.polygamma(n + 1, x))
-    ),
-    "gammainc": Scalar(2, _real, _special("gammainc"), lambda g, z, k, x: (NotImplemented, g * _gamma_density(k, x))),
-    "gammaincc": Scalar(
-        2, _real, _special("gammaincc"), lambda g, z, k, x: (NotImplemented, -g * _gamma_density(k, x))
-    ),
-    "jv": _bessel("jv", -1),
-    "iv": _bessel("iv", 1),
+    "log1mexp": Scalar(1, real, None, lambda g, z, x: -g / E.expm1(-x), _log1mexp),
     # The plan gives these complex operands only.
     "real": Scalar(1, upcast, np.real, lambda g, z, x: g, None, _part),
     "imag": Scalar(1, upcast, np.imag, lambda g, z, x: E.complex(like(0, g), g), None, _part),
     "conj": Scalar(1, upcast, np.conj, lambda g, z, x: E.conj(g)),
-    "angle": Scalar(1, _floating, np.angle, _angle_derivative, lambda x: E.arctan2(E.imag(x), E.real(x)), _part),
-    "complex": Scalar(2, _real, lambda x, y: x + 1j * y, lambda g, z, x, y: (E.real(g), E.imag(g)), None, _complex),
+    "angle": Scalar(1, floating, np.angle, _angle_derivative, lambda x: E.arctan2(E.imag(x), E.real(x)), _part),
+    "complex": Scalar(2, real, lambda x, y: x + 1j * y, lambda g, z, x, y: (E.real(g), E.imag(g)), None, _complex),
 }
+SCALARS.update(_ROWS)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import Dim, as_size, dims, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.index import slice_axis, take
+from tensorfuse.ops.index import concat, slice_axis, take
 from tensorfuse.ops.primitive import Primitive, Shapes, Size
 from tensorfuse.ops.reduce import reduce, sum_like
-from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, iota, pad_left, with_pattern
+from tensorfuse.ops.shape import broadcast, iota
 from tensorfuse.ops.traits import Trait
 
 

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer, tensor_type
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap, nonzero
+from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap
+from tensorfuse.ops.order import nonzero
 from tensorfuse.ops.primitive import Primitive, Shapes
 from tensorfuse.ops.reduce import sum_like
-from tensorfuse.ops.shape import Flip, as_size, broadcast, dims, dimshuffle, full_like, iota, pad_left, with_pattern
+from tensorfuse.ops.shape import Flip, broadcast, full_like, iota
 from tensorfuse.ops.traits import Trait
 
 # A pattern has an entry for each leading axis: INDEX for an integer scalar or array, or (start, stop, step) for a
@@ -317,7 +319,7 @@ class IncSubtensor(_Indexing):
     def compute(self, x: Any, y: Any, *operands: Any) -> Any:
         x, key = np.array(x), self.key(operands)
         if self.mode == "set":
-            x[key] = y
+            x[self.key([np.array(item, order="C") for item in operands])] = y  # so that the last one wins
         elif any(np.ndim(item) for item in operands):
             np.add.at(x, key, y)
         else:
@@ -376,7 +378,7 @@ def _as_entry(x: Variable, entry: Any) -> Any:
             raise ValueError(f"The step of a slice of {x} cannot be zero.")
         return slice(start, stop, step)
     if isinstance(entry, (int, np.integer)) and not isinstance(entry, bool):
-        return as_size(entry)
+        return as_size(int(entry))
     if isinstance(entry, (list, tuple, range)) and not len(entry):
         entry = np.zeros(0, "int64")
     index = as_tensor(entry)

@@ -19,7 +19,13 @@ class Trait(Flag):
     KEEPS_ERROR = auto()
     #: On integers, the result's low bits depend only on the operands' low bits.
     WRAPS = auto()
+    #: It treats operand 0 element by element, or row by row of the last axis, however many axes there are.
+    BY_ROWS = auto()
+    #: It slides a window over images of (batch, channels, *spatial).
+    SLIDES = auto()
     COMMUTES = auto()
     NONNEGATIVE = auto()
+    #: The result is between -1 and 1.
+    BOUNDED = auto()
     #: It refuses some values of its operands (a zero divisor, an index), so it may not run on a path not taken.
     MAY_FAIL = auto()

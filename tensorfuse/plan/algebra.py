@@ -1,4 +1,4 @@
-"""Identities of elementwise operations. None of them hides a NaN."""
+"""Identities of elementwise operations. A result may have fewer or shorter axes than the node's."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.primitive import Rewritten, has
 from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.traits import Trait
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked
+from tensorfuse.plan.rewrites import SIMPLIFYING
 
 if TYPE_CHECKING:
     from tensorfuse.plan.simplify import Simplifier
@@ -19,14 +22,21 @@ if TYPE_CHECKING:
 _TRUE, _FALSE = constant(True, "bool"), constant(False, "bool")
 
 
-def rewrite(s: Simplifier, node: Apply) -> Variable | None:
-    """A simpler expression, which may have fewer or shorter axes than the node's result; or None."""
-    rule = _RULES.get(node.op.kind)
-    return rule(s, node, *node.inputs) if rule else None  # type: ignore[operator,no-any-return]
-
-
 def _number(x: Variable) -> Any:
     return x.data.item() if isinstance(x, Constant) and not x.type.ndim else None
+
+
+def _is_moderate(value: float | None) -> bool:
+    """Whether the product of two such numbers is an ordinary one, in any float dtype."""
+    return value is not None and 2**-7 <= abs(value) <= 2**7
+
+
+def _assume_finite(s: Simplifier, x: Variable) -> bool:
+    if isinstance(x, Constant) or x.dtype in DISCRETE_DTYPES:
+        return x.dtype in DISCRETE_DTYPES or bool(np.isfinite(x.data))
+    if possible := s.speculate and s.target is None and not s.in_branch:
+        s.require(abs(x) < constant(np.inf, "float32"))
+    return possible
 
 
 def _sparse(x: Variable) -> Apply | None:
@@ -37,7 +47,9 @@ def _sparse(x: Variable) -> Apply | None:
     return None
 
 
-def _add(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("add")
+def _add(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     for a, b in ((x, y), (y, x)):
         if _number(b) == 0:
             return a
@@ -48,7 +60,9 @@ def _add(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
     return None
 
 
-def _sub(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("sub")
+def _sub(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     if _number(y) == 0:
         return x
     if x is y and x.dtype in DISCRETE_DTYPES:
@@ -62,7 +76,9 @@ def _sub(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
     return None
 
 
-def _mul(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("mul")
+def _mul(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     for a, b in ((x, y), (y, x)):
         if _number(b) == 1:
             return a
@@ -70,22 +86,27 @@ def _mul(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
             return -a
         if _number(b) == 0 and a.dtype in DISCRETE_DTYPES:
             return b
-        if not b.ndim and a.ndim and a.dtype in FLOAT_DTYPES and made_by(a, "mul"):
-            # Two scalings in one pass. With a small power of two, such as a square's derivative has, that is exact.
+        if a.dtype in FLOAT_DTYPES and made_by(a, "mul") and _is_moderate(_number(b)):
+            # Two scalings in one pass. One by 2 or 1/2, as a square's derivative has, rounds nothing.
             for array, scale in (a.owner.inputs, a.owner.inputs[::-1]):
-                if not scale.ndim and {_number(scale), _number(b)} & {2, -2, 0.5, -0.5}:
+                if _is_moderate(_number(scale)) and {abs(_number(scale)), abs(_number(b))} & {2, 0.5}:
                     return array * (scale * b)
-        if not b.ndim and (update := _sparse(a)):  # a learning rate: only the touched rows are scaled
+        # A learning rate: only the touched rows are scaled, provided that the others would stay zero.
+        if not b.ndim and (update := _sparse(a)) and _assume_finite(s, b):
             zero, part, *where = update.inputs
             return update.op(zero, part * b, *where)
     return None
 
 
-def _divide(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("true_div", "int_div")
+def _divide(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     return x if _number(y) == 1 and (node.op.kind == "true_div" or x.dtype in DISCRETE_DTYPES) else None
 
 
-def _pow(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("pow")
+def _pow(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     power = _number(y)
     if power in (1, 2, 3, 4):
         return x if power == 1 else E.sqr(x) if power == 2 else E.sqr(x) * (x if power == 3 else E.sqr(x))
@@ -94,24 +115,30 @@ def _pow(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
     return constant(1, x.dtype) if power == 0 else None
 
 
-def _neg(s: Simplifier, node: Apply, x: Variable) -> Any:
+@SIMPLIFYING.of("neg")
+def _neg(s: Simplifier, node: Apply) -> Rewritten:
+    (x,) = node.inputs
     if update := _sparse(x):
         zero, part, *where = update.inputs
         return update.op(zero, -part, *where)
     return x.owner.inputs[0] if made_by(x, "neg") else None
 
 
-def _conj(s: Simplifier, node: Apply, x: Variable) -> Any:
+@SIMPLIFYING.of("conj")
+def _conj(s: Simplifier, node: Apply) -> Rewritten:
+    (x,) = node.inputs
     return x.owner.inputs[0] if made_by(x, "conj") else None
 
 
-def _cast(s: Simplifier, node: Apply, x: Variable) -> Any:
+@SIMPLIFYING.of("cast")
+def _cast(s: Simplifier, node: Apply) -> Rewritten:
+    (x,) = node.inputs
     if x.dtype == node.op.dtype:
         return x
     if s.target and s.target.sums_pairwise and made_by(x, "sum") and not x.ndim and node.op.dtype == "float32":
         # Terms of one sign cannot cancel, so summing them in pairs is as good as a wide accumulator.
         (terms,) = x.owner.inputs
-        if terms.dtype == "float32" and any(made_by(terms, name) for name in ("sqr", "abs", "exp", "softplus")):
+        if terms.dtype == "float32" and has(terms.owner, Trait.NONNEGATIVE):
             return reduce("sum", terms)
     if made_by(x, "cast"):
         source = x.owner.inputs[0]
@@ -121,46 +148,38 @@ def _cast(s: Simplifier, node: Apply, x: Variable) -> Any:
     return None
 
 
-def _switch(s: Simplifier, node: Apply, condition: Variable, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("switch")
+def _switch(s: Simplifier, node: Apply) -> Rewritten:
+    condition, x, y = node.inputs
     if (taken := _number(condition)) is not None:
         return x if taken else y
     return x if x is y else None
 
 
-def _logic(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("and", "or")
+def _logic(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     for a, b in ((x, y), (y, x)):
         if a.dtype == "bool" and (value := _number(b)) is not None:
             return a if value == (node.op.kind == "and") else b
     return x if x is y else None
 
 
-def _extreme(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("maximum", "minimum")
+def _extreme(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     for a, b in ((x, y), (y, x)):
         if a in s.natural and (bound := _number(b)) is not None and bound <= 0:
             return a if node.op.kind == "maximum" else b
     return x if x is y else None
 
 
-def _compare(s: Simplifier, node: Apply, x: Variable, y: Variable) -> Any:
+@SIMPLIFYING.of("lt", "le", "gt", "ge", "eq", "neq")
+def _compare(s: Simplifier, node: Apply) -> Rewritten:
+    x, y = node.inputs
     kind, bound = node.op.kind, _number(y)
     if x is y and x.dtype in DISCRETE_DTYPES:
         return _TRUE if kind in ("eq", "le", "ge") else _FALSE
     if x in s.natural and bound is not None and (bound < 0 or bound == 0 and kind in ("lt", "ge")):
         return _TRUE if kind in ("ge", "gt", "neq") else _FALSE
     return None
-
-
-_RULES = {
-    "add": _add,
-    "sub": _sub,
-    "mul": _mul,
-    "pow": _pow,
-    "neg": _neg,
-    "conj": _conj,
-    "cast": _cast,
-    "switch": _switch,
-    **dict.fromkeys(("true_div", "int_div"), _divide),
-    **dict.fromkeys(("and", "or"), _logic),
-    **dict.fromkeys(("maximum", "minimum"), _extreme),
-    **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "neq"), _compare),
-}

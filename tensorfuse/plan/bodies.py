@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tensorfuse.graph.traversal import Graph, dependents, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import as_size, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type, uniform_value
 from tensorfuse.ops.control import Carry, Cond, Loop, OpenLoop
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.primitive import Dims
-from tensorfuse.ops.shape import as_size, concat, reshape, with_pattern, zeros
+from tensorfuse.ops.shape import reshape, zeros
 from tensorfuse.ops.subtensor import FULL, INDEX, Subtensor
+from tensorfuse.plan.patterns import made_by
 
 if TYPE_CHECKING:
     from tensorfuse.plan.simplify import Simplifier
@@ -164,6 +166,10 @@ def simplify_cond(s: Simplifier, node: Apply) -> list[Variable]:
         s.add_checks(checks)
         return outputs
     branches = [_Branch(s, body, operands) for body in node.op.bodies]
+    for k in range(node.nout if s.speculate else 0):
+        for branch, other, body in zip(branches, branches[::-1], node.op.bodies, strict=True):
+            if made_by(body.outputs[k], "unset"):
+                branch.fill(k, other.dims[k])
     outer = list(dict.fromkeys(item for branch in branches for item in branch.reads))
     uniform = s.speculate and all(None not in branch.dims for branch in branches)
     bodies = [Graph.cut(outer, branch.outputs, branch.checks) for branch in branches]
@@ -205,3 +211,10 @@ class _Branch:
         self.dims = [None if inside.intersection(s.of(y)) else s.of(y) for y in self.outputs]
         self.reads = frontier([*self.outputs, *self.checks], inside)
         s.roll_back(mark)
+
+    def fill(self, k: int, sizes: Dims | None) -> None:
+        """Give an unset output the other branch's sizes, so that an engine can run both alone."""
+        if sizes is not None:
+            self.outputs[k] = with_pattern(zeros(sizes, self.outputs[k].dtype), self.outputs[k].broadcastable)
+            self.dims[k] = sizes
+            self.reads += [n for n in sizes if isinstance(n, Variable)]

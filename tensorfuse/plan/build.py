@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import gc
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import Graph
+from tensorfuse.ops.control import Loop
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.lazy import make_lazy
-from tensorfuse.plan.loops import optimise_loops
+from tensorfuse.plan.loops import loop_passes
 from tensorfuse.plan.memory import with_own_outputs
-from tensorfuse.plan.simplify import Simplifier, Target
+from tensorfuse.plan.simplify import Simplifier, Supports, Target
 from tensorfuse.plan.stabilise import stabilise_graph
 
 
@@ -56,20 +58,29 @@ def rewriting() -> Iterator[None]:
             gc.enable()
 
 
-def optimise(graph: Graph, speculate: bool = True, eager: bool = False) -> Graph:
+def optimise(graph: Graph, speculate: bool = True, eager: bool = False, binds: Supports | None = None) -> Graph:
     """The passes that come before lowering. The result is pure and its shapes are symbolic.
 
-    ``eager`` says that the engine pays for each operation and fuses none.
+    ``eager`` says that the engine pays for each operation and fuses none, and ``binds`` which composites it has
+    kernels for.
     """
     with rewriting():
-        graph = Simplifier(speculate).run(make_lazy(stabilise_graph(graph)))
-        return optimise_loops(graph, speculate, eager)
+        return deque(stages(graph, speculate, eager, binds), 1).pop()
+
+
+def stages(graph: Graph, speculate: bool, eager: bool, binds: Supports | None = None) -> Iterator[Graph]:
+    """The graph after each of those passes."""
+    for step in (stabilise_graph, make_lazy, Simplifier(speculate, binds=binds).run):
+        yield (graph := step(graph))
+    if any(isinstance(node.op, Loop) for node in graph.all_nodes()):
+        for change in loop_passes(speculate, eager):
+            yield (graph := change(graph))
 
 
 def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = False) -> Plan:
     with rewriting():
         simplifier = Simplifier(speculate, target)
-        graph = simplifier.run(optimise(task.graph, speculate, eager))
+        graph = simplifier.run(optimise(task.graph, speculate, eager, target.supports))
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)

@@ -11,7 +11,8 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate
+from tensorfuse.ops.index import Gather, Scatter, Slice
+from tensorfuse.plan.memory import partial_writes
 
 
 def has_checks(graph: Graph) -> bool:
@@ -42,13 +43,9 @@ def with_flag(graph: Graph, writes: Mapping[int, int] | None = None) -> Graph:
 
 def _held_back(new: Variable, old: Variable, valid: Variable) -> Variable:
     """A select over a whole table would cost more than the update, so a partial write writes nothing instead."""
-    writes, base = [], new
-    while base.owner is not None and isinstance(base.owner.op, (Scatter, SliceUpdate)):
-        writes.append(base.owner)
-        base = base.owner.inputs[0]
-    if base is not old:
-        return E.switch(valid, new, old)
-    for node in reversed(writes):
+    if not (writes := partial_writes(new, base := old)):
+        return new if new is old else E.switch(valid, new, old)
+    for node in writes:
         op, (_, part, *where) = node.op, node.inputs
         read = Gather() if isinstance(op, Scatter) else Slice(op.axes, op.steps)
         part = E.switch(valid, part, constant(0, part.dtype) if op.mode == "add" else read(old, *where))

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop
-from tensorfuse.ops.primitive import Primitive, is_tensor
+from tensorfuse.ops.index import Scatter, SliceUpdate
+from tensorfuse.ops.primitive import Primitive, has, is_tensor
 from tensorfuse.ops.shape import Copy
-
-_WHOLE_VIEWS = ("dimshuffle", "reshape", "rebroadcast")
+from tensorfuse.ops.traits import Trait
 
 
 class Aliases:
@@ -36,7 +36,7 @@ class Aliases:
 
 def whole(x: Variable) -> Variable:
     """The variable whose every element ``x`` shows exactly once."""
-    while x.owner and isinstance(x.owner.op, Primitive) and x.owner.op.name in _WHOLE_VIEWS:
+    while has(x.owner, Trait.WHOLE):
         x = x.owner.inputs[0]
     return x
 
@@ -52,3 +52,12 @@ def with_own_outputs(graph: Graph) -> Graph:
         taken.add(base)
         outputs.append(output if fresh or not is_tensor(output) else Copy()(output))
     return Graph(graph.inputs, outputs, graph.checks)
+
+
+def partial_writes(new: Variable, old: Variable) -> list[Apply]:
+    """The nodes that make ``new`` by changing parts of ``old``, first to last; none if it is made in another way."""
+    chain = []
+    while new.owner is not None and isinstance(new.owner.op, (Scatter, SliceUpdate)):
+        chain.append(new.owner)
+        new = new.owner.inputs[0]
+    return chain[::-1] if new is old else []

@@ -1,22 +1,27 @@
-"""Local rewrites. A rule sees a node whose operands are built and whose shape checks are already recorded."""
+"""Local rewrites of reductions, products, shapes and indexing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import Elemwise, cast
-from tensorfuse.ops.primitive import Dims, Size
-from tensorfuse.ops.reduce import Reduce
-from tensorfuse.ops.shape import Flip, broadcast, concat, dimshuffle, reshape, with_pattern, zeros
-from tensorfuse.plan import algebra, vectors
+from tensorfuse.ops.index import concat
+from tensorfuse.ops.primitive import Dims, Rewritten, Size, has
+from tensorfuse.ops.reduce import REDUCTIONS, Reduce
+from tensorfuse.ops.shape import Flip, broadcast, reshape, zeros
+from tensorfuse.ops.traits import Trait
+from tensorfuse.plan import algebra as algebra  # its rules
+from tensorfuse.plan import vectors
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked, unstretched
+from tensorfuse.plan.rewrites import SIMPLIFYING
 
 if TYPE_CHECKING:
     from tensorfuse.plan.simplify import Simplifier
@@ -24,21 +29,25 @@ if TYPE_CHECKING:
 _MAX_PIECES = 16
 
 
-def rewrite(s: Simplifier, node: Apply, dims: Any) -> Any:
-    result = vectors.scalarise(s, node)
-    if result is not None:
+def rewrite(s: Simplifier, node: Apply) -> Rewritten:
+    """Sizes are taken apart and elementwise operands are made to agree; then the table's rules have their turn."""
+    if (result := vectors.scalarise(s, node)) is not None:
         return result
-    op = node.op
-    rule = _elemwise if isinstance(op, Elemwise) else _reduce if isinstance(op, Reduce) else _RULES.get(op.name)
-    return rule(s, node, dims) if rule else None
+    if not isinstance(node.op, Elemwise):
+        return SIMPLIFYING.apply(s, node)
+    if (result := _conformed(s, node)) is not None:
+        return result
+    for y in as_list(SIMPLIFYING.apply(s, node) or []):
+        return y if y.type == node.out.type else _stretched(y, s.of(node.out))
+    return None
 
 
 def _stretched(x: Variable, dims: Dims) -> Variable:
     return broadcast(x, dims) if dims else x
 
 
-def _elemwise(s: Simplifier, node: Apply, dims: Dims) -> Any:
-    op, operands = node.op, node.inputs
+def _conformed(s: Simplifier, node: Apply) -> Rewritten:
+    op, operands, dims = node.op, node.inputs, s.of(node.out)
     dtypes = [x.type.dtype for x in operands]
     if op.kind in ("real", "imag", "conj") and dtypes[0] not in COMPLEX_DTYPES:
         return zeros(dims, dtypes[0]) if op.kind == "imag" else operands[0]
@@ -54,11 +63,11 @@ def _elemwise(s: Simplifier, node: Apply, dims: Dims) -> Any:
         small = [unstretched(x) for x in operands]
         if any(a is not b for a, b in zip(small, operands, strict=True)):
             return broadcast(op(*small), dims)
-    result = algebra.rewrite(s, node)
-    return result if result is None or result.type == node.out.type else _stretched(result, dims)
+    return None
 
 
-def _reduce(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of(*REDUCTIONS)
+def _reduce(s: Simplifier, node: Apply) -> Rewritten:
     op, (x,) = node.op, node.inputs
     lengths = [s.of(x)[axis] for axis in op.axes]
     if op.kind not in ("sum", "prod") and x.dtype != op.acc_dtype:
@@ -66,7 +75,7 @@ def _reduce(s: Simplifier, node: Apply, dims: Dims) -> Any:
     if all(x.broadcastable[axis] for axis in op.axes):
         return cast(dimshuffle(x, [axis for axis in range(x.ndim) if axis not in op.axes]), op.dtype)
     if 0 in lengths:
-        return _stretched(constant(op.kind in ("prod", "all"), op.dtype), dims)
+        return _stretched(constant(op.kind in ("prod", "all"), op.dtype), s.of(node.out))
     if x.dtype == "bool" and op.kind in ("max", "min") or op.acc_dtype == "bool" and op.kind in ("sum", "prod"):
         return cast(
             Reduce("any" if op.kind in ("max", "sum") else "all", op.axes, "bool", "bool")(cast(x, "bool")), op.dtype
@@ -76,14 +85,16 @@ def _reduce(s: Simplifier, node: Apply, dims: Dims) -> Any:
     return None
 
 
-def _matmul(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("matmul")
+def _matmul(s: Simplifier, node: Apply) -> Rewritten:
     (a, b), dtype = node.inputs, node.out.dtype
     if a.dtype != b.dtype:
         return node.op(cast(a, dtype), cast(b, dtype))
-    return zeros(dims, dtype) if s.of(a)[-1] == 0 or is_zero(a) and is_zero(b) else None
+    return zeros(s.of(node.out), dtype) if s.of(a)[-1] == 0 or is_zero(a) and is_zero(b) else None
 
 
-def _dimshuffle(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("dimshuffle")
+def _dimshuffle(s: Simplifier, node: Apply) -> Rewritten:
     order, (x,) = node.op.new_order, node.inputs
     if order == tuple(range(x.ndim)):
         return x
@@ -91,58 +102,64 @@ def _dimshuffle(s: Simplifier, node: Apply, dims: Dims) -> Any:
         inner = x.owner.op.new_order
         return dimshuffle(x.owner.inputs[0], [axis if axis == "x" else inner[axis] for axis in order])
     if made_by(unmarked(x), "broadcast") and (small := unstretched(x)) is not x:
-        return _stretched(dimshuffle(small, order) if small.ndim else small, dims)
+        return _stretched(dimshuffle(small, order) if small.ndim else small, s.of(node.out))
     return None
 
 
-def _rebroadcast(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("rebroadcast")
+def _rebroadcast(s: Simplifier, node: Apply) -> Rewritten:
     (x,) = node.inputs
     if x.type == node.out.type:
         return x
     return with_pattern(x.owner.inputs[0], node.op.pattern) if made_by(x, "rebroadcast") else None
 
 
-def _broadcast(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("broadcast")
+def _broadcast(s: Simplifier, node: Apply) -> Rewritten:
     x = node.inputs[0]
-    if s.of(x) == dims:
+    if s.of(x) == s.of(node.out):
         return x
     small = unstretched(x)
     return None if small is x else node.op(small, *node.inputs[1:])
 
 
-def _of_filled(node: Apply, dims: Dims) -> Any:
+def _of_filled(node: Apply, dims: Dims) -> Rewritten:
     """Moving the elements of an array that holds one value gives another such array."""
     small = unstretched(node.inputs[0])
     return _stretched(small, dims) if small.ndim == 0 and node.inputs[0].ndim else None
 
 
-def _reshape(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("reshape")
+def _reshape(s: Simplifier, node: Apply) -> Rewritten:
     x = node.inputs[0]
-    if s.of(x) == dims:
+    if s.of(x) == s.of(node.out):
         return x
-    return reshape(x.owner.inputs[0], dims) if made_by(x, "reshape") else _of_filled(node, dims)
+    return reshape(x.owner.inputs[0], s.of(node.out)) if made_by(x, "reshape") else _of_filled(node, s.of(node.out))
 
 
-def _flip(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("flip")
+def _flip(s: Simplifier, node: Apply) -> Rewritten:
     (x,) = node.inputs
-    axes = {axis for axis in node.op.axes if dims[axis] != 1}
+    axes = {axis for axis in node.op.axes if s.of(node.out)[axis] != 1}
     if made_by(x, "flip"):
         axes, x = axes ^ set(x.owner.op.axes), x.owner.inputs[0]
     if x is node.inputs[0] and len(axes) == len(node.op.axes):
-        return _of_filled(node, dims) if axes else x
+        return _of_filled(node, s.of(node.out)) if axes else x
     return Flip(tuple(sorted(axes)))(x) if axes else x
 
 
-def _slice(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("slice")
+def _slice(s: Simplifier, node: Apply) -> Rewritten:
     # A slice is in range, so one that is as long as the axis is all of it.
-    return node.inputs[0] if s.of(node.inputs[0]) == dims else _of_filled(node, dims)
+    return node.inputs[0] if s.of(node.inputs[0]) == s.of(node.out) else _of_filled(node, s.of(node.out))
 
 
-def _slice_update(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("slice_update")
+def _slice_update(s: Simplifier, node: Apply) -> Rewritten:
     op, (x, y, *bounds) = node.op, node.inputs
     if 0 in s.of(y) or op.mode == "add" and is_zero(y):
         return x
-    if s.of(y) == dims:
+    if s.of(y) == s.of(node.out):
         return y if op.mode == "set" else x + y
     if s.target and op.steps == (1,) and isinstance(bounds[0], Constant):
         return _into_zeros(s, x, y, op.axes[0], int(bounds[0].data), s.size(bounds[1]))
@@ -168,17 +185,20 @@ def _into_zeros(s: Simplifier, x: Variable, y: Variable, axis: int, start: int, 
     return None
 
 
-def _scatter(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("scatter")
+def _scatter(s: Simplifier, node: Apply) -> Rewritten:
     x, y = node.inputs[:2]
     return x if 0 in s.of(y) or node.op.mode == "add" and is_zero(y) else None
 
 
-def _concat(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("concat")
+def _concat(s: Simplifier, node: Apply) -> Rewritten:
     parts = [part for part in node.inputs if s.of(part)[node.op.axis] != 0] or node.inputs[:1]
     return concat(parts, node.op.axis) if len(parts) < max(len(node.inputs), 2) else None
 
 
-def _wrap(s: Simplifier, node: Apply, dims: Dims) -> Any:
+@SIMPLIFYING.of("wrap")
+def _wrap(s: Simplifier, node: Apply) -> Rewritten:
     """Where the range of an index is known, checking it is arithmetic on sizes."""
     index, n = node.inputs
     if isinstance(index, Constant) and index.data.size:
@@ -192,21 +212,6 @@ def _wrap(s: Simplifier, node: Apply, dims: Dims) -> Any:
         return index
     if made_by(index, "cast") and np.can_cast(index.owner.inputs[0].dtype, index.dtype):
         return node.op(index.owner.inputs[0], n) if index.owner.inputs[0].dtype != "bool" else None
-    if index.ndim and any(made_by(index, name) for name in ("reshape", "dimshuffle", "rebroadcast", "flip")):
+    if index.ndim and (has(index.owner, Trait.WHOLE) or made_by(index, "flip")):
         return index.owner.op(node.op(index.owner.inputs[0], n), *index.owner.inputs[1:])
     return None
-
-
-_RULES: dict[str, Callable[[Any, Apply, Any], Any]] = {
-    "matmul": _matmul,
-    "dimshuffle": _dimshuffle,
-    "rebroadcast": _rebroadcast,
-    "broadcast": _broadcast,
-    "reshape": _reshape,
-    "flip": _flip,
-    "slice": _slice,
-    "slice_update": _slice_update,
-    "scatter": _scatter,
-    "concat": _concat,
-    "wrap": _wrap,
-}

@@ -13,17 +13,23 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.fingerprint import identity
 from tensorfuse.graph.traversal import Graph, as_list, toposort
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim, as_size, with_pattern
+from tensorfuse.ops.composite import Composite
 from tensorfuse.ops.control import Check, Cond, Loop
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.evaluate import run_node
 from tensorfuse.ops.index import Wrap
 from tensorfuse.ops.primitive import Dims, Primitive, Size, is_tensor
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import Broadcast, Dim, as_size, with_pattern
+from tensorfuse.ops.shape import Broadcast
+from tensorfuse.ops.user_op import UserRules
 from tensorfuse.plan import bodies, rules
+
+Supports = Callable[[Apply], bool]
 
 _FOLD_LIMIT = 4096  # elements that folding may add to a graph
 
@@ -36,7 +42,7 @@ class Target:
     engine might not notice becomes a check; indices among ``arguments`` are checked on the host instead.
     """
 
-    supports: Callable[[Apply], bool]
+    supports: Supports
     guards: bool = True
     arguments: Collection[Variable] = ()
     sums_pairwise: bool = False
@@ -45,7 +51,10 @@ class Target:
 class Simplifier:
     """Builds the new graph. A variable is *built* once it is in ``dims``; ``add`` builds any others."""
 
-    def __init__(self, speculate: bool, target: Target | None = None) -> None:
+    def __init__(self, speculate: bool, target: Target | None = None, binds: Supports | None = None) -> None:
+        """Composites that fail ``binds``, or the target's test, are written out at once."""
+        self.binds = target.supports if target else binds
+        self._pending: dict[Variable, Dims] = {}
         self.speculate = speculate
         self.target = target
         self.dims: dict[Variable, Dims] = {}
@@ -81,7 +90,8 @@ class Simplifier:
     # What shape rules ask.
 
     def of(self, x: Variable) -> Dims:
-        return tuple(map(self._find, self.dims[x]))
+        """The sizes of a built variable, or of the result of the node that a rule is looking at."""
+        return tuple(map(self._find, self.dims[x] if x in self.dims else self._pending[x]))
 
     def value(self, size: Variable) -> Size:
         n = self.size(size)
@@ -101,7 +111,7 @@ class Simplifier:
         elif a is not b:
             a, b = sorted((a, b), key=lambda n: -1 if isinstance(n, int) else self.age[n])
             self.require(E.eq(as_size(a), b), what)
-            self.equal[b] = a
+            self.equal[as_size(b)] = a
         return a
 
     def require(self, condition: Any, what: str = "") -> None:
@@ -116,7 +126,7 @@ class Simplifier:
         return n
 
     def _find(self, n: Size) -> Size:
-        while n in self.equal:
+        while isinstance(n, Variable) and n in self.equal:
             n = self.equal[n]
         return n
 
@@ -168,7 +178,7 @@ class Simplifier:
             self.dims[x] = ()
             return x
         if x.data.size <= 64:
-            x = self.merged.setdefault((x.type, x.data.shape, x.data.tobytes()), [x])[0]
+            x = self.merged.setdefault(identity(x), [x])[0]
         self.dims[x] = x.data.shape
         return x
 
@@ -200,9 +210,12 @@ class Simplifier:
         if isinstance(op, Cond):
             return bodies.simplify_cond(self, node)
         if not isinstance(op, Primitive):
-            return op.expand(node) or self.keep(node, [None] * len(node.outputs))
+            return self._users_node(node)
         if op.surface:
             return self._expanded(node)
+        if isinstance(op, Composite) and type(op).shape is Primitive.shape:
+            parts = self.add(as_list(op.decompose(*node.inputs) or []))
+            return self.keep(node, list(map(self.of, parts))) if self.binds is None or self.binds(node) else parts
         dims = self._shapes(node)
         for step in (self._folded, self._rewritten, self._lowered):
             if (results := step(node, dims)) is not None:
@@ -210,6 +223,12 @@ class Simplifier:
         if isinstance(op, Elemwise) and not dims[0]:
             self._learn(node)
         return self.keep(node, dims)
+
+    def _users_node(self, node: Apply) -> list[Variable]:
+        own = UserRules(node)
+        results = own.decompose(*node.inputs) or self.speculate and own.speculate(self, *node.inputs)
+        found = None if results else own.shape(self, *node.inputs)
+        return results or self.keep(node, found or [None] * node.nout)
 
     def _expanded(self, node: Apply) -> list[Variable]:
         if isinstance(node.op, Check):
@@ -251,7 +270,9 @@ class Simplifier:
             return None  # likewise: a check on shapes has already failed
 
     def _rewritten(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
-        result = rules.rewrite(self, node, dims[0])
+        self._pending[node.outputs[0]] = dims[0]
+        result = rules.rewrite(self, node)
+        del self._pending[node.outputs[0]]
         return None if result is None else as_list(result)
 
     def _lowered(self, node: Apply, dims: list[Any]) -> list[Variable] | None:

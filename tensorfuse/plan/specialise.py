@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tensorfuse.graph.traversal import Graph, rebuild
 from tensorfuse.graph.variable import Constant, Variable
@@ -39,12 +40,16 @@ def static_shapes(graph: Graph, shapes: Sequence[Shape]) -> dict[Variable, Shape
         if isinstance(op, Loop):
             carries, sequences, constants = op.split(operands)
             found.update(static_shapes(op.body, [*carries, *(shape[1:] for shape in sequences), *constants]))
-            results = carries + [(int(node.inputs[0].data), *found[y]) for y in op.results]
+            results: Any = carries + [(int(node.inputs[0].data), *found[y]) for y in op.results]
         elif isinstance(op, Cond):
             for body in op.bodies:
                 found.update(static_shapes(body, operands))
             results = [found[y] for y in op.true.outputs]
-        else:
-            results = op.shape(rules, *node.inputs)
+        elif (results := op.shape(rules, *node.inputs)) is None:  # a composite's are those of its definition
+            inner = Simplifier(True)
+            with rewriting():
+                leaves = [x for x in dict.fromkeys(node.inputs) if not isinstance(x, Constant)]
+                outputs = inner.run(Graph.cut(leaves, node.outputs), [found[x] for x in leaves]).outputs
+            results = list(map(inner.of, outputs))
         found.update(zip(node.outputs, results if isinstance(results, list) else [results], strict=True))
     return found

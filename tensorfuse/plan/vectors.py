@@ -9,9 +9,9 @@ from tensorfuse.graph.types import DISCRETE_DTYPES, MAX_RANK
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, Elemwise, cast
+from tensorfuse.ops.index import Pack
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.reduce import Reduce
-from tensorfuse.ops.shape import Pack
 from tensorfuse.plan.patterns import made_by, unmarked
 
 if TYPE_CHECKING:

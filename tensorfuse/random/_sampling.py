@@ -6,14 +6,16 @@ import math
 from collections.abc import Callable
 
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.constants import constant
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, with_pattern
+from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Carry, Check, OpenLoop
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Scatter, slice_axis, take_along_last
+from tensorfuse.ops.index import Gather, Scatter, concat, slice_axis, take_along_last
 from tensorfuse.ops.matmul import swap_last
+from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.primitive import Size
-from tensorfuse.ops.reduce import ArgMax, ArgSort, Cumulative, reduce
-from tensorfuse.ops.shape import as_size, concat, dims, dimshuffle, full_like, iota, reshape, with_pattern, zeros
+from tensorfuse.ops.reduce import ArgMax, Cumulative, reduce
+from tensorfuse.ops.shape import full_like, iota, reshape, zeros
 
 
 def _radius(u: Variable) -> Variable:
@@ -70,7 +72,7 @@ def distinct_choices(p: Variable, u: Variable, n: Size) -> Variable:
     rows, outcomes = dims(p)
     p = with_pattern(Check("ValueError", message)(p, as_size(n) <= outcomes), (False, False))
     trials = with_pattern(reshape(cast(u, "float64"), (n, rows)), (False, False))
-    left, trial = p.type(), trials.type.clone(broadcastable=[False])()
+    left, trial = p.type(), tensor_type(trials.dtype, (False,))()
     bounds = _bounds(left)
     # Where rounding leaves the total below the draw, the last outcome that is still possible is taken.
     reached = (bounds > dimshuffle(trial, (0, "x"))) | (bounds >= reduce("max", bounds, [1], keepdims=True))

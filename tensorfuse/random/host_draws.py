@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config, left_out
+from tensorfuse import config
 from tensorfuse.graph.types import TensorType, dtype_name
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.index import take_along_last
 from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.random import HostDraw, RandomStateType
-from tensorfuse.ops.shape import as_size, dims, pad_left, with_pattern
 from tensorfuse.tensor.static import as_sizes, known_value
 
 __all__ = [
@@ -49,7 +49,7 @@ def _sample_shape(size: Any, ndim: int | None, parameters: Sequence[Sequence[Siz
     A length of -1, and every length if ``size`` is None, is taken from the parameters.
     """
     needed = max(map(len, parameters), default=0)
-    sizes = [-1] * needed if size is None else _size_items(size, ndim)
+    sizes: list[Size] = [-1 for _ in range(needed)] if size is None else _size_items(size, ndim)
     if len(sizes) < needed:
         raise ValueError(f"The size {size} has {len(sizes)} axes, but the distribution's parameters have {needed}.")
     for axis in range(-len(sizes), 0):
@@ -233,7 +233,3 @@ class RandomStreamsBase:
         shuffled = with_pattern(take_along_last(x, order), x.broadcastable)
         shuffled.permutation = order
         return shuffled
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.raw_random", name)

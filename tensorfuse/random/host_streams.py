@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import left_out
-from tensorfuse.compile.shared import shared_constructor
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.ops.random import copy_state
 from tensorfuse.random import host_draws as raw_random
@@ -20,7 +18,6 @@ class RandomStateSharedVariable(SharedVariable):
     """A ``RandomState`` that lives between calls."""
 
 
-@shared_constructor
 def randomstate_constructor(
     value: Any, name: str | None = None, strict: bool = False, allow_downcast: bool | None = None, borrow: bool = False
 ) -> RandomStateSharedVariable:
@@ -69,7 +66,3 @@ class RandomStreams(raw_random.RandomStreamsBase):
 
 def _next_state(seeds: Any) -> Any:
     return np.random.RandomState(int(seeds.randint(2**30)))
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.shared_randomstreams", name)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config, left_out
+from tensorfuse import config
 from tensorfuse.compile.shared import shared
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+from tensorfuse.ops.axes import as_size, dims, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import cast
@@ -19,7 +20,7 @@ from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.mrg import M1, M2, MRGUniform, jump, substreams
 from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.random import Sampled
-from tensorfuse.ops.shape import as_size, dims, reshape, with_pattern
+from tensorfuse.ops.shape import reshape
 from tensorfuse.random import _sampling
 from tensorfuse.random.host_draws import _size_items
 
@@ -283,9 +284,5 @@ def _sizes(size: Any, ndim: int | None) -> list[Size]:
 def _finished(result: Variable, source: Variable, *parameters: Variable) -> Variable:
     symbolic = [x for x in parameters if not isinstance(x, Constant)]
     result = Sampled()(result, *symbolic)
-    result.rstate, result.update = source.rstate, source.update
+    vars(result).update(rstate=vars(source)["rstate"], update=vars(source)["update"])
     return result
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("sandbox.rng_mrg", name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,19 +16,20 @@ from tensorfuse.backend.source import Source, listed
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.evaluate import CheckFailed, run_node
 from tensorfuse.ops.index import Wrap, pick
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.shape import Dim, with_pattern
 from tensorfuse.plan.build import Plan
 from tensorfuse.plan.check_flag import has_checks, with_flag
-from tensorfuse.plan.memory import Aliases
+from tensorfuse.plan.memory import Aliases, partial_writes
 from tensorfuse.runtime import integers
 from tensorfuse.runtime.schedule import Schedule, is_int, is_scalar_step
 
-_NAMES = {"asarray": np.asarray, "CheckFailed": CheckFailed, "hold": interrupts.hold, "release": interrupts.release}
+_NAMES = {"asarray": np.asarray, "CheckFailed": CheckFailed, "writing": interrupts.writing}
+_NAMES |= {"hold": interrupts.hold, "release": interrupts.release}
 
 
 @dataclass
@@ -53,26 +54,22 @@ def build(
     driver.storages = dict(zip(states, storages, strict=True))
     updates = {states[i]: value for i, value in zip(task.updated, new, strict=True)}
     driver.wants = dict.fromkeys(results, Form.HOST) | {x: Form.STATE if backend.holds(x) else Form.HOST for x in new}
-    kept = {x for x in results if natives.results and backend.holds(x)}
-    driver.wants |= dict.fromkeys(kept, Form.ENGINE)
-
-    def result(x: Variable) -> str:
-        return f"{code.ref(backend.to_native)}({driver.get(x, Form.ENGINE)})" if x in kept else driver.result(x)
-
+    driver.wants |= {x: Form.ENGINE for x in results if natives.results and backend.holds(x)}
+    driver.updates, driver.results = updates, results
     driver.in_place = {old: value for (old, value), same in zip(updates.items(), plan.keeps_shape, strict=True) if same}
     code = driver.code
     with code.block(f"def run({', '.join(driver.parameters)})"):
         if not updates:
-            driver.run()
-            code.line(f"return {listed(map(result, results))}")
+            driver.run_reading()
+            code.line(f"return {listed(map(driver.final, results))}")
         else:
             with code.block("try"):
                 driver.run()
-                values = code.let(listed(map(result, results)))
-                driver.commit({old: value for old, value in updates.items() if old not in driver.committed})
+                values = code.let(listed(map(driver.final, results)))
+                driver.commit(() if driver.committed else updates)
                 code.line(f"return {values}")
             with code.block("finally"):
-                code.line("release()")
+                code.line("release()" if driver.writes else "pass")
     return driver.only_kernel(results) or code.function("run")
 
 
@@ -87,7 +84,11 @@ class _Driver:
         self.storages: dict[Variable, Storage] = {}
         self.wants: dict[Variable, Form] = {}
         self.in_place: dict[Variable, Variable] = {}
-        self.committed: set[Variable] = set()
+        self.updates: dict[Variable, Variable] = {}
+        self.results: list[Variable] = []
+        self.writes = self.committed = False
+        #: In a call that updates nothing, the statements that read shared variables.
+        self.reads: list[str] | None = None
         self.last_kernel: tuple[Kernel, list[str], list[Variable]] | None = None
         self.checks = dict.fromkeys(graph.checks)
 
@@ -115,7 +116,11 @@ class _Driver:
     def _conversion(self, x: Variable, form: Form) -> str:
         ref, backend, home = self.code.ref, self.backend, self.home(x)
         if x in self.storages and form in (Form.HOST, Form.STATE):
-            return f"{ref(self.storages[x])}.read({ref(None if form is Form.HOST else backend.place)})"
+            value = f"{ref(self.storages[x])}.read({ref(None if form is Form.HOST else backend.place)})"
+            if self.reads is None:
+                return value
+            self.reads.append(f"{(name := self.code.fresh())} = {value}")
+            return name
         if form is Form.INT:
             return f"{self.get(x, Form.HOST)}.item()"
         if form is Form.HOST and home is Form.INT:
@@ -134,20 +139,30 @@ class _Driver:
             return f"{self.code.ref(copy.deepcopy)}({name})" if x.owner is None else name
         return name if x.ndim else f"asarray({name})"
 
-    def commit(self, updates: dict[Variable, Variable]) -> None:
-        values = {}
-        for old, new in updates.items():
-            if self.backend.place is None and self.home(new) is Form.STATE:
-                self.names[new][Form.HOST] = self.names[new][Form.STATE]  # the host is this engine's place
-            on_engine = self.backend.holds(new) and self.backend.place and self.home(new) in (Form.ENGINE, Form.STATE)
-            values[old] = (self.backend.place, self.get(new, Form.STATE)) if on_engine else (None, self.result(new))
-        if values:
-            self.code.line("hold()")
-        for old, (place, name) in values.items():
-            if place is not None:
-                place.storages.add(self.storages[old])
-            self.code.line(f"{self.code.ref(self.storages[old])}.copies = {{{self.code.ref(place)}: {name}}}")
-        self.committed.update(updates)
+    def final(self, x: Variable) -> str:
+        """A result of the function."""
+        if self.wants[x] is not Form.ENGINE:
+            return self.result(x)
+        return f"{self.code.ref(self.backend.to_native)}({self.get(x, Form.ENGINE)})"
+
+    def _stored(self, old: Variable) -> str:
+        """A shared variable's ``copies`` after the call."""
+        new, place = self.updates[old], self.backend.place
+        if place is None and self.home(new) is Form.STATE:
+            self.names[new][Form.HOST] = self.names[new][Form.STATE]  # the host is this engine's place
+        if place is None or not self.backend.holds(new) or self.home(new) not in (Form.ENGINE, Form.STATE):
+            return f"{{None: {self.result(new)}}}"
+        place.storages.add(self.storages[old])
+        return f"{{{self.code.ref(place)}: {self.get(new, Form.STATE)}}}"
+
+    def commit(self, variables: Collection[Variable]) -> None:
+        """One statement, whose stores call nothing: no handler runs between them, and none of them can fail."""
+        targets = [f"{self.code.ref(self.storages[old])}.copies" for old in variables]
+        values = list(map(self._stored, variables))
+        if targets and self.writes:
+            targets, values = [*targets, "writing.undo", "writing.held"], [*values, "()", "False"]
+        if targets:
+            self.code.line(f"{', '.join(targets)}, = {', '.join(values)},")
 
     def only_kernel(self, results: list[Variable]) -> Any:
         """The kernel, if all that the generated code does is to pass the arguments to it and its results back."""
@@ -158,6 +173,22 @@ class _Driver:
         return kernel if direct and self.backend.eager and Form.ENGINE not in self.wants.values() else None
 
     # Steps.
+
+    def run_reading(self) -> None:
+        """Take the values under the lock, and work without it. A writer sees ``seen``, and leaves them as they are."""
+        code, self.reads, start = self.code, [], len(self.code.lines)
+        self.run()
+        for x in self.results:
+            self.get(x, self.wants[x])
+        work, code.lines[start:] = code.lines[start:], []
+        storages = list(map(code.ref, self.storages.values()))
+        if self.reads:
+            with code.block("while True"):
+                code.line(f"group = {storages[0]}.group.root()")
+                with code.block("with group.lock"), code.block("if group.merged is None"):
+                    for line in (*self.reads, f"seen = {listed(f'{name}.copies' for name in storages)}", "break"):
+                        code.line(line)
+        code.lines += work
 
     def run(self) -> None:
         stages = self.schedule.stages
@@ -218,7 +249,7 @@ class _Driver:
         checks = [x for x in self.checks if x in made]
         inputs = frontier([*outputs, *checks], made)
         writes = self._writes(made, inputs) if level == len(self.schedule.stages) - 1 else {}
-        inputs += [old for old in writes if old not in inputs]
+        inputs = list(dict.fromkeys([*inputs, *writes]))
         sizes = {node.inputs[i] for node in nodes for i in node.op.sizes(node)} | self.schedule.shapely
         forms = [Form.SIZE if x in sizes else self.home(x) for x in inputs]
         wants = [self._want(x, x in used_later, level) for x in outputs]
@@ -240,14 +271,25 @@ class _Driver:
             for x, form in zip(inputs, forms, strict=True)
         ]
         self.last_kernel = kernel, operands, outputs
-        if written and not self.backend.eager:
+        self.writes |= bool(written)
+        if at_once := bool(written) and not self.backend.eager:
+            # The old buffers will be gone, so all that could still fail comes first.
+            for x in self.results:
+                if x not in made:
+                    self.get(x, self.wants[x])
+            for old, new in self.updates.items():
+                if new not in made:
+                    self._stored(old)
             self.code.line("hold()")
         flag = tensor_type("bool", ())()
         self._bind([*outputs, flag] if flagged else outputs, wants, f"{ref(kernel)}({', '.join(operands)})")
-        if written and (flagged or not self.backend.eager):
-            self.commit(written)  # first, since the old buffers may be gone; after a failed check the values are old
         if flagged:
-            self.code.line(f"if not {self.get(flag, Form.HOST)}: raise CheckFailed")
+            with self.code.block(f"if not {self.get(flag, Form.HOST)}"):
+                self.commit(written)  # their values are the old ones
+                self.code.line("raise CheckFailed")
+        if at_once:
+            self.commit(self.updates)
+            self.committed = True
 
     def _want(self, x: Variable, used_later: bool, level: int) -> Form:
         final = self.wants.get(x, Form.HOST)
@@ -260,7 +302,11 @@ class _Driver:
         aliases = Aliases(self.schedule.nodes)
         held = [x for x in (*inputs, *self.wants) if x.owner is not None and x not in made]
         seen = set().union(*(aliases[x] for x in held))
-        return {old: new for old, new in self.in_place.items() if new in made and old not in seen}
+        # A whole new value takes the place of a temporary just as well, and then needs no undoing.
+        fit = {
+            old: new for old, new in self.in_place.items() if self.backend.writes_at_once or partial_writes(new, old)
+        }
+        return {old: new for old, new in fit.items() if new in made and old not in seen}
 
     # Loops and conditionals that the engine cannot run alone. Their bodies still run on it.
 

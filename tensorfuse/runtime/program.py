@@ -6,14 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tensorfuse.backend.contract import Backend, Natives
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
+from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import Task, make_plan, rewriting
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.stabilise import stabilise_graph
 from tensorfuse.runtime import driver
+from tensorfuse.runtime.agreement import Reference, shaken
 
 _NOT_OURS = (MemoryError, OSError)  # running the call again would not explain these, such as an alarm's TimeoutError
 
@@ -21,7 +25,7 @@ _NOT_OURS = (MemoryError, OSError)  # running the call again would not explain t
 class Program:
     """``run(*arguments)`` returns the results and commits the updates. If it raises, ``recover`` takes over.
 
-    The caller holds the storages' lock.
+    If the task has updates, the caller holds the storages' lock.
     """
 
     run: Callable[..., list[Any]]
@@ -67,7 +71,7 @@ class Program:
         arguments = [self.backend.download(x) if i in self.natives.arguments else x for i, x in enumerate(arguments)]
         token = replaying.set(True)
         try:
-            evaluate(stabilise_graph(self.task.graph), [*arguments, *(item.read(None) for item in self.storages)])
+            evaluate(stabilise_graph(self.task.graph), [*arguments, *map(_current, self.storages)])
         except Exception as explained:
             raise explained.with_traceback(None) from None
         finally:
@@ -95,6 +99,11 @@ class Program:
         lines += [f"driven step by step from Python: {_where(node)}" for node in report.driven]
         lines += [f"host node: {_where(node)}" for node in report.host_nodes] or ["host nodes: none"]
         return "\n".join(lines)
+
+
+def _current(storage: Storage) -> object:
+    with storage.group.held():
+        return storage.read(None)
 
 
 def _where(node: Apply) -> str:
@@ -129,3 +138,28 @@ class Rehearsal:
     def __exit__(self, *error: Any) -> None:
         for item in self._visiting if self.backend.place is not None else ():
             item.evict(self.backend)
+
+
+def reference(
+    task: Task,
+    storages: Sequence[Storage],
+    numpy: Backend,
+    arguments: Sequence[Any],
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Reference:
+    """What other engines' ``Rehearsal.outcome`` is held against."""
+
+    def outcome(states: Sequence[Storage], values: Sequence[Any]) -> list[Any]:
+        with Rehearsal(task, states, numpy) as rehearsal:
+            return rehearsal.outcome(values)
+
+    def rerun(seed: int) -> list[Any]:
+        generator, twins = np.random.default_rng(seed), [storage.twin() for storage in storages]
+        for twin in twins:
+            twin.copies = {None: shaken(twin.read(None), generator)}
+        return outcome(twins, [shaken(x, generator) for x in arguments])
+
+    before = [storages[i].get() for i in task.updated]
+    dtypes = {x.dtype for node in task.graph.all_nodes() for x in node.outputs if is_tensor(x) and x.ndim}
+    return Reference(outcome(storages, arguments), [None] * task.n_results + before, rerun, dtypes, rtol, atol)

@@ -8,11 +8,11 @@ from tensorfuse.backend.contract import Backend
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.index import Wrap
 from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.ops.shape import Dim
 
 
 def is_int(x: Variable) -> bool:

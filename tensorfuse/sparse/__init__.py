@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from tensorfuse import left_out
 from tensorfuse.sparse import basic
 from tensorfuse.sparse.basic import *  # noqa: F403
 from tensorfuse.sparse.type import sparse_constructor as shared
 
 __all__ = [*basic.__all__, "shared"]
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("sparse", name)

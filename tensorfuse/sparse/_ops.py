@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import Dim, dims
 from tensorfuse.ops.constants import tensor_type, upcast
 from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.ops.shape import Dim, dims, full_like, iota
+from tensorfuse.ops.shape import full_like, iota
 from tensorfuse.sparse.type import SparseType, _is_sparse, _matrix_class
 
 _SCRATCH = 2**20  # elements

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorfuse import left_out, tensor
+from tensorfuse import tensor
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import as_tensor, is_integer, upcast
 from tensorfuse.ops.constants import constant as dense_constant
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.index import Pack
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.shape import Pack, as_size, broadcast, dims, dimshuffle, full_like, iota, zeros
+from tensorfuse.ops.shape import broadcast, full_like, iota, zeros
 from tensorfuse.sparse import _ops as S
 from tensorfuse.sparse.type import (
     SparseConstant,
@@ -335,7 +337,8 @@ structured_maximum, structured_minimum = map(_on_stored, (E.maximum, E.minimum))
 sin, sinh, tan, tanh, log1p, expm1 = map(_on_stored, (E.sin, E.sinh, E.tan, E.tanh, E.log1p, E.expm1))
 arcsin, arcsinh, arctan, arctanh = map(_on_stored, (E.arcsin, E.arcsinh, E.arctan, E.arctanh))
 ceil, floor, rint, trunc, sgn = map(_on_stored, (E.ceil, E.floor, E.rint, E.trunc, E.sgn))
-sqr, sqrt, conj, deg2rad, rad2deg = map(_on_stored, (E.sqr, E.sqrt, E.conj, tensor.deg2rad, tensor.rad2deg))
+sqr, sqrt, conj = map(_on_stored, (E.sqr, E.sqrt, E.conj))
+deg2rad, rad2deg = map(_on_stored, (tensor.deg2rad, tensor.rad2deg))
 
 
 # Products and sums.
@@ -414,7 +417,3 @@ for _name, _method in {
     "zeros_like": sp_zeros_like,
 }.items():
     setattr(SparseOperators, _name, _method)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("sparse", name)

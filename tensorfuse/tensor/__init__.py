@@ -3,43 +3,48 @@
 # ruff: noqa: F403, F405
 from __future__ import annotations
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tensorfuse import config, left_out
+from tensorfuse import config as config
 from tensorfuse.tensor import basic, extra_ops, operators  # noqa: F401
+from tensorfuse.tensor.arrays import *
 from tensorfuse.tensor.basic import *
+from tensorfuse.tensor.basic import float16_atol, float16_rtol, float32_atol, float32_rtol, float64_atol, float64_rtol  # noqa: F401
 from tensorfuse.tensor.contraction import *
+from tensorfuse.tensor.elementary import *
+from tensorfuse.tensor.exponentials import *
 from tensorfuse.tensor.extra_ops import *
-from tensorfuse.tensor.numpy_math import *
-from tensorfuse.tensor.numpy_shapes import *
-from tensorfuse.tensor.numpy_statistics import *
+from tensorfuse.tensor.joining import *
+from tensorfuse.tensor.logic import *
+from tensorfuse.tensor.padding import *
+from tensorfuse.tensor.rearranging import *
+from tensorfuse.tensor.searching import *
+from tensorfuse.tensor.series import *
 from tensorfuse.tensor.sort import *
+from tensorfuse.tensor.statistics import *
+from tensorfuse.tensor.vector_products import *
 
-_LAZY = {
-    "gradient": "grad Rop Lop jacobian hessian verify_grad numeric_grad consider_constant grad_not_implemented "
-    "grad_undefined DisconnectedType",
-    "printing": "pprint",
-    "graph.errors": "MethodNotDefined",
-    "tensor.op_support": "AdvancedIndexingError ShapeError alloc_validate_shape check_equal_numpy "
-    "get_canonical_form_slice numpy_scalar values_eq_approx_always_true",
-    "tensor.io": "load LoadFromDisk",
-    "tensor.basic": "float16_atol float16_rtol float32_atol float32_rtol float64_atol float64_rtol",
-}
-_HOMES = {name: module for module, names in _LAZY.items() for name in names.split()}
-_MODULES = {"gof": "gof", "scal": "scalar", "compile": "compile", "printing": "printing"}
+if TYPE_CHECKING:  # imported on first use, by the table in legacy.aliases
+    from tensorfuse.gradient import Lop, Rop, consider_constant, grad, hessian, jacobian, verify_grad  # noqa: F401
+    from tensorfuse.printing import pprint  # noqa: F401
+    from tensorfuse.random import host_draws as raw_random  # noqa: F401
+    from tensorfuse.random import host_streams as shared_randomstreams  # noqa: F401
+    from tensorfuse.tensor import fft, linalg, nlinalg, nnet, opt, signal, slinalg, xlogx  # noqa: F401
+    from tensorfuse.tensor.io import load  # noqa: F401
 
 # Only Theano's names, so that a star import hides no more of Python's or NumPy's than it does there.
-__all__ = [*basic.__all__, "config", "grad", "Rop", "Lop", "jacobian", "hessian", "verify_grad", "nnet", "extra_ops"]
-__all__ += """
-    DiffOp argsort argtopk bartlett bincount cumprod cumsum fill_diagonal fill_diagonal_offset ravel_multi_index repeat
-    sort topk topk_and_argtopk unravel_index
-""".split()
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"tensorfuse.{_HOMES[name]}"), name)
-    if name in _MODULES:
-        return getattr(import_module("tensorfuse"), _MODULES[name])
-    return left_out.missing("tensor", name)
+if not TYPE_CHECKING:  # a type checker reads no computed list, and without one it sees every name
+    __all__ = [
+        *basic.__all__,
+        "config",
+        "grad",
+        "Rop",
+        "Lop",
+        "jacobian",
+        "hessian",
+        "verify_grad",
+        "nnet",
+        "extra_ops",
+    ]
+    __all__ += "DiffOp argsort argtopk bartlett bincount cumprod cumsum fill_diagonal fill_diagonal_offset".split()
+    __all__ += "ravel_multi_index repeat sort topk topk_and_argtopk unravel_index".split()

@@ -12,11 +12,13 @@ from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import linalg as L
+from tensorfuse.ops.axes import dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.reduce import ArgMax, reduce, restore_axes
-from tensorfuse.ops.shape import broadcast, concat, dims, dimshuffle, iota, pad_left, reshape, with_pattern, zeros
+from tensorfuse.ops.index import concat
+from tensorfuse.ops.reduce import ArgMax, reduce
+from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 
 
 def inexact(x: Any) -> Variable:

@@ -11,27 +11,38 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Identity
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import nonzero
+from tensorfuse.ops.index import stack
+from tensorfuse.ops.order import nonzero
 from tensorfuse.ops.scalars import like
-from tensorfuse.ops.shape import stack
 from tensorfuse.tensor.static import known_value, one_of
 
-_PRIMITIVES = """
-    add sub mul true_div int_div mod pow neg abs_ sgn sqr inv sqrt maximum minimum lt le gt ge eq neq
-    and_ or_ xor invert switch floor ceil trunc exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
-    arctan2 sinh cosh tanh arcsinh arccosh arctanh erf erfc erfcx erfinv erfcinv gamma gammaln psi tri_gamma gammainc
-    gammaincc jv iv real imag conj complex
-""".split()
-_ALIASES = dict(square="sqr", floor_div="int_div", isnan_="isnan")
-_ALIASES |= dict(isinf_="isinf", bitwise_and="and", bitwise_or="or", bitwise_xor="xor", bitwise_not="invert")
-globals().update({name: getattr(E, _ALIASES.get(name, name)) for name in (*_PRIMITIVES, *_ALIASES)})
+__all__ = [
+    "abs_", "add", "and_", "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceil_intdiv", "chi2sf", "clip",
+    "complex", "complex_from_polar", "conj", "cos", "cosh", "deg2rad", "div_proxy", "divmod", "eq", "erf", "erfc",
+    "erfcinv", "erfcx", "erfinv", "exp", "exp2", "expm1", "floor", "floor_div", "gamma", "gammainc", "gammaincc",
+    "gammal", "gammaln", "gammau", "ge", "gt", "i0", "i1", "imag", "int_div", "inv", "invert", "iround", "isclose",
+    "isinf", "isinf_", "isnan", "isnan_", "iv", "j0", "j1", "jv", "largest", "le", "log", "log10", "log1p", "log2",
+    "lt", "maximum", "minimum", "mod", "mod_check", "mul", "neg", "neq", "or_", "pow", "power", "psi", "rad2deg",
+    "real", "round", "round_half_away_from_zero", "round_half_to_even", "sgn", "sin", "sinh", "smallest", "sqr", "sqrt",
+    "square", "sub", "switch", "tan", "tanh", "tensor_copy", "tri_gamma", "true_div", "trunc", "where", "xor",
+]  # fmt: skip
 
-__all__ = """
-    angle cast ceil_intdiv chi2sf clip complex_from_polar deg2rad div_proxy divmod gammal gammau i0 i1 iround isclose
-    isinf isnan j0 j1 largest mod_check power rad2deg round round_half_away_from_zero round_half_to_even smallest
-    tensor_copy where
-""".split()
-__all__ += [*_PRIMITIVES, *_ALIASES]
+int_div = floor_div = E.int_div
+sqr = square = E.sqr
+and_ = bitwise_and = E.and_
+or_ = bitwise_or = E.or_
+xor = bitwise_xor = E.xor
+invert = bitwise_not = E.invert
+add, sub, mul, true_div, mod, pow, neg, abs_ = E.add, E.sub, E.mul, E.true_div, E.mod, E.pow, E.neg, E.abs
+sgn, inv, sqrt, maximum, minimum, lt, le, gt = E.sgn, E.inv, E.sqrt, E.maximum, E.minimum, E.lt, E.le, E.gt
+ge, eq, neq, switch, floor, ceil, trunc, exp = E.ge, E.eq, E.neq, E.switch, E.floor, E.ceil, E.trunc, E.exp
+exp2, expm1, log, log2, log10, log1p, sin, cos = E.exp2, E.expm1, E.log, E.log2, E.log10, E.log1p, E.sin, E.cos
+tan, arcsin, arccos, arctan, arctan2, sinh = E.tan, E.arcsin, E.arccos, E.arctan, E.arctan2, E.sinh
+cosh, tanh, arcsinh, arccosh, arctanh, erf = E.cosh, E.tanh, E.arcsinh, E.arccosh, E.arctanh, E.erf
+erfc, erfcx, erfinv, erfcinv, gamma, gammaln = E.erfc, E.erfcx, E.erfinv, E.erfcinv, E.gamma, E.gammaln
+psi, tri_gamma, gammainc, gammaincc, jv, iv = E.psi, E.tri_gamma, E.gammainc, E.gammaincc, E.jv, E.iv
+real, imag, conj, complex, isnan_, isinf_ = E.real, E.imag, E.conj, E.complex, E.isnan, E.isinf
 
 
 def floating(x: Any) -> Variable:

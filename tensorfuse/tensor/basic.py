@@ -3,10 +3,8 @@
 # ruff: noqa: F403
 from __future__ import annotations
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tensorfuse import left_out
 from tensorfuse.graph.errors import AsTensorError, NotScalarConstantError
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Generic, TensorType, Type
@@ -38,11 +36,8 @@ float16_atol = float16_rtol = 1e-2
 float32_atol = float32_rtol = float64_rtol = 1e-5
 float64_atol = 1e-8
 
-__all__ = ["Apply", "AsTensorError", "Constant", "Elemwise", "Generic", "NotScalarConstantError", "Op", "Tensor"]
-__all__ += ["TensorConstant", "TensorType", "TensorVariable", "Type", "Variable"]
-for _module in (arithmetic, constructors, creation, indexing, op_classes, products, reductions, shapes, static):
-    __all__ += _module.__all__
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.basic", name) if name.startswith("_") else getattr(import_module(__package__), name)
+if not TYPE_CHECKING:  # a type checker reads no computed list, and without one it sees every name
+    __all__ = ["Apply", "AsTensorError", "Constant", "Elemwise", "Generic", "NotScalarConstantError", "Op", "Tensor"]
+    __all__ += ["TensorConstant", "TensorType", "TensorVariable", "Type", "Variable"]
+    for _module in (arithmetic, constructors, creation, indexing, op_classes, products, reductions, shapes, static):
+        __all__ += _module.__all__

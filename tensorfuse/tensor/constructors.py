@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorfuse.graph import types
 from tensorfuse.graph.errors import AsTensorError
+from tensorfuse.graph.hints import DTypeLike
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import constants
-from tensorfuse.ops.shape import dimshuffle, pad_left
-
-__all__ = ["as_tensor", "as_tensor_variable", "constant", "tensor"]
+from tensorfuse.ops.axes import dimshuffle, pad_left
 
 _PREFIXES = dict(b="int8", w="int16", i="int32", l="int64", f="float32", d="float64", c="complex64", z="complex128")
 _PATTERNS: dict[str, tuple[bool, ...]] = {"scalar": (), "vector": (False,), "matrix": (False, False)}
 _PATTERNS |= {"row": (True, False), "col": (False, True)} | {f"tensor{n}": (False,) * n for n in range(3, 8)}
 
 
-def tensor(dtype: Any = None, broadcastable: Any = (), name: str | None = None, sparse_grad: bool = False) -> Variable:
-    """An input of any dtype and broadcast pattern."""
-    return TensorType(dtype, broadcastable, sparse_grad=sparse_grad)(name)
+def tensor(
+    dtype: DTypeLike = None,
+    broadcastable: Iterable[int | None] = (),
+    name: str | None = None,
+    sparse_grad: bool = False,
+    *,
+    shape: Iterable[int | None] | None = None,
+) -> Variable:
+    """An input of any dtype, and of a broadcast pattern or a ``shape`` with None for each length that may vary."""
+    return TensorType(dtype, broadcastable if shape is None else broadcastable or None, shape=shape)(name)
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Variable:
@@ -92,4 +98,4 @@ def _generated() -> dict[str, Any]:
 
 
 globals().update(_NAMES := _generated())
-__all__ += list(_NAMES)
+__all__ = ["as_tensor", "as_tensor_variable", "constant", "tensor", *_NAMES]

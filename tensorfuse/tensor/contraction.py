@@ -9,11 +9,11 @@ from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import Dim, dims, dimshuffle
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import Dim, dims, dimshuffle
 from tensorfuse.ops.spread import spread
 from tensorfuse.tensor.creation import diagonal
 from tensorfuse.tensor.products import common_size, contract

@@ -8,17 +8,19 @@ import numpy as np
 
 from tensorfuse.graph.types import DISCRETE_DTYPES, INT_DTYPES, UINT_DTYPES, dtype_name
 from tensorfuse.graph.variable import Constant, Variable
+from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
-from tensorfuse.ops.control import Identity
+from tensorfuse.ops.control import Check, Identity
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Gather, Scatter
-from tensorfuse.ops.shape import Dim, as_size, broadcast, dims, dimshuffle, iota, pad_left, with_pattern
+from tensorfuse.ops.shape import broadcast, iota
 from tensorfuse.ops.spread import spread
 from tensorfuse.tensor.static import as_sizes, known_value, never_negative, one_axis, unit_axes
 
-__all__ = """
-    alloc arange diag diagonal eye fill identity_like mgrid ogrid ones ones_like second tri tril triu zeros zeros_like
-""".split()
+__all__ = [
+    "alloc", "arange", "diag", "diagonal", "eye", "fill", "identity_like", "mgrid", "ogrid", "ones", "ones_like",
+    "second", "tri", "tril", "triu", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def alloc(value: Any, *shape: Any) -> Variable:
@@ -81,7 +83,10 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     if all(x.dtype in DISCRETE_DTYPES for x in bounds):
         return cast(_integer_range(*map(as_size, bounds)), dtype)
     start, stop, step = (cast(x, "float64") for x in bounds)
-    count = E.maximum(cast(E.ceil((stop - start) / step), "int64"), 0)
+    steps = E.ceil((stop - start) / step)
+    ends = steps < 2.0**62  # false of NaN too
+    message = f"arange from {bounds[0]} to {bounds[1]} by {bounds[2]} has no end. Give finite bounds, and a step."
+    count = cast(Check("ValueError", message)(E.switch(ends, E.maximum(steps, 0), 0), ends), "int64")
     first = cast(start, dtype)  # NumPy rounds the first two values to the dtype, and continues from them
     return first + cast(iota(count), dtype) * (cast(start + step, dtype) - first)
 
@@ -113,6 +118,8 @@ class _Grid:
 
 
 def _slice_values(entry: slice) -> Variable:
+    if entry.stop is None:
+        raise ValueError(f"A grid's slice needs an end; got {entry}.")
     start = 0 if entry.start is None else entry.start
     if isinstance(entry.step, complex):
         return linspace(start, entry.stop, int(abs(entry.step)))

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from importlib import import_module
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from tensorfuse import tensor
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.shape import as_size, dims
-from tensorfuse.tensor import extra_ops, numpy_math, numpy_statistics, reductions, shapes
+from tensorfuse.tensor import arithmetic, exponentials, extra_ops, linalg, reductions, shapes
 from tensorfuse.tensor.arithmetic import allow_bool
 from tensorfuse.tensor.static import axis_list
 
@@ -54,18 +56,20 @@ _OVERRIDES: dict[str, Any] = {
     "product": reductions.prod,
     "reshape": lambda a, shape=None, newshape=None: shapes.reshape(a, newshape if shape is None else shape),
     "result_type": _with_dtypes(np.result_type),
-    "round": numpy_math.around,
-    "round_": numpy_math.around,
+    "round": arithmetic.around,
+    "round_": arithmetic.around,
     "split": shapes.split_at,
     "stack": _stack,
     "std": lambda a, axis=None, ddof=0, keepdims=False: E.sqrt(_var(a, axis, ddof, keepdims)),
     "var": _var,
 }
-_REDUCTIONS: dict[str, Any] = dict(add=reductions.sum, multiply=reductions.prod, logaddexp=numpy_statistics.logsumexp)
+_REDUCTIONS: dict[str, Any] = dict(add=reductions.sum, multiply=reductions.prod, logaddexp=exponentials.logsumexp)
 _REDUCTIONS |= dict(
     maximum=reductions.max, minimum=reductions.min, logical_and=reductions.all, logical_or=reductions.any
 )
 _ACCUMULATIONS = {"add": _OVERRIDES["cumsum"], "multiply": _OVERRIDES["cumprod"]}
+_IN_PLACE = dict.fromkeys(("put", "put_along_axis"), "set_subtensor") | {"fill_diagonal": "fill_diagonal"}
+_IN_PLACE |= dict.fromkeys(("copyto", "place", "putmask"), "switch")
 
 
 def _unsupported(what: str) -> TypeError:
@@ -83,10 +87,14 @@ def _undecided(result: Any, truth: bool | None = None) -> Any:
     return result
 
 
+def _is_operator(caller: FrameType) -> bool:
+    return dis.opname[caller.f_code.co_code[caller.f_lasti]].startswith(("BINARY_OP", "INPLACE_"))
+
+
 def ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     name = ufunc.__name__
     # `array += x` arrives with out=array. Python then binds the name to our result, and the array is left alone.
-    if (out := options.pop("out", None)) and not (method == "__call__" and len(inputs) == 2 and out[0] is inputs[0]):
+    if (out := options.pop("out", None)) and not (out[0] is inputs[0] and _is_operator(sys._getframe(2))):
         raise TypeError(f"numpy.{name} of a variable builds a graph, which cannot write into out=. Use its result.")
     table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, vars(tensor))
     if name not in table or method in ("at", "reduceat"):
@@ -106,8 +114,13 @@ def ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: dict[str, Any
 
 def function(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     module, name = function.__module__, function.__name__
+    if name in _IN_PLACE:
+        raise TypeError(
+            f"numpy.{name} writes into its argument, and a variable cannot be changed. "
+            f"Use the result of tensorfuse.tensor.{_IN_PLACE[name]}."
+        )
     if module.startswith("numpy.linalg"):
-        ours = vars(import_module("tensorfuse.tensor.linalg")).get(name)
+        ours = vars(linalg).get(name)
     else:
         ours = (_OVERRIDES.get(name) or vars(tensor).get(name)) if module == "numpy" else None
     if not callable(ours):

@@ -6,29 +6,31 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import index as primitives
+from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Scatter, Wrap, slice_axis
-from tensorfuse.ops.reduce import ArgSort, Cumulative, reduce
-from tensorfuse.ops.shape import Dim, as_size, broadcast, concat, dims, dimshuffle, iota, reshape, with_pattern, zeros
+from tensorfuse.ops.index import Gather, Scatter, Wrap, concat, slice_axis
+from tensorfuse.ops.order import ArgSort
+from tensorfuse.ops.reduce import Cumulative, reduce
+from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 from tensorfuse.ops.spread import spread
 from tensorfuse.tensor.arithmetic import tensor_copy
 from tensorfuse.tensor.creation import diagonal_positions
 from tensorfuse.tensor.indexing import broadcast_arrays, flatnonzero, integers, take
-from tensorfuse.tensor.op_classes import op_class, with_parameters
 from tensorfuse.tensor.shapes import flatten, squeeze  # noqa: F401
 from tensorfuse.tensor.static import as_sizes, one_axis, one_of, unit_axes
+from tensorfuse.tensor.theano_op import op_class, with_parameters
 
-__all__ = """
-    Bartlett CpuContiguous CumOp CumprodOp CumsumOp DiffOp FillDiagonal FillDiagonalOffset RavelMultiIndex RepeatOp
-    SearchsortedOp Unique UnravelIndex bartlett bincount compress cpu_contiguous cumprod cumsum diff fill_diagonal
-    fill_diagonal_offset ravel_multi_index repeat searchsorted squeeze to_one_hot unravel_index
-""".split()
+__all__ = [
+    "Bartlett", "CpuContiguous", "CumOp", "CumprodOp", "CumsumOp", "DiffOp", "FillDiagonal", "FillDiagonalOffset",
+    "RavelMultiIndex", "RepeatOp", "SearchsortedOp", "Unique", "UnravelIndex", "bartlett", "bincount", "compress",
+    "cpu_contiguous", "cumprod", "cumsum", "diff", "fill_diagonal", "fill_diagonal_offset", "ravel_multi_index",
+    "repeat", "searchsorted", "squeeze", "to_one_hot", "unravel_index",
+]  # fmt: skip
 
 
 def _plain(x: Variable) -> Variable:
@@ -263,7 +265,3 @@ SearchsortedOp = op_class(
     "SearchsortedOp", lambda side="left": lambda x, v, sorter=None: searchsorted(x, v, side, sorter)
 )
 UnravelIndex = op_class("UnravelIndex", with_parameters(unravel_index, "ndim", "order"))
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.extra_ops", name)

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.fft import IRFFT, RFFT
-from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.primitive import Size
-from tensorfuse.ops.shape import as_size, concat, dims, zeros
+from tensorfuse.ops.shape import zeros
 from tensorfuse.random.host_draws import _size_items
 from tensorfuse.tensor._matrices import inexact
 
@@ -84,7 +84,3 @@ def _resized(x: Variable, sizes: Sequence[Size]) -> Variable:
         lengths[axis] = E.maximum(n - lengths[axis], 0)
         x = slice_axis(concat([x, zeros(lengths, x.dtype)], axis), axis, 0, n)
     return x
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.fft", name)

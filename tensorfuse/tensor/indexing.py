@@ -6,27 +6,14 @@ from typing import Any
 
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops import index as primitives
+from tensorfuse.ops import order
+from tensorfuse.ops.axes import Dim, DimShuffle, Rebroadcast, as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Wrap
-from tensorfuse.ops.reduce import ArgSort
-from tensorfuse.ops.shape import (
-    Dim,
-    DimShuffle,
-    Rebroadcast,
-    Reshape,
-    as_size,
-    broadcast,
-    dims,
-    dimshuffle,
-    iota,
-    pad_left,
-    reshape,
-    stack,
-    with_pattern,
-)
+from tensorfuse.ops.index import Gather, Wrap, stack
+from tensorfuse.ops.order import ArgSort
+from tensorfuse.ops.shape import Reshape, broadcast, iota, reshape
 from tensorfuse.ops.spread import spread
 from tensorfuse.ops.subtensor import Subtensor, subtensor, update_subtensor
 from tensorfuse.tensor.creation import fill
@@ -34,9 +21,10 @@ from tensorfuse.tensor.products import common_size
 from tensorfuse.tensor.shapes import flatten
 from tensorfuse.tensor.static import one_axis, one_of
 
-__all__ = """
-    choose flatnonzero inc_subtensor inverse_permutation nonzero nonzero_values permute_row_elements set_subtensor take
-""".split()
+__all__ = [
+    "choose", "flatnonzero", "inc_subtensor", "inverse_permutation", "nonzero", "nonzero_values",
+    "permute_row_elements", "set_subtensor", "take",
+]  # fmt: skip
 
 
 def getitem(x: Variable, key: Any) -> Variable:
@@ -134,7 +122,7 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     a = as_tensor(a)
     if not a.ndim:
         raise ValueError(f"The scalar {a} has no positions. Use neq({a}, 0).")
-    positions = primitives.nonzero(a)
+    positions = order.nonzero(a)
     return with_pattern(stack(positions), (False, False)) if return_matrix else tuple(positions)
 
 

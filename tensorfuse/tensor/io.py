@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import left_out
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Generic, TensorType, dtype_name
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -25,7 +24,7 @@ class LoadFromDisk(Op):
         one_of("mmap_mode", mmap_mode, None, "c")
         self.dtype, self.broadcastable, self.mmap_mode = dtype_name(dtype), tuple(broadcastable), mmap_mode
 
-    def make_node(self, path: Any) -> Apply:  # type: ignore[override]
+    def make_node(self, path: Any) -> Apply:
         path = path if isinstance(path, Variable) else Constant(Generic(), str(path))
         return Apply(self, [path], [TensorType(self.dtype, self.broadcastable)()])
 
@@ -42,7 +41,3 @@ class LoadFromDisk(Op):
 def load(path: Any, dtype: Any, broadcastable: Sequence[bool], mmap_mode: str | None = None) -> Variable:
     """The array in a ``.npy`` file, read on each call. ``path`` is a string, or a variable of type ``Generic``."""
     return LoadFromDisk(dtype, broadcastable, mmap_mode)(path)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.io", name)

@@ -13,12 +13,13 @@ from numpy.linalg import LinAlgError
 
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import linalg as L
+from tensorfuse.ops.axes import dims, dimshuffle, restore_axes
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.matmul import swap_last
-from tensorfuse.ops.reduce import reduce, restore_axes
-from tensorfuse.ops.shape import dims, dimshuffle, reshape
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import reshape
 from tensorfuse.tensor import _matrices as M
 
 __all__ = [

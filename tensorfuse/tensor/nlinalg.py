@@ -1,4 +1,4 @@
-"""Theano's linear algebra after NumPy's. An op class here makes a function: calling it builds the graph."""
+"""Theano's linear algebra after NumPy's."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorfuse import config, left_out, tensor
+from tensorfuse import config, tensor
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import linalg as L
+from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.shape import with_pattern
 from tensorfuse.tensor import _matrices as M
 from tensorfuse.tensor import linalg
+from tensorfuse.tensor.theano_op import TheanoOp
 
 __all__ = [
     "SVD",
@@ -57,51 +58,49 @@ def _like(result: Variable, x: Variable) -> Variable:
     return cast(result, x.dtype)
 
 
-@dataclass(frozen=True)
-class MatrixInverse:
-    def __call__(self, x: Any) -> Variable:
+class MatrixInverse(TheanoOp):
+    def build(self, x: Any) -> Variable:
         x = M.matrix(x, "matrix_inverse")
         return _like(linalg.inv(x), x)
 
 
-@dataclass(frozen=True)
-class MatrixPinv:
-    def __call__(self, x: Any) -> Variable:
+class MatrixPinv(TheanoOp):
+    def build(self, x: Any) -> Variable:
         x = M.matrix(x, "pinv")
         return _like(linalg.pinv(x), x)
 
 
-@dataclass(frozen=True)
-class Det:
-    def __call__(self, x: Any) -> Variable:
+class Det(TheanoOp):
+    def build(self, x: Any) -> Variable:
         x = M.matrix(x, "det")
         return _like(linalg.det(x), x)
 
 
-@dataclass(frozen=True)
-class Eig:
+class Eig(TheanoOp):
     """Eigenvalues and right eigenvectors. Of a real matrix, only their real parts: see ``linalg.eig``."""
 
-    def __call__(self, x: Any) -> list[Variable]:
+    def build(self, x: Any) -> list[Variable]:
         x = M.matrix(x, "eig")
         return list(linalg.eig(x)) if L.is_complex(x) else [_like(y, x) for y in L.Eig()(M.inexact(x))[::2]]
 
 
-@dataclass(frozen=True)
-class Eigh:
+@dataclass(eq=False)
+class Eigh(TheanoOp):
     """Ascending eigenvalues, and eigenvectors as columns whose largest element is positive, from one triangle."""
 
+    __props__ = ("UPLO",)
     UPLO: str = "L"
 
-    def __call__(self, x: Any) -> list[Variable]:
+    def build(self, x: Any) -> list[Variable]:
         return list(linalg.eigh(M.matrix(x, "eigh"), self.UPLO))
 
 
-@dataclass(frozen=True)
-class QRFull:
+@dataclass(eq=False)
+class QRFull(TheanoOp):
+    __props__ = ("mode",)
     mode: str
 
-    def __call__(self, x: Any) -> Any:
+    def build(self, x: Any) -> Any:
         return qr(x, self.mode)
 
 
@@ -109,45 +108,46 @@ class QRIncomplete(QRFull):
     """For the modes that have one result."""
 
 
-@dataclass(frozen=True)
-class SVD:
+@dataclass(eq=False)
+class SVD(TheanoOp):
+    __props__ = ("full_matrices", "compute_uv")
     full_matrices: bool = True
     compute_uv: bool = True
 
-    def __call__(self, x: Any) -> Any:
+    def build(self, x: Any) -> Any:
         return svd(x, self.full_matrices, self.compute_uv)
 
 
-@dataclass(frozen=True)
-class lstsq:
+class lstsq(TheanoOp):
     """``lstsq()(x, y, rcond)`` gives the solution, the squared residuals, the rank and the singular values."""
 
-    def __call__(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
+    def build(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
         solution, residuals, rank, s = linalg.lstsq(L.in_double(as_tensor(x)), L.in_double(as_tensor(y)), rcond)
         return [solution if L.is_complex(solution) else cast(solution, config.floatX), residuals, rank, s]
 
 
-@dataclass(frozen=True)
-class TensorInv:
+@dataclass(eq=False)
+class TensorInv(TheanoOp):
+    __props__ = ("ind",)
     ind: int = 2
 
-    def __call__(self, a: Any) -> Variable:
+    def build(self, a: Any) -> Variable:
         return tensorinv(a, self.ind)
 
 
-@dataclass(frozen=True)
-class TensorSolve:
+@dataclass(eq=False)
+class TensorSolve(TheanoOp):
+    __props__ = ("axes",)
     axes: Sequence[int] | None = None
 
-    def __call__(self, a: Any, b: Any) -> Variable:
+    def build(self, a: Any, b: Any) -> Variable:
         return tensorsolve(a, b, self.axes)
 
 
-@dataclass(frozen=True)
-class AllocDiag:
+class AllocDiag(TheanoOp):
     """The square matrix with this vector on its diagonal."""
 
-    def __call__(self, x: Any) -> Variable:
+    def build(self, x: Any) -> Variable:
         x = as_tensor(x)
         if x.ndim != 1:
             raise TypeError(f"AllocDiag needs a vector; got {x}, with {x.ndim} axes.")
@@ -205,7 +205,3 @@ def norm(x: Any, ord: Any) -> Variable:
         error = NotImplementedError if x.ndim else ValueError
         raise error(f"norm needs a vector or a matrix; got {x}, with {x.ndim} axes. linalg.norm takes an axis.")
     return M.vector_norm(x, ord, [0]) if x.ndim == 1 else M.matrix_norm(x, ord)
-
-
-def __getattr__(name: str) -> Any:
-    return tensor.ExtractDiag if name == "ExtractDiag" else left_out.missing("tensor.nlinalg", name)

@@ -3,52 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from tensorfuse.graph.types import Generic, Type
 from tensorfuse.graph.variable import Constant, Variable
-from tensorfuse.ops import shape, subtensor
+from tensorfuse.ops import subtensor
+from tensorfuse.ops.axes import DimShuffle as _DimShuffle
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.index import Shape as _Shape
 from tensorfuse.ops.matmul import MatMul
-from tensorfuse.ops.primitive import Primitive
 from tensorfuse.ops.subtensor import FULL, INDEX
 from tensorfuse.tensor import arithmetic, creation, indexing, reductions, shapes
+from tensorfuse.tensor.theano_op import op_class, with_parameters
 
-__all__ = """
-    ARange AdvancedBooleanIncSubtensor AdvancedBooleanSubtensor AdvancedIncSubtensor AdvancedIncSubtensor1
-    AdvancedSubtensor AdvancedSubtensor1 Alloc AllocDiag AllocEmpty Argmax CAReduce Choose DimShuffle Dot
-    ExtractDiag Eye Flatten IncSubtensor Join MaxAndArgmax Mean NoneConst Nonzero PermuteRowElements Prod Rebroadcast
-    Reshape ScalarFromTensor Shape SpecifyShape Split Subtensor Sum TensorFromScalar Tile Tri
-    advanced_boolean_inc_subtensor advanced_boolean_set_subtensor advanced_boolean_subtensor advanced_inc_subtensor
-    advanced_inc_subtensor1 advanced_set_subtensor advanced_set_subtensor1 advanced_subtensor advanced_subtensor1 join_
-    scalar_from_tensor tensor_from_scalar
-""".split()
+__all__ = [
+    "ARange", "AdvancedBooleanIncSubtensor", "AdvancedBooleanSubtensor", "AdvancedIncSubtensor",
+    "AdvancedIncSubtensor1", "AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "AllocDiag", "AllocEmpty", "Argmax",
+    "CAReduce", "Choose", "DimShuffle", "Dot", "ExtractDiag", "Eye", "Flatten", "IncSubtensor", "Join", "MaxAndArgmax",
+    "Mean", "NoneConst", "Nonzero", "PermuteRowElements", "Prod", "Rebroadcast", "Reshape", "ScalarFromTensor", "Shape",
+    "SpecifyShape", "Split", "Subtensor", "Sum", "TensorFromScalar", "Tile", "Tri", "advanced_boolean_inc_subtensor",
+    "advanced_boolean_set_subtensor", "advanced_boolean_subtensor", "advanced_inc_subtensor", "advanced_inc_subtensor1",
+    "advanced_set_subtensor", "advanced_set_subtensor1", "advanced_subtensor", "advanced_subtensor1", "join_",
+    "scalar_from_tensor", "tensor_from_scalar",
+]  # fmt: skip
 
 NoneConst = Constant(Generic(), None, "NoneConst")
-
-
-class _OpClass(type):
-    """Calling the class gives a function of variables; an op is an instance if it is the primitive that results."""
-
-    make: Any
-    matches: Any
-
-    def __call__(cls, *args: Any, **options: Any) -> Any:
-        return cls.make(*args, **options)
-
-    def __instancecheck__(cls, op: Any) -> bool:
-        return isinstance(op, Primitive) and cls.matches(op)
-
-
-def op_class(name: str, make: Callable[..., Any], primitives: str = "", test: Any = None) -> Any:
-    """``primitives`` names those that count as instances. An operation that is composed of several has none."""
-
-    def matches(op: Primitive) -> bool:
-        return op.name in primitives.split() and (test is None or test(op))
-
-    return _OpClass(name, (), {"make": staticmethod(make), "matches": staticmethod(matches), "__module__": __name__})
 
 
 def _rebroadcast(*axes: tuple[int, bool]) -> Callable[..., Variable]:
@@ -79,7 +59,9 @@ def _writer(inplace: bool = False, set_instead_of_inc: bool = False) -> Callable
     return lambda x, y, *index: indexing.inc_subtensor(as_tensor(x)[index], y, inplace, set_instead_of_inc)
 
 
-def _box_writer(idx_list: Any, inplace: bool = False, set_instead_of_inc: bool = False, **hints: Any) -> Any:
+def _box_writer(
+    idx_list: Any, inplace: bool = False, set_instead_of_inc: bool = False, destroyhandler_tolerate_aliased: Any = None
+) -> Any:
     return lambda x, y, *operands: _writer(inplace, set_instead_of_inc)(x, y, *_key(idx_list, operands))
 
 
@@ -98,24 +80,6 @@ def _reducer(scalar_op: Any, axis: Any = None) -> Callable[..., Variable]:
     return lambda x: getattr(reductions, kind)(x, axis).astype(as_tensor(x).dtype)
 
 
-def _accumulator(function: Any) -> Callable[..., Any]:
-    def make(axis: Any = None, dtype: Any = None, acc_dtype: Any = None, **options: Any) -> Any:
-        return partial(function, axis=axis, dtype=dtype, acc_dtype=acc_dtype, **options)
-
-    return make
-
-
-def with_parameters(function: Any, *names: str, **defaults: Any) -> Callable[..., Any]:
-    """An op whose parameters are keyword arguments of ``function``."""
-
-    def make(*args: Any, **options: Any) -> Any:
-        if len(args) > len(names):
-            raise TypeError(f"This op takes the parameters {names}; got {args}.")
-        return partial(function, **defaults | dict(zip(names, args, strict=False)) | options)
-
-    return make
-
-
 advanced_subtensor1 = advanced_boolean_subtensor = advanced_subtensor
 advanced_inc_subtensor = advanced_inc_subtensor1 = advanced_boolean_inc_subtensor = _writer()
 advanced_set_subtensor = advanced_set_subtensor1 = advanced_boolean_set_subtensor = _writer(set_instead_of_inc=True)
@@ -127,17 +91,17 @@ _READ, _WRITE = subtensor.Subtensor.name, subtensor.IncSubtensor.name
 Subtensor = op_class("Subtensor", lambda idx_list: lambda x, *rest: as_tensor(x)[_key(idx_list, rest)], _READ)
 AdvancedSubtensor1 = op_class("AdvancedSubtensor1", lambda sparse_grad=False: advanced_subtensor, _READ, _of_rows)
 AdvancedSubtensor = op_class("AdvancedSubtensor", lambda: advanced_subtensor, _READ, _by_arrays)
-AdvancedBooleanSubtensor = op_class("AdvancedBooleanSubtensor", lambda: advanced_subtensor)
+AdvancedBooleanSubtensor = op_class("AdvancedBooleanSubtensor", lambda: advanced_subtensor, _READ, lambda op: False)
 IncSubtensor = op_class("IncSubtensor", _box_writer, _WRITE)
 AdvancedIncSubtensor1 = op_class("AdvancedIncSubtensor1", _writer, _WRITE, _of_rows)
 AdvancedIncSubtensor = op_class("AdvancedIncSubtensor", _writer, _WRITE, _by_arrays)
 AdvancedBooleanIncSubtensor = op_class("AdvancedBooleanIncSubtensor", _writer)
 
 DimShuffle = op_class(
-    "DimShuffle", lambda input_broadcastable, new_order, inplace=True: shape.DimShuffle(tuple(new_order)), "dimshuffle"
+    "DimShuffle", lambda input_broadcastable, new_order, inplace=True: _DimShuffle(tuple(new_order)), "dimshuffle"
 )
 Rebroadcast = op_class("Rebroadcast", _rebroadcast, "rebroadcast")
-Shape = op_class("Shape", shape.Shape, "shape")
+Shape = op_class("Shape", lambda: _Shape(), "shape")
 SpecifyShape = op_class("SpecifyShape", with_parameters(shapes.specify_shape))
 Reshape = op_class("Reshape", with_parameters(shapes.reshape, "ndim"), "reshape")
 Flatten = op_class("Flatten", with_parameters(shapes.flatten, "outdim"))
@@ -159,11 +123,11 @@ ExtractDiag = op_class(
 Choose = op_class("Choose", with_parameters(indexing.choose, "mode"))
 Nonzero = op_class("Nonzero", with_parameters(indexing.nonzero, return_matrix=True), "nonzero")
 PermuteRowElements = op_class("PermuteRowElements", with_parameters(indexing.permute_row_elements))
-Dot = op_class("Dot", MatMul, "matmul")
+Dot = op_class("Dot", lambda: MatMul(), "matmul")
 
 CAReduce = op_class("CAReduce", _reducer, "sum prod max min all any")
-Sum = op_class("Sum", _accumulator(reductions.sum), "sum")
-Prod = op_class("Prod", _accumulator(reductions.prod), "prod")
+Sum = op_class("Sum", with_parameters(reductions.sum, "axis", "dtype", "acc_dtype"), "sum")
+Prod = op_class("Prod", with_parameters(reductions.prod, "axis", "dtype", "acc_dtype", "no_zeros_in_input"), "prod")
 Mean = op_class("Mean", with_parameters(reductions.mean, "axis", op=True))
 Argmax = op_class("Argmax", with_parameters(reductions.argmax, "axis"), "argmax")
 MaxAndArgmax = op_class("MaxAndArgmax", with_parameters(reductions.max_and_argmax, "axis"), "max argmax")

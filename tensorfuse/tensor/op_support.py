@@ -8,19 +8,16 @@ import numpy as np
 
 from tensorfuse.graph.errors import NotScalarConstantError
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.shape import as_size
 from tensorfuse.ops.subtensor import _bounds
+from tensorfuse.ops.user_op import ShapeError as ShapeError
 from tensorfuse.tensor.static import EmptyConstantError, as_sizes, unit_axes
 
-__all__ = """
-    AdvancedIndexingError ShapeError alloc_validate_shape check_equal_numpy get_canonical_form_slice numpy_scalar
-    values_eq_approx_always_true
-""".split()
-
-
-class ShapeError(Exception):
-    """For an Op's ``infer_shape`` to raise when it cannot tell."""
+__all__ = [
+    "AdvancedIndexingError", "ShapeError", "alloc_validate_shape", "check_equal_numpy", "get_canonical_form_slice",
+    "numpy_scalar", "values_eq_approx_always_true",
+]  # fmt: skip
 
 
 class AdvancedIndexingError(TypeError):

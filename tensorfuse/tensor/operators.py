@@ -1,14 +1,16 @@
-"""The one place where tensor variables get their operators and methods."""
+"""The operators and methods of tensor variables."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
 
+from tensorfuse import lazy
 from tensorfuse.graph.errors import AsTensorError
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import TensorConstant, TensorOperators, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
@@ -18,7 +20,7 @@ from tensorfuse.tensor import (
     creation,
     extra_ops,
     indexing,
-    numpy_math,
+    logic,
     products,
     reductions,
     shapes,
@@ -30,7 +32,7 @@ __all__: list[str] = []
 
 _BINARY: dict[str, Any] = dict(add=E.add, sub=E.sub, mul=E.mul, truediv=E.true_div, mod=E.mod)
 _BINARY |= dict(floordiv=E.int_div, pow=E.pow, xor=E.xor, matmul=products.matmul, divmod=arithmetic.divmod)
-_BINARY |= dict(div=arithmetic.div_proxy, lshift=numpy_math.left_shift, rshift=numpy_math.right_shift)
+_BINARY |= dict(div=arithmetic.div_proxy, lshift=logic.left_shift, rshift=logic.right_shift)
 _BINARY |= {"and": E.and_, "or": E.or_, "dot": products.dot}
 _UNARY = """
     arccos arccosh arcsin arcsinh arctan arctanh ceil conj cos cosh deg2rad exp exp2 expm1 floor log log10 log1p log2
@@ -51,13 +53,17 @@ _METHODS = {
 
 def _binary(function: Any, reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Variable, other: Any) -> Any:
+        joins = function is E.add and static.looks_joined(self, other)
         try:
             other = as_tensor(other)
         except AsTensorError:
             return NotImplemented  # a sparse variable, say, has its own reflected operator
         if not isinstance(other, Variable) or not is_tensor(other):
             return NotImplemented
-        return function(other, self) if reflected else function(self, other)
+        result = function(other, self) if reflected else function(self, other)
+        if joins:
+            result.tag.looks_joined = True
+        return result
 
     return method
 
@@ -73,6 +79,10 @@ def _comparison(op: Any) -> Callable[[Any, Any], Variable]:
 
 def _unary(function: Any) -> Callable[[Any], Variable]:
     return lambda self: function(self)
+
+
+class _NoValue(TypeError, ValueError):
+    """NumPy itself raises the second, where a variable is given for numbers."""
 
 
 class _Methods:
@@ -116,13 +126,25 @@ class _Methods:
         raise TypeError(f"The variable {self} cannot be changed. Use y = set_subtensor(x[key], value).")
 
     def __round__(self: Any, ndigits: int | None = None) -> Variable:
-        return numpy_math.around(self, ndigits or 0)
+        return arithmetic.around(self, ndigits or 0)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Array:
+        """An array of one object. NumPy would take a variable that has axes for a scalar, and compute on."""
+        as_theano = sys.modules.get("theano") is sys.modules["tensorfuse"]  # its programs keep variables in arrays
+        if np.dtype(dtype or object).kind != "O" or dtype is None and self.ndim and not as_theano:
+            raise _NoValue(
+                f"The variable {self} is symbolic, so NumPy and SciPy cannot read it as an array. Use the function of "
+                "tensorfuse.tensor, wrap the call with compile.as_op, or pass a value: x.eval() or x.get_value()."
+            )
+        box = np.empty((), object)
+        box[()] = self
+        return box
 
     def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return import_module("tensorfuse.tensor.dispatch").ufunc(ufunc, method, inputs, options)
+        return lazy.source("tensor.dispatch").ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return import_module("tensorfuse.tensor.dispatch").function(function, args, options)
+        return lazy.source("tensor.dispatch").function(function, args, options)
 
     def transpose(self: Any, *axes: Any) -> Variable:
         single = len(axes) == 1 and (axes[0] is None or isinstance(axes[0], (list, tuple, range, np.ndarray)))
@@ -159,12 +181,16 @@ class _Methods:
         return reductions.sum(creation.diagonal(self, offset, axis1, axis2), -1)
 
 
-def _equals(self: Any, other: Any) -> bool:
+def _signature(x: Variable) -> tuple[object, ...]:
+    return x.type, x.data.shape, x.data.tobytes()
+
+
+def _equals(self: Variable, other: object) -> bool:
     other = as_tensor(other) if isinstance(other, (np.ndarray, int, float)) else other
-    return isinstance(other, TensorConstant) and self.signature() == other.signature()
+    return isinstance(other, TensorConstant) and _signature(self) == _signature(other)
 
 
-def _attach() -> None:
+def _members() -> dict[str, object]:
     members = {name: value for name, value in vars(_Methods).items() if name not in vars(TensorOperators)}
     for name, function in _BINARY.items():
         members |= {f"__{name}__": _binary(function, False), f"__r{name}__": _binary(function, True)}
@@ -172,11 +198,11 @@ def _attach() -> None:
     members |= {f"__{name}__": _unary(getattr(E, name)) for name in "neg abs invert ceil floor trunc".split()}
     members |= {name: _unary(getattr(arithmetic, name)) for name in _UNARY.split()}
     members |= {name: getattr(module, name) for module, names in _METHODS.items() for name in names.split()}
-    members |= {"conjugate": members["conj"], "__pos__": arithmetic.tensor_copy}
-    for name, value in members.items():
-        setattr(TensorOperators, name, value)
-    for name, value in {"equals": _equals, "signature": lambda x: (x.type, x.data.shape, x.data.tobytes())}.items():
-        setattr(TensorConstant, name, value)
+    return members | {"conjugate": members["conj"], "__pos__": arithmetic.tensor_copy}
 
 
-_attach()
+#: ``tensorfuse.assembly`` attaches these.
+METHODS: dict[type, dict[str, object]] = {
+    TensorOperators: _members(),
+    TensorConstant: {"equals": _equals, "signature": _signature},
+}

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import cast
-from tensorfuse.ops.shape import Dim
 from tensorfuse.tensor.creation import zeros
-from tensorfuse.tensor.op_classes import op_class
 from tensorfuse.tensor.shapes import stack
+from tensorfuse.tensor.theano_op import op_class
 
 __all__ = ["Assert", "MakeVector", "Shape_i", "assert_", "assert_op", "make_vector"]
 
@@ -46,7 +45,3 @@ MakeVector = op_class("MakeVector", _packer, "pack")
 Shape_i = op_class("Shape_i", lambda i: Dim(i), "dim")
 assert_ = assert_op = Assert()
 make_vector = MakeVector()
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.opt", name)

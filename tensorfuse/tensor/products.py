@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.index import concat
 from tensorfuse.ops.matmul import MatMul
-from tensorfuse.ops.shape import as_size, concat, dims, dimshuffle, pad_left, reshape, with_pattern
+from tensorfuse.ops.shape import reshape
 from tensorfuse.ops.spread import spread
 from tensorfuse.tensor.shapes import flatten, shape_padright, squeeze
 from tensorfuse.tensor.static import axis_list

@@ -8,17 +8,18 @@ from typing import Any
 
 from tensorfuse.graph.types import COMPLEX_DTYPES, INT_DTYPES, UINT_DTYPES, dtype_name
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, restore_axes, with_pattern
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.reduce import ArgMax, Reduce, restore_axes
-from tensorfuse.ops.shape import as_size, dims, dimshuffle, reshape, with_pattern
+from tensorfuse.ops.reduce import ArgMax, Reduce
+from tensorfuse.ops.shape import reshape
 from tensorfuse.tensor.arithmetic import isclose
 from tensorfuse.tensor.static import axis_list
 
-__all__ = """
-    all allclose any argmax argmin check_and_normalize_axes makeKeepDims max max_and_argmax mean min prod ptp std sum
-    var
-""".split()
+__all__ = [
+    "all", "allclose", "any", "argmax", "argmin", "check_and_normalize_axes", "makeKeepDims", "max", "max_and_argmax",
+    "mean", "min", "prod", "ptp", "std", "sum", "var",
+]  # fmt: skip
 
 _TOTALS = dict.fromkeys(("bool", *INT_DTYPES), "int64") | dict.fromkeys(UINT_DTYPES, "uint64")
 _ACCUMULATORS = _TOTALS | {"float16": "float32", "float32": "float64", "complex64": "complex128"}

@@ -11,11 +11,13 @@ import numpy as np
 
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import shape as primitives
+from tensorfuse.ops.axes import Dim, DimShuffle, as_size, dims, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.index import slice_axis
-from tensorfuse.ops.shape import Dim, DimShuffle, Reshape, Shape, as_size, broadcast, concat, dims, with_pattern
+from tensorfuse.ops.index import Shape, concat, slice_axis
+from tensorfuse.ops.index import stack as stacked
+from tensorfuse.ops.shape import Reshape, broadcast
 from tensorfuse.tensor.static import (
     as_int,
     as_sizes,
@@ -28,11 +30,11 @@ from tensorfuse.tensor.static import (
     unit_axes,
 )
 
-__all__ = """
-    addbroadcast concatenate flatten horizontal_stack is_flat join patternbroadcast reshape roll shape shape_padaxis
-    shape_padleft shape_padright specify_shape split squeeze stack stacklists swapaxes tile transfer transpose
-    unbroadcast vertical_stack
-""".split()
+__all__ = [
+    "addbroadcast", "concatenate", "flatten", "horizontal_stack", "is_flat", "join", "patternbroadcast", "reshape",
+    "roll", "shape", "shape_padaxis", "shape_padleft", "shape_padright", "specify_shape", "split", "squeeze", "stack",
+    "stacklists", "swapaxes", "tile", "transfer", "transpose", "unbroadcast", "vertical_stack",
+]  # fmt: skip
 
 
 def shape(x: Any) -> Variable:
@@ -184,7 +186,7 @@ def stack(*tensors: Any, **kwargs: Any) -> Variable:
     parts = [as_tensor(part) for part in tensors]
     if not parts:
         raise ValueError("Cannot stack an empty list of tensors.")
-    result = primitives.stack(parts, one_axis(parts[0], axis, parts[0].ndim + 1, IndexError))
+    result = stacked(parts, one_axis(parts[0], axis, parts[0].ndim + 1, IndexError))
     return result if parts[0].ndim else unbroadcast(result, 0)
 
 

@@ -1,4 +1,4 @@
-"""Theano's linear algebra after SciPy's. An op class here makes a function: calling it builds the graph."""
+"""Theano's linear algebra after SciPy's."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import linalg as L
+from tensorfuse.ops.axes import dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.shape import dims, dimshuffle, reshape, with_pattern
+from tensorfuse.ops.shape import reshape
 from tensorfuse.tensor import _matrices as M
 from tensorfuse.tensor import linalg
+from tensorfuse.tensor.theano_op import TheanoOp
 
 __all__ = [
     "MATRIX_STRUCTURES",
@@ -53,13 +54,14 @@ def _finite(x: Variable, function: str) -> Variable:
     return checked(x, L.is_finite(x), name=x.name)
 
 
-@dataclass(frozen=True)
-class Cholesky:
+@dataclass(eq=False)
+class Cholesky(TheanoOp):
     """The lower factor from the lower triangle, or the upper from the upper.
 
     With ``on_error="nan"``, a matrix that is not positive definite gives a factor and a gradient of NaNs.
     """
 
+    __props__ = ("lower", "on_error")
     lower: bool = True
     on_error: str = "raise"
 
@@ -67,7 +69,7 @@ class Cholesky:
         if self.on_error not in ("raise", "nan"):
             raise ValueError(f"on_error must be 'raise' or 'nan'; got {self.on_error!r}.")
 
-    def __call__(self, x: Any) -> Variable:
+    def build(self, x: Any) -> Variable:
         x = _finite(M.inexact(M.matrix(x, "cholesky")), "cholesky")
         if self.on_error == "raise":
             return linalg.cholesky(x, upper=not self.lower)
@@ -76,14 +78,15 @@ class Cholesky:
         return factor if self.lower else L.adjoint(factor)
 
 
-@dataclass(frozen=True)
-class Solve:
+@dataclass(eq=False)
+class Solve(TheanoOp):
     """The ``x`` with ``dot(A, x) == b``.
 
     As in Theano only the two triangular structures matter: with them the other triangle is not read. The other
     arguments cannot change the result.
     """
 
+    __props__ = ("A_structure", "lower", "overwrite_A", "overwrite_b")
     A_structure: str = "general"
     lower: bool = False
     overwrite_A: bool = False
@@ -93,20 +96,21 @@ class Solve:
         if self.A_structure not in MATRIX_STRUCTURES:
             raise ValueError(f"A_structure must be one of {', '.join(MATRIX_STRUCTURES)}; got {self.A_structure!r}.")
 
-    def __call__(self, A: Any, b: Any) -> Variable:
+    def build(self, A: Any, b: Any) -> Variable:
         A, b = M.matrix(A, "solve"), M.matrix(b, "solve", (1, 2))
         dtype, structure = upcast(A.dtype, b.dtype, "float32"), self.A_structure
         op = L.SolveTriangular(structure == "lower_triangular") if structure.endswith("triangular") else L.Solve()
         return M.solve(op, *(_finite(cast(x, dtype), "solve") for x in (A, b)))
 
 
-@dataclass(frozen=True)
-class Eigvalsh:
+@dataclass(eq=False)
+class Eigvalsh(TheanoOp):
     """The ascending ``w`` with ``dot(a, v) == w * dot(b, v)``, for a positive definite ``b`` or None."""
 
+    __props__ = ("lower",)
     lower: bool = True
 
-    def __call__(self, a: Any, b: Any = None) -> Variable:
+    def build(self, a: Any, b: Any = None) -> Variable:
         a = M.symmetric(M.inexact(M.matrix(a, "eigvalsh")), self.lower, "eigvalsh")
         if b is not None and not (isinstance(b, Constant) and b.data is None):
             b = M.inexact(M.matrix(b, "eigvalsh"))
@@ -117,11 +121,10 @@ class Eigvalsh:
         return linalg.eigvalsh(a)
 
 
-@dataclass(frozen=True)
-class Expm:
+class Expm(TheanoOp):
     """The matrix exponential."""
 
-    def __call__(self, A: Any) -> Variable:
+    def build(self, A: Any) -> Variable:
         return with_pattern(linalg.expm(M.matrix(A, "expm")), (False, False))
 
 
@@ -145,7 +148,3 @@ def kron(a: Any, b: Any) -> Variable:
     if outer.ndim == 3:
         return reshape(dimshuffle(outer, (1, 0, 2)), [prod(n)])
     return reshape(dimshuffle(outer, (0, 2, 1, *range(3, outer.ndim))), (n[0] * n[2], n[1] * n[3], *n[4:]))
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.slinalg", name)

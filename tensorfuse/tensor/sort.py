@@ -6,16 +6,17 @@ from typing import Any
 
 from tensorfuse.graph.types import COMPLEX_DTYPES, INTEGER_DTYPES, dtype_name
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import Dim, as_size, dimshuffle, with_pattern
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
-from tensorfuse.ops.reduce import ArgSort, Sort
-from tensorfuse.ops.shape import Dim, Flip, as_size, dimshuffle, with_pattern
+from tensorfuse.ops.order import ArgSort, Sort
+from tensorfuse.ops.shape import Flip
 from tensorfuse.tensor.indexing import take_along_axis
-from tensorfuse.tensor.op_classes import op_class, with_parameters
 from tensorfuse.tensor.shapes import flatten
 from tensorfuse.tensor.static import known_value, on_axis, one_axis, one_of
+from tensorfuse.tensor.theano_op import op_class, with_parameters
 
 __all__ = ["ArgSortOp", "SortOp", "TopKOp", "argsort", "argtopk", "sort", "topk", "topk_and_argtopk"]
 

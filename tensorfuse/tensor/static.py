@@ -10,18 +10,22 @@ import numpy as np
 
 from tensorfuse.graph.errors import NotScalarConstantError
 from tensorfuse.graph.op import perform
-from tensorfuse.graph.variable import Constant, Variable
-from tensorfuse.ops.constants import as_tensor, constant
+from tensorfuse.graph.types import TensorType
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim, as_size, with_pattern
+from tensorfuse.ops.constants import as_tensor, constant, is_integer
 from tensorfuse.ops.control import Check, IfElse
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.primitive import Primitive
-from tensorfuse.ops.shape import Dim, as_size, with_pattern
+from tensorfuse.ops.evaluate import describe
+from tensorfuse.ops.index import stack
+from tensorfuse.ops.primitive import Primitive, is_tensor
 from tensorfuse.ops.subtensor import INDEX, OPERAND
+from tensorfuse.ops.traits import Trait
+from tensorfuse.transform.steps import fill_test_values
 
 __all__ = ["EmptyConstantError", "extract_constant", "get_scalar_constant_value", "get_vector_length"]
 
 _DEPTH = 10  # bounds every walk here, however deep the graph is
-_KEEP_VALUES = ("broadcast", "dimshuffle", "rebroadcast", "identity", "spread")
 _FOLDED = "cast switch neq eq lt gt le ge sub add mod mul neg int_div true_div minimum maximum".split()
 
 
@@ -44,10 +48,12 @@ def known_value(x: Any, depth: int = _DEPTH, elemwise: bool = True) -> Any:
     if kind is None or depth <= 0:
         return None
     inputs = x.owner.inputs
-    if kind in _KEEP_VALUES or kind == "check" and all(known_value(c, depth - 1) for c in inputs[1:]):
+    moves = x.owner.op.traits & (Trait.MOVES | Trait.MAY_FAIL) == Trait.MOVES
+    if moves or kind == "check" and all(known_value(c, depth - 1) for c in inputs[1:]):
         return known_value(inputs[0], depth - 1, elemwise)
     if kind == "dim":
-        return np.array(1, "int64") if inputs[0].broadcastable[x.owner.op.axis] else None
+        length = inputs[0].type.shape[x.owner.op.axis] if is_tensor(inputs[0]) else None
+        return None if length is None else np.array(length, "int64")
     if kind == "subtensor" and x.owner.op.pattern == (INDEX,) and not x.ndim:
         position, items = known_value(inputs[1], depth - 1), _parts(inputs[0], depth - 1)
         if position is not None and items is not None and -len(items) <= position < len(items):
@@ -78,12 +84,21 @@ def _parts(v: Variable, depth: int) -> list[Any] | None:
     return None
 
 
+def looks_joined(x: Variable, other: object = None) -> bool:
+    """Whether ``x + other`` has a shape and a tuple among its terms: NumPy would join those, and variables add."""
+    if isinstance(other, tuple):
+        return x.ndim == 1 and is_integer(x)
+    return any(isinstance(y, Variable) and hasattr(vars(y).get("tag"), "looks_joined") for y in (x, other))
+
+
 def _length(v: Variable, depth: int = _DEPTH) -> int | None:
     kind = _made_by(v)
+    if looks_joined(v):
+        return None
     if isinstance(v, Constant):
         return len(v.data)
-    if v.broadcastable[0]:
-        return 1
+    if v.type.shape[0] is not None:
+        return v.type.shape[0]
     if kind is None or depth <= 0:
         return None
     op, inputs = v.owner.op, v.owner.inputs
@@ -128,6 +143,11 @@ def get_vector_length(v: Any) -> int:
     v = as_tensor(v)
     if v.ndim != 1:
         raise TypeError(f"Expected a vector; {v} has {v.ndim} axes.")
+    if looks_joined(v):
+        raise ValueError(
+            f"{describe(v)} is a symbolic shape plus a tuple, which adds them element by element. "
+            "To join them, write (*x.shape, n); to add them, make the tuple a NumPy array."
+        )
     if (length := _length(v)) is None:
         raise ValueError(
             f"The length of {v} is not known until the function runs. Index it, or pass a tuple of scalars."
@@ -153,6 +173,22 @@ def as_sizes(shape: Any, length: int | None = None) -> list[Variable]:
     if length is not None and len(shape) != length:
         raise ValueError(f"Expected a shape of {length} entries; got {len(shape)}.")
     return [as_size(n) for n in shape]
+
+
+def as_type(x: Variable, kind: TensorType) -> Variable:
+    """``x``, which has that type's dtype and rank, as a variable of the type. Lengths that it gains are checked."""
+    if (y := with_pattern(x, kind.broadcastable)).type == kind:
+        return y
+    fits = [E.eq(Dim(axis)(y), n) for axis, n in enumerate(kind.shape) if n not in (None, y.type.shape[axis])]
+    check = Check("ValueError", f"{x} stands for a variable of the shape {kind.shape}, and must have that shape.")
+    result = Apply(check, [y, *fits], [kind()]).out
+    fill_test_values([result])
+    return result
+
+
+def stacked(items: Sequence[Variable]) -> Variable:
+    """A list of variables as one tensor."""
+    return with_pattern(result, [False]) if (result := stack(items)).ndim == 1 else result
 
 
 def unit_axes(sizes: Iterable[Any]) -> list[bool]:

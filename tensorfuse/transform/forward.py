@@ -7,20 +7,19 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import reduce as fold
 
-from tensorfuse.graph.traversal import Graph, as_list, toposort
+from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.types import COMPLEX_DTYPES, DisconnectedType, NullType
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.control import GradMarker, Identity, IfElse, Loop
+from tensorfuse.ops.axes import dims
+from tensorfuse.ops.control import Identity, Loop
 from tensorfuse.ops.elemwise import E, Elemwise, cast
-from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.ops.reduce import ArgMax, reduce, restore_axes
-from tensorfuse.ops.shape import broadcast, dims, dimshuffle, full_like, iota
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.shape import broadcast, or_zeros
+from tensorfuse.ops.user_op import rules_of
 from tensorfuse.transform.loops import active, fitted, is_float
-from tensorfuse.transform.reverse import backward, connected_operands, is_continuous
+from tensorfuse.transform.reverse import backward, is_continuous
 
 Tangents = Sequence["Variable | None"]
-
-_LINEAR_IN_ALL = ("concat", "pack", "cumsum")
 
 
 def forward(outputs: Sequence[Variable], seeds: Mapping[Variable, Variable]) -> list[Variable | None]:
@@ -38,34 +37,20 @@ def forward(outputs: Sequence[Variable], seeds: Mapping[Variable, Variable]) -> 
     return [tangents.get(y) for y in outputs]
 
 
-def or_zeros(tangent: Variable | None, x: Variable) -> Variable:
-    if tangent is not None:
-        return tangent
-    return full_like(x, 0) if is_tensor(x) else x.zeros_like()
-
-
 def _jvp(node: Apply, given: Tangents) -> Tangents:
-    op = node.op
-    if hasattr(op, "jvp"):
-        return op.jvp(node, given)
-    connected = set(connected_operands(node, range(len(node.outputs))))
+    op = rules_of(node)
+    connected = set(op.connected(node, range(node.nout)))
     given = [tangent if i in connected else None for i, tangent in enumerate(given)]
     if not any(tangent is not None for tangent in given):
         return [None] * len(node.outputs)
-    if not isinstance(op, Primitive):
-        return _user_op(node, given)
+    if (found := op.jvp(node, given)) is not None:
+        return found
     if isinstance(op, Loop):
         return _loop(node, given)
-    if isinstance(op, IfElse):
-        return _ifelse(node, given)
-    if isinstance(op, GradMarker):
-        return [NullType("It is undefined_grad.")() if op.kind == "undefined" else given[0] if op.linear else None]
     if isinstance(op, Elemwise) and not any(x.dtype in COMPLEX_DTYPES for x in (*node.inputs, node.out)):
         with suppress(NotImplementedError):
             return [_elementwise(node, given)]
-    if op.name in ("max", "min") and given[0] is not None:
-        return [_extreme(node, given[0])]
-    linear = range(len(given)) if op.name in _LINEAR_IN_ALL else op.linear
+    linear = op.linear
     if linear is not None and all(i in linear for i, tangent in enumerate(given) if tangent is not None):
         operands = [or_zeros(given[i], x) if i in linear else x for i, x in enumerate(node.inputs)]
         return op(*operands, return_list=True)
@@ -93,35 +78,6 @@ def _elementwise(node: Apply, given: Tangents) -> Variable | None:
         return None
     total: Variable = fold(E.add, terms)
     return total if total.broadcastable == out.broadcastable else broadcast(total, dims(out))
-
-
-def _extreme(node: Apply, tangent: Variable) -> Variable:
-    """As in Theano, the first of several equal extremes counts."""
-    x = node.inputs[0]
-    for axis in reversed(node.op.axes):
-        first = restore_axes(ArgMax(axis)(x if node.op.kind == "max" else -x), [axis])
-        positions = dimshuffle(iota(dims(x)[axis]), [0 if i == axis else "x" for i in range(x.ndim)])
-        tangent = reduce("sum", E.switch(E.eq(positions, first), tangent, 0), [axis])
-        x = reduce(node.op.kind, x, [axis])
-    return tangent
-
-
-def _ifelse(node: Apply, given: Tangents) -> Tangents:
-    half = len(node.outputs)
-    moving = [k for k in range(half) if given[1 + k] is not None or given[1 + half + k] is not None]
-    values = [or_zeros(given[start + k], node.inputs[start + k]) for start in (1, 1 + half) for k in moving]
-    found = dict(zip(moving, node.op(node.inputs[0], *values, return_list=True), strict=True))
-    return [found.get(k) for k in range(half)]
-
-
-def _user_op(node: Apply, given: Tangents) -> Tangents:
-    if not hasattr(node.op, "R_op"):
-        return _transposed(node, given)
-    points = [or_zeros(t, x) if is_tensor(x) else t for t, x in zip(given, node.inputs, strict=True)]
-    found = as_list(node.op.R_op(list(node.inputs), points))
-    if len(found) != len(node.outputs):
-        raise ValueError(f"{node.op}.R_op must return a term for each of its {node.nout} outputs; got {found}.")
-    return found
 
 
 def _transposed(node: Apply, given: Tangents) -> Tangents:

@@ -11,17 +11,18 @@ from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import dependents, rebuild
 from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim, as_size, dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Carry, Loop, OpenLoop
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import SliceUpdate, slice_axis
-from tensorfuse.ops.primitive import Primitive, Size, is_tensor
-from tensorfuse.ops.shape import Dim, Shape, as_size, full_like, with_pattern
-from tensorfuse.transform.reverse import backward, connected_operands, is_continuous
+from tensorfuse.ops.index import Shape, SliceUpdate, slice_axis, take
+from tensorfuse.ops.primitive import Primitive, Size, is_tensor, operands_of
+from tensorfuse.ops.shape import full_like, iota
+from tensorfuse.ops.user_op import Terms, sources
+from tensorfuse.transform.reverse import backward, is_continuous, pull_back
 from tensorfuse.transform.steps import (
     close_lazily,
     fill_test_values,
-    reached,
     truncation,
     unconditional,
     unsteady,
@@ -31,17 +32,6 @@ from tensorfuse.transform.steps import (
 _BOUND_ARITHMETIC = ("add", "sub", "mul", "neg", "cast")
 
 
-def _connected(x: Variable) -> list[Variable]:
-    return [x.owner.inputs[i] for i in connected_operands(x.owner, [x.index])]
-
-
-def loop_connections(node: Apply, outputs: Iterable[int]) -> list[int]:
-    """Positions of the operands whose values affect any of these outputs."""
-    op: Loop = node.op
-    found = reached(op, [op.body.outputs[k] for k in outputs], _connected)
-    return [i for i, x in enumerate(op.body.inputs, 1) if x in found]
-
-
 def active(op: Loop, positions: Iterable[int]) -> set[Variable]:
     """The variables of the body that the operands at ``positions`` affect, in this step or a later one."""
     following: dict[Variable, list[Variable]] = {}
@@ -49,7 +39,7 @@ def active(op: Loop, positions: Iterable[int]) -> set[Variable]:
         following.setdefault(new, []).append(inner)
     for node in op.body.nodes():
         for output in node.outputs:
-            for x in _connected(output):
+            for x in sources(output):
                 following.setdefault(x, []).append(output)
     found: set[Variable] = set()
     stack = [op.body.inputs[i - 1] for i in positions]
@@ -68,7 +58,8 @@ def fitted(value: Variable, like: Variable) -> Variable:
     return with_pattern(cast(value, like.dtype), like.broadcastable)
 
 
-def loop_vjp(node: Apply, cotangents: Sequence[Variable | None], wanted: Sequence[int]) -> list[Variable | None]:
+@pull_back.register(Loop)
+def _loop_vjp(op: Loop, node: Apply, cotangents: Terms, wanted: Sequence[int]) -> Terms:
     """A cotangent, or None, for each operand."""
     with without_test_values():
         results = _Backward(node, cotangents, wanted).build()
@@ -85,7 +76,7 @@ class _Backward:
         inputs, outputs = op.body.inputs, op.body.outputs
         live = active(op, wanted)
         given = [k for k, g in enumerate(cotangents) if g is not None]
-        flowing = reached(op, [outputs[k] for k in given], lambda x: _connected(x) if is_continuous(x) else ())
+        flowing = op.reached([outputs[k] for k in given], lambda x: sources(x) if is_continuous(x) else ())
         #: A placeholder for the cotangent of each of the body's outputs that has one.
         self.seeds = {
             k: inputs[k].type()
@@ -112,7 +103,7 @@ class _Backward:
                     return [g] * len(node.inputs)
                 results[i + 1] = g
                 del self.terms[i]
-        if not self.terms:
+        if not self.terms and not any(k < op.n_carry for k in self.seeds):
             return results
         saved = _activations(op, list(self.terms.values()))
         if not all(map(is_tensor, saved)):
@@ -182,12 +173,24 @@ class _Steps:
         newer = {k: position.get(y, -1) for k, y in enumerate(op.body.outputs) if y not in op.results}
         totals: dict[int, Variable] = {}
         for k, g in found.items():
+            if _is_window(op.body.inputs[k], op.body.outputs[k]):
+                rows = iota(Dim(0)(g)) - self.start
+                totals[k] = E.switch(
+                    dimshuffle(rows >= 0, (0, *["x"] * (g.ndim - 1))), take(g, E.maximum(rows, 0), 0), 0
+                )
+                continue
             for skipped in range(op.n_carry):
                 term = E.switch(E.eq(self.start, skipped), g, 0)
                 totals[k] = totals[k] + term if k in totals else term
                 if (k := newer.get(k, -1)) < 0:
                     break
         return totals
+
+
+def _is_window(old: Variable, new: Variable) -> bool:
+    """Whether a carry holds a state's earlier values in one array, which each step shifts by a row."""
+    kept = [x for joined in operands_of(new, "identity") for x in operands_of(joined, "concat")[:1]]
+    return any(operands_of(part, "slice")[:1] == [old] for part in kept)
 
 
 def _is_index(x: Variable) -> bool:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import reduce, singledispatch
 from typing import NamedTuple
 
 from tensorfuse import config
 from tensorfuse.graph.traversal import as_list, toposort
-from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, DisconnectedType, NullType
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, NullType
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.control import Identity, IfElse, Loop
+from tensorfuse.ops.axes import with_pattern
+from tensorfuse.ops.control import Identity, IfElse
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.primitive import Primitive, has_own_gradient, is_tensor
 from tensorfuse.ops.reduce import sum_like
-from tensorfuse.ops.shape import Broadcast, full_like, with_pattern
+from tensorfuse.ops.shape import Broadcast, full_like
+from tensorfuse.ops.user_op import Terms, conjugated, rules_of
 
 
 class _Guard(NamedTuple):
@@ -43,18 +44,9 @@ def is_continuous(x: Variable) -> bool:
     return getattr(x.type, "dtype", "bool") not in DISCRETE_DTYPES
 
 
-def connected_operands(node: Apply, outputs: Iterable[int]) -> Sequence[int]:
+def connected_operands(node: Apply, outputs: Sequence[int]) -> Sequence[int]:
     """Positions of the operands whose values affect any of these outputs."""
-    if isinstance(node.op, Loop):
-        from tensorfuse.transform.loops import loop_connections
-
-        return loop_connections(node, outputs)
-    if isinstance(node.op, IfElse):
-        return [1 + k + half for k in outputs for half in (0, node.nout)]
-    if not hasattr(node.op, "connection_pattern"):
-        return node.op.differentiable(node) if isinstance(node.op, Primitive) else range(node.nin)
-    pattern, wanted = node.op.connection_pattern(node), list(outputs)
-    return [i for i, row in enumerate(pattern) if any(row[k] for k in wanted)]
+    return rules_of(node).connected(node, outputs)
 
 
 def backward(
@@ -110,7 +102,7 @@ def _pull_back(node: Apply, flowing: dict[int, list[_Term]], wanted: Sequence[in
         ]
     if elementwise:
         return _pull_back_elementwise(node, cotangents[0], guards, wanted)  # type: ignore[arg-type]
-    results = _vjp(node, cotangents, wanted)
+    results = pull_back(rules_of(node), node, cotangents, wanted)
     return [
         (i, (guards, _fitted(g, node.inputs[i]))) for i in wanted if i < len(results) and (g := results[i]) is not None
     ]
@@ -125,7 +117,7 @@ def _pull_back_elementwise(
     elif node.op.kind in ("real", "imag", "conj", "angle", "abs", "complex"):
         results = node.op.vjp(node, g)
     else:
-        results = _vjp(node, [g], wanted)
+        results = pull_back(rules_of(node), node, [g], wanted)
     for i in wanted:
         if i >= len(results) or (value := results[i]) is None:
             continue
@@ -137,40 +129,23 @@ def _pull_back_elementwise(
         yield i, (own, value)
 
 
-def _vjp(node: Apply, cotangents: list[Variable | None], wanted: Sequence[int]) -> Sequence[Variable | None]:
-    op = node.op
-    if isinstance(op, Loop):
-        from tensorfuse.transform.loops import loop_vjp
-
-        return loop_vjp(node, cotangents, wanted)
-    if isinstance(op, Primitive) and not has_own_gradient(op):
-        try:
-            found = _conjugated(op.vjp(node, *_conjugated(cotangents)))
-        except NotImplementedError:
-            return _through_decomposition(node, cotangents)
-        return [sum_like(found[0], node.inputs[0])] if isinstance(op, Broadcast) else found
-    given = [DisconnectedType()() if g is None else g for g in cotangents]
-    if hasattr(op, "L_op"):
-        results = op.L_op(list(node.inputs), list(node.outputs), given)
-    elif hasattr(op, "grad"):
-        results = op.grad(list(node.inputs), given)
-    else:
-        return [NullType(f"{op} has no grad method. Define one, or cut it off with disconnected_grad.")()] * node.nin
-    if not isinstance(results, (list, tuple)) or len(results) != node.nin:
-        raise ValueError(f"{op}.grad must return a list with a term for each of its {node.nin} inputs; got {results}.")
-    results = [g if g is None or isinstance(g, Variable) else as_tensor(g) for g in results]
-    results = [None if g is None or isinstance(g.type, DisconnectedType) else g for g in results]
-    for x, g in zip(node.inputs, results, strict=True):
-        if g is not None and is_tensor(g) and is_tensor(x) and g.ndim != x.ndim:
-            raise ValueError(f"{op}.grad returned a term with {g.ndim} axes for {x}, which has {x.ndim}.")
-    return results
+@singledispatch
+def pull_back(op: Primitive, node: Apply, cotangents: Terms, wanted: Sequence[int]) -> Terms:
+    """The cotangents of the node's operands. An op whose rule needs reverse mode itself registers it here."""
+    try:
+        found = conjugated(op.vjp(node, *conjugated(cotangents)))
+    except NotImplementedError:
+        if not isinstance(node.op, Primitive):
+            raise
+        return through_decomposition(node.op, node.inputs, cotangents)
+    return [sum_like(g, node.inputs[0]) for g in found if g is not None] if isinstance(op, Broadcast) else found
 
 
-def _through_decomposition(node: Apply, cotangents: list[Variable | None]) -> list[Variable | None]:
-    apart = [x if isinstance(x, Constant) else Identity()(x) for x in node.inputs]
-    outputs = node.op.decompose(*apart)
+def through_decomposition(op: Primitive, operands: Sequence[Variable], cotangents: Terms) -> Terms:
+    apart = [x if isinstance(x, Constant) else Identity()(x) for x in operands]
+    outputs = op.decompose(*apart)
     if outputs is None:
-        return [NullType(f"{node.op} has no derivative. Give it a vjp or a decomposition.")()] * node.nin
+        return [NullType(f"{op} has no derivative. Give it a vjp or a decomposition.")()] * len(operands)
     seeds = {Identity()(y): g for y, g in zip(as_list(outputs), cotangents, strict=True) if g is not None}
     found = backward(seeds, apart, apart)
     return [found.get(x) for x in apart]
@@ -178,11 +153,6 @@ def _through_decomposition(node: Apply, cotangents: list[Variable | None]) -> li
 
 def _is_complex(x: Variable | None) -> bool:
     return x is not None and getattr(x.type, "dtype", None) in COMPLEX_DTYPES
-
-
-def _conjugated(values: Sequence[Variable | None]) -> list[Variable | None]:
-    """A complex cotangent is d/d(real) + i d/d(imag), as in Theano; a holomorphic rule applies to its conjugate."""
-    return [E.conj(x) if _is_complex(x) else x for x in values]
 
 
 def _real_for(g: Variable, x: Variable) -> Variable:

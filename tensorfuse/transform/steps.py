@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tensorfuse import config
 from tensorfuse.graph.op import perform
 from tensorfuse.graph.traversal import dependents, toposort
 from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
-from tensorfuse.ops.control import GradMarker, IfElse, Loop, OpenLoop
+from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.control import GradMarker, IfElse, Loop, Mention, OpenLoop
+from tensorfuse.ops.index import Shape
 from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.ops.shape import Dim, Shape
-
-
-def reached(op: Loop, roots: Iterable[Variable], reads: Callable[[Variable], Iterable[Variable]]) -> set[Variable]:
-    """The variables of the body that ``roots`` depend on, in this step or an earlier one.
-
-    ``reads`` gives the operands that count for a variable which a node computes.
-    """
-    new = dict(zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False))
-    found: set[Variable] = set()
-    stack = list(roots)
-    while stack:
-        x = stack.pop()
-        if x not in found:
-            found.add(x)
-            stack.extend(reads(x) if x.owner is not None else [new[x]] if x in new else ())
-    return found
 
 
 def unconditional(roots: Iterable[Variable], stop: Collection[Variable] = ()) -> set[Apply]:
@@ -51,14 +36,12 @@ def close_lazily(loop: OpenLoop, outer: Collection[Variable]) -> list[Variable]:
         always = unconditional(roots, outer)
         branches = {node for node in nodes if isinstance(node.op, IfElse) and node.outputs[0] in inside}
         guarded = toposort((x for node in branches for x in node.inputs[1:]), outer)
-        risky = [x for node in guarded if node not in always and _may_fail(node) for x in node.outputs]
+        # A loop is left where it is, so that it is not run again in every step.
+        risky = [x for node in guarded if node not in always and not isinstance(node.op, Loop) for x in node.outputs]
         inside = dependents(nodes, [*loop.placeholders, *risky])
-    return loop.close(inside)
-
-
-def _may_fail(node: Apply) -> bool:
-    # A loop is left where it is, so that it is not run again in every step.
-    return not isinstance(node.op, Loop)
+    # An inner loop's gradient finds its truncation on its length, so that stays beside it.
+    inner = [node for node in nodes if isinstance(node.op, Loop) and node.outputs[0] in inside]
+    return loop.close(inside.union(node.inputs[0] for node in inner if truncation(node) is not None))
 
 
 def with_results(node: Apply, extra: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
@@ -126,7 +109,8 @@ def fill_test_values(outputs: Iterable[Variable | None]) -> None:
         return
     for node in toposort(x for x in outputs if x is not None):
         if not hasattr(node.outputs[0].tag, "test_value"):
-            values = [known_test_value(x) for x in node.inputs]
+            needed = node.inputs[:1] * node.nin if isinstance(node.op, Mention) else node.inputs
+            values = [known_test_value(x) for x in needed]
             if all(value is not None for value in values):
                 for output, value in zip(node.outputs, perform(node, values), strict=True):
                     output.tag.test_value = value

@@ -7,14 +7,15 @@ import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
-from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.elemwise import SCALARS, E, cast
 from tensorfuse.ops.evaluate import evaluate
 from tensorfuse.ops.matmul import MatMul
+from tensorfuse.ops.nets import Softmax
+from tensorfuse.ops.order import ArgSort, Sort
 from tensorfuse.ops.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
-from tensorfuse.ops.reduce import ArgMax, ArgSort, Cumulative, Softmax, Sort, reduce
-from tensorfuse.ops.scalars import SCALARS
-from tensorfuse.ops.shape import as_size
+from tensorfuse.ops.reduce import ArgMax, Cumulative, reduce
 
 ENGINES = [pytest.param(name, marks=pytest.mark.engine(name)) for name in ("jax", "torch")]
 pytestmark = pytest.mark.parametrize("engine", ENGINES)

@@ -6,12 +6,11 @@ import pytest
 import tensorfuse
 from tensorfuse import tensor as T
 from tensorfuse.graph.types import ALL_DTYPES, TensorType
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
-from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.fft import IRFFT, RFFT
 from tensorfuse.ops.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
-from tensorfuse.ops.scalars import SCALARS
-from tensorfuse.ops.shape import as_size
 
 pytestmark = pytest.mark.engine("tensorflow")
 DTYPES = ["bool", "int8", "uint32", "uint64", "float16", "float64", "complex64"]  # each takes its own route

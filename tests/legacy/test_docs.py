@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tensorfuse import left_out
 from tensorfuse.config import _options as options
-from tensorfuse.legacy import aliases
+from tensorfuse.legacy import aliases, left_out
 from tensorfuse.runner import restorations
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -8,10 +8,10 @@ import pytest
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import TensorType
 from tensorfuse.ops import conv_numpy
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
 from tensorfuse.ops.evaluate import evaluate
 from tensorfuse.ops.pool import MaxPool, MaxPoolGrad, SumPool, SumPoolGrad
-from tensorfuse.ops.shape import as_size
 from tensorfuse.plan.simplify import Simplifier, Target
 from tests.nets import loops
 

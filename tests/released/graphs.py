@@ -5,6 +5,8 @@ import pickle
 
 import numpy as np
 import scipy.sparse
+from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
+from tensorfuse.tensor.shared_randomstreams import RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
@@ -12,13 +14,10 @@ from tensorfuse import pickling, sparse
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.ifelse import ifelse
 from tensorfuse.ops.conv import LikelySize
-from tensorfuse.ops.elemwise import Elemwise
-from tensorfuse.ops.scalars import SCALARS
+from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.shape import Copy
 from tensorfuse.plan.build import optimise
-from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 from tensorfuse.tensor import nlinalg, slinalg
-from tensorfuse.tensor.shared_randomstreams import RandomStreams
 from tests.released.surface import DATA
 
 v, i, m, t = T.dvector("v"), T.lvector("i"), T.dmatrix("m"), T.dtensor4("t")

@@ -1,15 +1,9 @@
 """The JAX backend."""
 
 from tensorfuse.backend.jax.engine import Engine as Engine
-from tensorfuse.backend.jax.native import (
-    Session,
-    get_inputs,
-    get_session,
-    get_value,
-    is_variable,
-    reset_session,
-    set_value,
-    shape,
-)
+from tensorfuse.backend.jax.native import get_inputs, get_value, is_variable, set_value, shape
+from tensorfuse.backend.session import bound_to
 
 __all__ = ["Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape"]
+
+Session, get_session, reset_session = bound_to("jax")

@@ -10,7 +10,9 @@ import numpy as np
 from jax import lax
 from jax.scipy import special
 
-from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.special import known_order
+from tensorfuse.plan.quirks import Widen
 
 
 def like(value: Any, x: Any) -> Any:
@@ -34,12 +36,6 @@ def convert(x: Any, dtype: Any) -> Any:
     return x if x.dtype == dtype else lax.convert_element_type(x, dtype)
 
 
-def exact_quotient(x: Any, y: Any) -> Any:
-    """XLA multiplies by the reciprocal of a constant or stretched divisor, which makes 49 / 49 less than 1."""
-    x, y = _together(x, y)
-    return lax.div(x, lax.select(lax.ne(x, x), x, y))
-
-
 def _inexact_remainder(remainder: Any, y: Any) -> Any:
     """Where a truncating division is one more than the floor."""
     zero = like(0, y)
@@ -47,8 +43,6 @@ def _inexact_remainder(remainder: Any, y: Any) -> Any:
 
 
 def _int_div(x: Any, y: Any) -> Any:
-    if x.dtype.kind == "f":
-        return lax.floor(exact_quotient(x, y))
     quotient = lax.div(x, y)
     if x.dtype.kind == "u":
         return quotient
@@ -63,7 +57,7 @@ def _mod(x: Any, y: Any) -> Any:
 
 
 def _pow(x: Any, y: Any) -> Any:
-    if x.dtype.kind in "fc":
+    if x.dtype.kind not in "iu":
         return lax.pow(x, y)
 
     def square(_: Any, state: Any) -> Any:
@@ -78,38 +72,15 @@ def _pow(x: Any, y: Any) -> Any:
     return lax.fori_loop(0, x.dtype.itemsize * 8, square, tuple(_together(like(1, x), x, y)))[0]
 
 
-def _logarithm(base: int) -> Callable[[Any], Any]:
-    def log(x: Any) -> Any:
-        result = lax.div(lax.log(x), like(math.log(base), x))
-        if x.dtype.kind == "c":
-            return result
-        # Whole powers are exact, as they are in NumPy: programs take the floor of them.
-        whole = lax.round(result)
-        exact = lax.bitwise_and(lax.eq(lax.pow(like(base, x), whole), x), lax.is_finite(whole))
-        return lax.add(result, where(exact, lax.stop_gradient(lax.sub(whole, result)), like(0, x)))
-
-    return log
-
-
 def _isinf(x: Any) -> Any:
     if x.dtype.kind == "c":
         return lax.bitwise_or(_isinf(lax.real(x)), _isinf(lax.imag(x)))
-    return lax.eq(lax.abs(x), like(np.inf, x)) if x.dtype.kind == "f" else lax.ne(x, x)
+    return lax.eq(lax.abs(x), like(np.inf, x)) if x.dtype.kind not in "biu" else lax.ne(x, x)
 
 
 def _softplus(x: Any) -> Any:
     positive = lax.gt(x, like(0, x))  # with max and abs, JAX's own gradient of an export would be 0 at 0
     return lax.add(where(positive, x, like(0, x)), lax.log1p(lax.exp(lax.select(positive, lax.neg(x), x))))
-
-
-def _erfcx(x: Any) -> Any:
-    """Far to the right erfc underflows, and the asymptotic series has converged."""
-    far = lax.gt(x, like(6, x))
-    near, large = where(far, like(0, x), x), where(far, x, like(6, x))
-    step, series = like(0.5, x) / (large * large), like(1, x)
-    for k in range(30, 0, -1):
-        series = like(1, x) - like(2 * k - 1, x) * step * series
-    return lax.select(far, series / (large * like(math.sqrt(math.pi), x)), lax.exp(near * near) * lax.erfc(near))
 
 
 def _erfcinv(x: Any) -> Any:
@@ -131,28 +102,6 @@ def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, y: function(*_together(x, y))
 
 
-def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
-    """float16 is too narrow for the intermediate values."""
-
-    def run(*values: Any) -> Any:
-        if values[0].dtype != np.float16:
-            return function(*values)
-        return convert(function(*(convert(x, np.float32) for x in values)), np.float16)
-
-    return run
-
-
-def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
-    """XLA has no arithmetic on booleans."""
-
-    def run(*values: Any) -> Any:
-        if values[0].dtype != bool:
-            return function(*values)
-        return convert(function(*(convert(x, np.uint8) for x in values)), bool)
-
-    return run
-
-
 _SAME_NAME = """sub neg sqrt lt le gt ge eq floor ceil exp expm1 log log1p sin cos tan sinh cosh tanh erf erfc
 real imag conj""".split()
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -168,14 +117,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "exp2": lambda x: lax.pow(like(2, x), x),
-    "log2": _logarithm(2),
-    "log10": _logarithm(10),
     "sigmoid": lax.logistic,
     "softplus": _softplus,
-    "erfcx": _erfcx,
     "erfinv": lax.erf_inv,
     "erfcinv": _erfcinv,
-    "gamma": special.gamma,
     "gammaln": lax.lgamma,
     "psi": _psi,
     "polygamma": _polygamma,
@@ -185,8 +130,9 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(lax, name) for name in _SAME_NAME},
     **{f"arc{name}": getattr(lax, f"a{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    **{name: _numeric(function) for name, function in _ARITHMETIC.items()},
-    **{name: _widened(function) for name, function in _COMPOSED.items()},
+    **_ARITHMETIC,
+    **_COMPOSED,
+    "true_div": lax.div,
     "sgn": lax.sign,
     "inv": lambda x: lax.div(like(1, x), x),
     "neq": lax.ne,
@@ -203,35 +149,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _cast(t: Any, node: Apply, x: Any) -> Any:
-    dtype = t.dtype(node.op.dtype)
-    if x.dtype.kind == "f" and dtype.kind in "iu" and (dtype.itemsize < 4 or dtype == np.uint32):
-        x = convert(x, t.dtype("int64" if dtype == np.uint32 else "int32"))  # wrap as NumPy does; XLA saturates
-    return convert(x, dtype)
-
-
-def _true_div(t: Any, node: Apply, x: Any, y: Any) -> Any:
-    return exact_quotient(x, y) if node.out in t.deciding else lax.div(x, y)
-
-
-def _product(t: Any, node: Apply, *operands: Any) -> Any:
-    product = FUNCTIONS[node.op.kind](*operands)
-    if node.out not in t.deciding or product.dtype.kind != "f":
-        return product
-    # This changes no value, but keeps the product out of a fused multiply-add, which would skip its rounding.
-    return where(lax.ne(product, product), like(np.nan, product), product)
-
-
-def bessel_order(node: Apply) -> int | None:
-    """0 or 1, the orders of ``iv`` that XLA has; else None."""
-    order = node.inputs[0]
-    known = isinstance(order, Constant) and not order.ndim and abs(order.data) in (0, 1)
-    return abs(int(order.data)) if known else None
-
-
 def _iv(t: Any, node: Apply, order: Any, x: Any) -> Any:
-    scaled = lax.bessel_i1e if bessel_order(node) else lax.bessel_i0e
-    return _widened(lambda v: lax.exp(lax.abs(v)) * scaled(v))(x)
+    half = lax.exp(lax.abs(x) * like(0.5, x))  # exp(x) overflows before the result does
+    return half * (lax.bessel_i1e if known_order(node) else lax.bessel_i0e)(x) * half
 
 
 def _plain(t: Any, node: Apply, *operands: Any) -> Any:
@@ -240,9 +160,10 @@ def _plain(t: Any, node: Apply, *operands: Any) -> Any:
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(FUNCTIONS, _plain),
-    "cast": _cast,
-    "mul": _product,
-    "sqr": _product,
-    "true_div": _true_div,
+    "cast": lambda t, node, x: convert(x, t.dtype(node.op.dtype)),
     "iv": _iv,
 }
+WIDENINGS = (
+    Widen({"bool": "uint8"}, _ARITHMETIC),  # XLA has no arithmetic on booleans
+    Widen({"float16": "float32"}, [*_COMPOSED, "iv"]),  # too narrow for the intermediate values
+)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
-from tensorfuse.backend.jax.lowering import LOWERINGS, JaxTracer, can_lower
+from tensorfuse.backend.jax.lowering import LOWERINGS, QUIRKS, JaxTracer, can_lower
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.tracing import Specialised
 from tensorfuse.graph.traversal import Graph
@@ -63,8 +63,10 @@ def _aligned_copy(array: Any) -> np.ndarray:
 
 class Engine(Backend):
     name = "jax"
+    writes_at_once = True
     sums_pairwise = True
     lowerings = LOWERINGS
+    quirks = QUIRKS
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
@@ -79,7 +81,7 @@ class Engine(Backend):
         return super().supports(node) and can_lower(node)
 
     def compile(self, region: Region) -> Kernel:
-        return Specialised(self, region, self._build).call  # type: ignore[no-any-return]
+        return Specialised(self, region, self._build).call
 
     def describe(self, kernel: Any) -> str:
         return f"jax.jit, compiled for {len(kernel.specialised.kernels)} sets of shapes"

@@ -11,14 +11,14 @@ import numpy as np
 from jax import lax
 
 from tensorfuse.backend.jax import elementwise, linalg, windows
-from tensorfuse.backend.jax.elementwise import convert, like, stretch, where
+from tensorfuse.backend.jax.elementwise import convert, like, stretch
 from tensorfuse.backend.tracing import Tracer, static
-from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import Loop
-from tensorfuse.ops.elemwise import Elemwise
-from tensorfuse.plan.rounding import deciding_values
+from tensorfuse.ops.special import known_order
+from tensorfuse.plan.layout import ChannelsLast
+from tensorfuse.plan.quirks import Quirks, Widen
 
 _IN_BOUNDS = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 _LONGEST_MASKED_LOOP = 2**16
@@ -62,7 +62,7 @@ def _slice_update(t: JaxTracer, node: Apply, x: Any, y: Any, *bounds: Any) -> An
     gaps, strided = [(0, 0, step - 1) for step in steps], y.shape != tuple(spans)
     part = lax.pad(y, like(0, y), gaps) if strided else y
     if node.op.mode == "add":
-        part = elementwise.FUNCTIONS["add"](_read(t, x, starts, spans), part)
+        part = (lax.bitwise_or if x.dtype == bool else lax.add)(_read(t, x, starts, spans), part)
     elif strided:
         written = lax.pad(lax.full(y.shape, True), np.False_, gaps)
         part = lax.select(written, part, _read(t, x, starts, spans))
@@ -108,29 +108,8 @@ def _accumulate(t: JaxTracer, node: Apply, x: Any) -> Any:
     return kernel(convert(x, t.dtype(node.op.dtype)), node.op.axes)
 
 
-def _extreme(t: JaxTracer, node: Apply, x: Any) -> Any:
-    result = (lax.reduce_max if node.op.kind == "max" else lax.reduce_min)(x, node.op.axes)
-    if x.dtype.kind != "f":
-        return result
-    # XLA's vectorised reductions drop NaN.
-    return where(lax.reduce_or(lax.ne(x, x), node.op.axes), like(np.nan, x), result)
-
-
 def _cumulative(t: JaxTracer, node: Apply, x: Any) -> Any:
-    kernel = lax.cumsum if node.op.kind == "cumsum" else lax.cumprod
-    return convert(kernel(convert(x, np.int32) if x.dtype == bool else x, node.op.axis), x.dtype)
-
-
-def _over_last(kernel: Callable[..., Any], x: Any) -> Any:
-    return lax.reshape(kernel(x, (x.ndim - 1,)), (*x.shape[:-1], 1))
-
-
-def _softmax(t: JaxTracer, node: Apply, x: Any) -> Any:
-    wide = convert(x, np.promote_types(x.dtype, "float32"))
-    shifted = lax.sub(wide, _over_last(lax.reduce_max, lax.stop_gradient(wide)))  # a NaN comes back through the sum
-    terms = lax.exp(shifted)
-    total = _over_last(lax.reduce_sum, terms)
-    return convert(lax.div(terms, total) if node.op.name == "softmax" else lax.sub(shifted, lax.log(total)), x.dtype)
+    return (lax.cumsum if node.op.kind == "cumsum" else lax.cumprod)(x, node.op.axis)
 
 
 def _argsort(t: JaxTracer, node: Apply, x: Any) -> Any:
@@ -138,15 +117,14 @@ def _argsort(t: JaxTracer, node: Apply, x: Any) -> Any:
 
 
 def _matmul(t: JaxTracer, node: Apply, a: Any, b: Any) -> Any:
-    dtype, batch = a.dtype, (0,) if a.ndim == 3 else ()
-    working = np.float32 if dtype in (bool, np.float16) else dtype
-    numbers = (((a.ndim - 1,), (len(batch),)), (batch, batch))
-    return convert(lax.dot_general(convert(a, working), convert(b, working), numbers, lax.Precision.HIGHEST), dtype)
+    batch = (0,) if a.ndim == 3 else ()
+    return lax.dot_general(a, b, (((a.ndim - 1,), (len(batch),)), (batch, batch)), lax.Precision.HIGHEST)
 
 
-def _windowed(t: JaxTracer, node: Apply, *operands: Any) -> Any:
-    arrays = map(t.channels_last, operands[: windows.array_count(node)])
-    return t.channels_first(windows.LOWERINGS[node.op.name](t, node, *arrays))
+def _windowed(t: JaxTracer, node: Apply[ChannelsLast], *operands: Any) -> Any:
+    count = node.op.sizes(node)[0]
+    geometry = node.op.geometry(_sizes(node.inputs[count:]))
+    return windows.LOWERINGS[node.op.name](t, node.op.inner, *geometry, *operands[:count])
 
 
 def _loop(t: JaxTracer, node: Apply, _: Any, *operands: Any) -> list[Any]:
@@ -223,15 +201,13 @@ LOWERINGS: dict[str, Any] = {
     "nonzero": _nonzero,
     "sum": _accumulate,
     "prod": _accumulate,
-    "max": _extreme,
-    "min": _extreme,
+    "max": lambda t, node, x: lax.reduce_max(x, node.op.axes),
+    "min": lambda t, node, x: lax.reduce_min(x, node.op.axes),
     "all": lambda t, node, x: convert(lax.reduce_and(convert(x, bool), node.op.axes), t.dtype(node.op.dtype)),
     "any": lambda t, node, x: convert(lax.reduce_or(convert(x, bool), node.op.axes), t.dtype(node.op.dtype)),
     "argmax": lambda t, node, x: lax.argmax(x, node.op.axis, t.dtype("int64")),
     "cumsum": _cumulative,
     "cumprod": _cumulative,
-    "softmax": _softmax,
-    "log_softmax": _softmax,
     "sort": lambda t, node, x: lax.sort(x, is_stable=False),
     "argsort": _argsort,
     "matmul": _matmul,
@@ -241,12 +217,25 @@ LOWERINGS: dict[str, Any] = {
 LOWERINGS.update(elementwise.LOWERINGS)
 LOWERINGS.update(linalg.LOWERINGS)
 LOWERINGS.update(dict.fromkeys(windows.LOWERINGS, _windowed))
+QUIRKS = Quirks(
+    widen=(
+        *elementwise.WIDENINGS,
+        Widen({"bool": "int32"}, ["cumsum", "cumprod"]),
+        Widen({"bool": "float32", "float16": "float32"}, ["matmul", "conv", "conv_input_grad", "conv_filter_grad"]),
+    ),
+    drops_nan=("max", "min"),  # where they are vectorised
+    saturates=True,
+    regroups=True,
+    channels_last=True,
+)
 
 
 def can_lower(node: Apply) -> bool:
     name = node.op.name
     if name == "iv":
-        return elementwise.bessel_order(node) is not None
+        return known_order(node) is not None
+    if name == "int_div":
+        return node.out.dtype not in FLOAT_DTYPES
     if name in ("max", "min", "argmax"):
         return node.inputs[0].dtype not in COMPLEX_DTYPES
     return windows.can_lower(node) if name in windows.LOWERINGS else name in LOWERINGS
@@ -266,10 +255,6 @@ class JaxTracer(Tracer):
     ) -> None:
         self.given, self.narrowed = given or {}, narrowed or {}
         self.on_cpu, self.differentiable = on_cpu, differentiable
-        #: Values whose last digit can change a discrete result.
-        self.deciding: set[Variable] = set()
-        #: By the id of an image, itself and its twin with the channels last. XLA drops whichever is not used.
-        self._twins: dict[int, tuple[Any, Any]] = {}
 
     def dtype(self, name: str) -> np.dtype[Any]:
         return np.dtype(self.narrowed.get(name, name))
@@ -279,28 +264,3 @@ class JaxTracer(Tracer):
 
     def positions(self, starts: Sequence[Any]) -> list[Any]:
         return [self.dtype("int64").type(start) if isinstance(start, int) else start for start in starts]
-
-    def channels_last(self, x: Any) -> Any:
-        if id(x) in self._twins:
-            return self._twins[id(x)][1]
-        return lax.transpose(x, (0, *range(2, x.ndim), 1)) if x.ndim else x
-
-    def channels_first(self, twin: Any) -> Any:
-        x = lax.transpose(twin, (0, twin.ndim - 1, *range(1, twin.ndim - 1)))
-        self._twins[id(x)] = x, twin
-        return x
-
-    def lower(self, node: Apply, operands: list[Any]) -> Any:
-        """Between one convolution or pooling and the next, images keep their channels last."""
-        op = node.op
-        if self._twins and any(id(x) in self._twins for x in operands):
-            if isinstance(op, Elemwise):
-                return self.channels_first(super().lower(node, list(map(self.channels_last, operands))))
-            if op.name == "sum" and op.axes == (0, *range(2, operands[0].ndim)):
-                twin = self.channels_last(operands[0])
-                return lax.reduce_sum(convert(twin, self.dtype(op.dtype)), range(twin.ndim - 1))
-        return super().lower(node, operands)
-
-    def trace(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
-        self.deciding |= deciding_values(graph.nodes())
-        return super().trace(graph, inputs)

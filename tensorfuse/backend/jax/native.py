@@ -8,24 +8,10 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from tensorfuse.backend import session, variables
+from tensorfuse.backend import variables
 from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Variable
-
-__all__ = ["Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape"]
-
-
-class Session(session.Session):
-    default_backend = "jax"
-
-
-def get_session() -> session.Session:
-    return session.get_session("jax")
-
-
-def reset_session() -> session.Session:
-    return session.reset_session("jax")
 
 
 def is_variable(x: Any) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 from jax import lax
 
 from tensorfuse.backend.jax.elementwise import convert, like, where
-from tensorfuse.backend.tracing import static
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
 
@@ -19,14 +18,6 @@ _FEW_TAPS = 49  # a larger window is not written out place by place
 _PATCH_BYTES = 2**25  # the most that a convolution's windows may take when they are copied out
 
 Pads = list[tuple[int, int]]
-
-
-def array_count(node: Apply) -> int:
-    return 2 if "conv" in node.op.name else int(node.op.n_arrays)
-
-
-def _geometry(node: Apply) -> tuple[Pads, list[int]]:
-    return node.op.split([static(x) for x in node.inputs[array_count(node) :]])  # type: ignore[no-any-return]
 
 
 def _padded(x: Any, pads: Pads, fill: float = 0, steps: Sequence[int] | None = None) -> Any:
@@ -47,20 +38,16 @@ def _places(window: Sequence[int]) -> Iterator[tuple[int, ...]]:
 def _convolve(x: Any, w: Any, specs: Sequence[tuple[int, int]], *geometry: Any, **groups: int) -> Any:
     """Each of ``specs`` has the two axes that are not spatial, as ``lax.ConvDimensionNumbers`` orders them."""
     numbers = lax.ConvDimensionNumbers(*((*spec, *range(1, x.ndim - 1)) for spec in specs))
-    wide = np.promote_types(x.dtype, "float32")
-    result = lax.conv_general_dilated(
-        convert(x, wide), convert(w, wide), *geometry, numbers, precision=lax.Precision.HIGHEST, **groups
-    )
-    return convert(result, x.dtype)
+    return lax.conv_general_dilated(x, w, *geometry, numbers, precision=lax.Precision.HIGHEST, **groups)
 
 
-def _conv(t: Any, node: Apply, x: Any, w: Any) -> Any:
-    op, specs = node.op, [(0, x.ndim - 1)] * 3
-    return _convolve(x, w, specs, op.stride, _geometry(node)[0], None, op.dilation, feature_group_count=op.groups)
+def _conv(t: Any, op: Any, pads: Pads, sizes: list[int], x: Any, w: Any) -> Any:
+    specs = [(0, x.ndim - 1)] * 3
+    return _convolve(x, w, specs, op.stride, pads, None, op.dilation, feature_group_count=op.groups)
 
 
-def _conv_input_grad(t: Any, node: Apply, y: Any, w: Any) -> Any:
-    op, (pads, image), last = node.op, _geometry(node), y.ndim - 1
+def _conv_input_grad(t: Any, op: Any, pads: Pads, sizes: list[int], y: Any, w: Any) -> Any:
+    image, last = sizes, y.ndim - 1
     maps, *kernel, depth = w.shape
     margins = [
         (span - 1 - low, n + low - (o - 1) * step - 1)
@@ -81,11 +68,11 @@ def _patches(op: Any, x: Any, kernel: Sequence[int], counts: Sequence[int]) -> A
     return x
 
 
-def _conv_filter_grad(t: Any, node: Apply, x: Any, y: Any) -> Any:
-    op, (pads, kernel), last = node.op, _geometry(node), x.ndim - 1
+def _conv_filter_grad(t: Any, op: Any, pads: Pads, sizes: list[int], x: Any, y: Any) -> Any:
+    kernel, last = sizes, x.ndim - 1
     counts, channels, rows = y.shape[1:-1], x.shape[-1], prod(y.shape[:-1])
     small = prod(kernel) <= _FEW_TAPS and rows * prod(kernel) * channels * x.dtype.itemsize <= _PATCH_BYTES
-    if t.on_cpu and small and op.groups == 1 and x.dtype != np.float16:
+    if t.on_cpu and small and op.groups == 1:
         # XLA's own form is a convolution with the whole of y as its filter, which its CPU kernel is slow at.
         patches = lax.reshape(_patches(op, _padded(x, pads), kernel, counts), (rows, prod(kernel) * channels))
         total = lax.dot_general(
@@ -103,8 +90,7 @@ def _windowed(x: Any, start: float, combine: Any, window: Sequence[int], stride:
     return lax.reduce_window(x, like(start, x), combine, (1, *window, 1), (1, *stride, 1), [(0, 0), *pads, (0, 0)])
 
 
-def _pool(t: Any, node: Apply, x: Any) -> Any:
-    op, pads = node.op, _geometry(node)[0]
+def _pool(t: Any, op: Any, pads: Pads, sizes: list[int], x: Any) -> Any:
     start, combine = (-np.inf, lax.max) if op.kind == "max" else (0, lax.add)
     if max(op.window) > 4:
         result = _windowed(x, start, combine, op.window, op.stride, pads)
@@ -133,8 +119,8 @@ def _untiled(tiles: Any, pads: Pads, image: Sequence[int]) -> Any:
     return _padded(x, [(-low, n + low - used) for (low, _), n, used in zip(pads, image, covered, strict=True)])
 
 
-def _sum_pool_grad(t: Any, node: Apply, g: Any) -> Any:
-    op, (pads, image) = node.op, _geometry(node)
+def _sum_pool_grad(t: Any, op: Any, pads: Pads, sizes: list[int], g: Any) -> Any:
+    image = sizes
     if op.window == op.stride:
         return _untiled(_per_tile(g, op.window), pads, image)
     margins = [
@@ -144,8 +130,8 @@ def _sum_pool_grad(t: Any, node: Apply, g: Any) -> Any:
     return _windowed(_padded(g, margins, 0, op.stride), 0, lax.add, op.window, (1,) * op.rank, [(0, 0)] * op.rank)
 
 
-def _max_pool_grad(t: Any, node: Apply, x: Any, y: Any, g: Any) -> Any:
-    op, pads, image, counts = node.op, _geometry(node)[0], x.shape[1:-1], y.shape[1:-1]
+def _max_pool_grad(t: Any, op: Any, pads: Pads, sizes: list[int], x: Any, y: Any, g: Any) -> Any:
+    image, counts = x.shape[1:-1], y.shape[1:-1]
     if op.window == op.stride:
         margins = [(low, o * k - n - low) for (low, _), n, o, k in zip(pads, image, counts, op.window, strict=True)]
         top = _per_tile(y, op.window)
@@ -177,4 +163,4 @@ def can_lower(node: Apply) -> bool:
     op = node.op
     if op.name == "max_pool_grad" and op.window != op.stride and prod(op.window) > 9:
         return False  # its decomposition takes one axis at a time
-    return all(x.dtype in FLOAT_DTYPES for x in node.inputs[: array_count(node)])
+    return all(x.dtype in FLOAT_DTYPES for x in node.inputs[: op.sizes(node)[0]])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,18 +82,14 @@ def _rint(t: MXNetTracer, x: Symbol) -> Symbol:
     return t.binary("add", below, t.where(t.binary("eq", rest, 0.5), odd, t.binary("gt", rest, 0.5)))
 
 
-def _erfc(scaled: bool, t: MXNetTracer, x: Symbol) -> Symbol:
+def _erfc(t: MXNetTracer, x: Symbol) -> Symbol:
     """``1 - erf(x)`` loses the tail, where Laplace's continued fraction takes over."""
     x = t.cast(x, "float64")
     fraction = x
     for k in range(60, 0, -1):
         fraction = t.binary("add", x, t.binary("div", k / 2, fraction))
     tail, near = t.binary("div", 1 / math.sqrt(math.pi), fraction), t.binary("sub", 1, t.apply("erf", [x]))
-    square = t.apply("square", [x])
-    if scaled:
-        near = t.binary("mul", near, t.apply("exp", [square]))
-    else:
-        tail = t.binary("mul", tail, t.apply("exp", [t.apply("negative", [square])]))
+    tail = t.binary("mul", tail, t.apply("exp", [t.apply("negative", [t.apply("square", [x])])]))
     return t.where(t.binary("gt", x, 2), tail, near)
 
 
@@ -111,6 +106,5 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "cast": _cast,
     "switch": lambda t, node, condition, a, b: t.where(condition, a, b),
     "rint": _unary(_rint),
-    "erfc": _unary(partial(_erfc, False)),
-    "erfcx": _unary(partial(_erfc, True)),
+    "erfc": _unary(_erfc),
 }

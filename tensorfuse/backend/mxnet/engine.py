@@ -28,6 +28,7 @@ _PLANNED_ELEMENTS = 2**26  # a region's graphs keep their memory between calls, 
 
 class Engine(Backend):
     name = "mxnet"
+    writes_at_once = True
     lowerings = LOWERINGS
     dtypes = tuple(HELD_AS)
 
@@ -46,7 +47,7 @@ class Engine(Backend):
 
     def compile(self, region: Region) -> Kernel:
         planned: deque[_Kernel] = deque()
-        return Specialised(self, region, lambda part, shapes: _Kernel(self.context, part, shapes, planned)).call  # type: ignore[no-any-return]
+        return Specialised(self, region, lambda part, shapes: _Kernel(self.context, part, shapes, planned)).call
 
     def describe(self, kernel: Kernel) -> str:
         return f"MXNet {mx.__version__}, a cached graph for each set of shapes"

@@ -6,24 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.backend import session, variables
+from tensorfuse.backend import variables
 from tensorfuse.backend.mxnet.loading import mx
 from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import TensorType
-
-__all__ = ["Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape"]
-
-
-class Session(session.Session):
-    default_backend = "mxnet"
-
-
-def get_session() -> session.Session:
-    return session.get_session("mxnet")
-
-
-def reset_session() -> session.Session:
-    return session.reset_session("mxnet")
 
 
 def is_variable(x: Any) -> bool:

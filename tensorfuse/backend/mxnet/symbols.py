@@ -71,7 +71,7 @@ class Builder:
             if x.node is not None:
                 self.constants[x.node] = data
             self._made[key] = Symbol(x.node, x.shape, x.dtype, number=data.item() if data.size == 1 else None)
-        return self._made[key]  # type: ignore[no-any-return]
+        return self._made[key]
 
     def number(self, value: Any, dtype: str) -> Symbol:
         return self.array(np.array(value, dtype))
@@ -79,7 +79,7 @@ class Builder:
     def node(self, op: str, inputs: Sequence[Symbol], forward: Node | None = None, **attributes: Any) -> Node:
         text = {name: str(value) for name, value in attributes.items()}
         key = (op, forward, *[(x.node, x.index) for x in inputs], *text.items())
-        return self._made.setdefault(key, Node(op, inputs, text, forward))  # type: ignore[no-any-return]
+        return self._made.setdefault(key, Node(op, inputs, text, forward))
 
     def output(self, node: Node, index: int, shape: Sequence[int], dtype: str) -> Symbol:
         require_addressable(shape)

@@ -81,8 +81,9 @@ class Engine(Backend):
         return None
 
     def supports(self, node: Apply) -> bool:
-        """Any primitive: one with no lowering runs its own NumPy meaning."""
-        return all(map(self.holds, (*node.inputs, *node.outputs)))
+        """Any primitive with a NumPy meaning, which runs where there is no lowering."""
+        known = node.op.has_meaning or node.op.name in LOWERINGS
+        return known and all(map(self.holds, (*node.inputs, *node.outputs)))
 
     def compile(self, region: Region) -> Kernel:
         return NumpyEmitter(self).kernel(replace(region, graph=fuse(region.graph)))

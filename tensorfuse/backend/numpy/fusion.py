@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tensorfuse.graph.fingerprint import Numbering
 from tensorfuse.graph.traversal import Graph, clients
 from tensorfuse.graph.types import INT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -83,7 +84,7 @@ def _chains(
             end = node
         last[node] = end
         members.setdefault(end, {})[node.out] = None
-    found, forms = {}, {}
+    found, forms, numbering = {}, dict[int, Step](), Numbering()
     for end, inside in members.items():
         if len(inside) not in _CHAIN:
             continue
@@ -94,9 +95,8 @@ def _chains(
         operands.sort(key=lambda x: x.broadcastable != end.out.broadcastable)
         if operands and operands[0].broadcastable == end.out.broadcastable:
             # Chains of one form, as in the layers of a deep model, share a graph and so their generated code.
-            numbers = {x: i for i, x in enumerate((*operands, *reversed(inside)))}
-            form = (*(x.type for x in operands), *((s.op, *(numbers.get(x, x) for x in s.inputs)) for s in steps))
-            if form not in forms:
-                forms[form] = Step("chain", Graph.cut(operands, [end.out]))
+            chain = Graph.cut(operands, [end.out])
+            form = numbering.body(chain)
+            forms.setdefault(form, Step("chain", chain))
             found[end] = forms[form], operands
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 _BITS = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 _largest: Any = np.maximum.reduce
 _total: Any = np.add.reduce
+_LONGEST_RUN = 4096  # float32 terms that may be added one after another
 _ONE = {size: np.ones((), f"f{size}") for size in _BITS}  # a Python number would be converted on each call
 
 
@@ -60,10 +62,19 @@ def _ones(n: int, dtype: Any) -> np.ndarray:
 
 def sum_matrix(x: Any, axis: int) -> Any:
     """One axis of a float matrix. BLAS is several times faster than ``add.reduce`` unless the rows are long."""
-    if not 256 < x.size or x.shape[axis] > 65536 or not x.flags.forc:
-        return np.add.reduce(x, axis)
+    if not 256 < x.size or x.shape[axis] > _LONGEST_RUN or not x.flags.forc:
+        return sum_axes(x, (axis,))
     ones = _ones(x.shape[axis], x.dtype)
     return x.dot(ones) if axis else ones.dot(x)
+
+
+def sum_axes(x: Any, axes: tuple[int, ...]) -> Any:
+    """NumPy adds in pairs only along memory. Across it a narrow total drifts, so a long one is kept wide."""
+    if x.size > _LONGEST_RUN and not (len(axes) == x.ndim and x.flags.forc):
+        run = prod(x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize or x.shape[axis] < 8)
+        if run > _LONGEST_RUN:
+            return _total(x, axes, np.promote_types(x.dtype, "float64")).astype(x.dtype)
+    return _total(x, axes)
 
 
 def sum_of_squares(x: Any) -> Any:
@@ -75,10 +86,16 @@ def sum_of_squares(x: Any) -> Any:
 
 def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
     """``scale * (a @ b)`` for matrices, scaling whichever of the three is the smallest."""
-    if a.shape[0] * b.shape[1] <= min(a.size, b.size):
-        product = a @ b
-        return np.multiply(product, scale, product)
-    return (a * scale) @ b if a.size < b.size else a @ (b * scale)
+    if a.shape[0] * b.shape[1] > min(a.size, b.size) and 0 < abs(scale) <= 1:
+        try:
+            with np.errstate(under="raise"):  # digits lost in a factor could be the product's first ones
+                a, b = (a * scale, b) if a.size < b.size else (a, b * scale)
+        except FloatingPointError:
+            pass
+        else:
+            return a @ b
+    product = a @ b
+    return np.multiply(product, scale, product)
 
 
 def add_rows(x: Any, index: Any, y: Any) -> None:

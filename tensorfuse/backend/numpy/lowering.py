@@ -13,8 +13,8 @@ from tensorfuse.graph.op import perform
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.ops.elemwise import SCALARS
 from tensorfuse.ops.reduce import REDUCTIONS
-from tensorfuse.ops.scalars import SCALARS
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 
 UFUNCS = {kind: rule.numpy for kind, rule in SCALARS.items() if isinstance(rule.numpy, np.ufunc)}
@@ -132,7 +132,8 @@ def _scatter(e: Emitter, node: Apply, into: str | None) -> str:
     x, y, *indices = e.operands(node)
     target = into or e.code.let(e.copy(x))
     if node.op.mode == "set":
-        e.code.line(f"{target}[{', '.join(indices)}] = {y}")
+        in_order = (_call(e, np.ascontiguousarray, index) for index in indices)  # so that the last one wins
+        e.code.line(f"{target}[{', '.join(in_order)}] = {y}")
     elif any(made_by(unmarked(index), "iota") for index in node.inputs[2:]):  # no position repeats
         e.code.line(f"{target}[{', '.join(indices)}] += {y}")
     elif len(indices) == 1:
@@ -161,6 +162,8 @@ def _reduce(e: Emitter, node: Apply, into: str | None) -> str:
     (x,), op = node.inputs, node.op
     if op.kind == "sum" and x.ndim == 2 and len(op.axes) == 1 and x.dtype == op.dtype in ("float32", "float64"):
         return _call(e, kernels.sum_matrix, e.value(x), op.axes[0])
+    if op.kind == "sum" and x.ndim > 1 and x.dtype == op.dtype in ("float32", "complex64"):
+        return _call(e, kernels.sum_axes, e.value(x), op.axes)
     return _call(e, REDUCTIONS[node.op.kind].reduce, *e.operands(node), node.op.axes, e.ref(np.dtype(node.op.dtype)))
 
 

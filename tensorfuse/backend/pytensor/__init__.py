@@ -1,15 +1,9 @@
 """The PyTensor backend: the Theano backend, on PyTensor whatever else is installed."""
 
 from tensorfuse.backend.pytensor.engine import Engine as Engine
-from tensorfuse.backend.pytensor.native import (
-    Session,
-    get_inputs,
-    get_session,
-    get_value,
-    is_variable,
-    reset_session,
-    set_value,
-    shape,
-)
+from tensorfuse.backend.session import bound_to
+from tensorfuse.backend.theano.native import get_inputs, get_value, is_variable, set_value, shape
 
 __all__ = ["Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape"]
+
+Session, get_session, reset_session = bound_to("pytensor")

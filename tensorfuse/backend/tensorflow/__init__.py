@@ -1,13 +1,11 @@
 """The TensorFlow backend."""
 
+from tensorfuse.backend.session import bound_to
 from tensorfuse.backend.tensorflow.engine import Engine as Engine
 from tensorfuse.backend.tensorflow.native import (
-    Session,
     get_inputs,
-    get_session,
     get_value,
     is_variable,
-    reset_session,
     set_value,
     shape,
     tf_get_session,
@@ -15,14 +13,8 @@ from tensorfuse.backend.tensorflow.native import (
 )
 
 __all__ = [
-    "Session",
-    "get_inputs",
-    "get_session",
-    "get_value",
-    "is_variable",
-    "reset_session",
-    "set_value",
-    "shape",
-    "tf_get_session",
-    "tf_reset_session",
-]
+    "Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape",
+    "tf_get_session", "tf_reset_session",
+]  # fmt: skip
+
+Session, get_session, reset_session = bound_to("tensorflow")

@@ -6,10 +6,10 @@ of the real calls, and the faster of the two stays. No call is ever run twice, s
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -19,11 +19,13 @@ import tensorflow as tf
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source
 from tensorfuse.backend.tensorflow import kernels
-from tensorfuse.backend.tensorflow.lowering import supports
+from tensorfuse.backend.tensorflow.lowering import quirks, supports
 from tensorfuse.backend.tensorflow.runtime import Runtime
 from tensorfuse.backend.tracing import CACHE_SIZE, specialised_region
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.plan.quirks import mend
+from tensorfuse.plan.rounding import rounds_inexact_values
 
 PATIENCE = 0.05  # seconds on one set of shapes before a region's first compile
 HOT_CALLS = 2  # and this many calls
@@ -34,15 +36,10 @@ _REFUSALS = tuple(
 Key = tuple[Any, ...]
 
 
-def jit_policy() -> str:
-    policy = os.environ.get("TENSORFUSE_TF_JIT", "").strip().lower() or "auto"
-    if policy not in ("auto", "always", "never"):
-        raise ValueError(f"TENSORFUSE_TF_JIT must be auto, always or never; got {policy!r}.")
-    return policy
-
-
 def _may_gain(region: Region) -> bool:
-    """XLA has something to offer where it can compile a loop or fuse a chain."""
+    """XLA has something to offer where it can compile a loop or fuse a chain, unless that could change a whole step."""
+    if rounds_inexact_values(region.graph):
+        return False
     nodes = region.graph.all_nodes()
     return any(node.op.name == "loop" for node in nodes) or sum(isinstance(node.op, Elemwise) for node in nodes) > 2
 
@@ -52,7 +49,7 @@ class _Target(Backend):
 
     def __init__(self, runtime: Runtime, xla: bool) -> None:
         super().__init__("cpu" if runtime.on_cpu else "cuda")
-        self.xla = xla
+        self.xla, self.quirks = xla, quirks(xla, runtime.on_cpu)
 
     def supports(self, node: Apply) -> bool:
         return supports(node, self.xla)
@@ -61,8 +58,8 @@ class _Target(Backend):
 class Choice:
     """``call`` is the region's kernel. Nothing is built until it is called."""
 
-    def __init__(self, runtime: Runtime, region: Region) -> None:
-        self.runtime, self.region, self.policy = runtime, region, jit_policy()
+    def __init__(self, runtime: Runtime, region: Region, policy: str) -> None:
+        self.runtime, self.region, self.policy = runtime, region, policy
         self.hopeful = self.policy == "always" or self.policy == "auto" and _may_gain(region)
         self.patience = PATIENCE
         self.on_xla: dict[Key, None] = {}
@@ -70,7 +67,6 @@ class Choice:
         self.kernels: dict[Key, Kernel] = {}
         self.lock = threading.RLock()
         self._plain: Kernel | None = None
-        _choices.add(self)
 
     def kernel(self) -> Kernel:
         code = Source({"get": self.kernels.get, "add": self._add})
@@ -94,11 +90,6 @@ class Choice:
         return "a plain TensorFlow graph" + (", unless XLA proves faster" if self.hopeful else "")
 
     def _add(self, key: Key) -> Kernel:
-        if _forked:
-            raise RuntimeError(
-                "TensorFlow cannot run in a process that was forked after it had started. "
-                "Use multiprocessing.get_context('spawn'), or fork before the backend is first used."
-            )
         with self.lock:
             if key not in self.kernels:
                 if len(self.kernels) >= CACHE_SIZE:
@@ -114,7 +105,9 @@ class Choice:
         with self.lock:
             if any(isinstance(shape, tuple) and 0 in shape for shape in key):
                 return self.specialised(key, False)
-            self._plain = self._plain or kernels.build(self.runtime, self.region)
+            if self._plain is None:
+                graph = mend(self.region.graph, quirks(False, self.runtime.on_cpu))
+                self._plain = kernels.build(self.runtime, replace(self.region, graph=graph))
             return _with_fallback(self._plain, partial(Choice.specialised, weakref.proxy(self), key, False))
 
     def specialised(self, key: Key, xla: bool) -> Kernel:
@@ -202,21 +195,3 @@ class _Contest:
                 self.choice.settle(self.key, self.xla if xla < plain else self.plain, xla < plain)
                 if xla >= plain:
                     self.choice.patience *= 4
-
-
-_choices: weakref.WeakSet[Choice] = weakref.WeakSet()
-_abandoned: list[Kernel] = []
-_forked = False
-
-
-def _after_fork() -> None:
-    # TensorFlow's threads are gone, and a call would wait for them for ever.
-    global _forked
-    _forked = Runtime.started
-    for choice in list(_choices):
-        _abandoned.extend(choice.kernels.values())  # freeing them would wait too
-        choice.kernels.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -1,4 +1,4 @@
-"""Elementwise primitives. Where TensorFlow has no kernel for a dtype, a wider one computes the same result."""
+"""Elementwise primitives."""
 
 from __future__ import annotations
 
@@ -12,16 +12,13 @@ import tensorflow as tf
 
 from tensorfuse.backend.tensorflow.tracer import (
     TensorFlowTracer,
-    any_order,
     cast,
-    common_order,
-    in_order,
     integers,
-    laid,
     lengths,
 )
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
+from tensorfuse.plan.quirks import Widen
 
 raw = tf.raw_ops
 MAX_BROADCAST_RANK = 5
@@ -58,21 +55,6 @@ def _erfcinv(x: Any) -> Any:
     return where((x < 0) | (x > 2), math.nan, tf.math.ndtri(x / 2) * -math.sqrt(0.5))
 
 
-def _erfcx(x: Any) -> Any:
-    """Past 25 the two factors overflow and underflow, and the asymptotic series is exact."""
-    near, far = where(x > 25, 0, x), where(x > 25, x, 25)
-    step, series = 0.5 / (far * far), 1.0
-    for odd in range(15, 0, -2):
-        series = 1 - odd * step * series
-    return where(x > 25, series / (far * math.sqrt(math.pi)), tf.exp(near * near) * tf.math.erfc(near))
-
-
-def _gamma(x: Any) -> Any:
-    size = tf.exp(tf.math.lgamma(x))
-    signed = where((x < 0) & tf.equal(tf.floor(x) % 2, 1), -size, size)
-    return where(tf.equal(x, 0), 1 / x, where((x < 0) & tf.equal(x, tf.floor(x)), math.nan, signed))
-
-
 def _psi(x: Any) -> Any:
     return where(tf.equal(x, 0), -1 / x, tf.math.digamma(x))
 
@@ -97,8 +79,6 @@ _BINARY |= {"and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor"}
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "erfinv": _erfinv,
     "erfcinv": _erfcinv,
-    "erfcx": _erfcx,
-    "gamma": _gamma,
     "psi": _psi,
     "polygamma": tf.math.polygamma,
     "gammainc": tf.math.igamma,
@@ -121,40 +101,26 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "complex": tf.complex,
 }
 _LOGICAL: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("add", "or", "maximum"), tf.logical_or),
-    **dict.fromkeys(("mul", "and", "minimum"), tf.logical_and),
-    **dict.fromkeys(("xor", "neq"), tf.not_equal),
-    "eq": tf.equal,
+    "or": tf.logical_or,
+    "and": tf.logical_and,
+    "xor": tf.not_equal,
     "invert": tf.logical_not,
 }
-_WRAPPING = ("add", "sub", "mul", "neg", "sqr")
 _NO_COMPLEX = ("isnan", "isinf", "arcsin", "arccos", "arctan")
-
-
-def _working_dtype(kind: str, dtype: str) -> str:
-    if kind in _SPECIAL:
-        return "float64"
-    if kind in ("and", "or", "xor", "invert") or dtype == "uint64" and kind not in _WRAPPING:
-        return dtype
-    return WIDER.get(dtype, dtype)
 
 
 def supports(node: Apply, xla: bool) -> bool:
     kind, dtype = node.op.kind, node.inputs[-1].dtype
     if dtype in COMPLEX_DTYPES:
         return kind not in _NO_COMPLEX
-    if dtype == "uint64" and kind in ("abs", "sgn", "pow"):
-        return False
     if dtype in FLOAT_DTYPES:
-        return not (xla and kind in ("maximum", "minimum"))  # XLA's may drop a NaN
+        return kind != "int_div"
     return not (xla and kind == "pow")  # XLA reads only the low bits of an integer exponent
 
 
 def _cast(x: Any, source: str, target: str) -> Any:
     if target == "bool":
         return tf.not_equal(x, tf.constant(np.zeros((), source)))
-    if source in FLOAT_DTYPES and target in DISCRETE_DTYPES and target not in ("int32", "int64", "uint64"):
-        x = cast(x, "int64")  # so that it wraps and does not saturate
     return cast(x, target)
 
 
@@ -168,17 +134,16 @@ def _apply(node: Apply, operands: Sequence[Any]) -> Any:
         return _LOGICAL[kind](*operands)
     if dtype in DISCRETE_DTYPES and kind in ("isnan", "isinf"):
         return tf.zeros_like(operands[0], "bool")
-    working = _working_dtype(kind, dtype)
-    return cast(_FUNCTIONS[kind](*(cast(x, working) for x in operands)), result)
+    return cast(_FUNCTIONS[kind](*operands), result)
 
 
-def _stretched(node: Apply, operands: list[Any], order: Sequence[int]) -> list[Any]:
+def _stretched(node: Apply, operands: Sequence[Any]) -> list[Any]:
     """TensorFlow broadcasts over five runs of axes at most. Operands with more are tiled to the result's shape."""
-    patterns = [[x.broadcastable[axis] for axis in order] if x.ndim else None for x in node.inputs]
+    patterns = [x.broadcastable or None for x in node.inputs]
     if len(list(groupby(zip(*filter(None, patterns), strict=True)))) <= MAX_BROADCAST_RANK:
-        return operands
+        return list(operands)
     shapes = [(lengths(x), pattern) for x, pattern in zip(operands, patterns, strict=True) if pattern]
-    full = [next((shape[i] for shape, pattern in shapes if not pattern[i]), 1) for i in range(len(order))]
+    full = [next((shape[i] for shape, pattern in shapes if not pattern[i]), 1) for i in range(node.out.ndim)]
     return [x if pattern is None else tile(x, pattern, full) for x, pattern in zip(operands, patterns, strict=True)]
 
 
@@ -189,24 +154,23 @@ def tile(x: Any, pattern: Sequence[bool], sizes: Sequence[Any]) -> Any:
     return cast(tf.tile(cast(x, WIDER.get(dtype, dtype)), repeats), dtype) if any(pattern) else x
 
 
-def _bias(node: Apply, order: Sequence[int]) -> int | None:
+def _bias(node: Apply) -> int | None:
     """Which operand of a sum is a vector along the last axis, if one is. ``BiasAdd`` beats a general broadcast."""
-    if node.op.kind != "add" or not 2 <= len(order) <= 5 or node.outputs[0].dtype not in ("float32", "float64"):
+    if node.op.kind != "add" or not 2 <= node.out.ndim <= 5 or node.outputs[0].dtype not in ("float32", "float64"):
         return None
-    patterns = [[x.broadcastable[axis] for axis in order] if x.ndim else [] for x in node.inputs]
-    vector = [True] * (len(order) - 1) + [False]
+    patterns = [list(x.broadcastable) for x in node.inputs]
+    vector = [True] * (node.out.ndim - 1) + [False]
     return next((i for i in (0, 1) if patterns[i] == vector and patterns[1 - i][-1:] == [False]), None)
 
 
-@any_order
-def _elementwise(t: TensorFlowTracer, node: Apply, *values: Any) -> Any:
-    order, preferred = common_order(node, values)
-    operands = [in_order(value, order) if x.ndim else value for x, value in zip(node.inputs, values, strict=True)]
-    if (i := _bias(node, order)) is not None:
-        result = tf.nn.bias_add(operands[1 - i], tf.squeeze(operands[i], list(range(len(order) - 1))))
-    else:
-        result = _apply(node, _stretched(node, operands, order))
-    return laid(result, order, preferred)
+def _elementwise(t: TensorFlowTracer, node: Apply, *operands: Any) -> Any:
+    if (i := _bias(node)) is not None:
+        return tf.nn.bias_add(operands[1 - i], tf.squeeze(operands[i], list(range(node.out.ndim - 1))))
+    return _apply(node, _stretched(node, operands))
 
 
 LOWERINGS = dict.fromkeys([*_FUNCTIONS, "cast", "switch"], _elementwise)
+WIDENINGS = (
+    Widen({"float16": "float64", "float32": "float64"}, _SPECIAL),
+    Widen(WIDER, _FUNCTIONS.keys() - {"and", "or", "xor", "invert"}),
+)

@@ -25,6 +25,7 @@ class Engine(Backend):
     """``graph`` and ``sess`` are for the user's own ``tf.compat.v1`` code. Compiled functions add nothing to them."""
 
     name = "tensorflow"
+    writes_at_once = True
     lowerings = lowering.LOWERINGS
 
     def __init__(self, device: str) -> None:
@@ -39,7 +40,7 @@ class Engine(Backend):
         return lowering.supports(node)
 
     def compile(self, region: Region) -> Kernel:
-        return Choice(self.runtime, region).kernel()
+        return Choice(self.runtime, region, self.setting("tf_jit")).kernel()
 
     def describe(self, kernel: Any) -> str:
         return str(kernel.choice.describe())
@@ -131,6 +132,9 @@ class Engine(Backend):
     def scope(self) -> Iterator[None]:
         with self.graph.as_default(), self.sess.as_default():
             yield
+
+    def after_fork(self) -> bool:
+        return False  # a call would wait for ever on its threads
 
     def close(self) -> None:
         with self._lock:

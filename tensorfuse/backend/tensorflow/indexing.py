@@ -11,15 +11,10 @@ from tensorfuse.backend.tensorflow.elementwise import WIDER
 from tensorfuse.backend.tensorflow.runtime import dynamic_update_slice
 from tensorfuse.backend.tensorflow.tracer import (
     TensorFlowTracer,
-    any_order,
     cast,
-    in_order,
     integers,
-    is_preferred,
-    laid,
     lengths,
     numbers,
-    order_of,
 )
 from tensorfuse.graph.variable import Apply
 from tensorfuse.plan.patterns import is_zero
@@ -27,14 +22,14 @@ from tensorfuse.plan.patterns import is_zero
 _MAX_INDICES = 7
 #: The dtypes that every kernel for writing into a variable has.
 WRITABLE_DTYPES = ("float32", "float64", "int32", "int64")
-#: For each axis as it is held: None for all of it, else a start, a length and a step.
+#: For each axis: None for all of it, else a start, a length and a step.
 Box = list[tuple[Any, Any, int] | None]
 
 
-def _box(node: Apply, bounds: Sequence[Any], order: Sequence[int]) -> Box:
+def _box(node: Apply, bounds: Sequence[Any]) -> Box:
     values = numbers(node.inputs[-len(bounds) :], bounds)
     parts = dict(zip(node.op.axes, zip(values[::2], values[1::2], node.op.steps, strict=True), strict=True))
-    return [parts.get(axis) for axis in order]
+    return [parts.get(axis) for axis in range(node.out.ndim)]
 
 
 def _strided(box: Box) -> dict[str, Any]:
@@ -62,26 +57,17 @@ def _read(t: TensorFlowTracer, x: Any, box: Box) -> Any:
     return x[tuple(slice(None, None, step) for step in steps)] if max(steps) > 1 else x
 
 
-@any_order
-def _slice(t: TensorFlowTracer, node: Apply, value: Any, *bounds: Any) -> Any:
-    order = order_of(value, node.out.ndim)
-    return laid(_read(t, in_order(value, order), _box(node, bounds, order)), order, is_preferred(value))
+def _slice(t: TensorFlowTracer, node: Apply, x: Any, *bounds: Any) -> Any:
+    return _read(t, x, _box(node, bounds))
 
 
-@any_order
-def _slice_update(t: TensorFlowTracer, node: Apply, whole: Any, part: Any, *bounds: Any) -> Any:
-    leader = part if is_preferred(part) else whole
-    order = order_of(leader, node.out.ndim)
-    y, box = in_order(part, order), _box(node, bounds, order)
-    adding = node.op.mode == "add" and not is_zero(node.inputs[0])
-    x = in_order(whole, order)
-    if adding:
+def _slice_update(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *bounds: Any) -> Any:
+    box = _box(node, bounds)
+    if node.op.mode == "add" and not is_zero(node.inputs[0]):
         y = _add(_read(t, x, box), y)
     if t.xla:
-        result = dynamic_update_slice(x, y, _starts(box))
-    else:
-        result = tf.raw_ops.TensorStridedSliceUpdate(input=x, value=y, **_strided(box))
-    return laid(result, order, is_preferred(leader))
+        return dynamic_update_slice(x, y, _starts(box))
+    return tf.raw_ops.TensorStridedSliceUpdate(input=x, value=y, **_strided(box))
 
 
 def _add(x: Any, y: Any) -> Any:
@@ -120,7 +106,7 @@ def prepare_write(t: TensorFlowTracer, node: Apply, old: Any, y: Any, where: Seq
     if node.op.name == "scatter":
         indices, y = _scattered(t, node, old, y, where)
         return {"indices": indices, "updates": y}
-    box = _box(node, where, range(node.out.ndim))
+    box = _box(node, where)
     return {"value": _read(t, old, box) + y if node.op.mode == "add" else y, **_strided(box)}
 
 

@@ -17,6 +17,7 @@ from tensorfuse.backend.tensorflow.runtime import Runtime
 from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, loose_shape
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.plan.memory import partial_writes
 from tensorfuse.plan.specialise import Shape
 
 _LARGE_CONSTANT = 2**18  # bytes; a larger one is passed in, since a graph would hold several copies of it
@@ -40,10 +41,22 @@ class _Owner:
         source = x.op
         while source.type in _VIEWS:
             source = source.inputs[0].op
-        if source.type in _FRESH and source.name not in self._taken:
+        if source.type in _FRESH and source.name not in self._taken and self._varies(source):
             self._taken.add(source.name)
             return x
         return tf.raw_ops.DeepCopy(x=x)
+
+    @staticmethod
+    def _varies(operation: Any) -> bool:
+        """TensorFlow may turn what is computed from constants alone into one, which every call would then return."""
+        stack, seen = [operation], set()
+        while stack:
+            if (source := stack.pop()).type == "Placeholder":
+                return True
+            if source.name not in seen and source.type not in ("Shape", "Size"):
+                seen.add(source.name)
+                stack += [x.op for x in source.inputs]
+        return False
 
 
 def _partial_writes(region: Region) -> dict[int, list[Apply]]:
@@ -51,14 +64,12 @@ def _partial_writes(region: Region) -> dict[int, list[Apply]]:
     graph, found = region.graph, {}
     uses = Counter([*graph.outputs, *(x for node in graph.nodes() for x in node.inputs)])
     for k, i in region.writes.items():
-        chain, base = [], graph.outputs[k]
-        while base.owner and base.owner.op.name in ("scatter", "slice_update") and uses[base] == 1:
-            chain.append(base.owner)
-            base = base.owner.inputs[0]
+        chain = partial_writes(graph.outputs[k], graph.inputs[i])
         # Adding to a slice reads the old value, so it cannot follow another write.
-        rereads = any(node.op.name == "slice_update" and node.op.mode == "add" for node in chain[:-1])
-        if chain and base is graph.inputs[i] and base.dtype in indexing.WRITABLE_DTYPES and not rereads:
-            found[k] = chain[::-1]
+        rereads = any(node.op.name == "slice_update" and node.op.mode == "add" for node in chain[1:])
+        private = all(uses[node.out] == 1 for node in chain)
+        if chain and private and graph.inputs[i].dtype in indexing.WRITABLE_DTYPES and not rereads:
+            found[k] = chain
     return found
 
 

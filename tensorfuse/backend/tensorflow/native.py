@@ -10,42 +10,17 @@ from tensorfuse.backend import session, variables
 from tensorfuse.backend.tensorflow.runtime import is_eager
 from tensorfuse.model import tensorflow_variables as models
 
-__all__ = [
-    "Session",
-    "get_inputs",
-    "get_session",
-    "get_value",
-    "is_variable",
-    "reset_session",
-    "set_value",
-    "shape",
-    "tf_get_session",
-    "tf_reset_session",
-]
-
-
-class Session(session.Session):
-    default_backend = "tensorflow"
-
-
-def get_session() -> session.Session:
-    return session.get_session("tensorflow")
-
-
-def reset_session() -> session.Session:
-    return session.reset_session("tensorflow")
-
 
 def tf_get_session() -> Any:
     """The current session's ``tf.compat.v1.Session``. One with no graph yet adopts the graph being built."""
-    engine: Any = get_session().engine
+    engine: Any = session.get_session("tensorflow").engine
     engine.after_reset()
     return engine.sess
 
 
 def tf_reset_session() -> Any:
     """Reset the current session, and return its new ``tf.compat.v1.Session``."""
-    reset_session()
+    session.reset_session("tensorflow")
     return tf_get_session()
 
 
@@ -67,7 +42,7 @@ def _session_for(x: Any) -> Any:
     if is_eager(x):
         return None
     if models.session_of(x.graph) is None:
-        engine: Any = get_session().engine
+        engine: Any = session.get_session("tensorflow").engine
         engine.adopt(x.graph)
     return models.session_of(x.graph)
 

@@ -1,4 +1,4 @@
-"""Convolution and pooling, with channels last. Results stay that way until something needs them otherwise."""
+"""Convolution and pooling, with channels last."""
 
 from __future__ import annotations
 
@@ -10,13 +10,8 @@ import tensorflow as tf
 
 from tensorfuse.backend.tensorflow.elementwise import where
 from tensorfuse.backend.tensorflow.tracer import (
-    Laid,
     Lowering,
-    Order,
     TensorFlowTracer,
-    any_order,
-    cast,
-    in_order,
     integers,
     lengths,
     numbers,
@@ -29,32 +24,8 @@ Pads = list[tuple[Any, Any]]
 _FEW_COPIES = 8  # the longest window that is repeated by concatenation
 
 
-def _image_order(node: Apply) -> Order:
-    return (0, *range(2, node.op.rank + 2), 1)
-
-
-def _filter_order(node: Apply) -> Order:
-    return (*range(2, node.op.rank + 2), 1, 0)
-
-
-def _widened(x: Any) -> Any:
-    return cast(x, "float32") if x.dtype == "float16" else x
-
-
-def _image(node: Apply, value: Any) -> Any:
-    return _widened(in_order(value, _image_order(node)))
-
-
-def _filters(node: Apply, value: Any) -> Any:
-    return _widened(in_order(value, _filter_order(node)))
-
-
-def _result(node: Apply, image: Any) -> Laid:
-    return Laid(cast(image, node.out.dtype), _image_order(node), preferred=True)
-
-
 def _split(node: Apply, operands: Sequence[Any]) -> tuple[Pads, list[Any]]:
-    return node.op.split(numbers(node.inputs[-len(operands) :], operands))
+    return node.op.geometry(numbers(node.inputs[-len(operands) :], operands))
 
 
 def _is_unpadded(pads: Pads) -> bool:
@@ -85,65 +56,57 @@ def _shape(sizes: Sequence[Any]) -> Any:
 
 
 def _sliding(node: Apply) -> dict[str, Any]:
-    return {"strides": [1, *node.op.stride, 1], "padding": "VALID"}
+    return {"strides": [1, *node.op.inner.stride, 1], "padding": "VALID"}
 
 
-@any_order
-def _conv(t: TensorFlowTracer, node: Apply, x: Any, w: Any, *operands: Any) -> Laid:
-    x = _padded(_image(node, x), _split(node, operands)[0])
-    conv = raw.Conv2D if node.op.rank == 2 else raw.Conv3D
-    return _result(node, conv(input=x, filter=_filters(node, w), dilations=[1, *node.op.dilation, 1], **_sliding(node)))
+def _conv(t: TensorFlowTracer, node: Apply, x: Any, w: Any, *operands: Any) -> Any:
+    x = _padded(x, _split(node, operands)[0])
+    conv = raw.Conv2D if node.op.inner.rank == 2 else raw.Conv3D
+    return conv(input=x, filter=w, dilations=[1, *node.op.inner.dilation, 1], **_sliding(node))
 
 
-@any_order
-def _conv_input_grad(t: TensorFlowTracer, node: Apply, y: Any, w: Any, *operands: Any) -> Laid:
-    (pads, image), y, w = _split(node, operands), _image(node, y), _filters(node, w)
+def _conv_input_grad(t: TensorFlowTracer, node: Apply, y: Any, w: Any, *operands: Any) -> Any:
+    pads, image = _split(node, operands)
     sizes = _shape([lengths(y)[0], *_wider(image, pads), lengths(w)[-2]])
-    conv = raw.Conv2DBackpropInput if node.op.rank == 2 else raw.Conv3DBackpropInputV2
-    return _result(node, _unpadded(conv(input_sizes=sizes, filter=w, out_backprop=y, **_sliding(node)), pads, image))
+    conv = raw.Conv2DBackpropInput if node.op.inner.rank == 2 else raw.Conv3DBackpropInputV2
+    return _unpadded(conv(input_sizes=sizes, filter=w, out_backprop=y, **_sliding(node)), pads, image)
 
 
-@any_order
-def _conv_filter_grad(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *operands: Any) -> Laid:
-    (pads, kernel), x, y = _split(node, operands), _image(node, x), _image(node, y)
+def _conv_filter_grad(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *operands: Any) -> Any:
+    pads, kernel = _split(node, operands)
     sizes = _shape([*kernel, lengths(x)[-1], lengths(y)[-1]])
-    conv = raw.Conv2DBackpropFilter if node.op.rank == 2 else raw.Conv3DBackpropFilterV2
-    w = conv(input=_padded(x, pads), filter_sizes=sizes, out_backprop=y, **_sliding(node))
-    return Laid(cast(w, node.out.dtype), _filter_order(node))
+    conv = raw.Conv2DBackpropFilter if node.op.inner.rank == 2 else raw.Conv3DBackpropFilterV2
+    return conv(input=_padded(x, pads), filter_sizes=sizes, out_backprop=y, **_sliding(node))
 
 
 def _pooling(node: Apply) -> dict[str, Any]:
-    return {"ksize": [1, *node.op.window, 1], **_sliding(node)}
+    return {"ksize": [1, *node.op.inner.window, 1], **_sliding(node)}
 
 
-@any_order
-def _max_pool(t: TensorFlowTracer, node: Apply, value: Any, *operands: Any) -> Laid:
+def _max_pool(t: TensorFlowTracer, node: Apply, image: Any, *operands: Any) -> Any:
     def pool(x: Any) -> Any:
-        return (raw.MaxPool if node.op.rank == 2 else raw.MaxPool3D)(input=x, **_pooling(node))
+        return (raw.MaxPool if node.op.inner.rank == 2 else raw.MaxPool3D)(input=x, **_pooling(node))
 
     def repaired() -> Any:
         # The kernel passes NaN over, and starts from the lowest finite number.
         kinds = pool(where(tf.math.is_nan(x), 2, tf.cast(x > -inf, x.dtype)))
         return where(kinds > 1, nan, where(kinds > 0, y, -inf))
 
-    image = _image(node, value)
     x = _padded(image, _split(node, operands)[0], -inf)
     y = pool(x)
-    return _result(node, tf.cond(tf.math.is_finite(tf.reduce_sum(image)), lambda: y, repaired))
+    return tf.cond(tf.math.is_finite(tf.reduce_sum(image)), lambda: y, repaired)
 
 
-@any_order
-def _sum_pool(t: TensorFlowTracer, node: Apply, value: Any, *operands: Any) -> Laid:
-    x = _padded(_image(node, value), _split(node, operands)[0])
-    return _result(node, raw.AvgPool(value=x, **_pooling(node)) * prod(node.op.window))
+def _sum_pool(t: TensorFlowTracer, node: Apply, value: Any, *operands: Any) -> Any:
+    x = _padded(value, _split(node, operands)[0])
+    return raw.AvgPool(value=x, **_pooling(node)) * prod(node.op.inner.window)
 
 
-@any_order
-def _sum_pool_grad(t: TensorFlowTracer, node: Apply, value: Any, *operands: Any) -> Laid:
-    (pads, image), g = _split(node, operands), _image(node, value)
+def _sum_pool_grad(t: TensorFlowTracer, node: Apply, g: Any, *operands: Any) -> Any:
+    pads, image = _split(node, operands)
     sizes = _shape([lengths(g)[0], *_wider(image, pads), lengths(g)[-1]])
-    x = raw.AvgPoolGrad(orig_input_shape=sizes, grad=g * prod(node.op.window), **_pooling(node))
-    return _result(node, _unpadded(x, pads, image))
+    x = raw.AvgPoolGrad(orig_input_shape=sizes, grad=g * prod(node.op.inner.window), **_pooling(node))
+    return _unpadded(x, pads, image)
 
 
 def _repeated(y: Any, window: Sequence[int]) -> Any:
@@ -157,20 +120,19 @@ def _repeated(y: Any, window: Sequence[int]) -> Any:
     return y
 
 
-@any_order
-def _max_pool_grad(t: TensorFlowTracer, node: Apply, x: Any, y: Any, g: Any, *operands: Any) -> Laid:
+def _max_pool_grad(t: TensorFlowTracer, node: Apply, x: Any, y: Any, g: Any, *operands: Any) -> Any:
     """For windows that tile the image. TensorFlow's own kernel gives the gradient to only one of tied maxima."""
-    pads, x = _split(node, operands)[0], _image(node, x)
-    top, g = (_repeated(_image(node, value), node.op.window) for value in (y, g))
+    pads = _split(node, operands)[0]
+    top, g = (_repeated(value, node.op.inner.window) for value in (y, g))
     image, covered = lengths(x)[1:-1], lengths(top)[1:-1]
     tiles = _box(_padded(x, pads, -inf), [0] * len(image), covered)
     rest = [(0, n - used) for n, used in zip(_wider(image, pads), covered, strict=True)]
     chosen = raw.Select(condition=tf.equal(tiles, top), x=g, y=tf.zeros_like(g))
-    return _result(node, _unpadded(_padded(chosen, rest), pads, image))
+    return _unpadded(_padded(chosen, rest), pads, image)
 
 
 def supports(node: Apply, xla: bool) -> bool:
-    op, dtype = node.op, node.inputs[0].dtype
+    op, dtype = getattr(node.op, "inner", node.op), node.inputs[0].dtype
     if dtype not in FLOAT_DTYPES or node.out.dtype not in FLOAT_DTYPES:
         return False
     if op.name.startswith("conv"):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -65,13 +65,9 @@ class State:
 class Runtime:
     """One device, by TensorFlow's public API."""
 
-    #: Whether any has been made, and TensorFlow's threads with it.
-    started: ClassVar[bool] = False
-
     def __init__(self, path: str) -> None:
         self.path = path
         self.on_cpu = "CPU" in path
-        Runtime.started = True
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:

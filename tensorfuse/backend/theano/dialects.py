@@ -156,7 +156,7 @@ class TheanoDialect(Dialect):
     def settings(self) -> AbstractContextManager[Any]:
         flags = {"compute_test_value": "off", "warn_float64": "ignore", "on_opt_error": "ignore"}
         flags["traceback.limit"] = "0"  # recording where each node was made takes a quarter of the time
-        return self.package.change_flags(flags, cast_policy="custom")  # type: ignore[no-any-return]
+        return self.package.change_flags(flags, cast_policy="custom")
 
     def function(self, inputs: list[Any], outputs: list[Any], mutable: Collection[int]) -> Callable[..., Any]:
         function = self._make(self.package.FunctionMaker, self.mode, inputs, outputs, mutable)
@@ -193,9 +193,9 @@ class PyTensorDialect(Dialect):
     def settings(self) -> AbstractContextManager[Any]:
         flags = {"warn_float64": "ignore", "on_opt_error": "ignore", "cast_policy": "custom", "traceback__limit": 0}
         # With fastmath, 49 / 49 is not 1.
-        return self.package.config.change_flags(**flags, numba__fastmath=False)  # type: ignore[no-any-return]
+        return self.package.config.change_flags(**flags, numba__fastmath=False)
 
     def function(self, inputs: list[Any], outputs: list[Any], mutable: Collection[int]) -> Callable[..., Any]:
         function = self._make(self.module("compile.maker").FunctionMaker, self.mode, inputs, outputs, mutable)
         # Numba's function keeps nothing between calls, so it needs neither cells nor a lock.
-        return function.vm.jit_fn if self.tuned else _through_cells(function, function.vm)  # type: ignore[no-any-return]
+        return function.vm.jit_fn if self.tuned else _through_cells(function, function.vm)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -23,15 +22,9 @@ from tensorfuse.backend.theano.tracer import TheanoTracer
 from tensorfuse.backend.tracing import Specialised
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Apply
+from tensorfuse.plan.quirks import Quirks, mend
 
 _BY_UFUNCS = ("slice_update", "cumsum", "cumprod", "conj")  # Theano's compiled functions hand these to NumPy
-
-
-def _is_tuned() -> bool:
-    mode = os.environ.get("TENSORFUSE_THEANO_MODE", "").strip().lower() or "tuned"
-    if mode not in ("tuned", "quick"):
-        raise ValueError(f"TENSORFUSE_THEANO_MODE must be 'tuned' or 'quick'; got {mode!r}.")
-    return mode == "tuned"
 
 
 class Engine(Backend):
@@ -48,7 +41,7 @@ class Engine(Backend):
 
     @property
     def dialect(self) -> Dialect:
-        return self._dialects[_is_tuned() if self._tuned is None else self._tuned]
+        return self._dialects[self.setting("theano_mode") == "tuned" if self._tuned is None else self._tuned]
 
     @cached_property
     def quick(self) -> Engine:
@@ -67,7 +60,7 @@ class Engine(Backend):
             def build(specialised: Region, shapes: Any) -> Kernel:
                 return _kernel(self.quick.dialect, specialised, None)
 
-            return Specialised(self.quick, region, build).call  # type: ignore[no-any-return]
+            return Specialised(self.quick, region, build).call
 
         return _kernel(self.dialect, region, for_empties)
 
@@ -89,7 +82,7 @@ def _kernel(dialect: Dialect, region: Region, for_empties: Callable[[], Kernel] 
     runs: list[Any] = [None, None]  # the function for any shapes, and the one for empty arrays
 
     def first(*arguments: Any) -> Any:
-        interrupts.release()  # a compile can take minutes
+        interrupts.release()  # a compile can take minutes, and nothing has been written
         with building, silenced(dialect.name), dialect.settings():
             if runs[0] is first:
                 runs[0] = _function(dialect, region, arguments)
@@ -123,11 +116,11 @@ def _kernel(dialect: Dialect, region: Region, for_empties: Callable[[], Kernel] 
         code.line(f"return runs[0]({', '.join(operands)})")
     kernel: Any = code.function("kernel")
     kernel.dialect = dialect
-    return kernel  # type: ignore[no-any-return]
+    return kernel
 
 
 def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Callable[..., Any]:
-    graph = region.graph
+    graph = mend(region.graph, Quirks(drops_nan=("max", "min") if dialect.uses_numba else ()))
     inputs = [dialect.tensor_type(x.dtype, x.broadcastable)() for x in graph.inputs]
     outputs = TheanoTracer(dialect, LOWERINGS).trace(graph, inputs)
     names = {node.op.name for node in graph.all_nodes()}

@@ -101,10 +101,7 @@ def _extreme(t: TheanoTracer, node: Apply, x: Any) -> Any:
         for axis in reversed(axes):
             x = t.T.max_and_argmax(x, axis)[0]
         return x if kind == "max" else ~x
-    result = _plain_extreme(t, kind, x, axes)
-    if t.dialect.uses_numba and x.dtype in FLOAT_DTYPES:  # which drops NaN
-        return t.T.switch(t.T.any(t.T.isnan(x), axes), t.number(np.nan, x.dtype, result.ndim), result)
-    return result
+    return _plain_extreme(t, kind, x, axes)
 
 
 def _argmax(t: TheanoTracer, node: Apply, x: Any) -> Any:

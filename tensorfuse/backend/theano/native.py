@@ -4,22 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse.backend import session, variables
+from tensorfuse.backend import variables
 from tensorfuse.graph.traversal import as_list
-
-__all__ = ["Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape"]
-
-
-class Session(session.Session):
-    default_backend = "theano"
-
-
-def get_session() -> session.Session:
-    return session.get_session("theano")
-
-
-def reset_session() -> session.Session:
-    return session.reset_session("theano")
 
 
 def _is_native(x: Any, kind: str = "Variable") -> bool:

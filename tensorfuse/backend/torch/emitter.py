@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +12,8 @@ import torch
 from tensorfuse.backend.eager import Emitter
 from tensorfuse.backend.torch import fusion, kernels, lowering
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.index import Wrap
-from tensorfuse.ops.shape import Dim
 from tensorfuse.runtime import integers
 from tensorfuse.runtime.schedule import is_int, is_scalar_step
 
@@ -28,6 +28,8 @@ class Setting:
     device: Any
     pure: bool = False
     dtypes: Mapping[str, Any] = field(default_factory=dict)
+    #: PyTorch's own transformations may trace it, so no tensor's value may reach Python that need not.
+    exported: bool = False
 
     def dtype(self, name: str) -> Any:
         return self.dtypes.get(name) or getattr(torch, name)
@@ -93,13 +95,16 @@ class TorchEmitter(Emitter):
             self.code.line(f"del {', '.join(names)}")
         self.scratch.clear()
 
+    def is_traced(self, x: Variable) -> bool:
+        return self.setting.exported and x not in self.ints and not isinstance(x, Constant)
+
     def _integer(self, node: Apply) -> str | None:
         """Sizes and offsets stay Python ints. A tensor would cost microseconds, and on a GPU a wait."""
         if isinstance(node.op, Dim):
             return f"{self.value(node.inputs[0])}.shape[{node.op.axis}]"
         if not is_scalar_step(node) or not all(map(is_int, node.inputs)):
             return None
-        if isinstance(node.op, Wrap) and not node.op.labels:
+        if isinstance(node.op, Wrap) and not node.op.labels and not self.is_traced(node.inputs[0]):
             return "range({1})[{0}]".format(*map(self.int, node.inputs))
         known = all(x in self.ints or isinstance(x, Constant) for x in node.inputs)
         text = integers.template(node, True) if known else None
@@ -113,3 +118,8 @@ class TorchEmitter(Emitter):
             fits = base.type == node.out.type and not isinstance(base, Constant) and base not in node.inputs[1:]
             return [base] if fits else []
         return super()._targets(node)
+
+    def _inner(self, inputs: Sequence[Variable], operands: Sequence[Variable]) -> tuple[Emitter, list[str]]:
+        inner, names = super()._inner(inputs, operands)
+        vars(inner)["inference"] = self.inference
+        return inner, names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -14,13 +13,13 @@ import torch
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.torch import kernels
-from tensorfuse.backend.torch.dtypes import with_usable_dtypes
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
 from tensorfuse.backend.torch.fusion import fuse
-from tensorfuse.backend.torch.lowering import LOWERINGS, can_lower
+from tensorfuse.backend.torch.lowering import LOWERINGS, QUIRKS, can_lower
 from tensorfuse.graph.traversal import Graph, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.plan.memory import with_own_outputs
+from tensorfuse.plan.quirks import mend
 
 _FEW_NODES = 3
 _REMEMBERED_SIZES = 4
@@ -38,24 +37,18 @@ def _find_device(name: str) -> Any:
     return torch.device("cuda", number)
 
 
-def _wants_compile() -> bool:
-    value = os.environ.get("TENSORFUSE_TORCH_COMPILE", "").strip().lower()
-    if value not in ("", "0", "false", "1", "true"):
-        raise ValueError(f"TENSORFUSE_TORCH_COMPILE must be 0 or 1; got {value!r}.")
-    return value in ("1", "true")
-
-
 class Engine(Backend):
     name = "torch"
     sums_pairwise = True
     eager = True
     lowerings = LOWERINGS
+    quirks = QUIRKS
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self.torch_device = _find_device(device)
         self._setting = Setting(self.torch_device)
-        self._compiles = _wants_compile()
+        self._compiles = self.setting("torch_compile")
 
     def is_native(self, x: Any) -> bool:
         return isinstance(x, torch.Tensor)
@@ -64,7 +57,7 @@ class Engine(Backend):
         return all(map(self.holds, (*node.inputs, *node.outputs))) and can_lower(node, self.device == "cpu")
 
     def compile(self, region: Region) -> Kernel:
-        graph = with_usable_dtypes(region.graph)
+        graph = mend(region.graph, self.quirks)
         nodes = graph.nodes()
         has_bodies = any(node.op.bodies for node in nodes)
         if self._compiles and not has_bodies:  # torch.compile would unroll a loop
@@ -114,7 +107,7 @@ class Engine(Backend):
             code.line(f"return {listed(results)}")
         kernel: Any = code.function("kernel")
         kernel.compiled = True
-        return kernel  # type: ignore[no-any-return]
+        return kernel
 
     def describe(self, kernel: Kernel) -> str:
         return "torch.compile" if hasattr(kernel, "compiled") else "generated PyTorch code"
@@ -124,7 +117,7 @@ class Engine(Backend):
         return tensor.to(self.torch_device)
 
     def download(self, value: Any) -> np.ndarray:
-        return value.numpy(force=True)  # type: ignore[no-any-return]
+        return value.numpy(force=True)
 
     def store(self, array: Any, share: bool = False) -> Any:
         tensor = self.upload(array)

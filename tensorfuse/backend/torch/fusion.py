@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorfuse.backend.eager import Lowering
+from tensorfuse.backend.torch import kernels
 from tensorfuse.backend.torch.lowering import METHODS, call, method
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -61,7 +62,7 @@ Match = tuple[Primitive, list[Variable]]
 def fuse(graph: Graph) -> Graph:
     """The result is only fit for emitting: its new nodes have no rules, and their operands may lack leading axes."""
     nodes = graph.nodes()
-    matcher = _Matcher(Counter([*(x for node in nodes for x in node.inputs), *graph.roots]), deciding_values(nodes))
+    matcher = _Matcher(Counter([*(x for node in nodes for x in node.inputs), *graph.roots]), deciding_values(graph))
     done: dict[Variable, Variable] = {}
     for node in nodes:
         if node.op.bodies:
@@ -111,13 +112,6 @@ def _one_minus(x: Variable) -> Variable | None:
     return parts[1] if parts and _number(parts[0]) == 1 else None
 
 
-def _is_row_sum(total: Variable, x: Variable) -> bool:
-    inner = total.owner.inputs[0] if made_by(total, "dimshuffle") else total
-    if inner is not total and total.owner.op.new_order != (*range(inner.ndim), "x"):
-        return False
-    return made_by(inner, "sum") and inner.owner.inputs[0] is x and inner.owner.op.axes == (x.ndim - 1,)
-
-
 class _Matcher:
     def __init__(self, uses: Counter[Variable], deciding: set[Variable]) -> None:
         self.uses, self.deciding = uses, deciding
@@ -133,7 +127,7 @@ class _Matcher:
         if node.outputs[0].dtype not in _FLOATS or not node.outputs[0].ndim:
             return None
         if name in ("add", "sub"):
-            return self._softmax_gradient(node) or self._product_added(node) or self._multiply_add(node)
+            return self._product_added(node) or self._multiply_add(node)
         if name == "scatter" and node.op.mode == "add" and len(node.inputs) == 3 and node.inputs[2].ndim == 1:
             for rows, factor in _both_ways(self.private(node.inputs[1], "mul")):
                 if _number(factor) is not None:
@@ -163,12 +157,13 @@ class _Matcher:
             scaled = [(x, [factor]) for x, factor in _both_ways(self.private(term, "mul")) if not factor.ndim]
             for product, factor in [(term, []), *scaled]:
                 pair = self.private(product, "matmul")
-                if pair and product.type == node.out.type:
+                known = _number(factor[0]) if factor else None
+                if pair and product.type == node.out.type and (known is None or kernels.is_plain_factor(known)):
                     return Fused("addmm", sign), [base, *pair, *factor]
         return None
 
     def _multiply_add(self, node: Apply) -> Match | None:
-        if node.out in self.deciding:
+        if not self.deciding.isdisjoint(node.inputs):
             return None  # these kernels do not round the product
         for base, term, sign in self._terms(node):
             if term.broadcastable != node.out.broadcastable:
@@ -197,18 +192,6 @@ class _Matcher:
                     return _Chain("sigmoid_backward"), [inner, z]
         return None
 
-    def _softmax_gradient(self, node: Apply) -> Match | None:
-        g, term = node.inputs
-        for p, total in _both_ways(self.private(term, "mul") if node.op.name == "sub" else None):
-            if g.type != p.type or not _is_row_sum(total, g):
-                continue
-            if logarithm := _parts(p, "exp"):
-                return Fused("log_softmax_backward"), [g, *logarithm]
-            for inner, factor in _both_ways(_parts(g, "mul")):
-                if factor is p and inner.type == p.type:
-                    return Fused("softmax_backward"), [inner, p]
-        return None
-
     def _mask(self, node: Apply) -> Match | None:
         """On the CPU only comparisons that give floats are vectorised, and ``where`` is not."""
         test = unmarked(node.inputs[0])
@@ -229,11 +212,13 @@ def _addmm(e: TorchEmitter, node: Apply, into: str | None) -> str:
     base, a, b = map(e.value, node.inputs[:3])
     if left.ndim == 1:
         a, b = f"{b}.t()", a
-    options = [f"alpha={sign}"] if sign < 0 else []
-    if factor:
-        known = _number(factor[0])
-        options = [f"alpha={f'{sign} * {e.value(factor[0])}.item()' if known is None else e.ref(sign * known)}"]
-    return method(e, {1: "addmv", 2: "addmm", 3: "baddbmm"}[node.out.ndim], [base, a, b], into, *options)
+    known = _number(factor[0]) if factor else 1
+    alpha = e.ref(sign * known) if known is not None else e.code.let(f"{sign} * {e.value(factor[0])}.item()")
+    name = {1: "addmv", 2: "addmm", 3: "baddbmm"}[node.out.ndim]
+    fused = method(e, name, [base, a, b], into, *([f"alpha={alpha}"] if factor or sign < 0 else []))
+    # With an empty product, addmv does not stretch the base.
+    tests = [f"{a}.numel()"] * (node.out.ndim == 1) + [call(e, kernels.is_plain_factor, alpha)] * (known is None)
+    return f"{fused} if {' and '.join(tests)} else {base} + ({a} @ {b}) * {alpha}" if tests else fused
 
 
 def _with_value(e: TorchEmitter, node: Apply, into: str | None) -> str:
@@ -261,10 +246,6 @@ def _masked(e: TorchEmitter, node: Apply, into: str | None) -> str:
     )
 
 
-def _softmax_backward(kernel: Any) -> Lowering:
-    return lambda e, node, into: call(e, kernel, *e.operands(node), -1, e.dtype(node.out.dtype))
-
-
 CHAINS: dict[str, Lowering] = {
     "axpy": lambda e, node, into: method(e, "add", e.operands(node), into, f"alpha={e.ref(node.op.detail)}"),
     "addcmul": _with_value,
@@ -278,6 +259,4 @@ LOWERINGS: dict[str, Lowering] = {
     **CHAINS,
     "addmm": _addmm,
     "select": lambda e, node, into: f"{e.value(node.inputs[0])}.select({node.op.detail}, {e.int(node.inputs[1])})",
-    "softmax_backward": _softmax_backward(torch._softmax_backward_data),
-    "log_softmax_backward": _softmax_backward(torch._log_softmax_backward_data),
 }

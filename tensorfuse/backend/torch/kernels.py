@@ -29,11 +29,14 @@ def sign(x: Any) -> Any:
     return x.sign() + x.detach().clamp(0, 0)  # the second term brings NaN back
 
 
-def gamma(x: Any) -> Any:
-    wide = x.double()
-    size = torch.where(wide.floor() % 2 == 1, wide.sign(), 1.0) * wide.lgamma().exp()
-    pole = torch.where(wide == 0, wide.detach().reciprocal(), math.nan)
-    return torch.where((wide <= 0) & (wide == wide.floor()), pole, size).to(x.dtype)
+def bessel(order: int, x: Any) -> Any:
+    half = (x.abs() * 0.5).exp()  # exp(x) overflows before the result does
+    return half * (torch.special.i1e if order else torch.special.i0e)(x) * half
+
+
+def is_plain_factor(alpha: float) -> bool:
+    """Whether BLAS may be given it: it skips a product times zero, NaN and all, and may scale an operand first."""
+    return 1e-12 < abs(alpha) <= 1
 
 
 def erfcinv(x: Any) -> Any:
@@ -57,6 +60,12 @@ def wrap(index: Any, n: int, labels: bool) -> Any:
     if low < (0 if labels else -n) or high >= n:
         raise IndexError(f"index {high if high >= n else low} is out of bounds for an axis with size {n}")
     return index if low >= 0 else index % n
+
+
+def wrapped(index: Any, n: int, labels: bool) -> Any:
+    """From the front, and past the end where it is not valid."""
+    index = index.long()
+    return torch.where(index < 0, torch.where((index < -n) | labels, n, index + n), index)
 
 
 def wide_sum(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:

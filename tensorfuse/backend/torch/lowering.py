@@ -11,7 +11,11 @@ from tensorfuse.backend.eager import Lowering
 from tensorfuse.backend.torch import kernels, windows
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.composite import Composite
+from tensorfuse.ops.special import known_order
+from tensorfuse.ops.traits import Trait
 from tensorfuse.plan.patterns import made_by, unmarked
+from tensorfuse.plan.quirks import Quirks, Widen
 
 if TYPE_CHECKING:
     from tensorfuse.backend.torch.emitter import TorchEmitter
@@ -39,7 +43,6 @@ _FUNCTIONS = {
     "switch": torch.where,
     "erfcx": torch.special.erfcx,
     "erfcinv": kernels.erfcinv,
-    "gamma": kernels.gamma,
     "tri_gamma": kernels.trigamma,
     "polygamma": kernels.polygamma,
     "gammainc": torch.special.gammainc,
@@ -57,6 +60,19 @@ _FUNCTIONS = {
     "expm": kernels.expm,
     "rfft": kernels.rfft,
 }
+
+
+_NO_HALF = """erfcx erfcinv tri_gamma polygamma gammainc gammaincc complex matmul iv conv conv_input_grad conv_filter_grad
+sum_pool sum_pool_grad""".split()
+QUIRKS = Quirks(
+    widen=(
+        # PyTorch stores, views and casts these, and little else.
+        Widen(dict.fromkeys(("uint16", "uint32", "uint64"), "int64"), but=(Trait.WHOLE, "broadcast", "slice")),
+        Widen({"bool": "int64"}, "abs sqr pow int_div mod argmax cumsum cumprod sort argsort".split()),
+        Widen({"bool": "float32"}, ["matmul"]),
+        Widen({"float16": "float32"}, _NO_HALF),
+    )
+)
 
 
 def call(e: TorchEmitter, function: Any, *arguments: Any) -> str:
@@ -99,14 +115,8 @@ def _sgn(e: TorchEmitter, node: Apply, into: str | None) -> str:
     return call(e, kernels.sign if node.out.dtype in FLOAT_DTYPES else torch.sign, *e.operands(node))
 
 
-def _bessel_order(node: Apply) -> int | None:
-    order = node.inputs[0]
-    known = isinstance(order, Constant) and not order.ndim and abs(order.data) in (0, 1)
-    return abs(int(order.data)) if known else None
-
-
 def _iv(e: TorchEmitter, node: Apply, into: str | None) -> str:
-    return call(e, torch.special.i1 if _bessel_order(node) else torch.special.i0, e.value(node.inputs[1]))
+    return call(e, kernels.bessel, known_order(node), e.value(node.inputs[1]))
 
 
 def _dimshuffle(e: TorchEmitter, node: Apply, into: str | None) -> str:
@@ -127,6 +137,17 @@ def _window(e: TorchEmitter, node: Apply, x: str, bounds: list[Variable]) -> str
         first = e.int(start) if isinstance(start, Constant) else e.code.let(e.int(start))
         key[axis] = f"{first}:{first} + {e.int(length)}" + (f" * {step}:{step}" if step > 1 else "")
     return f"{x}[{', '.join(key)}]"
+
+
+def _slice(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    x, *bounds = node.inputs
+    if not any(map(e.is_traced, bounds[::2])):
+        return _window(e, node, e.value(x), bounds)
+    text = e.value(x)
+    for axis, step, start, length in zip(node.op.axes, node.op.steps, bounds[::2], bounds[1::2], strict=True):
+        offsets = call(e, torch.arange, 0, f"{e.int(length)} * {step}", step, f"device={e.device}")
+        text += f".index_select({axis}, {offsets} + {e.value(start)})"
+    return text
 
 
 def _slice_update(e: TorchEmitter, node: Apply, into: str | None) -> str:
@@ -187,12 +208,25 @@ def _sized(name: str) -> Lowering:
     return lambda e, node, into: f"{e.value(node.inputs[0])}.{name}({as_tuple(map(e.int, node.inputs[1:]))})"
 
 
+def _from_result(kernel: Any) -> Lowering:
+    return lambda e, node, into: call(e, kernel, *e.operands(node), -1, e.dtype(node.out.dtype))
+
+
+def _approximation(gelu: Any) -> str:
+    return "approximate='tanh'" if gelu.approximate else "approximate='none'"
+
+
+def _layer_norm(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    x, scale, bias = e.operands(node)
+    return call(e, torch.nn.functional.layer_norm, x, f"{scale}.shape", scale, bias, e.ref(node.op.epsilon))
+
+
 def _wrap(e: TorchEmitter, node: Apply, into: str | None) -> str:
     index, n = node.inputs
-    if (
-        index.owner is None and index in e.arguments
-    ):  # checked before it leaves the host, which is quicker and on a GPU needs no wait
+    if index in e.arguments:  # checked before it leaves the host, which is quicker and on a GPU needs no wait
         return e.upload(call(e, node.op.compute, e.arguments[index], e.int(n)), node.out)
+    if e.setting.exported:  # torch.export and vmap cannot read values; the indexing itself refuses one out of range
+        return call(e, kernels.wrapped, e.value(index), e.int(n), node.op.labels)
     return call(e, kernels.wrap, e.value(index), e.int(n), node.op.labels)
 
 
@@ -217,7 +251,7 @@ LOWERINGS: dict[str, Lowering] = {
     "pack": lambda e, node, into: call(e, torch.stack, as_tuple(e.operands(node))),
     "iota": lambda e, node, into: call(e, torch.arange, e.int(node.inputs[0]), f"device={e.device}"),
     "copy": lambda e, node, into: e.copy(e.value(node.inputs[0])),
-    "slice": lambda e, node, into: _window(e, node, e.value(node.inputs[0]), node.inputs[1:]),
+    "slice": _slice,
     "slice_update": _slice_update,
     "gather": _gather,
     "scatter": _scatter,
@@ -234,6 +268,13 @@ LOWERINGS: dict[str, Lowering] = {
     "cumprod": _cumulative,
     "softmax": _template("{0}.softmax(-1)"),
     "log_softmax": _template("{0}.log_softmax(-1)"),
+    "softmax_grad": _from_result(torch._softmax_backward_data),
+    "log_softmax_grad": _from_result(torch._log_softmax_backward_data),
+    "gelu": lambda e, node, into: call(e, torch.nn.functional.gelu, *e.operands(node), _approximation(node.op)),
+    "gelu_grad": lambda e, node, into: call(
+        e, torch.ops.aten.gelu_backward.default, *e.operands(node)[::-1], _approximation(node.op.forward)
+    ),
+    "layer_norm": _layer_norm,
     "sort": _template("{0}.sort(-1)[0]"),
     "argsort": _template("{0}.argsort(dim=-1, stable=True)"),
     "matmul": _matmul,
@@ -252,8 +293,12 @@ def can_lower(node: Apply, on_cpu: bool, pure: bool = False) -> bool:
     dtype = node.inputs[0].dtype if node.inputs else None
     if name in windows.LOWERINGS:
         return windows.can_lower(node, pure)
+    if isinstance(node.op, Composite):  # its kernels neither promote nor stretch
+        x = node.inputs[0]
+        alike = all(y.dtype == x.dtype and y.broadcastable == x.broadcastable[x.ndim - y.ndim :] for y in node.inputs)
+        return name in LOWERINGS and alike and dtype in FLOAT_DTYPES and x.ndim > 0
     if name == "iv":
-        return _bessel_order(node) is not None
+        return known_order(node) is not None
     if name in ("max", "min", "argmax", "sort", "argsort"):
         return dtype not in COMPLEX_DTYPES
     if name in ("int_div", "mod"):

@@ -7,25 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorfuse.backend import session, variables
+from tensorfuse.backend import variables
 from tensorfuse.backend.torch.kernels import from_host
-from tensorfuse.backend.variables import shape
 from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import TensorType
-
-__all__ = ["Session", "get_inputs", "get_session", "get_value", "is_variable", "reset_session", "set_value", "shape"]
-
-
-class Session(session.Session):
-    default_backend = "torch"
-
-
-def get_session() -> session.Session:
-    return session.get_session("torch")
-
-
-def reset_session() -> session.Session:
-    return session.reset_session("torch")
 
 
 def is_variable(x: Any) -> bool:

@@ -27,7 +27,7 @@ def _cholesky(t: Any, node: Apply, x: Value) -> Value:
         column = where(rows < k, 0, column / _line(column, k, 0).op("Sqrt"))
         return [go_on, where(rows.op("Transpose").equals(k), column, rest - column * column.op("Transpose"))]
 
-    return t.loop(x.length(0), [widened(x)], step)[0].to(x.dtype)  # type: ignore[no-any-return]
+    return t.loop(x.length(0), [widened(x)], step)[0].to(x.dtype)
 
 
 def _substituted(a: Value, b: Value, lower: bool) -> Value:

@@ -13,9 +13,9 @@ from tensorfuse.export.onnx.elementwise import widened
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.shape import as_size, dims
 from tensorfuse.plan.build import rewriting
 from tensorfuse.plan.simplify import Simplifier, Target
 

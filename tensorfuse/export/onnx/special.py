@@ -26,16 +26,6 @@ def _expm1(x: Value) -> Value:
     return where(abs(x) < 0.5, 2 * t / (1 - t), x.op("Exp") - 1)
 
 
-def _logarithm(base: int) -> Callable[[Value], Value]:
-    def log(x: Value) -> Value:
-        # Whole powers are exact, as they are in NumPy: programs take the floor of them.
-        result = x.op("Log") / math.log(base)
-        whole = result.op("Round")
-        return where(x.like(base).op("Pow", whole).equals(x), whole, result)
-
-    return log
-
-
 def _arctan(x: Value) -> Value:
     """float32's answer, plus the angle that is left, which is so small that it equals its tangent."""
     x = where(abs(x) > 1e30, _signed(x, x.like(1e30)), x)
@@ -81,10 +71,6 @@ def _erfc(x: Value) -> Value:
     return where(abs(x) < _ERF_TAIL, 1 - _erf_near(x), where(x < 0, 2 - tail, tail))
 
 
-def _erfcx(x: Value) -> Value:
-    return where(x < _ERF_TAIL, (x * x).op("Exp") * _erfc(x), _erfcx_far(x))
-
-
 def _from_log_erfc(target: Value) -> Value:
     """Newton's method. The logarithm of erfc is concave, so the steps close in from a start above the root."""
 
@@ -111,17 +97,9 @@ def _gammaln(x: Value) -> Value:
     return where(x < 0, (math.pi / sine).op("Log") - total, total)
 
 
-def _gamma(x: Value) -> Value:
-    size, floor = _gammaln(x).op("Exp"), x.op("Floor")
-    whole, odd = floor.equals(x), floor.op("Mod", x.like(2), fmod=1) < 0
-    return where(whole, where(x < 0, math.nan, size.op("Round")), where(odd, -size, size))
-
-
 FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "log1p": _log1p,
     "expm1": _expm1,
-    "log2": _logarithm(2),
-    "log10": _logarithm(10),
     "arctan": _arctan,
     "arcsin": lambda x: _arctan(x / ((1 - x) * (1 + x)).op("Sqrt")),
     "arccos": lambda x: 2 * _arctan(((1 - x) / (1 + x)).op("Sqrt")),
@@ -130,9 +108,7 @@ FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "arctanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
     "erf": _erf,
     "erfc": _erfc,
-    "erfcx": _erfcx,
     "erfinv": lambda x: _signed(x, _from_log_erfc(_log1p(-abs(x)))),
     "erfcinv": lambda x: _signed(1 - x, _from_log_erfc(where(x > 1, 2 - x, x).op("Log"))),
     "gammaln": _gammaln,
-    "gamma": _gamma,
 }

@@ -10,13 +10,15 @@ import os
 import pickle
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from tensorfuse.legacy.pickles.reader import Reader, Stored, stand_in
 from tensorfuse.legacy.shims.stored import GpuArray_unpickler
 from tensorfuse.runner import unpickling
+
+File = str | os.PathLike[str] | IO[bytes]
 
 # What load_arrays builds for real. Every other name in the pickle becomes bare data, and is not imported.
 _DATA = {
@@ -41,7 +43,7 @@ class _BareUnpickler(pickle.Unpickler):
         return stand_in(f"{module}.{name}")
 
 
-def _unpickle(file: Any, kind: Any, strict: bool = True) -> Iterator[Any]:
+def _unpickle(file: File, kind: Any, strict: bool = True) -> Iterator[Any]:
     """Each object in the file, which may be compressed, or a zip file from ``pkl_utils.dump``."""
     if isinstance(file, (str, os.PathLike)):
         with open(file, "rb") as opened:
@@ -77,15 +79,19 @@ def _unpickle(file: Any, kind: Any, strict: bool = True) -> Iterator[Any]:
             return
 
 
-def load(file: Any, strict: bool = True) -> Any:
+def load(file: File, strict: bool = True) -> Any:
+    """Read a pickle that the real Theano wrote, from a path or a binary file. A pickle can run code: trust it first.
+
+    Unless ``strict``, a compiled function in it becomes a placeholder, not an error.
+    """
     return next(_unpickle(file, unpickling.Unpickler, strict))
 
 
-def load_zip(f: Any) -> Any:
+def load_zip(f: File) -> Any:
     return load(f)
 
 
-def dump(obj: Any, file_handler: Any, protocol: int = pickle.DEFAULT_PROTOCOL) -> None:
+def dump(obj: object, file_handler: str | IO[bytes], protocol: int = pickle.DEFAULT_PROTOCOL) -> None:
     """``pkl_utils.dump``: a zip file of the pickle, and of each array as a member that ``numpy.load`` can read."""
     with zipfile.ZipFile(file_handler, "w", zipfile.ZIP_DEFLATED) as archive:
         keys: dict[int, tuple[str, Any]] = {}
@@ -105,7 +111,8 @@ def dump(obj: Any, file_handler: Any, protocol: int = pickle.DEFAULT_PROTOCOL) -
         archive.writestr("pkl", stream.getvalue())
 
 
-def load_arrays(file: Any) -> dict[str, np.ndarray]:
+def load_arrays(file: File) -> dict[str, np.ndarray]:
+    """The values of a pickle's shared variables, and its other arrays, by name. None of its classes need exist."""
     objects = list(_unpickle(file, _BareUnpickler))
     arrays: dict[str, np.ndarray] = {}
     for name, array in _arrays(objects[0] if len(objects) == 1 else objects):

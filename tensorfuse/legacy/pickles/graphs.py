@@ -13,7 +13,7 @@ from tensorfuse import tensor as T
 from tensorfuse.compile import view_op
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import as_list, toposort
-from tensorfuse.graph.types import TensorType
+from tensorfuse.graph.types import TensorType, Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.legacy.pickles.reader import Stored, Unrebuilt
 from tensorfuse.ops.mrg import MRGUniform
@@ -106,7 +106,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Flatten": lambda op, x: x.flatten(op.outdim),
     "Join": lambda op, axis, *items: T.join(_plain(axis), *items),
     "Alloc": lambda op, *inputs: T.alloc(*inputs),
-    "ARange": lambda op, *bounds: T.arange(*bounds, dtype=op.dtype),
+    "ARange": lambda op, start, stop, step: T.arange(start, stop, step, op.dtype),
     "Subtensor": _subtensor,
     "AdvancedSubtensor1": lambda op, x, rows: x[rows],
     "AdvancedSubtensor": lambda op, x, *index: x[tuple(i if isinstance(i.type, TensorType) else i.data for i in index)],
@@ -157,5 +157,5 @@ def translate(nodes: list[Apply]) -> None:
         )
 
 
-def _as_type(x: Variable, kind: TensorType) -> Variable:
+def _as_type(x: Variable, kind: Type) -> Variable:
     return T.patternbroadcast(T.cast(x, kind.dtype), kind.broadcastable)

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config, left_out
+from tensorfuse import config
 from tensorfuse.graph import types as _types
 from tensorfuse.graph.op import Op, without_test_values
 from tensorfuse.graph.traversal import Graph, as_list, rebuild
 from tensorfuse.graph.types import DisconnectedType, NullType, TensorType
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.legacy import left_out
 from tensorfuse.legacy.scalar.c_expression import translate
+from tensorfuse.ops.axes import dims, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
-from tensorfuse.ops.elemwise import E, Elemwise, cast
+from tensorfuse.ops.elemwise import SCALARS, E, Elemwise, cast
 from tensorfuse.ops.evaluate import ConcreteShapes, evaluate
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.reduce import sum_like
-from tensorfuse.ops.scalars import SCALARS
-from tensorfuse.ops.shape import broadcast, dims, pad_left, with_pattern
+from tensorfuse.ops.shape import broadcast
 
 __all__ = [
     "BinaryScalarOp", "Composite", "Identity", "Scalar", "ScalarOp", "UnaryScalarOp", "as_scalar", "cast", "constant",
@@ -205,7 +206,7 @@ class ScalarElemwise(Op):
             results = evaluate(Graph(leaves, expanded), inputs)
         else:
             shapes = {x: value.shape for x, value in zip(leaves, inputs, strict=True)}
-            shape = E.add.shape(ConcreteShapes(shapes.__getitem__, int), *leaves)
+            shape = E.add.shape(ConcreteShapes(shapes.__getitem__, lambda size: size.data), *leaves)
             rows = [self.scalar_op.impl(*values) for values in np.broadcast(*inputs)]
             columns = [rows] if node.nout == 1 else [[row[k] for row in rows] for k in range(node.nout)]
             results = [np.array(c, x.dtype).reshape(shape) for c, x in zip(columns, node.outputs, strict=True)]
@@ -277,4 +278,4 @@ def __getattr__(name: str) -> Any:
         return E.rint
     if name[:1].isupper() and name.lower() in _KINDS:
         return _built_in(name)
-    return left_out.missing("scalar", name)
+    left_out.missing("scalar", name)

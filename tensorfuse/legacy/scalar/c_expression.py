@@ -13,8 +13,7 @@ from typing import Any
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import constant
-from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.scalars import SCALARS
+from tensorfuse.ops.elemwise import SCALARS, E
 
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "true_div", ast.USub: "neg"}
 _OPERATORS |= {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "neq"}

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from tensorfuse.graph.traversal import Graph, clients, rebuild, toposort
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, Loop
 from tensorfuse.ops.index import pick, slice_axis
 from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.ops.shape import as_size, dims, dimshuffle, pad_left, with_pattern, zeros
+from tensorfuse.ops.shape import zeros
 from tensorfuse.plan.loops.walk import Step, as_history, kind, rewrite, rewrite_loops
 from tensorfuse.plan.patterns import is_zero
 

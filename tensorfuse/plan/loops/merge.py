@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
+from tensorfuse.graph.fingerprint import Numbering, identity
 from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop
-from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.loops.walk import on_operands
 
 
@@ -40,53 +39,12 @@ def merge_loops(graph: Graph) -> Graph:
     return graph.with_roots([done.get(root, root) for root in graph.roots])
 
 
-class _Numbering:
-    """Gives equal numbers to expressions that are built alike from equal leaves."""
-
-    def __init__(self) -> None:
-        self._table: dict[Hashable, int] = {}
-        self._bodies: dict[Graph, int] = {}
-
-    def intern(self, key: Hashable) -> int:
-        return self._table.setdefault(key, len(self._table))
-
-    def graph(self, graph: Graph, leaves: Iterable[Hashable]) -> dict[Variable, int]:
-        numbers = {x: self.intern((key, x.type)) for x, key in zip(graph.inputs, leaves, strict=True)}
-        nodes = graph.nodes()
-        for x in (*graph.roots, *(x for node in nodes for x in node.inputs)):
-            if isinstance(x, Constant):
-                numbers[x] = self.intern(_identity(x))
-        for node in nodes:
-            number = self.intern((self._op(node.op), *(numbers[x] for x in node.inputs)))
-            numbers.update((y, self.intern((number, y.index, y.type))) for y in node.outputs)
-        return numbers
-
-    def _op(self, op: Any) -> Hashable:
-        if not getattr(op, "bodies", ()):
-            return op if isinstance(op, Hashable) else id(op)
-        params = [self._body(value) if isinstance(value, Graph) else value for value in op.params.values()]
-        key: tuple[Any, ...] = (type(op), *params)
-        return key
-
-    def _body(self, body: Graph) -> int:
-        if body not in self._bodies:
-            numbers = self.graph(body, (("input", i) for i in range(len(body.inputs))))
-            self._bodies[body] = self.intern(("body", len(body.checks), *(numbers[x] for x in body.roots)))
-        return self._bodies[body]
-
-
-def _identity(x: Variable) -> Hashable:
-    if isinstance(x, Constant) and is_tensor(x) and x.data.size <= 64:
-        return x.type, x.data.shape, x.data.tobytes()
-    return x
-
-
 def _numbered(loops: list[Apply]) -> list[dict[Variable, int]]:
     """Take carries that start alike to be equal, and part those whose new values then differ, until none do."""
-    numbering = _Numbering()
+    numbering = Numbering()
     leaves: list[list[Hashable]] = []
     for node in loops:
-        firsts, sequences, constants = (list(map(_identity, group)) for group in node.op.split(node.inputs[1:]))
+        firsts, sequences, constants = (list(map(identity, group)) for group in node.op.split(node.inputs[1:]))
         carries = [("carry", first, i in node.op.resizing) for i, first in enumerate(firsts)]
         leaves.append([*carries, *(("element", x) for x in sequences), *(("constant", x) for x in constants)])
     while True:

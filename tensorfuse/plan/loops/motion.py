@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import dims, pad_left, with_pattern
 from tensorfuse.ops.control import Loop
-from tensorfuse.ops.index import slice_axis
-from tensorfuse.ops.shape import broadcast, concat, dims, pad_left, with_pattern
+from tensorfuse.ops.index import concat, slice_axis
+from tensorfuse.ops.shape import broadcast
 from tensorfuse.plan.loops.batch import batched, can_batch, is_heavy
 from tensorfuse.plan.loops.products import join_slices, regroup
 from tensorfuse.plan.loops.sums import Term, recurrent, terms
 from tensorfuse.plan.loops.walk import Step, as_history, has_history, kind, rewrite_loops
+from tensorfuse.transform.reverse import is_continuous
 from tensorfuse.transform.steps import unsteady
 
 _SMALL_RANK = 2  # above it, the cost of an operation is in its elements and not in the call
@@ -95,7 +97,9 @@ class _Motion:
         """For each carry the terms to add after the loop, and what is available there."""
         loop = self.step.loop
         found = {i: terms(self.step, carry) or [] for i, carry in enumerate(loop.carries) if i not in loop.resizing}
-        candidates = [term for group in found.values() for term in group if self.shifting.isdisjoint(term.factors)]
+        # A running float total that the user wrote keeps its order; a gradient's or a product's has none.
+        free = [x for group in found.values() for x in group if loop.reverse or x.heavy or not is_continuous(x.running)]
+        candidates = [term for term in free if self.shifting.isdisjoint(term.factors)]
         stacked = {self._source(y, self.free, True) for y in loop.results}
         stacked.update(
             y.owner.inputs[0] for y in loop.results if kind(y.owner) == "slice" and y.owner.inputs[0] in self.wholes

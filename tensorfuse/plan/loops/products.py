@@ -7,9 +7,12 @@ from functools import reduce
 from tensorfuse.graph.traversal import Graph, dependents
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import dims, with_pattern
+from tensorfuse.ops.constants import uniform_value
 from tensorfuse.ops.elemwise import E, Elemwise
 from tensorfuse.ops.index import slice_axis
-from tensorfuse.ops.shape import dims, with_pattern
+from tensorfuse.ops.primitive import has
+from tensorfuse.ops.traits import Trait
 from tensorfuse.plan.loops.sums import recurrent
 from tensorfuse.plan.loops.walk import Step, has_history, kind, rewrite_loops
 
@@ -69,7 +72,10 @@ def _by_slices(node: Apply, side: int, needed: set[Variable], step: Step) -> dic
 
 
 def regroup(step: Step) -> None:
-    """``(h * a) * b`` is ``h * (a * b)``, and likewise for sums: one operation a step, if neither waits for a carry."""
+    """``(h * a) * b`` is ``h * (a * b)``, and likewise for sums: one operation a step, if neither waits for a carry.
+
+    Only where the grouping is ours to choose: in a gradient, or for the terms that are added to a matrix product.
+    """
     carried, needed = dependents(step.nodes, [carry.inner for carry in step.loop.carries]), recurrent(step)
     chains: dict[Variable, tuple[Variable, Variable]] = {}
     replacements = {}
@@ -83,6 +89,10 @@ def regroup(step: Step) -> None:
         alone = x in chains and sum(not needed.isdisjoint(other.outputs) for other in step.clients[x]) == 1
         if alone and kind(x.owner) == kind(node) and x not in step.roots:
             base, earlier = chains[x]
+            if kind(node) == "add" and not (step.loop.reverse or kind(base.owner) == "matmul"):
+                continue
+            if kind(node) == "mul" and not (step.loop.reverse and any(_is_bounded(y, step) for y in (factor, earlier))):
+                continue
             joint = node.op(earlier, factor)
             moving = [part.broadcastable for part in (earlier, factor) if part in step.varying]
             if not moving or joint.broadcastable in moving:
@@ -90,6 +100,24 @@ def regroup(step: Step) -> None:
                 chains[node.out] = base, joint
                 replacements[node.out] = node.op(base, joint)
     step.substitute(replacements)
+
+
+def _is_bounded(x: Variable, step: Step, signed: bool = True, depth: int = 12) -> bool:
+    """Whether it lies between 1 and -1, or 0 unless ``signed``, so that a product with it cannot overflow."""
+    x = next((sequence for sequence, element in step.loop.sequences if element is x), x)
+    node, name = x.owner, kind(x.owner)
+    if has(node, Trait.BOUNDED) or x.dtype == "bool":
+        return signed or x.dtype == "bool" or has(node, Trait.NONNEGATIVE)
+    if name is None or not depth:
+        return False
+    if name == "loop":
+        return x.index >= node.op.n_carry and _is_bounded(node.op.body.outputs[x.index], step, signed, depth - 1)
+    if name == "sub":
+        return uniform_value(node.inputs[0]) == 1 and _is_bounded(node.inputs[1], step, False, depth - 1)
+    if name == "mul":
+        return all(_is_bounded(y, step, signed, depth // 2) for y in node.inputs)
+    passes = has(node, Trait.MOVES) or name in ("sqr", "cast")
+    return passes and _is_bounded(node.inputs[0], step, signed or name == "sqr", depth - 1)
 
 
 def join_slices(step: Step) -> set[Variable]:

@@ -9,7 +9,6 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop, map_bodies
 from tensorfuse.plan.loops.walk import on_operands
-from tensorfuse.transform.steps import reached
 
 
 def _needed(op: Loop, outputs: Iterable[int]) -> set[Variable]:
@@ -18,7 +17,7 @@ def _needed(op: Loop, outputs: Iterable[int]) -> set[Variable]:
     # A carry's last value is its first one after no steps.
     roots = [body.inputs[k] if k < op.n_carry else body.outputs[k] for k in outputs]
     roots += [*body.checks, *body.outputs[len(body.outputs) - op.until :]]
-    return reached(op, roots, lambda x: _operands(x.owner, [x.index]))
+    return op.reached(roots, lambda x: _operands(x.owner, [x.index]))
 
 
 def _operands(node: Apply, outputs: Iterable[int]) -> list[Variable]:

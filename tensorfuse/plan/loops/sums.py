@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import dimshuffle, with_pattern
 from tensorfuse.ops.control import Carry
 from tensorfuse.ops.index import Scatter
-from tensorfuse.ops.matmul import MatMul, swap_last
+from tensorfuse.ops.matmul import MatMul, rows, swap_last
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import dimshuffle, with_pattern
-from tensorfuse.plan.loops.batch import rows
 from tensorfuse.plan.loops.walk import Step, kind
 
 _MAX_PARTS = 32

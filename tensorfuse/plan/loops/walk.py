@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from tensorfuse.graph.traversal import Graph, clients, dependents, rebuild, toposort
 from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.control import Loop, OpenLoop, map_bodies
 from tensorfuse.ops.primitive import Primitive
-from tensorfuse.ops.shape import with_pattern
 
 #: Given a node and the same node on its rewritten operands, returns other outputs for it, or None.
 Change = Callable[[Apply, Apply], "Sequence[Variable] | None"]

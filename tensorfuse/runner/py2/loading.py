@@ -155,5 +155,5 @@ def install() -> None:
     entries = [os.path.realpath(entry) for entry in sys.path]
     _installed.extend(entry for entry in entries if entry not in chosen and not _inside(os.getcwd(), entry))
     _installed.extend(map(os.path.realpath, (PACKAGE, sysconfig.get_path("stdlib"))))
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())  # type: ignore[arg-type]
-    sys.path_hooks.append(_script_hook)  # type: ignore[arg-type]
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
+    sys.path_hooks.append(_script_hook)

@@ -14,20 +14,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tensorfuse.config._backends import DISTRIBUTIONS
+from tensorfuse.graph.fingerprint import fingerprint
 from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.runtime.auto.trials import Trial
 
 VERSION = 1
 _MOST_FILES = 2000
-_PACKAGES = ("numpy", "scipy", "tensorflow", "tensorflow-cpu", "jax", "jaxlib", "torch", "mxnet", "theano", "pytensor")
 
 
-def folder() -> Path:
+def folder(chosen: str) -> Path:
+    """``chosen`` is the setting ``cache_dir``."""
     root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("TENSORFUSE_CACHE_DIR") or os.path.join(root, "tensorfuse")) / "auto"
+    return Path(chosen or os.path.join(root, "tensorfuse")) / "auto"
 
 
 @cache
@@ -37,40 +36,19 @@ def _machine() -> str:
     facts: list[Any] = [platform.node(), platform.machine(), platform.python_version()]
     facts.append(sys.modules["tensorfuse"].__version__)
     facts.append(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
-    for package in _PACKAGES:
+    for package in DISTRIBUTIONS:
         with suppress(metadata.PackageNotFoundError):
             facts.append((package, metadata.version(package)))
     return repr(facts)
 
 
-def _digest(graph: Graph, digest: Any) -> None:
-    numbers = {x: i for i, x in enumerate(graph.inputs)}
-    digest.update(repr([getattr(x.type, "dtype", None) for x in graph.inputs]).encode())
-
-    def number(x: Variable) -> int:
-        if x not in numbers:
-            numbers[x] = len(numbers)
-            if isinstance(x, Constant) and isinstance(x.data, np.ndarray):
-                digest.update(repr((x.data.dtype, x.data.shape)).encode() + x.data.ravel()[:64].tobytes())
-        return numbers[x]
-
-    for node in graph.nodes():
-        params = [value for value in getattr(node.op, "params", {}).values() if not isinstance(value, Graph)]
-        digest.update(repr((type(node.op).__name__, params, [number(x) for x in node.inputs + node.outputs])).encode())
-        for body in getattr(node.op, "bodies", ()):
-            _digest(body, digest)
-    digest.update(repr([number(x) for x in graph.outputs]).encode())
+def key(graph: Graph, *facts: object) -> str:
+    return hashlib.sha256(repr((_machine(), facts, fingerprint(graph))).encode()).hexdigest()[:32]
 
 
-def key(graph: Graph, *facts: Any) -> str:
-    digest = hashlib.sha256(repr((_machine(), facts)).encode())
-    _digest(graph, digest)
-    return digest.hexdigest()[:32]
-
-
-def load(name: str) -> dict[str, Trial]:
+def load(where: Path, name: str) -> dict[str, Trial]:
     with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-        stored = json.loads((folder() / f"{name}.json").read_text())
+        stored = json.loads((where / f"{name}.json").read_text())
         if stored["version"] == VERSION:
             trials = {backend: Trial(**fields) for backend, fields in stored["trials"].items()}
             if "numpy" in trials and all(t.seconds >= 0 and t.per_shape >= 0 for t in trials.values()):
@@ -78,9 +56,8 @@ def load(name: str) -> dict[str, Trial]:
     return {}
 
 
-def save(name: str, trials: dict[str, Trial]) -> None:
+def save(where: Path, name: str, trials: dict[str, Trial]) -> None:
     with suppress(OSError):
-        where = folder()
         where.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=where, suffix=".part", delete=False) as file:
             json.dump({"version": VERSION, "trials": {key: asdict(t) for key, t in trials.items()}}, file)

@@ -10,32 +10,28 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from tensorfuse.config._backends import ROWS, Row
 from tensorfuse.graph.storage import Storage
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.build import Task
 from tensorfuse.runtime.auto import cache
 from tensorfuse.runtime.auto.trials import Trial, run_trial
-from tensorfuse.runtime.program import Rehearsal
+from tensorfuse.runtime.program import Rehearsal, reference
 
 if TYPE_CHECKING:
     from tensorfuse.runtime.auto.engine import Engine
 
-# Rough seconds: to import the engine, to compile one node, and the least that a call to it takes.
-COSTS = {
-    "jax": (1.5, 0.004, 10e-6),
-    "torch": (2.0, 0.0005, 8e-6),
-    "tensorflow": (4.0, 0.004, 20e-6),
-    "mxnet": (2.0, 0.002, 100e-6),
-    "theano": (60.0, 0.5, 10e-6),
-    "pytensor": (60.0, 0.5, 10e-6),
-}
-_OTHERS = (2.0, 0.004, 0.0)
 _TUNE_LIMIT = 60.0  # ``tune`` leaves out an engine that is expected to take longer, unless it is asked for by name
 _TUNE_HORIZON = 100_000  # the calls that ``tune`` assumes will follow
 _MARGIN = 0.97  # to move, an engine must be faster by more than noise
+
+
+def costs(name: str) -> tuple[float, float, float]:
+    return ROWS.get(name, Row(())).costs
 
 
 class AutoProgram:
@@ -51,6 +47,7 @@ class AutoProgram:
         self.shapes: dict[int, int] = {}  # for each set of shapes, the call that first had it
         self.remembered = False
         self._key: str | None = None
+        self._folder = cache.folder(auto.setting("cache_dir"))
         self._moved_at = (0, 0.0)
         self._reviewing = threading.Lock()
         self._nodes = self.current.plan.graph.all_nodes()
@@ -61,11 +58,13 @@ class AutoProgram:
         return getattr(self.current, name)  # plan, host_nodes
 
     def run(self, *arguments: Any) -> list[Any]:
-        if self.spent >= self.review_at and self.calls and self._reviewing.acquire(blocking=False):
-            try:
-                self._review(arguments)
-            finally:
-                self._reviewing.release()
+        if self.spent >= self.review_at and self.calls:
+            with self.storages[0].group.held() if self.storages else nullcontext():
+                if self._reviewing.acquire(blocking=False):
+                    try:
+                        self._review(arguments)
+                    finally:
+                        self._reviewing.release()
         start = perf_counter()
         results = self.current.run(*arguments)
         self.spent += perf_counter() - start
@@ -106,18 +105,20 @@ class AutoProgram:
     def _recall(self) -> None:
         if self._key is None and self.samples:
             shapes = [storage.shape for storage in self.storages]
-            self._key = cache.key(self.task.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked)
-            self.trials = self.trials or cache.load(self._key)
+            self._key = cache.key(
+                self.on_numpy.plan.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked
+            )
+            self.trials = self.trials or cache.load(self._folder, self._key)
             self.remembered = bool(self.trials)
 
     def _trial_cost(self, name: str) -> float:
-        importing, per_node, _ = COSTS.get(name, _OTHERS)
+        importing, per_node, _ = costs(name)
         loaded = name in self.auto.engines or name in sys.modules and importing < _TUNE_LIMIT
         return (0 if loaded else importing) + 0.4 + per_node * len(self._nodes) + 6 * self.spent / max(self.calls, 1)
 
     def _untried(self) -> list[str]:
         call = self.trials["numpy"].seconds if "numpy" in self.trials else self.spent / self.calls
-        floors = {name: COSTS.get(name, _OTHERS)[2] for name in self.auto.candidates}
+        floors = {name: costs(name)[2] for name in self.auto.candidates}
         return [name for name, floor in floors.items() if name not in self.trials and floor < call]
 
     def _review(self, arguments: Sequence[Any]) -> None:
@@ -154,8 +155,7 @@ class AutoProgram:
             return
         samples, numpy = list(self.samples.values()), self.auto.engine("numpy")
         try:
-            with Rehearsal(self.task, self.storages, numpy) as rehearsal:
-                expected = rehearsal.outcome(samples[0])
+            expected = reference(self.task, self.storages, numpy, samples[0])
         except Exception:
             self.samples.clear()  # they no longer fit the shared variables
             self.shapes.clear()
@@ -167,7 +167,7 @@ class AutoProgram:
                 except (ImportError, ValueError) as error:
                     self.trials[key] = Trial(refusal=f"it cannot be used ({error})")
         self.remembered = False
-        cache.save(self._key or "", self.trials)
+        cache.save(self._folder, self._key or "", self.trials)
 
     def _expected(self, name: str, horizon: int) -> float:
         """Seconds for ``horizon`` more calls, with the compiling that their shapes will need."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -10,10 +9,10 @@ from typing import Any
 
 from tensorfuse import config
 from tensorfuse.backend import registry
-from tensorfuse.backend.contract import Backend, Natives
+from tensorfuse.backend.contract import Backend, Natives, start
 from tensorfuse.graph.storage import Storage
 from tensorfuse.plan.build import Task
-from tensorfuse.runtime.auto.choice import COSTS, AutoProgram
+from tensorfuse.runtime.auto.choice import AutoProgram, costs
 
 
 class Engine(Backend):
@@ -25,13 +24,11 @@ class Engine(Backend):
         self.engines: dict[str, Backend] = {}
         self.programs: weakref.WeakSet[AutoProgram] = weakref.WeakSet()
         self.lock = threading.RLock()
-        asked = [name for name in os.environ.get("TENSORFUSE_AUTO_BACKENDS", "").split(",") if name.strip()]
-        self.asked = [config.backend_name(name) for name in asked]
+        self.asked = list(map(config.backend_name, self.setting("auto_backends")))
         installed = registry.available_backends()
         if "pytensor" in installed and "theano" in installed:
             installed.remove("theano")  # as a rule the same engine
-        order = list(COSTS)
-        names = sorted(self.asked or installed, key=lambda name: order.index(name) if name in order else len(order))
+        names = sorted(self.asked or installed, key=costs)
         self.candidates = [name for name in names if name not in ("numpy", "auto")]
 
     @property
@@ -41,7 +38,8 @@ class Engine(Backend):
     def engine(self, name: str) -> Backend:
         with self.lock:
             if name not in self.engines:
-                self.engines[name] = registry.load(name).Engine("cpu" if name == "numpy" else self.device)
+                device = "cpu" if name == "numpy" else self.device
+                self.engines[name] = start(registry.load(name).Engine, device, self.settings)
             return self.engines[name]
 
     def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Any:

@@ -8,15 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tensorfuse.backend.contract import Backend
 from tensorfuse.graph.storage import Storage
 from tensorfuse.plan.build import Task
+from tensorfuse.runtime.agreement import Reference
 from tensorfuse.runtime.program import Rehearsal
 
 _SECONDS = 0.4  # of steady calls; long enough for the last engine's idle threads to stop spinning
-_TOLERANCE = {2: 1e-2, 4: 1e-3, 8: 1e-8}  # by a float's bytes, relative to the array's largest magnitude
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,12 @@ class Trial:
 
 
 def run_trial(
-    task: Task, storages: Sequence[Storage], engine: Backend, samples: list[Sequence[Any]], expected: list[Any]
+    task: Task, storages: Sequence[Storage], engine: Backend, samples: list[Sequence[Any]], expected: Reference
 ) -> Trial:
-    """``expected`` is NumPy's ``Rehearsal.outcome`` for the first of ``samples``; the others have other shapes."""
+    """``expected`` is for the first of ``samples``; the others have other shapes."""
     try:
         with Rehearsal(task, storages, engine) as rehearsal:
-            if not all(map(agree, rehearsal.outcome(samples[0]), expected)):
+            if not expected.agrees(rehearsal.outcome(samples[0])):
                 return Trial(refusal="its results disagree with NumPy's")
             per_shape = [max(0, _time(rehearsal, other) - _time(rehearsal, other)) for other in samples[1:]]
             times: list[float] = []
@@ -48,13 +46,3 @@ def _time(rehearsal: Rehearsal, arguments: Sequence[Any]) -> float:
     start = time.perf_counter()
     rehearsal.call(arguments)
     return time.perf_counter() - start
-
-
-def agree(a: Any, b: Any) -> bool:
-    if not isinstance(b, np.ndarray):
-        return True  # a RandomState or a sparse matrix: made by the same host code
-    if a.shape != b.shape or b.dtype.kind not in "fc":
-        return np.array_equal(a, b)
-    finite = np.abs(b[np.isfinite(b)])
-    tolerance = _TOLERANCE[b.real.itemsize]
-    return bool(np.allclose(a, b, tolerance, tolerance * float(finite.max(initial=0)), equal_nan=True))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import warnings
 from inspect import signature
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Variable
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet import abstract_conv, blocksparse, bn, conv, conv3d2d, corr, corr3d, neighbours, nnet, sigm
@@ -21,16 +20,21 @@ from tensorfuse.tensor.nnet.abstract_conv import conv2d as abstract_conv2d
 from tensorfuse.tensor.nnet.blocksparse import sparse_block_dot
 from tensorfuse.tensor.nnet.bn import batch_normalization
 from tensorfuse.tensor.nnet.conv import ConvOp
+from tensorfuse.tensor.nnet.layers import attention as attention
+from tensorfuse.tensor.nnet.layers import gelu as gelu
+from tensorfuse.tensor.nnet.layers import layer_norm as layer_norm
+from tensorfuse.tensor.nnet.layers import softmax_cross_entropy as softmax_cross_entropy
 from tensorfuse.tensor.nnet.nnet import *  # noqa: F403
 from tensorfuse.tensor.nnet.sigm import *  # noqa: F403
 
-__all__ = [
-    "ConvOp", "abstract_conv", "abstract_conv2d", "batch_normalization", "blocksparse", "bn", "conv", "conv1d",
-    "conv2d", "conv2d_grad_wrt_inputs", "conv2d_transpose", "conv3d", "conv3d2d", "corr", "corr3d", "neighbours",
-    "nnet", "separable_conv2d", "sigm", "sparse_block_dot",
-]  # fmt: skip
-__all__ += nnet.__all__
-__all__ += sigm.__all__
+if not TYPE_CHECKING:  # a type checker reads no computed list, and without one it sees every name
+    __all__ = [
+        "ConvOp", "abstract_conv", "abstract_conv2d", "batch_normalization", "blocksparse", "bn", "conv", "conv1d",
+        "conv2d", "conv2d_grad_wrt_inputs", "conv2d_transpose", "conv3d", "conv3d2d", "corr", "corr3d", "neighbours",
+        "nnet", "separable_conv2d", "sigm", "sparse_block_dot",
+    ]  # fmt: skip
+    __all__ += nnet.__all__
+    __all__ += sigm.__all__
 
 _TUNING = {"unroll_batch", "unroll_kern", "unroll_patch", "verbose", "version", "direction_hint", "openmp"}
 
@@ -67,7 +71,3 @@ def conv2d(
     shape = input_shape if image_shape is None else image_shape
     options = border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared
     return abstract_conv.AbstractConv2d(shape, filter_shape, *options)(input, filters)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet", name)

@@ -2,69 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from inspect import signature
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorfuse.compile.builders import OpFromGraph
-from tensorfuse.graph.op import Op
-from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.graph.variable import Constant, Variable
+from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor, is_integer, upcast
 from tensorfuse.ops.control import Check, Identity
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import Primitive, Size
-from tensorfuse.ops.shape import as_size, dims
+from tensorfuse.ops.primitive import Size
 
-
-class Recognising(type):
-    """A primitive is an instance of a class whose ``stands_for`` names it, and its ``spatial_rank`` if there is one."""
-
-    def __instancecheck__(cls, op: Any) -> bool:
-        if not isinstance(op, Primitive):
-            return super().__instancecheck__(op)
-        own = vars(cls)  # not inherited: the library's nodes are no instances of a user's subclass
-        rank = own.get("spatial_rank")
-        return op.name in own.get("stands_for", ()) and rank in (None, getattr(op, "rank", None))
-
-
-class Composed(Op, metaclass=Recognising):
-    """One of Theano's Op classes, as a callable that builds its result from primitives."""
-
-    __props__: tuple[str, ...] = ()
-    build: Callable[..., Any]
-
-    def __call__(self, *inputs: Any, name: str | None = None, return_list: bool = False, **options: Any) -> Any:
-        result = self._built(inputs, options)
-        results = result if isinstance(result, list) else [result]
-        if name is not None:
-            results[0] = Identity()(results[0], name=name)
-        return results if return_list or len(results) > 1 else results[0]
-
-    def make_node(self, *inputs: Any, **options: Any) -> Apply:
-        result = self._built(inputs, options)
-        if isinstance(result, list):
-            raise NotImplementedError(f"{self} is made of several nodes. Call it instead of its make_node.")
-        return (result if result.owner else Identity()(result)).owner
-
-    def _operands(self, *inputs: Any) -> Sequence[Any]:
-        """The inputs of Theano's node, which has defaults filled in."""
-        return inputs
-
-    def _built(self, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-        """The result, whose gradient is the ``L_op`` or ``grad`` of a user's subclass if it has one."""
-        lop, grad = getattr(self, "L_op", None), getattr(self, "grad", None)
-        if lop is None and grad is None:
-            return self.build(*inputs, **options)
-        bound = signature(self.build).bind(*inputs, **options)
-        operands = [as_tensor(value) for value in self._operands(*bound.args)]
-        inner = [x.type() for x in operands]
-        # Constants stay in sight, because they choose the kernel.
-        given = [x if isinstance(x, Constant) else placeholder for x, placeholder in zip(operands, inner, strict=True)]
-        result = self.build(*given, **bound.kwargs)
-        rule = {"grad_overrides": grad} if lop is None else {"lop_overrides": lop}
-        return OpFromGraph(inner, result if isinstance(result, list) else [result], **rule)(*operands)
+SizeT = TypeVar("SizeT", bound=Size)
 
 
 def common_dtype(*values: Any) -> list[Variable]:
@@ -100,7 +50,7 @@ def as_sizes(value: Any, count: int, what: str) -> tuple[Size, ...]:
     return tuple(int(n.data) if isinstance(n, Constant) else n for n in sizes)
 
 
-def checked(x: Variable, error: type[Exception], message: str, *conditions: Any) -> Variable:
+def checked(x: SizeT, error: type[Exception], message: str, *conditions: bool | Variable) -> SizeT:
     """``x``, if the conditions hold. Those that are known now raise now, the others when the function is called."""
     if not all(condition for condition in conditions if not isinstance(condition, Variable)):
         raise error(f"{message}.")

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad, LikelySize, padded
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import take
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.primitive import Size
-from tensorfuse.ops.shape import Flip, as_size, dims, dimshuffle, iota, reshape, with_pattern, zeros
-from tensorfuse.tensor.nnet._common import Composed, as_sizes, checked, common_dtype, ranked, transposed
+from tensorfuse.ops.shape import Flip, iota, reshape, zeros
+from tensorfuse.tensor.nnet._common import as_sizes, checked, common_dtype, ranked, transposed
 from tensorfuse.tensor.nnet._conv_shapes import assert_shape, border_mode_to_pad, known, per_axis
+from tensorfuse.tensor.theano_op import TheanoOp
 
-__all__ = """
-    AbstractConv AbstractConv2d AbstractConv2d_gradInputs AbstractConv2d_gradWeights AbstractConv3d
-    AbstractConv3d_gradInputs AbstractConv3d_gradWeights AbstractConv_gradInputs AbstractConv_gradWeights
-    BaseAbstractConv
-""".split()
+__all__ = [
+    "AbstractConv", "AbstractConv2d", "AbstractConv2d_gradInputs", "AbstractConv2d_gradWeights", "AbstractConv3d",
+    "AbstractConv3d_gradInputs", "AbstractConv3d_gradWeights", "AbstractConv_gradInputs", "AbstractConv_gradWeights",
+    "BaseAbstractConv",
+]  # fmt: skip
 
 
 def _steps(value: Any, rank: int, what: str) -> tuple[int, ...]:
     steps = (1,) * rank if value is None else as_sizes(value, rank, what)
     if not all(isinstance(n, int) and n > 0 for n in steps):
         raise ValueError(f"{what} must be {rank} positive constant integers; got {value!r}.")
-    return steps
+    return tuple(n for n in steps if isinstance(n, int))
 
 
 def _hint(shape: Any, rank: int, what: str) -> tuple[int | None, ...]:
@@ -37,10 +39,11 @@ def _hint(shape: Any, rank: int, what: str) -> tuple[int | None, ...]:
     return tuple(map(known, entries)) or (None,) * rank
 
 
-class BaseAbstractConv(Composed):
+class BaseAbstractConv(TheanoOp):
     """``imshp`` and ``kshp`` are hints: the shapes of the arrays themselves decide the result."""
 
-    stands_for: tuple[str, ...] = (Conv.name, ConvInputGrad.name, ConvFilterGrad.name)
+    spatial_rank: ClassVar[int | None] = None
+    stands_for: ClassVar[tuple[str, ...]] = (Conv.name, ConvInputGrad.name, ConvFilterGrad.name)
     __props__ = tuple(
         "convdim border_mode subsample filter_flip imshp kshp filter_dilation num_groups unshared".split()
     )
@@ -72,6 +75,10 @@ class BaseAbstractConv(Composed):
         self.filter_dilation = _steps(filter_dilation, convdim, "filter_dilation")
         self.imshp = _hint(imshp, convdim + 2, "The input shape (imshp)")
         self.kshp = _hint(kshp, self._filter_rank, "The filter shape (kshp)")
+
+    @classmethod
+    def matches(cls, op: Any) -> bool:
+        return cls.spatial_rank in (None, op.rank)
 
     @property
     def _filter_rank(self) -> int:

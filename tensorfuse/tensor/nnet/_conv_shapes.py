@@ -8,16 +8,16 @@ from typing import Any
 
 from tensorfuse import config
 from tensorfuse.graph.variable import Constant, Variable
+from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.shape import as_size, dims
 from tensorfuse.tensor.nnet._common import checked
 
-__all__ = """
-    assert_conv_shape assert_shape border_mode_to_pad check_conv_gradinputs_shape get_conv_gradinputs_shape
-    get_conv_gradinputs_shape_1axis get_conv_gradweights_shape get_conv_gradweights_shape_1axis get_conv_output_shape
-    get_conv_shape_1axis
-""".split()
+__all__ = [
+    "assert_conv_shape", "assert_shape", "border_mode_to_pad", "check_conv_gradinputs_shape",
+    "get_conv_gradinputs_shape", "get_conv_gradinputs_shape_1axis", "get_conv_gradweights_shape",
+    "get_conv_gradweights_shape_1axis", "get_conv_output_shape", "get_conv_shape_1axis",
+]  # fmt: skip
 
 
 def _bad_border(mode: Any) -> ValueError:

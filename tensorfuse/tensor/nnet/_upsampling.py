@@ -9,9 +9,11 @@ import numpy as np
 
 from tensorfuse import config
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import constant, upcast
 from tensorfuse.ops.elemwise import cast
-from tensorfuse.ops.shape import as_size, concat, dims, dimshuffle, iota, reshape
+from tensorfuse.ops.index import concat
+from tensorfuse.ops.shape import iota, reshape
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet._common import as_sizes, ranked
 from tensorfuse.tensor.nnet._conv_ops import AbstractConv2d_gradInputs
@@ -42,7 +44,7 @@ def _positive(value: Any, count: int, what: str) -> tuple[int, ...]:
     numbers = as_sizes(value, count, what)
     if not all(isinstance(n, int) and n > 0 for n in numbers):
         raise ValueError(f"{what} must be made of positive constant integers; got {value}.")
-    return numbers
+    return tuple(n for n in numbers if isinstance(n, int))
 
 
 def _upsampled(images: Any, ratios: tuple[int, ...]) -> Variable:

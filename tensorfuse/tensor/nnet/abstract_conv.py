@@ -6,11 +6,10 @@ Images are (batch, channels, *spatial), filters (maps, channels / num_groups, *s
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.shape import dims
+from tensorfuse.ops.axes import dims
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet import _conv_ops, _conv_shapes, _upsampling
 from tensorfuse.tensor.nnet._common import ranked
@@ -20,13 +19,14 @@ from tensorfuse.tensor.nnet._conv_shapes import *  # noqa: F403
 from tensorfuse.tensor.nnet._conv_shapes import known
 from tensorfuse.tensor.nnet._upsampling import *  # noqa: F403
 
-__all__ = """
-    causal_conv1d conv1d conv2d conv2d_grad_wrt_inputs conv2d_grad_wrt_weights conv2d_transpose conv3d
-    conv3d_grad_wrt_inputs conv3d_grad_wrt_weights separable_conv2d separable_conv3d
-""".split()
-__all__ += _conv_ops.__all__
-__all__ += _conv_shapes.__all__
-__all__ += _upsampling.__all__
+if not TYPE_CHECKING:  # a type checker reads no computed list, and without one it sees every name
+    __all__ = [
+        "causal_conv1d", "conv1d", "conv2d", "conv2d_grad_wrt_inputs", "conv2d_grad_wrt_weights", "conv2d_transpose",
+        "conv3d", "conv3d_grad_wrt_inputs", "conv3d_grad_wrt_weights", "separable_conv2d", "separable_conv3d",
+    ]  # fmt: skip
+    __all__ += _conv_ops.__all__
+    __all__ += _conv_shapes.__all__
+    __all__ += _upsampling.__all__
 
 
 def _one(step: Any) -> Any:
@@ -254,7 +254,3 @@ def causal_conv1d(
     border = (((length - 1) * filter_dilation, 0),)
     options = border, (subsample,), filter_flip, (filter_dilation,), num_groups, unshared
     return AbstractConv(1, input_shape, filter_shape, *options)(input, filters)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.abstract_conv", name)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import dims, dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import cast
 from tensorfuse.ops.matmul import MatMul
-from tensorfuse.ops.shape import dims, dimshuffle, pad_left, reshape
+from tensorfuse.ops.shape import reshape
 from tensorfuse.ops.subtensor import update_subtensor
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed, ranked
+from tensorfuse.tensor.nnet._common import ranked
+from tensorfuse.tensor.theano_op import TheanoOp
 
-__all__ = """
-    SparseBlockGemv SparseBlockOuter sparse_block_dot sparse_block_gemv sparse_block_gemv_inplace sparse_block_outer
-    sparse_block_outer_inplace
-""".split()
+__all__ = [
+    "SparseBlockGemv", "SparseBlockOuter", "sparse_block_dot", "sparse_block_gemv", "sparse_block_gemv_inplace",
+    "sparse_block_outer", "sparse_block_outer_inplace",
+]  # fmt: skip
 
 
 def _blocks(weights: Variable, rows: Any, columns: Any) -> Variable:
@@ -26,7 +27,7 @@ def _blocks(weights: Variable, rows: Any, columns: Any) -> Variable:
     return weights[dimshuffle(rows, (0, 1, "x")), dimshuffle(columns, (0, "x", 1))]
 
 
-class _BlockOp(Composed):
+class _BlockOp(TheanoOp):
     def __init__(self, inplace: bool = False) -> None:
         self.inplace = inplace  # the plan decides what is done in place
 
@@ -60,7 +61,3 @@ def sparse_block_dot(W: Any, h: Any, inputIdx: Any, b: Any, outputIdx: Any) -> V
     if h.ndim == 2:
         h, inputIdx, outputIdx = (pad_left(x, x.ndim + 1) for x in (h, inputIdx, outputIdx))
     return sparse_block_gemv(as_tensor(b)[outputIdx], W, h, inputIdx, outputIdx)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.blocksparse", name)

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config, left_out
+from tensorfuse import config
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, restore_axes, with_pattern
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.reduce import restore_axes
-from tensorfuse.ops.shape import as_size, dims, dimshuffle, with_pattern
+from tensorfuse.ops.nets import batch_norm
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed, common_dtype
+from tensorfuse.tensor.nnet._common import common_dtype
+from tensorfuse.tensor.theano_op import TheanoOp
 
-__all__ = """
-    AbstractBatchNormInference AbstractBatchNormTrain AbstractBatchNormTrainGrad batch_normalization
-    batch_normalization_test batch_normalization_train
-""".split()
+__all__ = [
+    "AbstractBatchNormInference", "AbstractBatchNormTrain", "AbstractBatchNormTrainGrad", "batch_normalization",
+    "batch_normalization_test", "batch_normalization_train",
+]  # fmt: skip
 
 
 @scoped
@@ -31,7 +32,7 @@ def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any,
     return centred / std * gamma + beta if mode == "low_mem" else centred * (as_tensor(gamma) / std) + beta
 
 
-class _OverAxes(Composed):
+class _OverAxes(TheanoOp):
     """Its operands all have the input's rank."""
 
     __props__ = ("axes",)
@@ -58,10 +59,7 @@ class AbstractBatchNormTrain(_OverAxes):
             raise ValueError("Give both of running_mean and running_var, or neither.")
         running = [] if running_mean is None else [running_mean, running_var]
         x, scale, bias, *running = common_dtype(x, scale, bias, *running)
-        mean = self._mean(x)
-        centred = x - mean
-        variance = self._mean(E.sqr(centred))
-        invstd = E.inv(E.sqrt(variance + cast(epsilon, variance.dtype)))
+        result, mean, variance, invstd = batch_norm(x, scale, bias, as_tensor(epsilon), axes=self.axes)
         statistics = [mean, invstd]
         if running:
             factor = cast(running_average_factor, mean.dtype)
@@ -69,7 +67,7 @@ class AbstractBatchNormTrain(_OverAxes):
             news = (mean, count / (count - 1) * variance)
             statistics += [old * (1 - factor) + new * factor for old, new in zip(running, news, strict=True)]
         models = [scale, scale, *running]
-        result = with_pattern(centred * (scale * invstd) + bias, x.broadcastable)
+        result = with_pattern(result, x.broadcastable)
         return [result, *(with_pattern(a, b.broadcastable) for a, b in zip(statistics, models, strict=True))]
 
 
@@ -163,7 +161,3 @@ def batch_normalization_test(
     axes = _axes(axes, x)
     given = _aligned(x, axes, gamma=gamma, beta=beta, mean=mean, var=var)
     return AbstractBatchNormInference(axes)(x, *given.values(), _epsilon(epsilon))
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.bn", name)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.errors import NotScalarConstantError
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.shape import dims, zeros
+from tensorfuse.ops.axes import dims
+from tensorfuse.ops.shape import zeros
 from tensorfuse.ops.subtensor import update_subtensor
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed, ranked
+from tensorfuse.tensor.nnet._common import ranked
 from tensorfuse.tensor.nnet._conv_ops import AbstractConv2d
 from tensorfuse.tensor.nnet._conv_shapes import get_conv_shape_1axis, known
+from tensorfuse.tensor.theano_op import TheanoOp
 
 __all__ = ["ConvOp", "conv2d"]
 
 
-class ConvOp(Composed):
+class ConvOp(TheanoOp):
     """The logical shapes spread the images or the filters out with zeros. The other options after ``output_mode``
     tuned Theano's C code, and change no result."""
 
@@ -107,7 +108,3 @@ def conv2d(
         raise AssertionError(f"The images {image_shape} and the filters {filter_shape} must have the same channels.")
     op = ConvOp(image[1:], kernel[2:], kernel[0], image[0], subsample[0], subsample[1], border_mode, **kargs)
     return op(input, filters)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.conv", name)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.shape import dimshuffle
+from tensorfuse.ops.axes import dimshuffle
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet._common import ranked
 from tensorfuse.tensor.nnet._conv_ops import AbstractConv3d
@@ -29,7 +28,3 @@ def conv3d(
     signals, filters = ranked(signals, 5, "The signals"), ranked(filters, 5, "The filters")
     op = AbstractConv3d(hints[0], hints[1], border_mode)
     return dimshuffle(op(dimshuffle(signals, _SWAP), dimshuffle(filters, _SWAP)), _SWAP)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.conv3d2d", name)

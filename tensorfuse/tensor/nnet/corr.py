@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.shape import dims
+from tensorfuse.ops.axes import dims
 from tensorfuse.tensor.nnet import _conv_shapes
 from tensorfuse.tensor.nnet._conv_ops import (
     AbstractConv,

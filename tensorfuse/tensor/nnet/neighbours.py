@@ -5,24 +5,26 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from tensorfuse import config, left_out
+from tensorfuse import config
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import upcast
 from tensorfuse.ops.conv import cropped, padded
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import take
 from tensorfuse.ops.pool import window_count, window_positions
 from tensorfuse.ops.primitive import Size
-from tensorfuse.ops.shape import as_size, dims, dimshuffle, reshape, with_pattern
+from tensorfuse.ops.shape import reshape
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed, as_sizes, checked, ranked
+from tensorfuse.tensor.nnet._common import as_sizes, checked, ranked
+from tensorfuse.tensor.theano_op import TheanoOp
 
 __all__ = ["Images2Neibs", "images2neibs", "neibs2images"]
 
 _MODES = ("valid", "ignore_borders", "half", "full", "wrap_centered")
 
 
-class Images2Neibs(Composed):
+class Images2Neibs(TheanoOp):
     __props__ = ("mode",)
 
     def __init__(self, mode: str = "valid") -> None:
@@ -91,7 +93,3 @@ def neibs2images(neibs: Any, neib_shape: Any, original_shape: Any, mode: str = "
     x = reshape(tiles, [batch, channels, *(n * k for n, k in zip(counts, window, strict=True))])
     x = cast(x, upcast(x.dtype, config.floatX))
     return with_pattern(padded(x, [(0, n % k) for n, k in zip(sizes, window, strict=True)]), (False,) * 4)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.neighbours", name)

@@ -8,31 +8,34 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops import reduce as reductions
+from tensorfuse.ops import nets
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Wrap
+from tensorfuse.ops.index import Gather, Wrap, concat
 from tensorfuse.ops.matmul import MatMul
-from tensorfuse.ops.reduce import ArgMax, Sort, reduce
-from tensorfuse.ops.shape import as_size, broadcast, concat, dims, dimshuffle, iota, pad_left, reshape
+from tensorfuse.ops.order import Sort
+from tensorfuse.ops.reduce import ArgMax, reduce
+from tensorfuse.ops.shape import broadcast, iota, reshape
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed, checked, ranked
+from tensorfuse.tensor.nnet._common import checked, ranked
 from tensorfuse.tensor.nnet.sigm import sigmoid, softplus  # noqa: F401
+from tensorfuse.tensor.theano_op import TheanoOp
 
-__all__ = """
-    CrossentropyCategorical1Hot CrossentropyCategorical1HotGrad CrossentropySoftmax1HotWithBiasDx
-    CrossentropySoftmaxArgmax1HotWithBias LogSoftmax Prepend_scalar_constant_to_each_row Prepend_scalar_to_each_row
-    Softmax SoftmaxGrad SoftmaxWithBias binary_crossentropy categorical_crossentropy confusion_matrix
-    crossentropy_categorical_1hot crossentropy_categorical_1hot_grad crossentropy_softmax_1hot
-    crossentropy_softmax_1hot_with_bias crossentropy_softmax_1hot_with_bias_dx
-    crossentropy_softmax_argmax_1hot_with_bias crossentropy_softmax_max_and_argmax_1hot
-    crossentropy_softmax_max_and_argmax_1hot_with_bias elu h_softmax logsoftmax logsoftmax_op prepend_0_to_each_row
-    prepend_1_to_each_row prepend_scalar_to_each_row relu selu sigmoid sigmoid_binary_crossentropy softmax softmax_grad
-    softmax_graph softmax_op softmax_with_bias softplus softsign
-""".split()
+__all__ = [
+    "CrossentropyCategorical1Hot", "CrossentropyCategorical1HotGrad", "CrossentropySoftmax1HotWithBiasDx",
+    "CrossentropySoftmaxArgmax1HotWithBias", "LogSoftmax", "Prepend_scalar_constant_to_each_row",
+    "Prepend_scalar_to_each_row", "Softmax", "SoftmaxGrad", "SoftmaxWithBias", "binary_crossentropy",
+    "categorical_crossentropy", "confusion_matrix", "crossentropy_categorical_1hot",
+    "crossentropy_categorical_1hot_grad", "crossentropy_softmax_1hot", "crossentropy_softmax_1hot_with_bias",
+    "crossentropy_softmax_1hot_with_bias_dx", "crossentropy_softmax_argmax_1hot_with_bias",
+    "crossentropy_softmax_max_and_argmax_1hot", "crossentropy_softmax_max_and_argmax_1hot_with_bias", "elu",
+    "h_softmax", "logsoftmax", "logsoftmax_op", "prepend_0_to_each_row", "prepend_1_to_each_row",
+    "prepend_scalar_to_each_row", "relu", "selu", "sigmoid", "sigmoid_binary_crossentropy", "softmax", "softmax_grad",
+    "softmax_graph", "softmax_op", "softmax_with_bias", "softplus", "softsign",
+]  # fmt: skip
 
 
 @scoped
@@ -75,14 +78,14 @@ def _logits(value: Any) -> Variable:
     return pad_left(x, 2) if x.ndim == 1 else x
 
 
-class Softmax(reductions.Softmax):
+class Softmax(nets.Softmax):
     """Over the last axis. A vector gives a matrix of one row."""
 
     def make_node(self, *inputs: Any) -> Apply:
         return super().make_node(*map(_logits, inputs))
 
 
-class LogSoftmax(reductions.LogSoftmax):
+class LogSoftmax(nets.LogSoftmax):
     """Over the last axis. A vector gives a matrix of one row."""
 
     def make_node(self, *inputs: Any) -> Apply:
@@ -108,10 +111,10 @@ def logsoftmax(c: Any) -> Variable:
 def softmax_graph(c: Any) -> Variable:
     """Like ``softmax``, but a vector stays a vector."""
     c = as_tensor(c)
-    return reductions.Softmax()(cast(c, E.exp(c).dtype))
+    return nets.Softmax()(cast(c, E.exp(c).dtype))
 
 
-class SoftmaxWithBias(Composed):
+class SoftmaxWithBias(TheanoOp):
     def build(self, x: Any, b: Any) -> Variable:
         return softmax_op(_biased(x, b))
 
@@ -121,11 +124,10 @@ def _biased(x: Any, b: Any) -> Variable:
     return cast(x + b, x.dtype)
 
 
-class SoftmaxGrad(Composed):
+class SoftmaxGrad(TheanoOp):
     def build(self, dy: Any, sm: Any) -> Variable:
         sm = _logits(sm)
-        weighted = _logits(dy) * sm
-        return cast(weighted - sm * reduce("sum", weighted, [sm.ndim - 1], keepdims=True), sm.dtype)
+        return cast(nets.SoftmaxGrad()(_logits(dy), sm), sm.dtype)
 
 
 def _places(p: Variable, labels: Any) -> tuple[Variable, Variable]:
@@ -141,7 +143,7 @@ def _places(p: Variable, labels: Any) -> tuple[Variable, Variable]:
     return iota(rows), checked(labels, ValueError, message, E.eq(rows, dims(labels)[0]))
 
 
-class CrossentropyCategorical1Hot(Composed):
+class CrossentropyCategorical1Hot(TheanoOp):
     def build(self, coding_dist: Any, true_one_of_n: Any) -> Variable:
         p = ranked(coding_dist, 2, "The probabilities")
         return -E.log(p[_places(p, true_one_of_n)])
@@ -155,13 +157,13 @@ def _per_row(value: Any) -> Variable:
     return dimshuffle(pad_left(as_tensor(value), 1), (0, "x"))
 
 
-class CrossentropyCategorical1HotGrad(Composed):
+class CrossentropyCategorical1HotGrad(TheanoOp):
     def build(self, g_y: Any, coding_dist: Any, true_one_of_n: Any) -> Variable:
         p = ranked(coding_dist, 2, "The probabilities")
         return cast(E.switch(_one_hot(p, true_one_of_n), -_per_row(g_y) / p, 0), p.dtype)
 
 
-class CrossentropySoftmaxArgmax1HotWithBias(Composed):
+class CrossentropySoftmaxArgmax1HotWithBias(TheanoOp):
     def build(self, x: Any, b: Any, y_idx: Any) -> list[Variable]:
         """The loss of each row, the probabilities, and the likeliest class."""
         logits = _biased(x, b)
@@ -169,7 +171,7 @@ class CrossentropySoftmaxArgmax1HotWithBias(Composed):
         return [loss, softmax_op(logits), cast(ArgMax(1)(logits), as_tensor(y_idx).dtype)]
 
 
-class CrossentropySoftmax1HotWithBiasDx(Composed):
+class CrossentropySoftmax1HotWithBiasDx(TheanoOp):
     def build(self, dy: Any, sm: Any, y_idx: Any) -> Variable:
         sm = ranked(sm, 2, "The probabilities", ValueError)
         return cast(_per_row(dy) * (sm - _one_hot(sm, y_idx)), sm.dtype)
@@ -290,14 +292,14 @@ def confusion_matrix(actual: Any, pred: Any) -> list[Variable]:
     return [MatMul()(dimshuffle(rows, (1, 0)), columns), order]
 
 
-class Prepend_scalar_to_each_row(Composed):
+class Prepend_scalar_to_each_row(TheanoOp):
     def build(self, val: Any, mat: Any) -> Variable:
         mat = ranked(mat, 2, "The matrix")
         column = cast(ranked(val, 0, "The value"), mat.dtype)
         return concat([broadcast(column, [dims(mat)[0], 1]), mat], 1)
 
 
-class Prepend_scalar_constant_to_each_row(Composed):
+class Prepend_scalar_constant_to_each_row(TheanoOp):
     __props__ = ("val",)
 
     def __init__(self, val: Any = 0) -> None:
@@ -310,7 +312,3 @@ class Prepend_scalar_constant_to_each_row(Composed):
 prepend_scalar_to_each_row = Prepend_scalar_to_each_row()
 prepend_0_to_each_row = Prepend_scalar_constant_to_each_row(0.0)
 prepend_1_to_each_row = Prepend_scalar_constant_to_each_row(1.0)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.nnet", name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E
@@ -50,7 +49,3 @@ def ultra_fast_sigmoid(x: Any) -> Variable:
 # The plan decides what is done in place.
 sigmoid_inplace = sigmoid
 ultra_fast_sigmoid_inplace = ultra_fast_sigmoid
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.nnet.sigm", name)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.conv import along, padded
 from tensorfuse.ops.elemwise import E, cast
@@ -15,7 +16,7 @@ from tensorfuse.ops.pool import MaxPool, MaxPoolGrad, SumPool, window_count, win
 from tensorfuse.ops.pool_numpy import neutral
 from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import as_size, dims, dimshuffle, iota, pad_left, reshape, with_pattern
+from tensorfuse.ops.shape import iota, reshape
 from tensorfuse.tensor.nnet._common import as_sizes, checked, common_dtype, transposed
 
 
@@ -50,7 +51,8 @@ class Windows:
             (p, p if ignore_border or k == 1 else _at_least((count - 1) * s + k - n, 0))
             for count, (n, k, s, p) in zip(self.counts, axes, strict=True)
         ]
-        self.static = rank <= 3 and all(isinstance(n, int) for n in self.window + self.stride)
+        self.known = [tuple(n for n in sizes if isinstance(n, int)) for sizes in (self.window, self.stride)]
+        self.static = rank <= 3 and all(len(sizes) == rank for sizes in self.known)
 
     def _positive(self, value: Any, what: str) -> tuple[Size, ...]:
         return tuple(
@@ -71,7 +73,7 @@ class Windows:
         """Pool an array of the shape that these windows were made for."""
         kind = "max" if mode == "max" else "sum"
         if self.static:
-            op = (MaxPool if kind == "max" else SumPool)(self.window, self.stride)
+            op = (MaxPool if kind == "max" else SumPool)(*self.known)
             y = self._unfolded(op(self._folded(x), *self._operands()), x)
         else:
             gathered = self._gathered(x, neutral(kind, x.dtype))
@@ -85,7 +87,7 @@ class Windows:
         """Each window's ``g``, added to the elements that equal its maximum ``top``."""
         x, top, g = common_dtype(self.x, top, g)
         if self.static:
-            op = MaxPoolGrad(self.window, self.stride)
+            op = MaxPoolGrad(*self.known)
             result = self._unfolded(op(*map(self._folded, (x, top, g)), *self._operands()), x)
         else:
             result = transposed(self._gathered, x, E.switch(self._is_top(x, top), self._per_place(g), 0))
@@ -95,7 +97,7 @@ class Windows:
         """For each window, the sum of ``v`` over the elements that equal its maximum ``top``."""
         x, top, v = common_dtype(self.x, top, v)
         if self.static:
-            op = MaxPoolGrad(self.window, self.stride)
+            op = MaxPoolGrad(*self.known)
             return self._unfolded(op.at_maxima(*map(self._folded, (x, top, v)), *self._operands()), x)
         return reduce("sum", E.switch(self._is_top(x, top), self._gathered(v), 0), self._places(x))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.shape import dimshuffle, pad_left
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet.conv import ConvOp
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from tensorfuse.graph.variable import Variable
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed
 from tensorfuse.tensor.signal import pool
 from tensorfuse.tensor.signal.pool import max_pool_2d_same_size
+from tensorfuse.tensor.theano_op import TheanoOp
 
 __all__ = ["DownsampleFactorMax", "DownsampleFactorMaxGrad", "max_pool_2d", "max_pool_2d_same_size"]
 
 
-class _Downsampling(Composed):
+class _Downsampling(TheanoOp):
     __props__ = ("ds", "ignore_border", "st", "padding", "mode")
 
     def __init__(

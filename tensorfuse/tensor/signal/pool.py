@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse import left_out
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import cast
 from tensorfuse.scopes import scoped
-from tensorfuse.tensor.nnet._common import Composed, as_sizes, transposed
+from tensorfuse.tensor.nnet._common import as_sizes, transposed
 from tensorfuse.tensor.signal._windows import Windows, pooled_length
+from tensorfuse.tensor.theano_op import TheanoOp
 
-__all__ = """
-    AveragePoolGrad DownsampleFactorMaxGradGrad MaxPoolGrad MaxPoolRop Pool PoolGrad max_pool_2d_same_size
-    pool_2d pool_3d
-""".split()
+__all__ = [
+    "AveragePoolGrad", "DownsampleFactorMaxGradGrad", "MaxPoolGrad", "MaxPoolRop", "Pool", "PoolGrad",
+    "max_pool_2d_same_size", "pool_2d", "pool_3d",
+]  # fmt: skip
 
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
 
@@ -34,7 +34,7 @@ def _renamed(ws: Any, stride: Any, pad: Any, ds: Any, st: Any, padding: Any) -> 
     return ws, stride, pad
 
 
-class _Pooling(Composed):
+class _Pooling(TheanoOp):
     __props__ = ("ignore_border", "mode", "ndim")
 
     def __init__(self, ignore_border: bool = False, mode: str = "max", ndim: int = 2, openmp: Any = None) -> None:
@@ -176,7 +176,3 @@ def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
     """Keep the maximum of each whole patch where it is, and set all else to zero."""
     top = Pool(True)(input, patch_size)
     return MaxPoolGrad(True)(input, top, top, patch_size)
-
-
-def __getattr__(name: str) -> Any:
-    return left_out.missing("tensor.signal.pool", name)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
-from importlib import import_module
-from typing import Any
+from typing import NoReturn
 
 REASONS = {
     "optimiser": "It belongs to Theano's graph optimiser. tensorfuse plans each graph itself, and takes no rewrites.",
@@ -126,14 +125,8 @@ def reason(module: str, name: str) -> str | None:
     return None
 
 
-def missing(module: str, name: str) -> Any:
-    """For a module's ``__getattr__`` to return: a submodule or an old name. Else an AttributeError says why not.
-
-    ``module`` is the path below the package, such as ``"tensor.nnet"``; the package itself is ``""``.
-    """
-    path = f"tensorfuse.{module}".rstrip(".")
-    if not name.startswith("__"):
-        found = import_module("tensorfuse.legacy.aliases").find(module, name)
-        if found:
-            return found[0]
-    raise AttributeError(reason(module, name) or f"module {path!r} has no attribute {name!r}")
+def missing(module: str, name: str) -> NoReturn:
+    """Raise the AttributeError that says why ``module``, a path such as ``"tensor.nnet"``, lacks the name."""
+    raise AttributeError(
+        reason(module, name) or f"module {f'tensorfuse.{module}'.rstrip('.')!r} has no attribute {name!r}"
+    )

@@ -1,0 +1,48 @@
+"""The one place where upper layers add to the classes and tables of lower ones.
+
+Imports point one way, so ``graph`` cannot define ``x + y``, ``x.eval()`` or its own stored form. What variables gain
+here is declared for type checkers in ``graph/methods.pyi``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tensorfuse import lazy, pickling
+from tensorfuse.backend import session
+from tensorfuse.backend.contract import Backend
+from tensorfuse.compile import cloning
+from tensorfuse.compile.shared import shared_constructor
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.variable import Variable
+from tensorfuse.legacy import attributes, finder
+from tensorfuse.random.host_streams import randomstate_constructor
+from tensorfuse.runtime.program import Program
+from tensorfuse.tensor import operators, static
+
+#: Classes, and the members that each gains.
+Members = Mapping[type, Mapping[str, object]]
+
+
+def _picture(x: Variable) -> str | None:
+    return lazy.source("printing.picture").notebook_svg(x)
+
+
+_ATTACHED: list[Members] = [
+    {Variable: {"_stacked": staticmethod(static.stacked)}},
+    {Variable: {"eval": cloning.evaluate, "_as_type": static.as_type, "_repr_svg_": _picture}},
+    {Backend: {"_program": Program}, Storage: {"open_places": staticmethod(session.open_places)}},
+    operators.METHODS,
+    pickling.METHODS,
+    attributes.THEANO_NAMES,
+]
+
+
+def assemble() -> None:
+    """``import tensorfuse`` ends with this."""
+    for members in _ATTACHED:
+        for cls, added in members.items():
+            for name, member in added.items():
+                setattr(cls, name, member)
+    shared_constructor(randomstate_constructor)
+    finder.install()

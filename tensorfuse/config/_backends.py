@@ -1,0 +1,29 @@
+"""The built-in backends. Each is a row here and the package ``tensorfuse.backend.<name>``."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    #: The packages of which one must be installed. The first is the engine.
+    packages: tuple[str, ...]
+    #: For ``auto``, rough seconds: to import the engine, to compile one node, and the least that a call takes.
+    costs: tuple[float, float, float] = (2.0, 0.004, 0.0)
+    aliases: tuple[str, ...] = ()
+    #: Other packages whose objects the backend's helpers take.
+    relatives: tuple[str, ...] = ()
+    #: Other names that ``pip`` knows it by, or that decide its speed.
+    distributions: tuple[str, ...] = ()
+
+
+ROWS = {
+    "numpy": Row(("numpy",), (0.0, 0.0, 0.0), distributions=("scipy",)),
+    "tensorflow": Row(("tensorflow",), (4.0, 0.004, 20e-6), ("tf",), ("keras", "tf_keras"), ("tensorflow-cpu",)),
+    "theano": Row(("theano", "pytensor"), (60.0, 0.5, 10e-6)),
+    "pytensor": Row(("pytensor",), (60.0, 0.5, 10e-6), distributions=("numba",)),
+    "mxnet": Row(("mxnet",), (2.0, 0.002, 100e-6)),
+    "jax": Row(("jax",), (1.5, 0.004, 10e-6), relatives=("jaxlib",), distributions=("jaxlib",)),
+    "torch": Row(("torch",), (2.0, 0.0005, 8e-6), ("pytorch",)),
+}
+DISTRIBUTIONS = tuple(name for row in ROWS.values() for name in (row.packages[0], *row.distributions))

@@ -1,0 +1,88 @@
+"""Sorting, and finding the true elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.axes import Dim, as_size, dims
+from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import Scatter, slice_axis, take_along_last
+from tensorfuse.ops.primitive import Dims, Primitive, SameShape, Shapes
+from tensorfuse.ops.reduce import Cumulative, reduce
+from tensorfuse.ops.shape import iota, reshape, zeros
+from tensorfuse.ops.traits import Trait
+
+
+@dataclass(frozen=True)
+class ArgSort(SameShape):
+    """A stable order of the last axis, with NaN last."""
+
+    name = "argsort"
+    traits = Trait.ORDERS | Trait.BY_ROWS
+
+    def types(self, x: Variable, *others: Variable) -> Any:
+        return tensor_type("int64", x.broadcastable)
+
+    def compute(self, x: Any) -> Any:
+        return np.argsort(x, -1, kind="stable")
+
+
+@dataclass(frozen=True)
+class Sort(SameShape):
+    """Along the last axis, with NaN last."""
+
+    name = "sort"
+    traits = Trait.ORDERS | Trait.COPIES | Trait.BY_ROWS
+
+    def compute(self, x: Any) -> Any:
+        return np.sort(x, -1)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [take_along_last(g, ArgSort()(ArgSort()(node.inputs[0])))]
+
+    def decompose(self, x: Variable) -> Any:
+        return take_along_last(x, ArgSort()(x))
+
+
+@dataclass(frozen=True)
+class Nonzero(Primitive):
+    """The positions of the true elements of a boolean vector. Their count is a size operand."""
+
+    name = "nonzero"
+
+    def types(self, mask: Variable, count: Variable) -> Any:
+        return tensor_type("int64", (False,))
+
+    def shape(self, s: Shapes, mask: Variable, count: Variable) -> Dims:
+        return (s.value(count),)
+
+    def compute(self, mask: Any, count: Any) -> Any:
+        return np.flatnonzero(mask)
+
+    def sizes(self, node: Apply) -> Sequence[int]:
+        return (1,)
+
+    def decompose(self, mask: Variable, count: Variable) -> Any:
+        # False elements all go to one spare slot at the end.
+        slots = E.switch(mask, Cumulative("cumsum", 0)(cast(mask, "int64")) - 1, count)
+        return slice_axis(Scatter("add")(zeros([count + 1], "int64"), iota(Dim(0)(mask)), slots), 0, 0, count)
+
+
+def nonzero(x: Variable) -> list[Variable]:
+    """One vector of positions for each axis of ``x``."""
+    sizes = dims(x)
+    mask = reshape(cast(x, "bool") if x.dtype == "bool" else E.neq(x, 0), [prod(sizes)])
+    flat = Nonzero()(mask, reduce("sum", cast(mask, "int64")))
+    positions = []
+    for n in sizes[:0:-1]:
+        n = E.maximum(as_size(n), 1)
+        positions.append(flat % n)
+        flat = flat // n
+    return [flat, *positions[::-1]]

@@ -1,0 +1,118 @@
+"""The rows of the elementwise table for error, gamma and Bessel functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.elemwise import SCALARS, E, Scalar, cast
+from tensorfuse.ops.scalars import exactly, like, real
+
+
+def _trigamma(x: Any) -> Any:
+    """Reflection below zero, ten steps of the recurrence, then the asymptotic series."""
+    y = E.switch(x < 0, 1 - x, x)
+    total = sum(E.inv(E.sqr(y + k)) for k in range(10))
+    r = E.inv(y + 10)
+    series = like(7 / 6, x)
+    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        series = like(bernoulli, x) + series * E.sqr(r)
+    total = total + r + E.sqr(r) * (like(0.5, x) + r * series)
+    pi = like(math.pi, x)
+    return E.switch(x < 0, E.sqr(pi / E.sin(pi * x)) - total, total)
+
+
+def _digamma(x: Any) -> Any:
+    """In the same way, but in float64, since the terms cancel."""
+    z = x.astype("float64")
+    y = E.switch(z < 0, 1 - z, z)
+    r, series = E.inv(E.sqr(y + 10)), like(0, z)
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = (series + like(coefficient, z)) * r
+    total = E.log(y + 10) - E.inv(2 * y + 20) - series - sum(E.inv(y + k) for k in range(1, 10)) - E.inv(y)
+    part, pi = z - E.rint(z), like(math.pi, z)
+    reflected = E.switch(E.eq(part, 0), like(math.nan, z), total - pi / E.tan(pi * part))
+    return E.switch(z < 0, reflected, total).astype(x.dtype)
+
+
+def _bessel(name: str, sign: int) -> Scalar:
+    def derivative(g: Any, z: Any, v: Any, x: Any) -> Any:
+        function = getattr(E, name)
+        return NotImplemented, g * (function(v - 1, x) + sign * function(v + 1, x)) / 2
+
+    return Scalar(2, real, _special(name), derivative)
+
+
+def _gamma_density(k: Any, x: Any) -> Any:
+    return E.exp((k - 1) * E.log(x) - x - E.gammaln(k))
+
+
+def _erf_slope(x: Any) -> Any:
+    return like(2 / math.sqrt(math.pi), x) * E.exp(-E.sqr(x))
+
+
+def _log_erfc(x: Variable) -> Variable:
+    return E.switch(x > like(0.5, x), E.log(E.erfcx(x)) - E.sqr(x), E.log1p(-E.erf(x)))
+
+
+def _log_erfc_derivative(g: Variable, z: Variable, x: Variable) -> Variable:
+    return -g * E.switch(x > 0, like(2 / math.sqrt(math.pi), x) / E.erfcx(x), _erf_slope(x) / E.erfc(x))
+
+
+def _special(name: str) -> Callable[..., Any]:
+    # SciPy takes a fifth of a second to import, and most programs need none of these.
+    return lambda *values: getattr(import_module("scipy.special"), name)(*values)
+
+
+def _erfcx(x: Variable) -> Variable:
+    """Far to the right erfc underflows, and the asymptotic series has converged."""
+    z = cast(x, "float64")
+    far = z > 8
+    # Each form is given only values that it suits, so that an engine's own gradient of an export stays finite.
+    near, large = E.switch(far, 0, z), E.switch(far, z, 8)
+    step, series = like(0.5, z) / E.sqr(large), like(1, z)
+    for odd in range(35, 0, -2):
+        series = 1 - odd * step * series
+    return cast(E.switch(far, series / large * like(math.pi**-0.5, z), E.exp(E.sqr(near)) * E.erfc(near)), x.dtype)
+
+
+def _gamma(x: Variable) -> Variable:
+    z = cast(x, "float64")
+    size, floor = E.exp(E.gammaln(z)), E.floor(z)
+    signed = E.switch((z < 0) & E.neq(floor, 2 * E.floor(z * like(0.5, z))), -size, size)
+    whole = E.switch(z > 0, exactly(size, E.rint(size), z < 18), E.switch(z < 0, like(math.nan, z), E.inv(z)))
+    return cast(E.switch(E.eq(z, floor), whole, signed), x.dtype)
+
+
+def known_order(node: Apply) -> int | None:
+    """0 or 1, the orders of ``iv`` that engines have; else None."""
+    order = node.inputs[0]
+    known = isinstance(order, Constant) and not order.ndim and abs(order.data) in (0, 1)
+    return abs(int(order.data)) if known else None
+
+
+_ROWS = {
+    "log_erfc": Scalar(1, real, None, _log_erfc_derivative, _log_erfc),
+    "erf": Scalar(1, real, _special("erf"), lambda g, z, x: g * _erf_slope(x)),
+    "erfc": Scalar(1, real, _special("erfc"), lambda g, z, x: -g * _erf_slope(x)),
+    "erfcx": Scalar(
+        1, real, _special("erfcx"), lambda g, z, x: g * (2 * x * z - like(2 / math.sqrt(math.pi), z)), _erfcx
+    ),
+    "erfinv": Scalar(1, real, _special("erfinv"), lambda g, z, x: g / _erf_slope(z)),
+    "erfcinv": Scalar(1, real, _special("erfcinv"), lambda g, z, x: -g / _erf_slope(z)),
+    "gamma": Scalar(1, real, _special("gamma"), lambda g, z, x: g * z * E.psi(x), _gamma),
+    "gammaln": Scalar(1, real, _special("gammaln"), lambda g, z, x: g * E.psi(x)),
+    "psi": Scalar(1, real, _special("psi"), lambda g, z, x: g * E.tri_gamma(x), _digamma),
+    "tri_gamma": Scalar(
+        1, real, lambda x: _special("polygamma")(1, x), lambda g, z, x: g * E.polygamma(like(2, z), x), _trigamma
+    ),
+    "polygamma": Scalar(2, real, _special("polygamma"), lambda g, z, n, x: (NotImplemented, g * E.polygamma(n + 1, x))),
+    "gammainc": Scalar(2, real, _special("gammainc"), lambda g, z, k, x: (NotImplemented, g * _gamma_density(k, x))),
+    "gammaincc": Scalar(2, real, _special("gammaincc"), lambda g, z, k, x: (NotImplemented, -g * _gamma_density(k, x))),
+    "jv": _bessel("jv", -1),
+    "iv": _bessel("iv", 1),
+}
+SCALARS.update(_ROWS)

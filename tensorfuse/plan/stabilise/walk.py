@@ -1,0 +1,158 @@
+"""The pass, and what its rules may ask about a variable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from tensorfuse.graph.op import without_test_values
+from tensorfuse.graph.traversal import Graph, as_list, rebuild, toposort
+from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import with_pattern
+from tensorfuse.ops.control import Identity, map_bodies
+from tensorfuse.ops.elemwise import cast
+from tensorfuse.ops.primitive import Primitive, Rewritten, has_own_gradient, has_own_perform, is_tensor, operands_of
+from tensorfuse.ops.user_op import OnHost
+from tensorfuse.plan.rewrites import Rewrites
+
+STABILISING: Rewrites[Stabilised] = Rewrites()
+_LONGEST_CHAIN = 12
+
+
+class Affine(NamedTuple):
+    """``scale * core + offset``."""
+
+    core: Variable
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+def number(x: Variable) -> float | None:
+    """The value of a finite, real constant of one element."""
+    while moved := operands_of(x, "dimshuffle"):
+        x = moved[0]
+    if isinstance(x, Constant) and is_tensor(x) and x.data.size == 1 and x.data.dtype.kind != "c":
+        return value if math.isfinite(value := float(x.data.item())) else None
+    return None
+
+
+def stabilise_graph(graph: Graph) -> Graph:
+    return graph.with_roots(Stabilised(graph.roots).outputs)
+
+
+class Stabilised:
+    """``outputs`` is the stabilised copy, with the ops that can be written in primitives so written.
+
+    With ``barriers`` it is made to be differentiated: no rewrite crosses them, and users' derivatives are kept.
+    """
+
+    def __init__(self, outputs: Sequence[Variable], barriers: Collection[Variable] | None = None) -> None:
+        self._barriers = None if barriers is None else set(barriers)
+        self._walls: set[Variable] = set()
+        self._copies: dict[Variable, Variable] = {}
+        #: For a variable of the copy, the same value in the user's variables, or in others that are listed here.
+        self.meanings: dict[Variable, Variable] = {}
+        with without_test_values():
+            for old in toposort(outputs):
+                self._copy(old)
+        self.outputs = [self[y] for y in outputs]
+
+    def __getitem__(self, x: Variable) -> Variable:
+        return self._copies.get(x, x)
+
+    def _copy(self, old: Apply) -> None:
+        operands = [self[x] for x in old.inputs]
+        node = old if operands == old.inputs else old.clone_with_new_inputs(operands)
+        for before, after in zip(old.outputs, as_list(self._rewritten(node) or node.outputs), strict=True):
+            if self._barriers is not None and before in self._barriers:
+                # A rewrite may give a variable that stands elsewhere too; a barrier must stay apart from it.
+                after = after if after is before else Identity()(after)
+                self._walls.add(after)
+            self._copies[before] = after
+            if after.owner is not None:
+                self.meanings.setdefault(after, before)
+
+    def restored(self, terms: Iterable[Variable | None]) -> list[Variable | None]:
+        """Expressions of the copy's variables, as expressions of the user's."""
+        terms = list(terms)
+        with without_test_values():
+            own = {new: old for new, old in self.meanings.items() if old in self._copies}
+            derived = [new for new in self.meanings if new not in own]
+            own.update(zip(derived, rebuild([self.meanings[new] for new in derived], own), strict=True))
+            found = iter(rebuild([term for term in terms if term is not None], own))
+        return [None if term is None else next(found) for term in terms]
+
+    def _rewritten(self, node: Apply) -> list[Variable] | None:
+        op, to_run = node.op, self._barriers is None
+        if not isinstance(op, Primitive):
+            return self._expanded(node) if to_run or op.transparent else None
+        if has_own_perform(op):
+            return OnHost(node).make_node(*node.inputs).outputs if to_run else None
+        if has_own_gradient(op):
+            return None
+        if op.bodies:
+            barriers = None if to_run else ()
+            return map_bodies(node, lambda body: body.with_roots(Stabilised(body.roots, barriers).outputs))
+        if op.name not in STABILISING.table or node.nout != 1 or node.out.dtype not in FLOAT_DTYPES:
+            return None
+        if (found := STABILISING.apply(self, node)) is None:
+            return None
+        (result,) = as_list(found)
+        if result.broadcastable != node.out.broadcastable:
+            return None
+        result = cast(result, node.out.dtype)
+        if result.owner is not None and result.name is None and result not in self.meanings:
+            result.owner.origin = node.origin
+        return [result]
+
+    def _expanded(self, node: Apply) -> list[Variable] | None:
+        apart = [x if isinstance(x, Constant) else x.type(x.name) for x in node.inputs]
+        results = node.op.expand(Apply(node.op, apart, [y.type() for y in node.outputs], node.origin))
+        if results is None:
+            return None
+
+        def rule(inner: Apply) -> Rewritten:
+            inner.origin = node.origin  # it is a copy, made here
+            return self._rewritten(inner)
+
+        results = rebuild(results, dict(zip(apart, node.inputs, strict=True)), rule, copy=True)
+        pairs = zip(results, node.outputs, strict=True)
+        return [with_pattern(cast(y, old.dtype), old.broadcastable) if is_tensor(old) else y for y, old in pairs]
+
+    # What rules ask.
+
+    def kind(self, x: Variable) -> str | None:
+        """The name of the primitive that makes ``x``, if a rewrite may look through it."""
+        if x.owner is None or x in self._walls or not isinstance(op := x.owner.op, Primitive):
+            return None
+        return None if has_own_gradient(op) or has_own_perform(op) else op.name
+
+    def operands(self, x: Variable, *kinds: str) -> list[Variable]:
+        """``x``'s operands if a node of one of these kinds made it, else nothing."""
+        return x.owner.inputs if self.kind(x) in kinds else []
+
+    def affine(self, x: Variable, scale: float = 1.0, offset: float = 0.0) -> Affine:
+        """``scale * x + offset``, with the constants that ``x`` was added to or multiplied by taken out of it."""
+        for _ in range(_LONGEST_CHAIN):
+            kind = self.kind(x)
+            if kind not in ("neg", "add", "sub", "mul", "true_div", "cast") or x.dtype not in FLOAT_DTYPES:
+                break
+            values = [number(operand) for operand in x.owner.inputs]
+            if values.count(None) != 1 or (inner := x.owner.inputs[values.index(None)]).dtype not in FLOAT_DTYPES:
+                break
+            known, first = [value for value in values if value is not None], values[0] is None
+            a, b = scale, offset
+            if kind in ("add", "sub"):
+                b += scale * (-known[0] if kind == "sub" and first else sum(known))
+            if kind == "mul":
+                a *= math.prod(known)
+            elif kind == "true_div":
+                a = a / known[0] if first and known[0] else 0.0
+            elif kind == "neg" or kind == "sub" and not first:
+                a = -a
+            if not (a and math.isfinite(a) and math.isfinite(b)):
+                break
+            x, scale, offset = inner, a, b
+        return Affine(x, scale, offset)

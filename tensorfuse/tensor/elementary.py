@@ -1,0 +1,129 @@
+"""Elementwise functions by NumPy's names."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensorfuse.graph.types import DISCRETE_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.constants import as_tensor, upcast
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.scalars import like
+from tensorfuse.ops.shape import iota
+from tensorfuse.tensor import arithmetic
+from tensorfuse.tensor.arithmetic import floating
+from tensorfuse.tensor.logic import signbit
+
+__all__ = [
+    "abs", "absolute", "acos", "acosh", "around", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_invert", "cbrt",
+    "conjugate", "copysign", "degrees", "digamma", "divide", "e", "equal", "expit", "fabs", "fix", "float_power",
+    "floor_divide", "fmax", "fmin", "fmod", "greater", "greater_equal", "heaviside", "hypot", "inf", "less",
+    "less_equal", "logaddexp", "logaddexp2", "logit", "multiply", "nan", "negative", "not_equal", "pi", "polygamma",
+    "polyval", "positive", "radians", "reciprocal", "remainder", "rint", "sigmoid", "sign", "sinc", "softplus",
+    "subtract", "true_divide",
+]  # fmt: skip
+
+abs = absolute = fabs = E.abs
+divide = true_divide = E.true_div
+expit = sigmoid = E.sigmoid
+sign, negative, subtract, multiply, floor_divide, remainder = E.sgn, E.neg, E.sub, E.mul, E.int_div, E.mod
+reciprocal, equal, not_equal, less, less_equal, greater = E.inv, E.eq, E.neq, E.lt, E.le, E.gt
+greater_equal, rint, fix, conjugate, asin, acos = E.ge, E.rint, E.trunc, E.conj, E.arcsin, E.arccos
+atan, atan2, asinh, acosh, atanh = E.arctan, E.arctan2, E.arcsinh, E.arccosh, E.arctanh
+bitwise_invert, softplus, digamma, polygamma = E.invert, E.softplus, E.psi, E.polygamma
+around = arithmetic.around
+e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
+degrees, radians, positive = arithmetic.rad2deg, arithmetic.deg2rad, arithmetic.tensor_copy
+
+
+def _alike(x: Any, y: Any) -> tuple[Variable, Variable]:
+    """Both in the float dtype that holds them."""
+    dtype = upcast(floating(x).dtype, floating(y).dtype)
+    return cast(x, dtype), cast(y, dtype)
+
+
+def fmax(x1: Any, x2: Any) -> Variable:
+    """``maximum`` that prefers a number to NaN."""
+    return E.switch(E.ge(x1, x2) | E.isnan(x2), x1, x2)
+
+
+def fmin(x1: Any, x2: Any) -> Variable:
+    return E.switch(E.le(x1, x2) | E.isnan(x2), x1, x2)
+
+
+def copysign(x1: Any, x2: Any) -> Variable:
+    size = abs(_alike(x1, x2)[0])
+    return E.switch(signbit(x2), -size, size)
+
+
+def fmod(x1: Any, x2: Any) -> Variable:
+    """The remainder with the sign of the dividend."""
+    x1, x2 = as_tensor(x1), as_tensor(x2)
+    if upcast(x1.dtype, x2.dtype) in DISCRETE_DTYPES:
+        rest = x1 % x2
+        return E.switch(E.neq(rest, 0) & ((x1 < 0) ^ (x2 < 0)), rest - x2, rest)
+    rest = abs(x1) % abs(x2)
+    return E.switch(x1 < 0, -rest, rest)
+
+
+def float_power(x1: Any, x2: Any) -> Variable:
+    return cast(x1, upcast(as_tensor(x1).dtype, "float64")) ** x2
+
+
+def cbrt(x: Any) -> Variable:
+    return E.sgn(x := floating(x)) * abs(x) ** like(1 / 3, x)
+
+
+def hypot(x1: Any, x2: Any) -> Variable:
+    """``sqrt(x1**2 + x2**2)``, without overflow."""
+    a, b = map(abs, _alike(x1, x2))
+    high, low = E.maximum(a, b), E.switch(a >= b, b, a)
+    length = high * E.sqrt(1 + E.sqr(low / E.switch(E.eq(high, 0), 1, high)))
+    return E.switch(E.isinf(a) | E.isinf(b), like(math.inf, a), length)
+
+
+def heaviside(x1: Any, x2: Any) -> Variable:
+    """0 below zero, ``x2`` at zero and 1 above."""
+    x1, x2 = _alike(x1, x2)
+    return E.switch(E.eq(x1, 0), x2, E.maximum(E.sgn(x1), 0))
+
+
+def sinc(x: Any) -> Variable:
+    """``sin(pi x) / (pi x)``, and 1 at zero."""
+    y = (x := floating(x)) * like(math.pi, x)
+    small = abs(y) < like(1e-3, x)  # the series keeps the derivatives right
+    safe = E.switch(small, 1, y)
+    return E.switch(small, 1 - E.sqr(y) / 6 * (1 - E.sqr(y) / 20), E.sin(safe) / safe)
+
+
+def logit(x: Any) -> Variable:
+    return E.log(x := floating(x)) - E.log1p(-x)
+
+
+def logaddexp(x1: Any, x2: Any) -> Variable:
+    """``log(exp(x1) + exp(x2))``, without overflow."""
+    a, b = _alike(x1, x2)
+    high, low = E.maximum(a, b), E.switch(a >= b, b, a)
+    return high + E.softplus(E.switch(E.eq(a, b) & E.isinf(a), 0, low - high))
+
+
+def logaddexp2(x1: Any, x2: Any) -> Variable:
+    a, b = _alike(x1, x2)
+    scale = like(math.log(2), a)
+    return logaddexp(a * scale, b * scale) / scale
+
+
+def polyval(p: Any, x: Any) -> Variable:
+    """The polynomial with coefficients ``p``, highest power first."""
+    p, x = as_tensor(p), as_tensor(x)
+    try:
+        coefficients = list(p)
+    except ValueError:  # its length is known only at run time
+        dtype = upcast(p.dtype, x.dtype)
+        return (cast(x, dtype)[..., None] ** cast(iota(Dim(0)(p))[::-1], dtype) * p).sum(-1, dtype)
+    result = x.zeros_like()
+    for coefficient in coefficients:
+        result = result * x + coefficient
+    return result

@@ -1,0 +1,97 @@
+"""Logic, tests of single values, and shifts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.ops.constants import as_tensor, constant, upcast
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.scalars import like
+from tensorfuse.tensor.arithmetic import floating
+from tensorfuse.tensor.reductions import truth
+
+__all__ = [
+    "isfinite", "isneginf", "isposinf", "left_shift", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "nan_to_num", "right_shift", "select", "signbit",
+]  # fmt: skip
+
+
+def logical_and(x1: Any, x2: Any) -> Variable:
+    return truth(x1) & truth(x2)
+
+
+def logical_or(x1: Any, x2: Any) -> Variable:
+    return truth(x1) | truth(x2)
+
+
+def logical_xor(x1: Any, x2: Any) -> Variable:
+    return truth(x1) ^ truth(x2)
+
+
+def logical_not(x: Any) -> Variable:
+    return ~truth(x)
+
+
+def isfinite(x: Any) -> Variable:
+    return ~(E.isnan(x) | E.isinf(x))
+
+
+def isposinf(x: Any) -> Variable:
+    return E.isinf(x) & E.gt(x, 0)
+
+
+def isneginf(x: Any) -> Variable:
+    return E.isinf(x) & E.lt(x, 0)
+
+
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
+    """NaN and the infinities replaced: by default with zero and the dtype's largest values."""
+    x = as_tensor(x)
+    if x.dtype in DISCRETE_DTYPES:
+        return x
+    if x.dtype in COMPLEX_DTYPES:
+        return E.complex(*(nan_to_num(part, copy, nan, posinf, neginf) for part in (E.real(x), E.imag(x))))
+    limit = np.finfo(x.dtype).max
+    values = (nan, limit if posinf is None else posinf, -limit if neginf is None else neginf)
+    nan, high, low = (cast(v, x.dtype) if isinstance(v, Variable) else like(v, x) for v in values)
+    return E.switch(E.isnan(x), nan, E.switch(E.isinf(x), E.switch(x > 0, high, low), x))
+
+
+def signbit(x: Any) -> Variable:
+    """True for negative numbers and -0.0; false for every NaN."""
+    x = floating(x)
+    return (x < 0) | (E.eq(x, 0) & (E.inv(x) < 0))
+
+
+def _shift_operands(x1: Any, x2: Any) -> tuple[Variable, Variable]:
+    dtype = upcast(as_tensor(x1).dtype, as_tensor(x2).dtype, "bool")
+    if dtype not in DISCRETE_DTYPES:
+        raise TypeError(f"Only integers can be shifted; got {x1} and {x2}, which combine to {dtype}.")
+    dtype = "int8" if dtype == "bool" else dtype
+    return cast(x1, dtype), cast(x2, dtype)
+
+
+def left_shift(x1: Any, x2: Any) -> Variable:
+    x, count = _shift_operands(x1, x2)
+    return x * constant(2, x.dtype) ** count
+
+
+def right_shift(x1: Any, x2: Any) -> Variable:
+    x, count = _shift_operands(x1, x2)
+    two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
+    first = E.minimum(count, most)  # in two steps, so that no divisor overflows
+    return x // two**first // two ** E.minimum(count - first, two)
+
+
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Variable:
+    """At each position the choice of the first condition that holds."""
+    if len(condlist) != len(choicelist) or not condlist:
+        raise ValueError(f"Expected as many choices as conditions; got {len(choicelist)} and {len(condlist)}.")
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = E.switch(condition, choice, default)
+    return default
