@@ -48,6 +48,9 @@ def _expressions() -> list[Any]:
             found.append(Elemwise(kind)(*((i if bits else c if parts else v).type() for _ in range(rule.arity))))
     found += [f(m, axis=0) for f in (T.sum, T.prod, T.max, T.min, T.all, T.any, T.argmax, T.cumsum, T.cumprod, T.sort)]
     found += [T.argsort(v), T.nnet.softmax(m), T.nnet.logsoftmax(m), m @ m, m.T, m[::-1], m.flatten(), v.nonzero()[0]]
+    layers = [T.nnet.gelu(m), T.nnet.layer_norm(m, v, v), T.nnet.attention(t, t, t), T.nnet.softmax_cross_entropy(m, i)]
+    layers += [T.nnet.bn.batch_normalization_train(m, v, v)[0], T.nnet.softmax(m), T.nnet.logsoftmax(m)]
+    found += [*layers, *(T.grad((y**2).sum(), [m, t], disconnected_inputs="ignore")[y.ndim == 4] for y in layers)]
     found += [
         T.stack(v[0], v[1]),
         T.concatenate([v, v]),
@@ -72,7 +75,7 @@ def samples() -> dict[str, Apply]:
     found: dict[str, Apply] = {}
     for y in _expressions():
         leaves = [x for x in inputs([y]) if not isinstance(x, Constant)]
-        for node in reversed(optimise(Graph(leaves, [y])).nodes()):
+        for node in reversed(optimise(Graph(leaves, [y]), binds=lambda node: True).nodes()):
             if node.op.name != "dim" and (node.op.name not in found or y.owner.op == node.op):
                 found[node.op.name] = node
     return dict(sorted(found.items()))

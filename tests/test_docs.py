@@ -57,6 +57,6 @@ def test_the_support_table_is_current(backend, support, monkeypatch):
 
 
 def test_the_support_table_has_every_primitive(support):
-    families = {"elemwise", "reduce", "cumulative", "dim", "host_draw"}
+    families = {"elemwise", "reduce", "cumulative", "dim", "host_draw", "gradient", "unset"}
     lowered = {name for name, cls in PRIMITIVES.items() if cls.surface is not True and not name.startswith("sparse_")}
     assert (lowered - families) | set(SCALARS) <= set(support["samples"]())

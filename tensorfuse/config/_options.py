@@ -11,19 +11,23 @@ Check = Callable[[str, Any], Any]
 _TRUTHS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
 
+def _named(option: str) -> str:
+    return option if option.isupper() else f"config.{option}"
+
+
 def one_of(*valid: str) -> Check:
     def check(option: str, value: Any) -> str:
         for choice in valid:
             if str(value).lower() == choice.lower():
                 return choice
-        raise ValueError(f"config.{option} must be one of {', '.join(valid)}; got {value!r}.")
+        raise ValueError(f"{_named(option)} must be one of {', '.join(valid)}; got {value!r}.")
 
     return check
 
 
 def boolean(option: str, value: Any) -> bool:
     if str(value).lower() not in _TRUTHS:
-        raise ValueError(f"config.{option} must be True or False; got {value!r}.")
+        raise ValueError(f"{_named(option)} must be True or False; got {value!r}.")
     return _TRUTHS[str(value).lower()]
 
 

@@ -111,7 +111,9 @@ def _windows(
             window = x
             if span or n is not length:
                 start = tap - min(0, *taps)
-                window = slice_axis(x, 0, start + length - n if backwards else start, n)
+                # Even the empty window of a sequence that is shorter than its taps must lie inside it.
+                first = E.minimum(start + length - n if backwards else start, Dim(0)(x)) if start or backwards else 0
+                window = slice_axis(x, 0, first, n)
             window = Flip((0,))(window) if backwards else window
             windows.append((window, _placeholder(pick(window, 0), name, tap)))
     return n, windows

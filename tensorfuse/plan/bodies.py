@@ -73,6 +73,8 @@ def simplify_loop(s: Simplifier, node: Apply) -> list[Variable]:
             del s.equal[size]
     loop.n, loop.resizing = as_size(n), tuple(sorted(resizing))
     s.add([loop.n])
+    if resizing and None in element_dims:
+        element_dims = _first_step_dims(s, node)
 
     fixed = [sizes for sizes in element_dims if sizes is not None]
     if len(fixed) == len(element_dims) and isinstance(n, int) and n == 0:
@@ -91,6 +93,16 @@ def simplify_loop(s: Simplifier, node: Apply) -> list[Variable]:
     if s.target and counted and not isinstance(n, int):
         return outputs[: op.n_carry] + [_restated(s, y) for y in outputs[op.n_carry :]]
     return list(outputs)
+
+
+def _first_step_dims(s: Simplifier, node: Apply) -> list[Dims | None]:
+    """Steps are stacked, so all have the first one's shapes, which are known even if the carries change theirs."""
+    mark, built = s.mark(), len(s.nodes)
+    loop = _built_step(s, node, set())
+    varying = dependents(_since(s.nodes, built), loop.placeholders)
+    found = [None if varying.intersection(s.of(y)) else s.of(y) for y in loop.results]
+    s.roll_back(mark)
+    return [None if dims is None else tuple(map(s.size, dims)) for dims in found]
 
 
 def _restated(s: Simplifier, stacked: Variable) -> Variable:

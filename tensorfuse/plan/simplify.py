@@ -248,7 +248,7 @@ class Simplifier:
         return [None if dims is None else tuple(map(self.size, dims)) for dims in found]
 
     def _folded(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
-        if not all(sizes is not None and all(isinstance(n, int) for n in sizes) for sizes in dims):
+        if not node.inputs or not all(sizes is not None and all(isinstance(n, int) for n in sizes) for sizes in dims):
             return None
         count = sum(prod(sizes) for sizes in dims)
         if count == 0:

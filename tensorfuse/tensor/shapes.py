@@ -114,6 +114,11 @@ def unbroadcast(x: Any, *axes: int) -> Variable:
 
 def patternbroadcast(x: Any, broadcastable: Sequence[Any]) -> Variable:
     x, pattern = as_tensor(x), tuple(map(bool, broadcastable))
+    if any(flag not in (True, False) for flag in broadcastable):
+        raise ValueError(
+            f"The broadcast pattern of {x} must be True or False for each axis; got {tuple(broadcastable)}. "
+            "For lengths, use specify_shape."
+        )
     return with_pattern(x, pattern + x.broadcastable[len(pattern) :])
 
 

@@ -53,7 +53,9 @@ def test_updates_are_in_place_and_a_failed_call_changes_nothing(engine):
     f = tensorfuse.function([i], updates={table: T.inc_subtensor(table[i * 2], 1), other: other * 2}, backend=engine)
 
     def addresses():
-        states = [next(v for place, v in w.container.copies.items() if place) for w in (table, other)]
+        # PyTorch could be interrupted between two writes, so it overwrites only the rows that it can put back.
+        overwritten = (table, other) if engine == "jax" else (table,)
+        states = [next(v for place, v in w.container.copies.items() if place) for w in overwritten]
         return [state.data_ptr() if engine == "torch" else state.unsafe_buffer_pointer() for state in states]
 
     f([1, 1])

@@ -58,7 +58,7 @@ def test_explain_says_how_it_runs(jit):
 
 def test_an_unknown_jit_setting_is_refused(monkeypatch):
     monkeypatch.setenv("TENSORFUSE_TF_JIT", "sometimes")
-    with pytest.raises(ValueError, match="auto, always or never"):
+    with pytest.raises(ValueError, match="TENSORFUSE_TF_JIT must be one of auto, always, never"):
         function([], tensorfuse.shared(1.0) + 1)
 
 

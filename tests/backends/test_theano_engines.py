@@ -75,7 +75,7 @@ def test_a_wrong_mode_or_device_is_refused(name, monkeypatch):
         tensorfuse.Session(name, device="cuda")
     monkeypatch.setenv("TENSORFUSE_THEANO_MODE", "fast")
     x = T.vector()
-    with pytest.raises(ValueError, match="'tuned' or 'quick'"):
+    with pytest.raises(ValueError, match="one of tuned, quick"):
         tensorfuse.function([x], x + 1, backend=name)([1])
 
 

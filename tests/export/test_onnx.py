@@ -9,7 +9,8 @@ import tensorfuse.tensor as T
 from tensorfuse.ifelse import ifelse
 from tensorfuse.tensor import fft
 from tensorfuse.tensor.signal.pool import pool_2d
-from tests.fuzz.graphs import Generator
+from tests.fuzz.judge import verdict
+from tests.fuzz.programs import Program
 
 pytestmark = pytest.mark.extras
 
@@ -138,16 +139,21 @@ def test_linear_algebra_and_fourier_transforms():
     agree([a, b], [*outputs, fft.irfft(fft.rfft(b), is_odd=True)], *((normal(n, n), normal(n, n + 1)) for n in (3, 6)))
 
 
-def check_random_graph(seed):
-    generator = Generator(seed)
-    outputs = generator.build()
-    single = any(x.dtype == "float32" for x in tensorfuse.graph.traversal.ancestors(outputs))
-    agree(generator.inputs, outputs, generator.arguments, rtol=2e-4 if single else 1e-9)
+def exported(f):
+    def call(*arguments):
+        session = load(f)  # again each time, since shared variables are stored in the model
+        return session.run(None, {x.name: np.asarray(a) for x, a in zip(session.get_inputs(), arguments, strict=True)})
+
+    return call
 
 
-@pytest.mark.parametrize("seed", range(4, 20))
-def test_random_graphs(seed):
-    check_random_graph(seed)
+def is_exportable(program):
+    return not program.updates and not program.flavour and "ifelse" not in program.features() and program.outputs
+
+
+@pytest.mark.parametrize("program", list(filter(is_exportable, map(Program, range(200)))), ids=lambda p: str(p.seed))
+def test_random_programs(program):
+    assert verdict(program, "numpy", wrap=exported) in (None, "unjudged")
 
 
 def test_refusals_name_the_operation():

@@ -15,7 +15,7 @@ from tensorfuse.backend.torch.lowering import METHODS, call, method
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import map_bodies
-from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.index import Scatter
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.patterns import made_by, unmarked
@@ -32,6 +32,7 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "neq")
 class _Chain(Elemwise):
     """Several elementwise primitives as one. ``detail`` is a factor, or the name of a comparison."""
 
+    traits = SCALARS["mul"].traits
     detail: Any = None
 
 

@@ -62,8 +62,8 @@ _FUNCTIONS = {
 }
 
 
-_NO_HALF = """erfcx erfcinv tri_gamma polygamma gammainc gammaincc complex matmul iv conv conv_input_grad conv_filter_grad
-sum_pool sum_pool_grad""".split()
+_NO_HALF = """erfcx erfcinv tri_gamma polygamma gammainc gammaincc complex matmul iv conv conv_input_grad
+conv_filter_grad sum_pool sum_pool_grad""".split()
 QUIRKS = Quirks(
     widen=(
         # PyTorch stores, views and casts these, and little else.
