@@ -2,10 +2,11 @@
 
 A backend that is asked for and cannot be imported fails its tests. Tests marked ``engine(name, ...)`` are about those
 engines, and are collected only when all of them are among the backends. The rest run with numpy. Tests marked
-``extras`` need more than ``pip install ".[test]"`` gives (Graphviz, Ray, ONNX, tf-keras): ``--extras`` collects them.
+``extras`` need more than ``pip install ".[test]"`` gives (Graphviz, Ray, ONNX, tf-keras, mypy): ``--extras`` collects them.
 """
 
 import os
+import random
 
 import pytest
 
@@ -17,6 +18,9 @@ import tensorfuse  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--backends", default=None, help="comma-separated backends to test (default: all installed)")
+    parser.addoption("--meaning", action="store_true", help="only the tests that every backend shares")
+    parser.addoption("--slice", metavar="N:SEED", help="one in N of the tests, chosen by SEED, such as a commit")
+    parser.addoption("--interruptions", type=int, default=40, help="signals to send in the test of SIGTERM")
     parser.addoption("--extras", action="store_true", help="also the tests that need Graphviz, Ray, ONNX or tf-keras")
 
 
@@ -42,6 +46,12 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if item.get_closest_marker("extras") and not config.getoption("--extras"):
             return False
+        if config.getoption("--meaning") and "backend" not in item.fixturenames:
+            return False
+        if share := config.getoption("--slice"):
+            count, _, seed = share.partition(":")
+            if random.Random(seed + item.nodeid).randrange(int(count)):
+                return False
         needed = {name for mark in item.iter_markers("engine") for name in mark.args}
         return backends.issuperset(needed or (() if "backend" in item.fixturenames else ("numpy",)))
 

@@ -90,9 +90,10 @@ def simplify_loop(s: Simplifier, node: Apply) -> list[Variable]:
     counted = not op.until or loop.padded
     carry_dims = [None if i in resizing else s.of(first) for i, first in enumerate(firsts)]
     outputs = s.keep(closed, carry_dims + [(n, *d) if counted and d is not None else None for d in element_dims])
-    if s.target and counted and not isinstance(n, int):
-        return outputs[: op.n_carry] + [_restated(s, y) for y in outputs[op.n_carry :]]
-    return list(outputs)
+    if not s.target or counted and isinstance(n, int):
+        return list(outputs)
+    stacks = zip(outputs[op.n_carry :], element_dims, strict=True)
+    return outputs[: op.n_carry] + [y if d is None else _restated(s, y, (s.of(y)[0], *d)) for y, d in stacks]
 
 
 def _first_step_dims(s: Simplifier, node: Apply) -> list[Dims | None]:
@@ -105,9 +106,8 @@ def _first_step_dims(s: Simplifier, node: Apply) -> list[Dims | None]:
     return [None if dims is None else tuple(map(s.size, dims)) for dims in found]
 
 
-def _restated(s: Simplifier, stacked: Variable) -> Variable:
+def _restated(s: Simplifier, stacked: Variable, sizes: Dims) -> Variable:
     """A loop of no steps cannot know the shapes of its results, so they are reshaped to what was inferred."""
-    sizes = s.of(stacked)
     raw = reshape(stacked, sizes).owner
     node = Apply(raw.op, s.add(raw.inputs), [stacked.type()])
     return s.keep(node, [sizes])[0]

@@ -3,24 +3,35 @@
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import ray
 
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse.printing import Print
 
 TRIGGER = Path(sys.argv[1])
+HANG = TRIGGER.with_name("hang")
+RESTARTED_BY_RAY = {"max_restarts": 1}
+
+
+def taken(flag):
+    try:
+        flag.unlink()
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def die_once(op, value):
-    try:
-        TRIGGER.unlink()
-    except FileNotFoundError:
-        return
-    os.kill(os.getpid(), signal.SIGKILL)
+    if taken(TRIGGER):
+        os.kill(os.getpid(), signal.SIGKILL)
+    if taken(HANG):
+        time.sleep(1000)
 
 
 def build():
@@ -38,7 +49,9 @@ def momentum(parameters, gradients):
 
 
 rng = np.random.RandomState(0)
-with tensorfuse.DataParallel(build, backends=["numpy", "jax"], optimizer=momentum) as trainer:
+with tensorfuse.DataParallel(
+    build, backends=["numpy", "jax"], optimizer=momentum, worker_options=RESTARTED_BY_RAY
+) as trainer:
     inputs, loss = build()
     alone = tensorfuse.Weights(loss)
     alone.set_weights(trainer.weights.get_weights())
@@ -53,4 +66,22 @@ with tensorfuse.DataParallel(build, backends=["numpy", "jax"], optimizer=momentu
     with pytest.raises(ValueError, match="labels"):
         trainer.step(np.ones((2, 4)), [0, 5])
     np.testing.assert_allclose(trainer.weights.get_flat(), alone.get_flat(), rtol=1e-9)
-    print(f"steps {trainer.steps}, restarts {trainer.restarts}")
+    assert trainer.restarts == 1
+
+    def assert_in_step():
+        batch = rng.randn(6, 4), rng.randint(3, size=6)
+        np.testing.assert_allclose(trainer.step(*batch), train(*batch), rtol=1e-9)
+
+    # A variable that is not trained reaches the workers when it changes, and one that Ray itself has restarted.
+    for weights in (trainer.weights, alone):
+        weights.set_weights({"frozen": np.arange(4.0)})
+    assert_in_step()
+    ray.kill(trainer.workers[0], no_restart=False)
+    assert_in_step()
+    counted = trainer.restarts
+    # A worker that hangs is replaced.
+    HANG.touch()
+    trainer.timeout = 20
+    assert_in_step()
+    assert trainer.restarts == counted + 1
+    print(f"steps {trainer.steps}")

@@ -56,7 +56,7 @@ def test_every_dtype_round_trips(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, checkpoints.VERSION + 1))
 def test_each_released_version_loads(version):
-    weights = Weights(model())
+    weights = Weights(model() if version == 1 else shared(np.zeros(5), "__metadata__"))
     weights.load(Path(__file__).parent / "data" / f"weights-v{version}.safetensors")
     assert weights.get_flat().tolist() == [5, 6, 7, 8, 9]
 
@@ -93,3 +93,25 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         weights.save(path)
     assert path.read_bytes() == old and list(tmp_path.iterdir()) == [path]
+
+
+def test_awkward_values_and_names_come_back(tmp_path):
+    values = {
+        "z": np.array([complex(1, np.inf), complex(np.nan, -0.0)]),
+        "__metadata__": np.ones(2),
+        "__metadata___": 3.0,
+    }
+    weights = Weights([shared(value, name) for name, value in values.items()])
+    weights.save(tmp_path / "file")
+    before = weights.get_weights()
+    weights.set_weights({name: np.zeros_like(value) for name, value in before.items()})
+    weights.load(tmp_path / "file")
+    assert {k: v.tobytes() for k, v in weights.get_weights().items()} == {k: v.tobytes() for k, v in before.items()}
+
+
+def test_a_bfloat16_file_loads(tmp_path):
+    header = b'{"w":{"dtype":"BF16","shape":[2],"data_offsets":[0,4]}}'
+    (tmp_path / "file").write_bytes(len(header).to_bytes(8, "little") + header + b"\x80\x3f\x20\xc0")
+    w = shared(np.zeros(2, "float32"), "w")
+    Weights(w.sum()).load(tmp_path / "file")
+    assert w.get_value().tolist() == [1, -2.5]

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from tests.fuzz import extremes
+from tests.fuzz.judge import verdict
+from tests.fuzz.programs import Program
+
+ONCE_WRONG = [8, 879]
+
+
+@pytest.mark.parametrize("seed", [*ONCE_WRONG, *range(100, 104)])
+def test_programs(backend, seed):
+    assert verdict(Program(seed), backend) in (None, "unjudged")
+
+
+def test_more_programs_on_numpy():
+    assert {verdict(Program(seed), "numpy") for seed in range(200, 300)} <= {None, "unjudged"}
+
+
+def test_extreme_values(backend):
+    assert not list(filter(None, (extremes.verdict(seed, backend) for seed in range(100, 115))))
+
+
+def test_a_wrong_number_is_noticed():
+    def spoilt(f):
+        return lambda *arguments: [np.asarray(y * 1.1 + 1, y.dtype) for y in f(*arguments)]
+
+    assert "expected" in verdict(Program(100), "numpy", wrap=spoilt)
+    assert "expected" in extremes.verdict(100, "numpy", spoilt)

@@ -1,0 +1,39 @@
+"""A loop of no steps has results of the right shapes, and gradients."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import tensorfuse.tensor as T
+from tensorfuse import function, scan, shared
+from tensorfuse.loops import until
+
+
+def test_a_shared_variable_ends_as_it_began(backend):
+    x, s = T.dvector(), shared(2.0)
+    _, updates = scan(lambda a: {s: a}, x)
+    f = function([x], [updates[s], T.grad(updates[s] + 0 * s, s)])
+    assert_array_equal([f([]), f([5])], [[2, 1], [5, 0]])
+
+
+def test_a_state_that_may_change_its_shape(backend):
+    x, first, w = T.dtensor3(), T.dmatrix(), T.dmatrix()
+    h, _ = scan(lambda a, s: T.dot(T.concatenate([s, a], 1), w), x, first)
+    found, g = function([x, first, w], [h, T.grad(h[-3:].sum(), w)])(
+        np.ones((0, 2, 3)), np.ones((2, 3)), np.ones((6, 3))
+    )
+    assert found.shape == (0, 2, 3) and g.shape == (6, 3) and not g.any()
+
+
+def test_a_sequence_shorter_than_its_taps(backend):
+    x = T.dmatrix()
+    for backwards in (False, True):
+        y, _ = scan(lambda a, b, c: a * c, dict(input=x, taps=[-1, 0, 1]), go_backwards=backwards)
+        found, g = function([x], [y, T.grad(T.tanh(y).sum(), x)])(np.ones((1, 3)))
+        assert found.shape == (0, 3) and g.tolist() == [[0, 0, 0]]
+
+
+def test_a_loop_that_may_stop_early(backend):
+    x, first = T.dmatrix(), T.dvector()
+    (h, y), _ = scan(lambda a, s: ([T.tanh(s[::-1] + a), a * 2], until(s.sum() > 9)), x, [first, None])
+    found = function([x, first], [h, y, T.grad(h.sum() + y.sum(), first)])(np.ones((0, 3)), np.ones(3))
+    assert [item.shape for item in found] == [(0, 3), (0, 3), (3,)]

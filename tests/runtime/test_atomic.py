@@ -1,0 +1,114 @@
+"""A call is all or nothing, whatever raises and whenever. ``--interruptions`` sets how many signals are sent."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tensorfuse.tensor as T
+from tensorfuse import function, shared
+from tensorfuse.compile.ops import as_op
+
+
+def counters():
+    """A step, and the count of its calls as each variable has it. Its updates are of every kind."""
+    i = T.lvector()
+    w, rows, head, calls = *(shared(np.zeros((200, 50))) for _ in range(3)), shared(0)
+    many = [shared(np.zeros(3000)) for _ in range(6)]
+    updates = [(w, T.dot(T.eye(200), w) + 1), (rows, T.inc_subtensor(rows[i], 1)), (calls, calls + 1)]
+    updates += [(head, T.set_subtensor(head[:2], head[:2] + 1)), *((x, x + 1) for x in many)]
+    step = function([i], [], updates=updates)
+    step([0, 1])
+    return step, lambda: {float(n) for x, _ in updates for n in np.ravel(x.get_value())[:100]}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows runs no handler for SIGTERM")
+def test_sigterm_leaves_every_variable_old_or_every_one_new(backend, pytestconfig):
+    step, counts = counters()
+
+    def leave(number, frame):
+        sys.exit()
+
+    before = signal.signal(signal.SIGTERM, leave)
+    try:
+        for delay in np.random.RandomState(0).uniform(1e-3, 6e-3, pytestconfig.getoption("--interruptions")):
+            timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGTERM))
+            with pytest.raises(SystemExit):
+                timer.start()
+                for _ in range(100_000):
+                    step([0, 1])
+            timer.join()
+            assert len(counts()) == 1
+        assert signal.getsignal(signal.SIGTERM) is leave
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.engine("numpy")
+@pytest.mark.parametrize("engine", ["numpy", pytest.param("torch", marks=pytest.mark.engine("torch"))])
+def test_running_out_of_memory_in_any_call_of_an_eager_step_changes_nothing(engine):
+    i, count, table, head = T.lvector(), shared(np.zeros(3)), shared(np.zeros((9, 2))), shared(np.zeros(9))
+    updates = [(count, count + 1), (table, T.inc_subtensor(table[i], 1)), (head, T.inc_subtensor(head[:2], 1))]
+    step = function([i], [], updates=updates, backend=engine)
+    step([0, 1])
+    for doomed in itertools.count():
+        made = itertools.count()
+
+        def fail(frame, event, argument, made=made, doomed=doomed):
+            if event in ("call", "c_call") and next(made) == doomed:
+                raise MemoryError
+
+        try:
+            sys.setprofile(fail)
+            step([0, 1])
+        except MemoryError:
+            pass
+        finally:
+            sys.setprofile(None)
+        assert count.get_value()[0] == table.get_value()[1, 1] == head.get_value()[1], doomed
+        if next(made) <= doomed:
+            break
+    assert doomed > 5
+
+
+def test_calls_that_only_read_a_weight_overlap(backend):
+    together = threading.Barrier(2, timeout=20)
+    meet = as_op([T.dvector], [T.dvector])(lambda v: (together.wait(), v.copy())[1])
+    x, w, results = T.dvector(), shared(np.ones(2)), []
+    f = function([x], meet(x * w))
+    threads = [threading.Thread(target=lambda: results.append(f([1, 2]).tolist())) for _ in range(2)]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert results == [[1, 2]] * 2
+
+
+def test_a_reader_sees_all_of_an_update_or_none(backend):
+    i, a, b = T.lvector(), shared(np.zeros((300, 20))), shared(np.zeros((300, 20)))
+    step = function([i], [], updates={a: a + 1, b: T.inc_subtensor(b[i], 1)})
+    gap = function([], abs(a - b).max())
+    writer = threading.Thread(target=lambda: [step(np.arange(300)) for _ in range(200)])
+    writer.start()
+    gaps = {float(gap()) for _ in range(200)}
+    writer.join()
+    assert gaps == {0} and a.get_value()[0, 0] == 200
+
+
+def test_a_borrowed_array_is_left_alone(backend):
+    w, table = shared(np.zeros(3)), shared(np.zeros(3))
+    step = function([], [], updates={w: w + 1, table: T.inc_subtensor(table[:2], 1)})
+    held = [x.get_value(borrow=True) for x in (w, table)]
+    step()
+    assert not np.any(held)
+
+
+def test_a_result_is_not_the_functions_own_constant(backend):
+    w = shared(np.ones(2))
+    start = function([], [T.zeros((2, 2)), T.constant([1.0, 2.0]), T.arange(3), w * 2])
+    for result in start():
+        result += 5
+    assert [result.sum() for result in start()] == [0, 3, 3, 4]
