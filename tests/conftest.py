@@ -2,7 +2,7 @@
 
 A backend that is asked for and cannot be imported fails its tests. Tests marked ``engine(name, ...)`` are about those
 engines, and are collected only when all of them are among the backends. The rest run with numpy. Tests marked
-``extras`` need more than ``pip install ".[test]"`` gives (Graphviz, Ray, ONNX, tf-keras, mypy): ``--extras`` collects them.
+``extras`` need more than ``pip install ".[test]"`` gives, such as Graphviz, Ray or ONNX: ``--extras`` collects them.
 """
 
 import os

@@ -344,25 +344,39 @@ class _Driver:
         forms, operands = self._passed(outer)
         wants = list(map(self._moving, node.outputs))
         body = self._body(graph, [Form.INT, *wants[: op.n_carry], *forms], wants + [Form.INT] * op.until)
-        runner = partial(_run_loop, op, body, [partial(self._stack, self.backend, y) for y in op.results])
+        runner = partial(_run_loop, op, body, self.backend, [*wants[: op.n_carry], *forms])
         first = listed(map(self.get, firsts, wants))
         n = self.get(node.inputs[0], Form.INT)
         self._bind(node.outputs, wants, f"{self.code.ref(runner)}({n}, {first}, {listed(operands)})")
 
-    @staticmethod
-    def _stack(backend: Backend, y: Variable, values: list[Any]) -> Any:
-        if len({tuple(map(int, value.shape)) for value in values}) > 1:
-            raise CheckFailed
-        if values:
-            return backend.stack(values) if backend.holds(y) else np.stack(values)
-        empty = np.zeros((0, *map(int, y.broadcastable)), y.dtype)
-        return backend.upload(empty) if backend.holds(y) else empty
+
+def _stack(backend: Backend, y: Variable, values: list[Any]) -> Any:
+    if len({tuple(map(int, value.shape)) for value in values}) > 1:
+        raise CheckFailed
+    return backend.stack(values) if backend.holds(y) else np.stack(values)
+
+
+def _no_steps(op: Loop, backend: Backend, forms: list[Form], operands: list[Any]) -> list[Any]:
+    """Empty results. Their other lengths may depend on values, so the interpreter is asked."""
+    to_host = {Form.ENGINE: backend.download, Form.STATE: backend.fetch, Form.INT: np.asarray}
+    values = [to_host[form](x) if form in to_host else x for form, x in zip(forms, operands, strict=True)]
+    values = [np.asarray(x, y.dtype) if is_int(y) else x for x, y in zip(values, op.body.inputs, strict=True)]
+    empty = op.compute(0, *values)[op.n_carry :]
+    return [backend.upload(x) if backend.holds(y) else x for x, y in zip(empty, op.results, strict=True)]
 
 
 def _run_loop(
-    op: Loop, body: Callable[..., list[Any]], stackers: list[Any], n: int, carries: list[Any], fixed: list[Any]
+    op: Loop,
+    body: Callable[..., list[Any]],
+    backend: Backend,
+    forms: list[Form],
+    n: int,
+    carries: list[Any],
+    fixed: list[Any],
 ) -> list[Any]:
-    columns: list[list[Any]] = [[] for _ in stackers]
+    if not n:
+        return carries + (_no_steps(op, backend, forms, carries + fixed) if op.results else [])
+    columns: list[list[Any]] = [[] for _ in op.results]
     for t in range(n)[:: -1 if op.reverse else 1]:
         values = body(t, *carries, *fixed)
         carries = values[: op.n_carry]
@@ -375,4 +389,4 @@ def _run_loop(
             column.reverse()
         if op.padded:
             column += column[-1:] * (n - len(column))
-    return carries + [stack(column) for stack, column in zip(stackers, columns, strict=True)]
+    return carries + [_stack(backend, y, column) for y, column in zip(op.results, columns, strict=True)]

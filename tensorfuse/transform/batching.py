@@ -38,7 +38,8 @@ def _node(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
         if (results := by_rule(node, stacks, n)) is not None:
             return [(y, True) for y in results]
         if _may_decompose(op) and (parts := op.decompose(*node.inputs)) is not None:
-            return _walk(as_list(parts), varying, n)
+            typed = [with_pattern(y, old.broadcastable) for y, old in zip(as_list(parts), node.outputs, strict=True)]
+            return _walk(typed, varying, n)
     if not all(map(is_tensor, node.outputs)):
         raise TypeError(f"{op} cannot be done for many cases at once: only tensors can be stacked.")
     elements = {x: x.type() for x in varying}

@@ -5,7 +5,7 @@ from tests.fuzz import extremes
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
 
-ONCE_WRONG = [8, 879]
+ONCE_WRONG = [8, 879, 2460, 2482]
 
 
 @pytest.mark.parametrize("seed", [*ONCE_WRONG, *range(100, 104)])
@@ -25,5 +25,6 @@ def test_a_wrong_number_is_noticed():
     def spoilt(f):
         return lambda *arguments: [np.asarray(y * 1.1 + 1, y.dtype) for y in f(*arguments)]
 
-    assert "expected" in verdict(Program(100), "numpy", wrap=spoilt)
+    program = next(p for p in map(Program, range(100, 200)) if p.outputs)
+    assert "expected" in verdict(program, "numpy", wrap=spoilt)
     assert "expected" in extremes.verdict(100, "numpy", spoilt)

@@ -50,7 +50,7 @@ def test_programs(seed):
 @pytest.mark.parametrize("number", range(3))
 def test_extreme_values(number):
     def after_that_pass(f):
-        graph = passes(f, True, True)[number]
+        graph = passes(f, False, True)[number]
         return lambda *values: evaluate(graph, values)
 
     assert not list(filter(None, (extremes.verdict(seed, "numpy", after_that_pass) for seed in range(100))))

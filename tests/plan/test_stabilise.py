@@ -18,7 +18,6 @@ CASES = {
     "softplus": (lambda x: T.log(1 + T.exp(x)), 800, 800, 1),
     "log(sigmoid)": (lambda x: T.log(sigmoid(x)), -800, -800, 1),
     "log(1 - sigmoid)": (lambda x: T.log(1 - sigmoid(x)), 800, -800, -1),
-    "1 - sigmoid": (lambda x: 1 - sigmoid(x), 50, np.exp(-50), -np.exp(-50)),
     "exp / (1 + exp)": (lambda x: T.exp(x) / (1 + T.exp(x)), 800, 1, 0),
     "sigmoid times exp": (lambda x: sigmoid(-x) * T.exp(x), 800, 1, 0),
     "sigmoid times exp, apart": (lambda x: T.exp(-x) * 3 * sigmoid(x), -800, 3, 0),

@@ -17,9 +17,9 @@ def test_nothing_cancels_through_a_cast(backend):
 
 
 def test_regrouping_in_a_loop_does_not_overflow(backend):
-    x, y, zero, one = T.fvector(), T.fvector(), np.float32(0), np.float32(1)
+    x, y, zero, big = T.fvector(), T.fvector(), np.float32(0), np.float32(6e36)
     products, _ = scan(lambda a, b, s: (s * T.exp(a)) * T.exp(b), [x, y], zero)
-    sums, _ = scan(lambda a, b, s: (s + a * 6e36) + b * 6e36 - a * 6e36, [x, y], one * -3e38)
+    sums, _ = scan(lambda a, b, s: (s + a * big) + b * big - a * big, [x, y], big * np.float32(-50))
     found = function([x, y], [products, sums[0]])(*np.full((2, 2), 50, "float32"))
     assert_array_equal(found[0], [0, 0])
     assert abs(found[1]) < 1e32
@@ -30,10 +30,10 @@ def test_scalings_neither_overflow_nor_hide_a_nan(backend):
     step = table - rate * T.grad(table[i].sum(), table)
     big = np.float32(1e30)
     f = function([x, rate, table, i], [x * big * big, (x * (1 / big)).sum() * big, x * 0, step])
-    scaled, total, nothing, stepped = f([1e-30, 0], np.nan, np.ones((2, 1), "float32"), [0])
+    scaled, total, nothing, stepped = f(np.float32([1e-30, 0]), np.nan, np.ones((2, 1), "float32"), [0])
     assert_allclose(scaled, [1e30, 0], 1e-5)
     assert np.isfinite(total) and not nothing.any() and np.isnan(stepped).all()
-    assert np.isnan(f([np.nan], 1, np.ones((2, 1), "float32"), [0])[2]).all()
+    assert np.isnan(f(np.float32([np.nan]), 1, np.ones((2, 1), "float32"), [0])[2]).all()
 
 
 def test_a_long_float32_sum_in_a_gradient_does_not_drift(backend):

@@ -59,7 +59,7 @@ def test_running_out_of_memory_in_any_call_of_an_eager_step_changes_nothing(engi
         made = itertools.count()
 
         def fail(frame, event, argument, made=made, doomed=doomed):
-            if event in ("call", "c_call") and next(made) == doomed:
+            if event in ("call", "c_call") and argument is not sys.setprofile and next(made) == doomed:
                 raise MemoryError
 
         try:

@@ -28,12 +28,9 @@ def test_it_is_refused(name):
 
 
 def test_a_shape_plus_a_tuple_is_never_a_sum():
-    try:
-        zeros = T.zeros(M.shape + (2,))
-    except TypeError as error:
-        assert "concatenate" in str(error) or "tuple" in str(error)
-    else:
-        assert zeros.eval({M: np.ones((2, 3))}).shape == (2, 3, 2)
+    with pytest.raises(ValueError, match="shape plus a tuple"):
+        T.zeros(M.shape + (2,))
+    assert T.zeros((*M.shape, 2)).eval({M: np.ones((2, 3))}).shape == (2, 3, 2)
 
 
 def test_lengths_in_a_type_are_lengths(backend):

@@ -59,8 +59,9 @@ def _psi(x: Any) -> Any:
     return where(tf.equal(x, 0), -1 / x, tf.math.digamma(x))
 
 
-def _erf(x: Any) -> Any:
-    return tf.math.erf(where(tf.math.is_inf(x), tf.sign(x) * 10, x))  # the float64 kernel gives NaN at infinity
+def _tamed(x: Any) -> Any:
+    """The float64 kernels of erf and erfc give NaN where the square of ``x`` overflows."""
+    return where(tf.abs(x) > 30, tf.sign(x) * 30, x)
 
 
 def _pow(x: Any, y: Any) -> Any:
@@ -68,7 +69,7 @@ def _pow(x: Any, y: Any) -> Any:
     return where(tf.equal(y, 0), 1, z) if x.dtype.is_complex else z
 
 
-_SAME_NAME = "neg sqrt floor ceil rint exp expm1 log log1p sin cos tan sinh cosh tanh sigmoid erfc".split()
+_SAME_NAME = "neg sqrt floor ceil rint exp expm1 log log1p sin cos tan sinh cosh tanh sigmoid".split()
 _UNARY = {name: name.capitalize() for name in _SAME_NAME} | {f"arc{name}": f"A{name}" for name in _SAME_NAME[9:15]}
 _UNARY |= {"sqr": "Square", "inv": "Reciprocal", "sgn": "Sign", "isnan": "IsNan", "isinf": "IsInf"}
 _COMPARISONS = {"lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"}
@@ -89,7 +90,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{kind: _binary(getattr(raw, name)) for kind, name in _BINARY.items()},
     **_SPECIAL,
     "pow": _pow,
-    "erf": _erf,
+    "erf": lambda x: tf.math.erf(_tamed(x)),
+    "erfc": lambda x: tf.math.erfc(_tamed(x)),
     "gammaln": lambda x: where(tf.math.is_inf(x), x, tf.math.lgamma(x)),
     "abs": tf.abs,
     "invert": tf.bitwise.invert,
