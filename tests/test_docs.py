@@ -51,6 +51,8 @@ def support():
 
 def test_the_support_table_is_current(backend, support, monkeypatch):
     monkeypatch.setenv("TENSORFUSE_THEANO_MODE", "tuned")
+    monkeypatch.setenv("TENSORFUSE_TF_JIT", "auto")
+    backend = "numpy" if backend == "auto" else backend  # which it starts on
     # Without the real Theano, its mode runs PyTensor.
     real = backend != "theano" or find_spec("theano")
     assert support["read"]()[backend if real else "pytensor"] == support["column"](backend)

@@ -174,9 +174,9 @@ DEFAULTS |= dict.fromkeys(OF_BACKENDS)
 
 
 def checked(option: str, value: Any) -> Any:
+    """``value`` as the option holds it. No value of an inert option is worth stopping a program for."""
     if option in OF_BACKENDS:
         return None if value is None else OF_BACKENDS[option][1](option, value)
-    """``value`` as the option holds it. No value of an inert option is worth stopping a program for."""
     if option in HONOURED:
         return HONOURED[option][1](option, value)
     kind = type(INERT[option])

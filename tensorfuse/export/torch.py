@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from tensorfuse.backend.contract import Form, Region
+from tensorfuse.backend.integers import is_int
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
 from tensorfuse.backend.torch.kernels import from_host
 from tensorfuse.backend.torch.lowering import QUIRKS, can_lower
@@ -19,7 +20,6 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.quirks import mend
-from tensorfuse.runtime.schedule import is_int
 
 
 def _supports(node: Apply) -> bool:

@@ -45,7 +45,8 @@ class Numbering:
     def _op(self, op: Op) -> Hashable:
         if not getattr(op, "bodies", ()):
             return op if isinstance(op, Hashable) else id(op)
-        return type(op), tuple(self.body(value) if isinstance(value, Graph) else value for value in vars(op).values())
+        parts = [type(op), *(self.body(x) if isinstance(x, Graph) else x for x in vars(op).values())]
+        return tuple[object, ...](parts)
 
     def body(self, body: Graph) -> int:
         """One number for a closed graph."""

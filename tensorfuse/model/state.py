@@ -16,7 +16,7 @@ from tensorfuse.ops.primitive import is_tensor
 
 
 def tensorflow_models() -> Any:
-    return import_module("tensorfuse.model.tensorflow_variables")
+    return import_module("tensorfuse.backend.tensorflow.variables")
 
 
 def is_random_state(x: SharedVariable) -> bool:

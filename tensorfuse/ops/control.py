@@ -258,6 +258,11 @@ def map_bodies(node: Apply, change: Callable[[Graph], Graph]) -> list[Variable] 
     return Apply(replace(node.op, **changed), node.inputs, outputs, node.origin).outputs
 
 
+def names_within(node: Apply) -> set[str]:
+    """The primitives in the node's bodies, at any depth."""
+    return {inner.op.name for body in node.op.bodies for inner in body.all_nodes() if isinstance(inner.op, Primitive)}
+
+
 def size_inputs(graph: Graph) -> list[int]:
     """Positions of the inputs that some node takes as a size."""
     used = {node.inputs[i] for node in graph.nodes() if isinstance(node.op, Primitive) for i in node.op.sizes(node)}

@@ -13,8 +13,8 @@ from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.ops.mrg import jump, substreams
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.random.host_draws import _size_items
 from tensorfuse.random.mrg_streams import MRG_RandomStreams
+from tensorfuse.tensor.static import size_items
 
 __all__ = ["binomial", "normal", "seed", "uniform"]
 
@@ -74,7 +74,7 @@ def binomial(size: Any = (), n: int = 1, p: Any = 0.5, ndim: int | None = None, 
     with _lock:
         if n == 1:
             return _stream.binomial(_shape(size), 1, p, ndim, dtype)
-        trials = _stream.binomial((n, *_size_items(_shape(size), ndim)), 1, p, dtype=dtype)
+        trials = _stream.binomial((n, *size_items(_shape(size), ndim)), 1, p, dtype=dtype)
     return reduce("sum", trials, [0])
 
 

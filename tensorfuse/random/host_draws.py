@@ -16,7 +16,7 @@ from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.index import take_along_last
 from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.random import HostDraw, RandomStateType
-from tensorfuse.tensor.static import as_sizes, known_value
+from tensorfuse.tensor.static import size_items
 
 __all__ = [
     "RandomFunction",
@@ -36,20 +36,13 @@ __all__ = [
 random_state_type = RandomStateType()
 
 
-def _size_items(size: Any, ndim: int | None) -> list[Size]:
-    """A shape's lengths: Python ints where the graph says, else int64 scalars."""
-    if not isinstance(size, (tuple, list)) and as_tensor(size).ndim != 1:
-        raise TypeError(f"size must be a tuple of integers or an integer vector, such as x.shape; got {size!r}.")
-    return [n if (value := known_value(n)) is None else int(value) for n in as_sizes(size, ndim)]
-
-
 def _sample_shape(size: Any, ndim: int | None, parameters: Sequence[Sequence[Size]]) -> tuple[list[Size], list[bool]]:
     """A draw's lengths and broadcast pattern, given the lengths of each parameter's axes.
 
     A length of -1, and every length if ``size`` is None, is taken from the parameters.
     """
     needed = max(map(len, parameters), default=0)
-    sizes: list[Size] = [-1 for _ in range(needed)] if size is None else _size_items(size, ndim)
+    sizes: list[Size] = [-1 for _ in range(needed)] if size is None else size_items(size, ndim)
     if len(sizes) < needed:
         raise ValueError(f"The size {size} has {len(sizes)} axes, but the distribution's parameters have {needed}.")
     for axis in range(-len(sizes), 0):
@@ -179,7 +172,7 @@ class RandomFunction:
         if isinstance(shape, (tuple, list)) and not shape and not self.ndim_added:
             sizes = _sample_shape(None, None, [dims(pad_left(x, rank)) for x in parameters] or [[1] * rank])[0]
         else:
-            sizes = _size_items(shape, rank)
+            sizes = size_items(shape, rank)
         op = HostDraw(self.fn, self.outtype.dtype, self.outtype.broadcastable, self.ndim_added, sized=False)
         return op(r, *map(as_size, sizes), *parameters)
 

@@ -22,7 +22,7 @@ from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.random import Sampled
 from tensorfuse.ops.shape import reshape
 from tensorfuse.random import _sampling
-from tensorfuse.random.host_draws import _size_items
+from tensorfuse.tensor.static import size_items
 
 __all__ = ["M1", "M2", "MRG_RandomStreams", "ff_2p72", "ff_2p134", "guess_n_streams"]
 
@@ -278,7 +278,7 @@ def _sizes(size: Any, ndim: int | None) -> list[Size]:
         raise TypeError(f"size must be a tuple of integers or an integer vector, such as x.shape; got {size!r}.")
     if not isinstance(size, Variable) and any(isinstance(n, (int, np.integer)) and n <= 0 for n in size):
         raise ValueError(f"The specified size contains a dimension with value <= 0: {size}.")
-    return _size_items(size, ndim)
+    return size_items(size, ndim)
 
 
 def _finished(result: Variable, source: Variable, *parameters: Variable) -> Variable:

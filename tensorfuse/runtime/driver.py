@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.backend import interrupts
+from tensorfuse.backend import integers, interrupts
 from tensorfuse.backend.contract import Backend, Form, Kernel, Natives, Region
+from tensorfuse.backend.integers import is_int, is_scalar_step
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph, frontier
@@ -25,8 +26,7 @@ from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import Plan
 from tensorfuse.plan.check_flag import has_checks, with_flag
 from tensorfuse.plan.memory import Aliases, partial_writes
-from tensorfuse.runtime import integers
-from tensorfuse.runtime.schedule import Schedule, is_int, is_scalar_step
+from tensorfuse.runtime.schedule import Schedule
 
 _NAMES = {"asarray": np.asarray, "CheckFailed": CheckFailed, "writing": interrupts.writing}
 _NAMES |= {"hold": interrupts.hold, "release": interrupts.release}
@@ -358,7 +358,7 @@ def _stack(backend: Backend, y: Variable, values: list[Any]) -> Any:
 
 def _no_steps(op: Loop, backend: Backend, forms: list[Form], operands: list[Any]) -> list[Any]:
     """Empty results. Their other lengths may depend on values, so the interpreter is asked."""
-    to_host = {Form.ENGINE: backend.download, Form.STATE: backend.fetch, Form.INT: np.asarray}
+    to_host = {Form.ENGINE: backend.download, Form.STATE: backend.fetch}
     values = [to_host[form](x) if form in to_host else x for form, x in zip(forms, operands, strict=True)]
     values = [np.asarray(x, y.dtype) if is_int(y) else x for x, y in zip(values, op.body.inputs, strict=True)]
     empty = op.compute(0, *values)[op.n_carry :]

@@ -5,22 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tensorfuse.backend.contract import Backend
+from tensorfuse.backend.integers import is_int, is_scalar_step
 from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.control import Cond, Loop
-from tensorfuse.ops.elemwise import Elemwise
-from tensorfuse.ops.index import Wrap
-from tensorfuse.ops.primitive import Primitive, is_tensor
-
-
-def is_int(x: Variable) -> bool:
-    return is_tensor(x) and x.type.ndim == 0 and x.type.dtype in DISCRETE_DTYPES
-
-
-def is_scalar_step(node: Apply) -> bool:
-    return isinstance(node.op, (Elemwise, Wrap)) and node.outputs[0].type.ndim == 0
+from tensorfuse.ops.primitive import Primitive
 
 
 def runs_on(backend: Backend, node: Apply) -> bool:

@@ -16,8 +16,8 @@ from tensorfuse.ops.fft import IRFFT, RFFT
 from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.primitive import Size
 from tensorfuse.ops.shape import zeros
-from tensorfuse.random.host_draws import _size_items
 from tensorfuse.tensor._matrices import inexact
+from tensorfuse.tensor.static import size_items
 
 __all__ = ["IRFFTOp", "RFFTOp", "irfft", "irfft_op", "rfft", "rfft_op"]
 
@@ -44,7 +44,7 @@ class RFFTOp:
 
     def __call__(self, a: Any, s: Any = None) -> Variable:
         x = _operand(a, "rfft", 2)
-        return RFFT()(x if s is None else _resized(x, _size_items(s, x.ndim - 1)))
+        return RFFT()(x if s is None else _resized(x, size_items(s, x.ndim - 1)))
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class IRFFTOp:
         if s is None:
             return irfft(a, "no_norm")
         z = _operand(a, "irfft", 3)
-        *leading, n = _size_items(s, z.ndim - 2)
+        *leading, n = size_items(s, z.ndim - 2)
         return IRFFT()(_resized(z, [*leading, n // 2 + 1]), as_size(n)) * _points([*leading, n], z)
 
 

@@ -18,7 +18,7 @@ from tensorfuse.ops.control import Check, IfElse
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.evaluate import describe
 from tensorfuse.ops.index import stack
-from tensorfuse.ops.primitive import Primitive, is_tensor
+from tensorfuse.ops.primitive import Primitive, Size, is_tensor
 from tensorfuse.ops.subtensor import INDEX, OPERAND
 from tensorfuse.ops.traits import Trait
 from tensorfuse.transform.steps import fill_test_values
@@ -252,3 +252,10 @@ def on_axis(x: Variable, axis: Any, build: Callable[[int], Sequence[Variable]]) 
 def one_of(name: str, value: Any, *valid: Any) -> None:
     if value not in valid:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}.")
+
+
+def size_items(size: Any, ndim: int | None) -> list[Size]:
+    """A shape's lengths: Python ints where the graph says, else int64 scalars."""
+    if not isinstance(size, (tuple, list)) and as_tensor(size).ndim != 1:
+        raise TypeError(f"size must be a tuple of integers or an integer vector, such as x.shape; got {size!r}.")
+    return [n if (value := known_value(n)) is None else int(value) for n in as_sizes(size, ndim)]

@@ -25,7 +25,7 @@ def api():
 
 @pytest.fixture
 def models():
-    from tensorfuse.model import tensorflow_variables as models
+    from tensorfuse.backend.tensorflow import variables as models
 
     return models
 

@@ -203,3 +203,24 @@ def test_exports_differentiate_through_until_and_ifelse(engine):
     a = T.fscalar("a")
     powers, _ = tensorfuse.scan(lambda s: (s * a, until(s * a > 5)), outputs_info=a, n_steps=20)
     assert value_and_slope(engine, a, ifelse(a > 0, powers[-1], -a), 2.0) == (8, 12)
+
+
+@on_torch
+def test_a_lookup_can_be_traced_and_mapped_by_pytorch():
+    import torch
+
+    i, table = T.lvector("i"), tensorfuse.shared(np.arange(10, dtype="float32").reshape(5, 2), "table")
+    module = tensorfuse.function([i], table[i]).export("torch")
+    traced = torch.export.export(module, (torch.tensor([1, 2]),)).module()
+    assert traced(torch.tensor([-1, 0])).tolist() == [[8, 9], [0, 1]]
+    assert torch.vmap(module)(torch.tensor([[1], [-2]])).tolist() == [[[2, 3]], [[6, 7]]]
+
+
+@on_jax
+def test_a_jax_export_keeps_bfloat16():
+    import jax.numpy as jnp
+
+    x, w = T.fmatrix("x"), tensorfuse.shared(np.ones((2, 2), "float32"), "w")
+    fn, params = tensorfuse.function([x], T.tanh(x @ w) * 0.5 + 1).export("jax")
+    y = fn({"w": params["w"].astype(jnp.bfloat16)}, jnp.ones((1, 2), jnp.bfloat16))
+    assert y.dtype == jnp.bfloat16 and abs(float(y[0, 0]) - 1.482) < 0.02

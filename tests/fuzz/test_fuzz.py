@@ -27,4 +27,4 @@ def test_a_wrong_number_is_noticed():
 
     program = next(p for p in map(Program, range(100, 200)) if p.outputs)
     assert "expected" in verdict(program, "numpy", wrap=spoilt)
-    assert "expected" in extremes.verdict(100, "numpy", spoilt)
+    assert "expected" in extremes.verdict(101, "numpy", spoilt)

@@ -11,6 +11,7 @@ from tensorfuse.backend.mxnet.symbols import Node, Symbol, as_json, ordered
 from tensorfuse.backend.mxnet.tracer import MXNetTracer
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.control import names_within
 from tensorfuse.ops.elemwise import Elemwise
 
 
@@ -26,7 +27,7 @@ def can_lower(node: Apply) -> bool:
         return not node.op.until  # MXNet's while loop gives up static shapes, for the whole graph
     if name == "cond":
         # Both branches are computed, so they must be cheap and unable to fail. The host chooses between any others.
-        inside = {inner.op.name for body in node.op.bodies for inner in body.all_nodes()}
+        inside = names_within(node)
         return inside.isdisjoint({"loop", *linalg.LOWERINGS})
     return True
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+from math import prod
 from typing import Any
 
 import tensorflow as tf
@@ -25,6 +27,7 @@ from tensorfuse.ops.traits import Trait
 from tensorfuse.plan.quirks import Quirks, Widen
 
 _REDUCTIONS = {kind: getattr(tf, f"reduce_{kind}") for kind in ("sum", "prod", "max", "min", "all", "any")}
+_LONGEST_RUN = 2**16
 _ORDERING = ("max", "min", "argmax", "sort", "argsort")
 #: The highest rank that a kernel takes, where it has a limit.
 _MAX_RANK = {"flip": 8, "slice": 8, "slice_update": 8, "argmax": 7}
@@ -51,7 +54,18 @@ def _broadcast(t: TensorFlowTracer, node: Apply, x: Any, *sizes: Any) -> Any:
 
 
 def _reduce(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
-    return _REDUCTIONS[node.op.kind](cast(x, node.op.dtype), node.op.axes)
+    axes, x = node.op.axes, cast(x, node.op.dtype)
+    narrow = partial(_REDUCTIONS[node.op.kind], x, axes)
+    if (node.op.kind, node.op.dtype) != ("sum", "float32") or not axes or min(axes) == len(x.shape) - len(axes):
+        return narrow()
+
+    # TensorFlow adds in pairs only along memory. Across it a narrow total drifts, so a long one is kept wide.
+    def wide() -> Any:
+        return cast(tf.reduce_sum(cast(x, "float64"), axes), "float32")
+
+    sizes = lengths(x)
+    long = prod(sizes[axis] for axis in axes if axis < len(sizes) - 1) > _LONGEST_RUN
+    return (wide if long else narrow)() if isinstance(long, bool) else tf.cond(long, wide, narrow)
 
 
 def _ranked(x: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from tensorfuse.backend import session, variables
+from tensorfuse.backend.tensorflow import variables as models
 from tensorfuse.backend.tensorflow.runtime import is_eager
-from tensorfuse.model import tensorflow_variables as models
 
 
 def tf_get_session() -> Any:

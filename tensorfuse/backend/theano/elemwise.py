@@ -56,6 +56,9 @@ def _elemwise(t: TheanoTracer, node: Apply, *values: Any) -> Any:
         else t.cast(value, working or x.dtype)
         for x, value in zip(node.inputs, values, strict=True)
     ]
+    if kind == "iv" and t.dialect.name == "pytensor":  # its own multiplies by exp(x), which overflows first
+        half = t.T.exp(abs(operands[1]) / 2)
+        return half * t.T.ive(*operands) * half
     return getattr(t.T, _NAMES.get(kind) or _RENAMED[t.dialect.name][kind])(*operands)
 
 

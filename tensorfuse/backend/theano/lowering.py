@@ -14,6 +14,7 @@ from tensorfuse.backend.theano.tracer import TheanoTracer
 from tensorfuse.backend.tracing import static
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.control import names_within
 from tensorfuse.ops.elemwise import Elemwise
 
 _ORDERING = ("max", "min", "argmax", "sort", "argsort")
@@ -31,7 +32,7 @@ def can_lower(dialect: Dialect, node: Apply) -> bool:
         return windows.can_lower(dialect, node)
     if name == "cond":
         # Numba runs both branches, and Theano runs one early if an op in place is about to overwrite what it reads.
-        inside = {inner.op.name for body in node.op.bodies for inner in body.all_nodes()}
+        inside = names_within(node)
         return not dialect.tuned or inside.isdisjoint(_RISKY | ({"matmul"} if dialect.uses_numba else set()))
     if name in ("gather", "scatter"):
         return len(node.inputs) == (2 if name == "gather" else 3)  # only these forms have C code

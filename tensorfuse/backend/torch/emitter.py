@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from tensorfuse.backend import integers
 from tensorfuse.backend.eager import Emitter
+from tensorfuse.backend.integers import is_int, is_scalar_step
 from tensorfuse.backend.torch import fusion, kernels, lowering
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.index import Wrap
-from tensorfuse.runtime import integers
-from tensorfuse.runtime.schedule import is_int, is_scalar_step
 
 # The public class wraps this one in Python, at the cost of a small call.
 _InferenceMode = getattr(torch._C, "_InferenceMode", torch.inference_mode)

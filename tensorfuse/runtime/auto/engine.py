@@ -30,6 +30,17 @@ class Engine(Backend):
             installed.remove("theano")  # as a rule the same engine
         names = sorted(self.asked or installed, key=costs)
         self.candidates = [name for name in names if name not in ("numpy", "auto")]
+        if device != "cpu":
+            self.candidates = list(filter(self._has_device, self.candidates))
+            if not self.candidates:
+                raise ValueError(f"No installed engine finds the device {device!r}. Set TENSORFUSE_DEVICE=cpu.")
+
+    def _has_device(self, name: str) -> bool:
+        try:
+            self.engine(name)
+        except (ImportError, ValueError):
+            return False
+        return True
 
     @property
     def place(self) -> None:

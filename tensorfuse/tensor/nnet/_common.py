@@ -13,6 +13,7 @@ from tensorfuse.ops.constants import as_tensor, is_integer, upcast
 from tensorfuse.ops.control import Check, Identity
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import Size
+from tensorfuse.transform.reverse import backward, zero_cotangent
 
 SizeT = TypeVar("SizeT", bound=Size)
 
@@ -60,7 +61,6 @@ def checked(x: SizeT, error: type[Exception], message: str, *conditions: bool | 
 
 def transposed(function: Callable[[Variable], Variable], at: Variable, cotangent: Variable) -> Variable:
     """The gradient of ``function`` at a point, given its result's."""
-    from tensorfuse.gradient import grad
-
     point = Identity()(at)
-    return grad(None, point, known_grads={function(point): cotangent})
+    found = backward({function(point): cotangent}, [point]).get(point)
+    return zero_cotangent(point) if found is None else found

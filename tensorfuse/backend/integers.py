@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorfuse.graph.variable import Apply
-from tensorfuse.runtime.schedule import is_int
+from tensorfuse.graph.types import DISCRETE_DTYPES
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.index import Wrap
+from tensorfuse.ops.primitive import is_tensor
 
 _ARITHMETIC = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "abs": "abs({})", "cast": "int({})"}
 _ARITHMETIC |= {"int_div": "{} // {}", "mod": "{} % {}", "sqr": "{} ** 2", "invert": "~{}"}
@@ -25,6 +28,14 @@ _EXACT = {
     "wrap": "range({1})[{0}]",
 }
 _BOOLEAN = {"add": "{} | {}", "mul": "{} & {}", "invert": "not {}", "cast": "{} != 0"}
+
+
+def is_int(x: Variable) -> bool:
+    return is_tensor(x) and x.type.ndim == 0 and x.type.dtype in DISCRETE_DTYPES
+
+
+def is_scalar_step(node: Apply) -> bool:
+    return isinstance(node.op, (Elemwise, Wrap)) and node.outputs[0].type.ndim == 0
 
 
 def template(node: Apply, may_overflow: bool) -> str | None:
