@@ -158,15 +158,20 @@ class Emitter:
 
     def _write(self, tails: dict[Apply, Variable], aliases: Aliases) -> None:
         written = set(tails.values())
-        for node, old in tails.items():
-            for x in node.inputs[1:]:
-                if not written.isdisjoint(aliases[x]):
-                    self.values[x] = self.code.let(self.copy(self.value(x)))
-            self._note_undo(node, old)
+        # An operand that looks at what is about to change, even the variable itself, is read from a copy.
+        copies = {x: x.type() for node in tails for x in node.inputs[1:] if not written.isdisjoint(aliases[x])}
+        self.values.update((copy, self.code.let(self.copy(self.value(x)))) for x, copy in copies.items())
+        safe = {
+            node: Apply(node.op, [old, *(copies.get(x, x) for x in node.inputs[1:])], [old.type()], node.origin)
+            for node, old in tails.items()
+        }
+        for node in safe.values():
+            self._note_undo(node, node.inputs[0])
         if tails:
             self.code.line("hold()")
-        for node, old in tails.items():
-            self.node(node, self.value(old))
+        for node, write in safe.items():
+            self.node(write, self.value(write.inputs[0]))
+            self.values[node.out] = self.values[write.out]
 
     def _note_undo(self, node: Apply, old: Variable) -> None:
         op, where = node.op, node.inputs[2:]

@@ -24,5 +24,9 @@ if TYPE_CHECKING:
     ShapeLike: TypeAlias = Size | np.integer[Any] | Array | Sequence[Size]
     #: The axes that a reduction takes away; None for all.
     Axes: TypeAlias = int | Sequence[int] | Variable | None
+    #: What is known beforehand of a shape.
+    KnownShape: TypeAlias = Sequence[Size | None] | None
+    #: A convolution's padding: by name, or lengths, or a pair of them for each axis.
+    Border: TypeAlias = str | int | Sequence[int | Sequence[int]]
 else:
-    Array = TensorLike = DTypeLike = Size = ShapeLike = Axes = object
+    Array = TensorLike = DTypeLike = Size = ShapeLike = Axes = KnownShape = Border = object

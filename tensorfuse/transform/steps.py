@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from tensorfuse import config
 from tensorfuse.graph.op import perform
-from tensorfuse.graph.traversal import dependents, toposort
+from tensorfuse.graph.traversal import as_list, dependents, toposort
 from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
 from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.composite import Composite
 from tensorfuse.ops.control import GradMarker, IfElse, Loop, Mention, OpenLoop
 from tensorfuse.ops.index import Shape
 from tensorfuse.ops.primitive import Primitive, is_tensor
@@ -90,6 +91,10 @@ def _shaped_by(node: Apply, values: set[Variable]) -> bool:
         return True
     if any(node.inputs[i] in values for i in op.sizes(node)):
         return True
+    if isinstance(op, Composite) and type(op).shape is Primitive.shape:
+        stand_ins = {x: x.type() for x in node.inputs if x in values}
+        parts = as_list(op.decompose(*(stand_ins.get(x, x) for x in node.inputs)) or [])
+        return not unsteady(toposort(parts, node.inputs), stand_ins.values()).isdisjoint(parts)
     return not op.surface and type(op).shape is Primitive.shape and not getattr(op, "uniform", False)
 
 

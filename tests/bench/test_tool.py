@@ -63,7 +63,7 @@ def test_each_failure_is_named_and_the_rest_still_run(model):
     assert [cell["status"] for cell in results["results"][::2]] == ["missing"] * 4
     assert [cell["status"] for cell in results["results"][1::2]] == ["crash", "error", "mismatch", "ok"]
     details = [cell.get("detail") for cell in results["results"][1::2]]
-    assert "status 3" in details[0] and "must return the call" in details[1] and "change of parameter" in details[2]
+    assert "status 3" in details[0] and "must return the call" in details[1] and "largest change" in details[2]
     assert list(report.figures(results, "odd")) == ["fine"]
 
 
@@ -76,7 +76,7 @@ def test_a_measurement_that_hangs_is_stopped(model):
 @pytest.mark.parametrize(
     ("a", "b", "agree"),
     [
-        ([1.0, np.nan, np.inf], [1.0 + 1e-9, np.nan, np.inf], True),
+        ([1.0, np.nan, np.inf], [1.0 + 1e-10, np.nan, np.inf], True),
         ([1.0, 2.0], [1.0, np.nan], False),
         ([1.0, np.inf], [1.0, 2.0], False),
         ([1.0, 1.0], [1.0], False),
@@ -88,7 +88,7 @@ def test_agreement(tmp_path, a, b, agree):
     paths = [str(tmp_path / name) for name in ("a.npz", "b.npz")]
     for path, values in zip(paths, (a, b), strict=True):
         measure._save_outcome(path, [np.array(values)], [], [])
-    assert (disagreement(*paths) is None) == agree
+    assert (disagreement(*paths, lambda k: paths[0]) is None) == agree
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ class Program:
         self.fill(self.body, scope, r.randint(2, 8), 0, r.choice([0, 0.15, 0.3, 0.3]))
         made = [v for v in scope if v.bound is None and v.name not in self.inputs] or scope[:1]
         self.terms = [v.name for v in made[-r.randint(1, 2) :]] + [r.choice(made).name for _ in range(r.randint(0, 1))]
-        self.terms += [scope[2].name] * (images and self.real)
+        self.terms += [scope[2].name] if images and self.real else []
         for name, role in list(self.inputs.items()):
             v = self.types[name]
             if role == "shared" and v.bound is None and name not in self.private and r.random() < 0.85:

@@ -49,6 +49,7 @@ def test_sigterm_leaves_every_variable_old_or_every_one_new(backend, pytestconfi
 
 
 @pytest.mark.engine("numpy")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # it may strike in a finaliser
 @pytest.mark.parametrize("engine", ["numpy", pytest.param("torch", marks=pytest.mark.engine("torch"))])
 def test_running_out_of_memory_in_any_call_of_an_eager_step_changes_nothing(engine):
     i, count, table, head = T.lvector(), shared(np.zeros(3)), shared(np.zeros((9, 2))), shared(np.zeros(9))
@@ -112,3 +113,12 @@ def test_a_result_is_not_the_functions_own_constant(backend):
     for result in start():
         result += 5
     assert [result.sum() for result in start()] == [0, 3, 3, 4]
+
+
+def test_an_update_in_place_may_read_its_own_variable(backend):
+    start, i = np.arange(3000.0).reshape(3, 1000), T.lvector()
+    rows, window, index = shared(start), shared(start), shared(np.array([1, 2, 0]))
+    updates = {rows: T.inc_subtensor(rows[i], rows), window: T.inc_subtensor(window[::-1], window)}
+    function([i], [], updates=updates | {index: T.set_subtensor(index[index], index * 10)})([1, 2, 0])
+    assert (rows.get_value() == start + start[[2, 0, 1]]).all() and (window.get_value() == start + start[::-1]).all()
+    assert index.get_value().tolist() == [0, 10, 20]

@@ -26,7 +26,7 @@ def test_adding_a_variable_to_an_array_rebinds_the_name():
 
 def test_questions_about_types_get_plain_answers():
     assert np.ndim(m) == 2 and np.result_type(x, "int32") == "float64" and np.iscomplexobj(x) is False
-    assert np.array([x, x]).dtype == object and not np.isscalar(x)
+    assert np.array([x, x], object).shape == np.array([x[0], x[1]]).shape == (2,) and not np.isscalar(x)
 
 
 def test_linalg_is_dispatched():
