@@ -24,35 +24,35 @@ def _marker(kind: str, *values: Any) -> Any:
     return lambda x: GradMarker(kind)(x, *map(as_tensor, values))
 
 
-def zero_grad(x: Any) -> Variable:
+def zero_grad(x: TensorLike) -> Variable:
     """``x``, with a gradient of zero."""
     return _marker("zero")(x)
 
 
-def consider_constant(x: Any) -> Variable:
+def consider_constant(x: TensorLike) -> Variable:
     """The older name of ``zero_grad``."""
     warnings.warn("consider_constant() is deprecated. Use zero_grad() or disconnected_grad().", stacklevel=2)
     return zero_grad(x)
 
 
-def disconnected_grad(x: Any) -> Variable:
+def disconnected_grad(x: TensorLike) -> Variable:
     """``x``, as if it did not depend on anything."""
     return _marker("disconnected")(x)
 
 
-def undefined_grad(x: Any) -> Variable:
+def undefined_grad(x: TensorLike) -> Variable:
     """``x``; a gradient that passes through it is an error."""
     return _marker("undefined")(x)
 
 
-def grad_clip(x: Any, lower_bound: Any, upper_bound: Any) -> Variable:
+def grad_clip(x: TensorLike, lower_bound: Any, upper_bound: Any) -> Variable:
     """``x``, with each element of its gradient clipped to the bounds."""
     if isinstance(lower_bound, numbers.Real) and isinstance(upper_bound, numbers.Real) and upper_bound < lower_bound:
         raise AssertionError(f"grad_clip needs lower_bound <= upper_bound; got {lower_bound} and {upper_bound}.")
     return _marker("clip", lower_bound, upper_bound)(x)
 
 
-def grad_scale(x: Any, multiplier: Any) -> Variable:
+def grad_scale(x: TensorLike, multiplier: Any) -> Variable:
     """``x``, with its gradient multiplied."""
     return _marker("scale", multiplier)(x)
 

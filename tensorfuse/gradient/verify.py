@@ -88,7 +88,7 @@ class numeric_grad:  # noqa: N801  (Theano's name)
         return found
 
 
-def mode_not_slow(mode: Any) -> Any:
+def mode_not_slow(mode: str) -> Any:
     """``mode``, unless it is DebugMode."""
     return "FAST_RUN" if mode in ("DebugMode", "DEBUG_MODE") else mode
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor, is_integer, size_constant, tensor_type
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
@@ -21,13 +23,13 @@ class Dim(Primitive):
     name = "dim"
     axis: int
 
-    def types(self, x: Variable) -> Any:
+    def types(self, x: Variable) -> Type:
         return tensor_type("int64", ())
 
     def shape(self, s: Shapes, x: Variable) -> Dims:
         return ()
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return x.shape[self.axis]
 
     def differentiable(self, node: Apply) -> Sequence[int]:
@@ -48,7 +50,7 @@ class DimShuffle(Primitive):
     def kept(self) -> tuple[int, ...]:
         return tuple(axis for axis in self.new_order if axis != "x")
 
-    def types(self, x: Variable) -> Any:
+    def types(self, x: Variable) -> Type:
         pattern, kept = x.type.broadcastable, self.kept
         if len(set(kept)) != len(kept) or not all(0 <= axis < len(pattern) for axis in kept):
             raise ValueError(f"The pattern {self.new_order} must name each axis of {x} (rank {x.ndim}) at most once.")
@@ -63,7 +65,7 @@ class DimShuffle(Primitive):
         sizes = s.of(x)
         return tuple(1 if axis == "x" else sizes[axis] for axis in self.new_order)
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         dropped = tuple(axis for axis in range(x.ndim) if axis not in self.kept)
         sizes = [1 if axis == "x" else x.shape[axis] for axis in self.new_order]
         return x.transpose(self.kept + dropped).reshape(sizes)
@@ -86,7 +88,7 @@ class Rebroadcast(Primitive):
     linear = (0,)
     pattern: tuple[bool, ...]
 
-    def types(self, x: Variable) -> Any:
+    def types(self, x: Variable) -> Type:
         if len(self.pattern) != x.ndim:
             raise ValueError(f"{x} has {x.ndim} axes; got the broadcast pattern {self.pattern}.")
         return tensor_type(x.dtype, self.pattern)
@@ -95,7 +97,7 @@ class Rebroadcast(Primitive):
         what = "An axis that is declared broadcastable must have length 1, so its length and 1"
         return tuple(s.same(n, 1, what) if flag else n for n, flag in zip(s.of(x), self.pattern, strict=True))
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return x
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:

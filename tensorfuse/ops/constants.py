@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorfuse import config
 from tensorfuse.graph.errors import AsTensorError
+from tensorfuse.graph.hints import DTypeLike
 from tensorfuse.graph.types import INT_DTYPES, INTEGER_DTYPES, TensorType, dtype_name
 from tensorfuse.graph.variable import Apply, Constant, TensorConstant, Variable
 from tensorfuse.ops.traits import Trait
@@ -41,7 +42,7 @@ def autocast(value: Any) -> np.ndarray:
     return array if array.size or hasattr(value, "dtype") else array.astype(config.floatX)
 
 
-def constant(value: Any, dtype: Any = None, name: str | None = None) -> Variable:
+def constant(value: Any, dtype: DTypeLike = None, name: str | None = None) -> Variable:
     """A constant that holds a copy of ``value``. Its axes of length 1 are broadcastable."""
     array = autocast(value) if dtype is None else np.asarray(value).astype(dtype_name(dtype), copy=False)
     if array.dtype.kind not in "biufc":

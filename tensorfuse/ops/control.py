@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import Graph, dependents, frontier, rebuild, toposort
 from tensorfuse.graph.types import NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
@@ -16,7 +17,7 @@ from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.evaluate import evaluate, observing, replaying
-from tensorfuse.ops.primitive import Dims, Primitive, SameShape, Shapes
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, SameShape, Shapes
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.traits import Trait
@@ -200,7 +201,7 @@ class IfElse(Primitive):
         half = len(values) // 2
         return list(values[:half] if condition else values[half:])
 
-    def decompose(self, condition: Variable, *values: Variable) -> Any:
+    def decompose(self, condition: Variable, *values: Variable) -> Rewritten:
         half, inner = len(values) // 2, [value.type() for value in values]
         return Cond(Graph(inner, inner[:half]), Graph(inner, inner[half:]))(condition, *values, return_list=True)
 
@@ -274,13 +275,13 @@ class _Identity(SameShape):
     view = True
     linear = (0,)
 
-    def compute(self, x: Any, *others: Any) -> Any:
+    def compute(self, x: Array, *others: Any) -> Array:
         return x
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [g]
 
-    def decompose(self, x: Variable, *others: Variable) -> Any:
+    def decompose(self, x: Variable, *others: Variable) -> Rewritten:
         return x
 
     def differentiable(self, node: Apply) -> Sequence[int]:
@@ -334,7 +335,7 @@ class Unset(Primitive):
     def shape(self, s: Shapes) -> Dims:
         return tuple(map(int, self.pattern))
 
-    def compute(self) -> Any:
+    def compute(self) -> Array:
         return np.zeros(tuple(map(int, self.pattern)), self.dtype)
 
 
@@ -347,7 +348,7 @@ class Check(_Identity):
     error: str
     message: str
 
-    def compute(self, x: Any, *conditions: Any) -> Any:
+    def compute(self, x: Array, *conditions: Any) -> Array:
         if not all(np.all(condition) for condition in conditions):
             raise getattr(builtins, self.error)(self.message)
         return x

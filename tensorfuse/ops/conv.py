@@ -18,13 +18,15 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops import conv_numpy
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.index import Gather, Slice, SliceUpdate, concat, slice_axis
 from tensorfuse.ops.matmul import MatMul
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.shape import Flip, broadcast, iota, reshape, zeros
 from tensorfuse.ops.traits import Trait
 
@@ -105,7 +107,7 @@ class Conv(_Convolution):
 
     name = "conv"
 
-    def types(self, x: Variable, w: Variable, *pads: Variable) -> Any:
+    def types(self, x: Variable, w: Variable, *pads: Variable) -> Type:
         return self._type(x, w, (x.broadcastable[0], w.broadcastable[0]) if x.ndim and w.ndim else (False, False))
 
     def shape(self, s: Shapes, x: Variable, w: Variable, *pads: Variable) -> Dims:
@@ -115,7 +117,7 @@ class Conv(_Convolution):
         self._divides(s, filters[0], "filters")
         return image[0], filters[0], *self._outputs(s, image[2:], filters[2:], pads)
 
-    def compute(self, x: Any, w: Any, *pads: Any) -> Any:
+    def compute(self, x: Array, w: Array, *pads: Any) -> Array:
         return conv_numpy.forward(self, x, w, self.split([int(n) for n in pads])[0])
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -125,7 +127,7 @@ class Conv(_Convolution):
             self._as(ConvFilterGrad)(x, g, *pads, *spatial(w)),
         )
 
-    def decompose(self, x: Variable, w: Variable, *pads: Variable) -> Any:
+    def decompose(self, x: Variable, w: Variable, *pads: Variable) -> Rewritten:
         if self.rank == 1:
             return self._in_two_axes(x, w, *pads)
         if (wider := padded(x, self.split(pads)[0])) is not x:
@@ -160,7 +162,7 @@ class ConvInputGrad(_Convolution):
 
     name = "conv_input_grad"
 
-    def types(self, y: Variable, w: Variable, *operands: Variable) -> Any:
+    def types(self, y: Variable, w: Variable, *operands: Variable) -> Type:
         return self._type(y, w, (y.broadcastable[:1] == (True,), self.groups == 1 and w.broadcastable[1:2] == (True,)))
 
     def shape(self, s: Shapes, y: Variable, w: Variable, *operands: Variable) -> Dims:
@@ -170,14 +172,14 @@ class ConvInputGrad(_Convolution):
         self._match(s, self._outputs(s, image, filters[2:], operands), top[2:])
         return top[0], filters[1] * self.groups, *image
 
-    def compute(self, y: Any, w: Any, *operands: Any) -> Any:
+    def compute(self, y: Array, w: Array, *operands: Any) -> Array:
         return conv_numpy.input_grad(self, y, w, *self.split([int(n) for n in operands]))
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         y, w, *pads = node.inputs[: 2 + 2 * self.rank]
         return self._as(Conv)(g, w, *pads), self._as(ConvFilterGrad)(g, y, *pads, *spatial(w))
 
-    def decompose(self, y: Variable, w: Variable, *operands: Variable) -> Any:
+    def decompose(self, y: Variable, w: Variable, *operands: Variable) -> Rewritten:
         """Spread y out by the stride, surround it with zeros, and convolve it with the mirrored filters."""
         if self.rank == 1:
             return self._in_two_axes(y, w, *operands)
@@ -201,7 +203,7 @@ class ConvFilterGrad(_Convolution):
 
     name = "conv_filter_grad"
 
-    def types(self, x: Variable, y: Variable, *operands: Variable) -> Any:
+    def types(self, x: Variable, y: Variable, *operands: Variable) -> Type:
         return self._type(x, y, (y.broadcastable[1:2] == (True,), x.broadcastable[1:2] == (True,)))
 
     def shape(self, s: Shapes, x: Variable, y: Variable, *operands: Variable) -> Dims:
@@ -212,14 +214,14 @@ class ConvFilterGrad(_Convolution):
         self._match(s, self._outputs(s, image[2:], kernel, operands), top[2:])
         return top[1], image[1] // self.groups, *kernel
 
-    def compute(self, x: Any, y: Any, *operands: Any) -> Any:
+    def compute(self, x: Array, y: Array, *operands: Any) -> Array:
         return conv_numpy.filter_grad(self, x, y, *self.split([int(n) for n in operands]))
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         x, y, *pads = node.inputs[: 2 + 2 * self.rank]
         return self._as(ConvInputGrad)(y, g, *pads, *spatial(x)), self._as(Conv)(x, g, *pads)
 
-    def decompose(self, x: Variable, y: Variable, *operands: Variable) -> Any:
+    def decompose(self, x: Variable, y: Variable, *operands: Variable) -> Rewritten:
         """Convolve x with y, with batch and channels, and stride and dilation, in each other's places."""
         if self.rank == 1:
             return self._in_two_axes(x, y, *operands)
@@ -243,17 +245,17 @@ class LikelySize(Primitive):
     surface = True
     expected: int
 
-    def types(self, n: Variable) -> Any:
+    def types(self, n: Variable) -> Type:
         return n.type
 
-    def compute(self, n: Any) -> Any:
+    def compute(self, n: Any) -> Array:
         return n
 
-    def speculate(self, s: Shapes, n: Variable) -> Any:
+    def speculate(self, s: Shapes, n: Variable) -> Rewritten:
         s.same(s.value(n), self.expected, "A length and the one given for it")
         return as_size(self.expected)
 
-    def decompose(self, n: Variable) -> Any:
+    def decompose(self, n: Variable) -> Rewritten:
         return n
 
 

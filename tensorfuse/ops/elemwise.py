@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorfuse import config
-from tensorfuse.graph.hints import DTypeLike, TensorLike
-from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, INT_DTYPES, NullType, dtype_name
+from tensorfuse.graph.hints import Array, DTypeLike, TensorLike
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, INT_DTYPES, NullType, Type, dtype_name
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor, autocast, constant, tensor_type, upcast
@@ -147,7 +147,7 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
         dtype = upcast(*(autocast(n).dtype for n in (*numbers, exact))) if abs(exact) < 2**63 else "float64"
         return tuple(constant(n, dtype) for n in numbers)
 
-    def types(self, *inputs: Variable) -> Any:
+    def types(self, *inputs: Variable) -> Type:
         try:
             dtype = self.dtype or self.operand_dtypes([item.type.dtype for item in inputs])[-1]
         except TypeError as error:
@@ -164,7 +164,7 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
                     dims[axis] = size if dims[axis] is None else s.same(dims[axis], size, _MISMATCH.format(axis))
         return tuple(1 if size is None else size for size in dims)
 
-    def compute(self, *values: Any) -> Any:
+    def compute(self, *values: Any) -> Array:
         if self.kind == "cast":
             return np.asarray(values[0]).astype(self.dtype)
         dtypes = self.operand_dtypes([value.dtype.name for value in values])

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import tensor_type
@@ -29,7 +31,7 @@ class RFFT(Primitive):
     name = "rfft"
     linear = (0,)
 
-    def types(self, x: Variable) -> Any:
+    def types(self, x: Variable) -> Type:
         return tensor_type(x.dtype, (False,) * (x.ndim + 1))
 
     def shape(self, s: Shapes, x: Variable) -> Dims:
@@ -38,7 +40,7 @@ class RFFT(Primitive):
             s.require(n > 0, _EMPTY)
         return (*sizes[:-1], sizes[-1] // 2 + 1, 2)
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         z = np.fft.rfftn(x, axes=range(1, x.ndim))
         return np.stack([z.real, z.imag], -1)
 
@@ -59,7 +61,7 @@ class IRFFT(Primitive):
     name = "irfft"
     linear = (0,)
 
-    def types(self, x: Variable, n: Variable) -> Any:
+    def types(self, x: Variable, n: Variable) -> Type:
         return tensor_type(x.dtype, (False,) * (x.ndim - 1))
 
     def shape(self, s: Shapes, x: Variable, n: Variable) -> Dims:
@@ -71,7 +73,7 @@ class IRFFT(Primitive):
         s.same(kept, length // 2 + 1, "The number of frequencies given, and the number that the result needs,")
         return (*leading, length)
 
-    def compute(self, x: Any, n: Any) -> Any:
+    def compute(self, x: Array, n: Any) -> Array:
         return np.fft.irfftn(x[..., 0] + 1j * x[..., 1], (*x.shape[1:-2], int(n)), range(1, x.ndim - 1))
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:

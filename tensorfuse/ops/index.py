@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left
 from tensorfuse.ops.constants import constant, tensor_type, upcast
@@ -38,7 +39,7 @@ class Wrap(Primitive):
     def shape(self, s: Shapes, index: Variable, n: Variable) -> Dims:
         return s.of(index)
 
-    def compute(self, index: Any, n: Any) -> Any:
+    def compute(self, index: Any, n: Any) -> Array:
         index, n = np.asarray(index, _INT64), int(n)
         # As unsigned, a negative index is huge: one pass finds both kinds that need more care.
         unsigned = index.view(_UINT64)
@@ -56,7 +57,7 @@ class Wrap(Primitive):
     def offsets(self, node: Apply) -> Sequence[int]:
         return (1,)
 
-    def decompose(self, index: Variable, n: Variable) -> Any:
+    def decompose(self, index: Variable, n: Variable) -> Variable:
         index = cast(index, "int64")
         return index if self.labels else E.switch(index < 0, index + n, index)
 
@@ -107,14 +108,14 @@ class Slice(_Window):
     def shape(self, s: Shapes, x: Variable, *bounds: Variable) -> Dims:
         return self.box(s, x, bounds)
 
-    def compute(self, x: Any, *bounds: Any) -> Any:
+    def compute(self, x: Array, *bounds: Any) -> Array:
         return x[self.key(bounds)]
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         x, *bounds = node.inputs
         return [SliceUpdate(self.axes, self.steps, "add")(full_like(x, 0, g.dtype), g, *bounds)]
 
-    def decompose(self, x: Variable, *bounds: Variable) -> Any:
+    def decompose(self, x: Variable, *bounds: Variable) -> Rewritten:
         for axis, step, start, length in zip(self.axes, self.steps, bounds[::2], bounds[1::2], strict=True):
             x = take(x, start + iota(length) * step, axis)
         return x
@@ -144,7 +145,7 @@ class SliceUpdate(_Window):
             s.same(a, b, "The lengths of a slice and of the value written to it")
         return s.of(x)
 
-    def compute(self, x: Any, y: Any, *bounds: Any) -> Any:
+    def compute(self, x: Array, y: Array, *bounds: Any) -> Array:
         x, key = np.array(x), self.key(bounds)
         x[key] = y if self.mode == "set" else x[key] + y
         return x
@@ -154,7 +155,7 @@ class SliceUpdate(_Window):
         kept = g if self.mode == "add" else self(g, full_like(y, 0, g.dtype), *bounds)
         return kept, Slice(self.axes, self.steps)(g, *bounds)
 
-    def decompose(self, x: Variable, y: Variable, *bounds: Variable) -> Any:
+    def decompose(self, x: Variable, y: Variable, *bounds: Variable) -> Rewritten:
         if self.mode == "add":
             return SliceUpdate(self.axes, self.steps, "set")(x, Slice(self.axes, self.steps)(x, *bounds) + y, *bounds)
         axis, step, (start, length) = self.axes[0], self.steps[0], bounds[:2]
@@ -210,7 +211,7 @@ class Gather(Primitive):
     def shape(self, s: Shapes, x: Variable, *indices: Variable) -> Dims:
         return _index_shape(s, indices) + s.of(x)[len(indices) :]
 
-    def compute(self, x: Any, *indices: Any) -> Any:
+    def compute(self, x: Array, *indices: Any) -> Array:
         return x[indices]
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -220,7 +221,7 @@ class Gather(Primitive):
     def differentiable(self, node: Apply) -> Sequence[int]:
         return (0,)
 
-    def decompose(self, x: Variable, *indices: Variable) -> Any:
+    def decompose(self, x: Variable, *indices: Variable) -> Rewritten:
         return self(*_flat(x, indices)) if len(indices) > 1 else None
 
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
@@ -246,7 +247,7 @@ class Scatter(Primitive):
             s.same(a, b, "The shapes of the indexed part and of the value written to it")
         return s.of(x)
 
-    def compute(self, x: Any, y: Any, *indices: Any) -> Any:
+    def compute(self, x: Array, y: Array, *indices: Any) -> Array:
         x = np.array(x)
         if self.mode == "set":
             x[tuple(map(np.ascontiguousarray, indices))] = y  # NumPy writes in the order of the indices' memory
@@ -262,7 +263,7 @@ class Scatter(Primitive):
     def differentiable(self, node: Apply) -> Sequence[int]:
         return (0, 1)
 
-    def decompose(self, x: Variable, y: Variable, *indices: Variable) -> Any:
+    def decompose(self, x: Variable, y: Variable, *indices: Variable) -> Rewritten:
         if len(indices) == 1:
             return None
         merged, flat = _flat(x, indices)
@@ -308,10 +309,10 @@ class Shape(Primitive):
     def types(self, x: Variable) -> Any:
         return tensor_type("int64", (False,))
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.array(x.shape, "int64")
 
-    def decompose(self, x: Variable) -> Any:
+    def decompose(self, x: Variable) -> Rewritten:
         return Pack()(*map(as_size, dims(x))) if x.type.ndim else constant(np.zeros(0, "int64"))
 
     def differentiable(self, node: Apply) -> Sequence[int]:
@@ -332,13 +333,13 @@ class Pack(Primitive):
     def shape(self, s: Shapes, *items: Variable) -> Dims:
         return (len(items),)
 
-    def compute(self, *items: Any) -> Any:
+    def compute(self, *items: Any) -> Array:
         return np.array(items)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [g[i] for i in range(len(node.inputs))]
 
-    def decompose(self, *items: Variable) -> Any:
+    def decompose(self, *items: Variable) -> Rewritten:
         return concat([pad_left(item, 1) for item in items], 0)
 
 
@@ -367,7 +368,7 @@ class Concat(Primitive):
                 result[axis] = result[axis] + n if axis == self.axis else s.same(result[axis], n, what)
         return tuple(result)
 
-    def compute(self, *parts: Any) -> Any:
+    def compute(self, *parts: Any) -> Array:
         return np.concatenate(parts, self.axis)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:

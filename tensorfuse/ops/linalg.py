@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tensorfuse.graph.types import COMPLEX_DTYPES, NullType
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import COMPLEX_DTYPES, NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
@@ -23,7 +24,7 @@ from tensorfuse.ops.control import Check, GradMarker
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.matmul import MatMul, swap_last
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import broadcast, full_like, iota
 
@@ -31,7 +32,7 @@ REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32",
 
 
 class _OnMatrices(Primitive):
-    def types(self, *inputs: Variable) -> Any:
+    def types(self, *inputs: Variable) -> Type:
         first = inputs[0]
         if any(x.ndim not in (2, 3) or x.dtype not in REAL_PART for x in inputs) or any(
             (x.ndim, x.dtype) != (first.ndim, first.dtype) for x in inputs
@@ -43,7 +44,7 @@ class _OnMatrices(Primitive):
     def _types(self, *inputs: Variable) -> Any:
         return inputs[-1].type
 
-    def shape(self, s: Shapes, *inputs: Variable) -> Any:
+    def shape(self, s: Shapes, *inputs: Variable) -> Dims:
         return self._square(s, inputs[0])
 
     def _square(self, s: Shapes, x: Variable) -> Dims:
@@ -66,7 +67,7 @@ class Cholesky(_OnMatrices):
 
     name = "cholesky"
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         _require_finite(x)
         return np.linalg.cholesky(x)
 
@@ -88,7 +89,7 @@ class CholeskyOrNan(Cholesky):
 
     name = "cholesky_or_nan"
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         if x.ndim == 3:
             return _each(self.compute, x)
         try:
@@ -111,7 +112,7 @@ class Solve(_OnMatrices):
         what = "In a linear system, the lengths of the matrix's and the right-hand side's leading axes"
         return (*(s.same(p, q, what) for p, q in zip(left[:-1], right[:-1], strict=True)), right[-1])
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def compute(self, a: Array, b: Array) -> Array:
         try:
             return np.linalg.solve(a, b)
         except LinAlgError:
@@ -133,7 +134,7 @@ class SolveTriangular(Solve):
     name = "solve_triangular"
     lower: bool
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def compute(self, a: Array, b: Array) -> Array:
         if a.ndim == 3 or not b.size:
             return _each(self.compute, a, b)
         return import_module("scipy.linalg").solve_triangular(a, b, lower=self.lower, check_finite=False)
@@ -142,7 +143,7 @@ class SolveTriangular(Solve):
         by_b = SolveTriangular(not self.lower)(swap_last(node.inputs[0]), g)
         return -triangle(product(by_b, swap_last(node.out)), self.lower), by_b
 
-    def decompose(self, a: Variable, b: Variable) -> Any:
+    def decompose(self, a: Variable, b: Variable) -> Rewritten:
         return Solve()(triangle(a, self.lower), b)
 
     def guard(self, node: Apply) -> tuple[Any, Variable]:
@@ -161,13 +162,13 @@ class Det(_OnMatrices):
     def shape(self, s: Shapes, *inputs: Variable) -> Dims:
         return self._square(s, inputs[0])[:-2]
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.linalg.det(x)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [per_matrix(g * node.out) * swap_last(inverse(node.inputs[0]))]
 
-    def decompose(self, x: Variable) -> Any:
+    def decompose(self, x: Variable) -> Rewritten:
         sign, magnitude = SLogDet()(x)
         return sign * E.exp(magnitude)
 
@@ -367,7 +368,7 @@ class Expm(_OnMatrices):
 
     name = "expm"
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         if x.ndim == 3 or not x.size:
             return _each(self.compute, x)
         return import_module("scipy.linalg").expm(x) if np.isfinite(x).all() else np.full_like(x, np.nan)
@@ -388,14 +389,14 @@ class PseudoInverse(Primitive):
     name = "pinv"
     surface = True
 
-    def types(self, x: Variable, rcond: Variable) -> Any:
+    def types(self, x: Variable, rcond: Variable) -> Type:
         return swap_last(x).type
 
-    def compute(self, x: Any, rcond: Any) -> Any:
+    def compute(self, x: Array, rcond: Any) -> Array:
         _require_finite(x)
         return np.linalg.pinv(x.astype(np.promote_types(x.dtype, "float64")), rcond)
 
-    def decompose(self, x: Variable, rcond: Variable) -> Any:
+    def decompose(self, x: Variable, rcond: Variable) -> Rewritten:
         # In single precision, rounding would pass for a singular value well above the usual cut.
         u, s, vh = SVD()(in_double(x))
         kept = significant(s, rcond)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dims, dimshuffle
 from tensorfuse.ops.constants import tensor_type, upcast
@@ -24,7 +25,7 @@ class MatMul(Primitive):
     name = "matmul"
     bilinear = True
 
-    def types(self, a: Variable, b: Variable) -> Any:
+    def types(self, a: Variable, b: Variable) -> Type:
         if not ({a.ndim, b.ndim} <= {1, 2} or a.ndim == b.ndim == 3):
             raise TypeError(f"Expected vectors, matrices or two stacks of matrices; got ranks {a.ndim} and {b.ndim}.")
         pattern = a.broadcastable[:-1] + (b.broadcastable[-1:] if b.ndim > 1 else ())
@@ -40,7 +41,7 @@ class MatMul(Primitive):
             return s.same(left[0], right[0], "The batch sizes of a batched product"), left[1], right[2]
         return left[:-1] + right[1:]
 
-    def compute(self, a: Any, b: Any) -> Any:
+    def compute(self, a: Array, b: Array) -> Array:
         dtype = np.promote_types(a.dtype, b.dtype)
         return np.matmul(np.asarray(a, dtype), np.asarray(b, dtype))
 
@@ -58,7 +59,7 @@ class MatMul(Primitive):
             swap_last(self(swap_last(g), a)) if _is_swapped(b) else self(swap_last(a), g),
         )
 
-    def decompose(self, a: Variable, b: Variable) -> Any:
+    def decompose(self, a: Variable, b: Variable) -> Rewritten:
         if a.ndim == 1:
             product = self(dimshuffle(a, ("x", 0)), b)
             return dimshuffle(product, range(1, product.ndim))

@@ -19,7 +19,7 @@ from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Carry, OpenLoop
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import SliceUpdate, concat, slice_axis
-from tensorfuse.ops.primitive import Primitive
+from tensorfuse.ops.primitive import Primitive, Rewritten
 from tensorfuse.ops.shape import iota, reshape
 
 M1, M2 = 2**31 - 1, 2**31 - 21069
@@ -61,7 +61,7 @@ class MRGUniform(Primitive):
             return [state, (bits % 2**15 + 1).astype("float32") * scale]
         return [state, bits.astype(self.dtype) * scale]
 
-    def decompose(self, state: Variable, n: Variable, wanted: Variable | None = None) -> Any:
+    def decompose(self, state: Variable, n: Variable, wanted: Variable | None = None) -> Rewritten:
         width = E.maximum(E.minimum(n, dims(state)[0]), 1)  # a small draw leaves most streams alone
         rounds = E.maximum((n + width - 1) // width, 1)
         used = slice_axis(state, 0, 0, width)

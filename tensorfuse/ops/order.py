@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import Dim, as_size, dims
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Scatter, slice_axis, take_along_last
-from tensorfuse.ops.primitive import Dims, Primitive, SameShape, Shapes
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, SameShape, Shapes
 from tensorfuse.ops.reduce import Cumulative, reduce
 from tensorfuse.ops.shape import iota, reshape, zeros
 from tensorfuse.ops.traits import Trait
@@ -27,10 +29,10 @@ class ArgSort(SameShape):
     name = "argsort"
     traits = Trait.ORDERS | Trait.BY_ROWS
 
-    def types(self, x: Variable, *others: Variable) -> Any:
+    def types(self, x: Variable, *others: Variable) -> Type:
         return tensor_type("int64", x.broadcastable)
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.argsort(x, -1, kind="stable")
 
 
@@ -41,13 +43,13 @@ class Sort(SameShape):
     name = "sort"
     traits = Trait.ORDERS | Trait.COPIES | Trait.BY_ROWS
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.sort(x, -1)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [take_along_last(g, ArgSort()(ArgSort()(node.inputs[0])))]
 
-    def decompose(self, x: Variable) -> Any:
+    def decompose(self, x: Variable) -> Rewritten:
         return take_along_last(x, ArgSort()(x))
 
 
@@ -57,19 +59,19 @@ class Nonzero(Primitive):
 
     name = "nonzero"
 
-    def types(self, mask: Variable, count: Variable) -> Any:
+    def types(self, mask: Variable, count: Variable) -> Type:
         return tensor_type("int64", (False,))
 
     def shape(self, s: Shapes, mask: Variable, count: Variable) -> Dims:
         return (s.value(count),)
 
-    def compute(self, mask: Any, count: Any) -> Any:
+    def compute(self, mask: Any, count: Any) -> Array:
         return np.flatnonzero(mask)
 
     def sizes(self, node: Apply) -> Sequence[int]:
         return (1,)
 
-    def decompose(self, mask: Variable, count: Variable) -> Any:
+    def decompose(self, mask: Variable, count: Variable) -> Rewritten:
         # False elements all go to one spare slot at the end.
         slots = E.switch(mask, Cumulative("cumsum", 0)(cast(mask, "int64")) - 1, count)
         return slice_axis(Scatter("add")(zeros([count + 1], "int64"), iota(Dim(0)(mask)), slots), 0, 0, count)

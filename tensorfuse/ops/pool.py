@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from functools import reduce as fold
 from typing import Any, ClassVar
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops import pool_numpy
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
@@ -23,7 +25,7 @@ from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.conv import cropped, is_unpadded, padded, spatial
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import Scatter, SliceUpdate, slice_axis, take
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes, Size
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 from tensorfuse.ops.traits import Trait
@@ -64,7 +66,7 @@ class _Pooling(Primitive):
     def sizes(self, node: Apply) -> Sequence[int]:
         return range(self.n_arrays, len(node.inputs))
 
-    def types(self, x: Variable, *operands: Variable) -> Any:
+    def types(self, x: Variable, *operands: Variable) -> Type:
         if x.ndim != self.rank + 2:
             raise TypeError(f"{self.name} over {self.rank} axes takes a tensor of {self.rank + 2}; {x} has {x.ndim}.")
         return tensor_type(x.dtype, x.broadcastable[:2] + (False,) * self.rank)
@@ -142,10 +144,10 @@ class _Forward(_Pooling):
     def shape(self, s: Shapes, x: Variable, *pads: Variable) -> Dims:
         return self._pooled(s, s.of(x), pads)
 
-    def compute(self, x: Any, *pads: Any) -> Any:
+    def compute(self, x: Array, *pads: Any) -> Array:
         return pool_numpy.forward(self, x, self.split([int(n) for n in pads])[0])
 
-    def decompose(self, x: Variable, *pads: Variable) -> Any:
+    def decompose(self, x: Variable, *pads: Variable) -> Rewritten:
         if (wider := padded(x, self.split(pads)[0], pool_numpy.neutral(self.kind, x.dtype))) is not x:
             return self(wider, *[as_size(0)] * len(pads))
         if self.window == self.stride and max(self.window) > 3:
@@ -192,13 +194,13 @@ class SumPoolGrad(_Pooling):
         self._match(s, self._pooled(s, sizes, operands), g)
         return sizes
 
-    def compute(self, g: Any, *operands: Any) -> Any:
+    def compute(self, g: Array, *operands: Any) -> Array:
         return pool_numpy.sum_grad(self, g, *self.split([int(n) for n in operands]))
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [SumPool(self.window, self.stride)(g, *node.inputs[1 : 1 + 2 * self.rank])]
 
-    def decompose(self, g: Variable, *operands: Variable) -> Any:
+    def decompose(self, g: Variable, *operands: Variable) -> Rewritten:
         pads, image = self.split(operands)
         wider = [n + low + high for n, (low, high) in zip(image, pads, strict=True)]
         if self.window == self.stride:
@@ -220,7 +222,7 @@ class MaxPoolGrad(_Pooling):
     n_arrays = 3
     linear = (2,)
 
-    def types(self, x: Variable, *operands: Variable) -> Any:
+    def types(self, x: Variable, *operands: Variable) -> Type:
         return tensor_type(operands[1].dtype, super().types(x).broadcastable)
 
     def shape(self, s: Shapes, x: Variable, y: Variable, g: Variable, *pads: Variable) -> Dims:
@@ -229,7 +231,7 @@ class MaxPoolGrad(_Pooling):
         self._match(s, expected, g)
         return s.of(x)
 
-    def compute(self, x: Any, y: Any, g: Any, *pads: Any) -> Any:
+    def compute(self, x: Array, y: Array, g: Array, *pads: Any) -> Array:
         return pool_numpy.max_grad(self, x, y, g, self.split([int(n) for n in pads])[0])
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable | None]:
@@ -247,7 +249,7 @@ class MaxPoolGrad(_Pooling):
             v = self._combined("sum", [E.switch(E.eq(tap, top), value, 0) for tap, value in pairs], i)
         return v
 
-    def decompose(self, x: Variable, y: Variable, g: Variable, *operands: Variable) -> Any:
+    def decompose(self, x: Variable, y: Variable, g: Variable, *operands: Variable) -> Rewritten:
         pads, image = self.split(operands)[0], dims(x)[2:]
         x = padded(x, pads, pool_numpy.neutral("max", x.dtype))
         if self.window == self.stride:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.graph.types import Generic, NullType
+from tensorfuse.graph.hints import Array, DTypeLike
+from tensorfuse.graph.types import Generic, NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import tensor_type
-from tensorfuse.ops.primitive import Primitive, Shapes
+from tensorfuse.ops.primitive import Primitive, Rewritten, Shapes
 
 _NO_GRADIENT = (
     "A random draw has no gradient by its distribution's parameters. Draw with fixed parameters and then scale and "
@@ -39,13 +40,13 @@ class Sampled(Primitive):
     surface = True
     view = True
 
-    def types(self, draw: Variable, *parameters: Variable) -> Any:
+    def types(self, draw: Variable, *parameters: Variable) -> Type:
         return draw.type
 
-    def compute(self, draw: Any, *parameters: Any) -> Any:
+    def compute(self, draw: Any, *parameters: Any) -> Array:
         return draw
 
-    def decompose(self, draw: Variable, *parameters: Variable) -> Any:
+    def decompose(self, draw: Variable, *parameters: Variable) -> Rewritten:
         return draw
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -112,7 +113,7 @@ class HostDraw(Primitive):
 class _NoEntropy:
     """Stands in for a SeedSequence, whose hashing is most of what ``copy.copy`` of a RandomState costs."""
 
-    def generate_state(self, n_words: int, dtype: Any = None) -> list[int]:
+    def generate_state(self, n_words: int, dtype: DTypeLike = None) -> list[int]:
         return [1] * n_words
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dims, dimshuffle, restore_axes, with_pattern
@@ -57,7 +58,7 @@ class Reduce(Primitive):
     def __str__(self) -> str:
         return f"{self.kind}{{axes={self.axes}}}"
 
-    def types(self, x: Variable) -> Any:
+    def types(self, x: Variable) -> Type:
         return tensor_type(self.dtype, tuple(b for axis, b in enumerate(x.broadcastable) if axis not in self.axes))
 
     def shape(self, s: Shapes, x: Variable) -> Dims:
@@ -66,7 +67,7 @@ class Reduce(Primitive):
                 s.require(s.of(x)[axis] > 0, _EMPTY)
         return tuple(n for axis, n in enumerate(s.of(x)) if axis not in self.axes)
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         # Along any axis but the last, NumPy adds one term at a time, and a narrow total drifts.
         wide = WIDE.get(self.acc_dtype, self.acc_dtype) if self.kind == "sum" else self.acc_dtype
         return REDUCTIONS[self.kind].reduce(x, self.axes, wide)
@@ -81,7 +82,7 @@ class Reduce(Primitive):
             return [cast(g * _product_of_others(wide, self.axes), upcast(g.dtype, x.dtype))]
         return [E.switch(E.eq(x, restore_axes(node.out, self.axes)), g, 0)]  # every tied element gets all of it
 
-    def decompose(self, x: Variable) -> Any:
+    def decompose(self, x: Variable) -> Rewritten:
         if self.kind in ("all", "any"):
             hits = reduce("sum", cast(x if self.kind == "any" else ~x, "int64"), self.axes)
             return hits > 0 if self.kind == "any" else E.eq(hits, 0)
@@ -137,7 +138,7 @@ class Peak(Primitive):
     def types(self, x: Variable) -> Type:
         return tensor_type(x.dtype, tuple(flag or axis in self.axes for axis, flag in enumerate(x.broadcastable)))
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return x.max(self.axes, keepdims=True, initial=-np.inf)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -164,14 +165,14 @@ class ArgMax(Primitive):
     traits = Trait.ORDERS
     axis: int
 
-    def types(self, x: Variable) -> Any:
+    def types(self, x: Variable) -> Type:
         return tensor_type("int64", x.broadcastable[: self.axis] + x.broadcastable[self.axis + 1 :])
 
     def shape(self, s: Shapes, x: Variable) -> Dims:
         s.require(s.of(x)[self.axis] > 0, _EMPTY)
         return s.of(x)[: self.axis] + s.of(x)[self.axis + 1 :]
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.argmax(x, self.axis)
 
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
@@ -193,7 +194,7 @@ class Cumulative(SameShape):
     def linear(self) -> Sequence[int] | None:  # type: ignore[override]
         return (0,) if self.kind == "cumsum" else None
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return REDUCTIONS[self.kind[3:]].accumulate(x, self.axis, x.dtype)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:

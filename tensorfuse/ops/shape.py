@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, tensor_type
@@ -23,7 +25,7 @@ class _Sized(Primitive):
     view = True
     linear = (0,)
 
-    def types(self, x: Variable, *sizes: Variable) -> Any:
+    def types(self, x: Variable, *sizes: Variable) -> Type:
         return tensor_type(x.dtype, tuple(isinstance(n, Constant) and int(n.data) == 1 for n in sizes))
 
     def sizes(self, node: Apply) -> Sequence[int]:
@@ -49,13 +51,13 @@ class Reshape(_Sized):
         s.same(prod(s.of(x)), prod(result), "A reshape keeps every element, so the sizes before and after")
         return result
 
-    def compute(self, x: Any, *sizes: Any) -> Any:
+    def compute(self, x: Array, *sizes: Any) -> Array:
         return np.reshape(x, [int(n) for n in sizes])
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [reshape(g, dims(node.inputs[0]))]
 
-    def decompose(self, x: Variable, *sizes: Variable) -> Any:
+    def decompose(self, x: Variable, *sizes: Variable) -> Rewritten:
         if not self.wild:
             return None
         missing = prod(dims(x)) // E.maximum(prod(E.switch(n < 0, 1, n) for n in sizes), 1)
@@ -81,7 +83,7 @@ class Broadcast(_Sized):
                 )
         return tuple(result)
 
-    def compute(self, x: Any, *sizes: Any) -> Any:
+    def compute(self, x: Array, *sizes: Any) -> Array:
         return np.broadcast_to(x, [int(n) for n in sizes])
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -103,7 +105,7 @@ class Flip(SameShape):
     linear = (0,)
     axes: tuple[int, ...]
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.flip(x, self.axes)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -119,13 +121,13 @@ class Iota(Primitive):
 
     name = "iota"
 
-    def types(self, n: Variable) -> Any:
+    def types(self, n: Variable) -> Type:
         return tensor_type("int64", (False,))
 
     def shape(self, s: Shapes, n: Variable) -> Dims:
         return (s.value(n),)
 
-    def compute(self, n: Any) -> Any:
+    def compute(self, n: Any) -> Array:
         return np.arange(int(n), dtype="int64")
 
     def sizes(self, node: Apply) -> Sequence[int]:
@@ -140,7 +142,7 @@ class Copy(SameShape):
     traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR | Trait.BY_ROWS
     linear = (0,)
 
-    def compute(self, x: Any) -> Any:
+    def compute(self, x: Array) -> Array:
         return np.array(x, order="C")
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:

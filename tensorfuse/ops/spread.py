@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import Dim, as_size, dims, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import concat, slice_axis, take
-from tensorfuse.ops.primitive import Primitive, Shapes, Size
+from tensorfuse.ops.primitive import Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.reduce import reduce, sum_like
 from tensorfuse.ops.shape import broadcast, iota
 from tensorfuse.ops.traits import Trait
@@ -28,7 +30,7 @@ class _Resizing(Primitive):
     linear = (0,)
     axes: tuple[int, ...]
 
-    def types(self, x: Variable, *sizes: Variable) -> Any:
+    def types(self, x: Variable, *sizes: Variable) -> Type:
         return tensor_type(x.dtype, tuple(flag and axis not in self.axes for axis, flag in enumerate(x.broadcastable)))
 
     def sizes(self, node: Apply) -> Sequence[int]:
@@ -38,7 +40,7 @@ class _Resizing(Primitive):
         new = dict(zip(self.axes, sizes, strict=True))
         return [new.get(axis, n) for axis, n in enumerate(old)]
 
-    def speculate(self, s: Shapes, x: Variable, *sizes: Variable) -> Any:
+    def speculate(self, s: Shapes, x: Variable, *sizes: Variable) -> Rewritten:
         return broadcast(with_pattern(x, self.types(x).broadcastable), self.target(dims(x), sizes))
 
 
@@ -49,14 +51,14 @@ class Spread(_Resizing):
     name = "spread"
     traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
 
-    def compute(self, x: Any, *sizes: Any) -> Any:
+    def compute(self, x: Array, *sizes: Any) -> Array:
         return np.broadcast_to(x, [int(n) for n in self.target(x.shape, sizes)])
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         x = node.inputs[0]
         return [Collect(self.axes)(sum_like(g, x), *(Dim(axis)(x) for axis in self.axes))]
 
-    def decompose(self, x: Variable, *sizes: Variable) -> Any:
+    def decompose(self, x: Variable, *sizes: Variable) -> Rewritten:
         for axis, size in zip(self.axes, sizes, strict=True):
             n = Dim(axis)(x)
             size = Check("ValueError", "The value cannot be broadcast to the shape")(size, E.eq(n, 1) | E.eq(n, size))
@@ -70,13 +72,13 @@ class Collect(_Resizing):
 
     name = "collect"
 
-    def compute(self, x: Any, *sizes: Any) -> Any:
+    def compute(self, x: Array, *sizes: Any) -> Array:
         return x.sum(tuple(axis for axis, n in zip(self.axes, sizes, strict=True) if n == 1), x.dtype, keepdims=True)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [Spread(self.axes)(g, *(Dim(axis)(node.inputs[0]) for axis in self.axes))]
 
-    def decompose(self, x: Variable, *sizes: Variable) -> Any:
+    def decompose(self, x: Variable, *sizes: Variable) -> Rewritten:
         for axis, size in zip(self.axes, sizes, strict=True):
             both = concat([reduce("sum", x, [axis], keepdims=True), x], axis)
             x = slice_axis(both, axis, E.switch(E.eq(size, 1), as_size(0), 1), size)

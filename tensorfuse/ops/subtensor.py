@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer, tensor_type
@@ -15,7 +17,7 @@ from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap
 from tensorfuse.ops.order import nonzero
-from tensorfuse.ops.primitive import Primitive, Shapes
+from tensorfuse.ops.primitive import Primitive, Rewritten, Shapes
 from tensorfuse.ops.reduce import sum_like
 from tensorfuse.ops.shape import Flip, broadcast, full_like, iota
 from tensorfuse.ops.traits import Trait
@@ -232,16 +234,16 @@ class Stretch(Primitive):
     traits = Trait.MOVES | Trait.COPIES | Trait.KEEPS_ERROR
     surface = True
 
-    def types(self, index: Variable, *sizes: Variable) -> Any:
+    def types(self, index: Variable, *sizes: Variable) -> Type:
         return tensor_type(index.dtype, (False,) * index.ndim)
 
-    def compute(self, index: Any, *sizes: Any) -> Any:
+    def compute(self, index: Any, *sizes: Any) -> Array:
         return np.broadcast_to(index, [int(n) for n in sizes])
 
-    def speculate(self, s: Shapes, index: Variable, *sizes: Variable) -> Any:
+    def speculate(self, s: Shapes, index: Variable, *sizes: Variable) -> Rewritten:
         return broadcast(index, sizes)
 
-    def decompose(self, index: Variable, *sizes: Variable) -> Any:
+    def decompose(self, index: Variable, *sizes: Variable) -> Rewritten:
         for axis, (n, size) in enumerate(zip(map(as_size, dims(index)), sizes, strict=True)):
             size = Check("IndexError", "Index arrays cannot be broadcast together")(size, E.eq(n, 1) | E.eq(n, size))
             index = _swap(Gather()(_swap(index, axis), E.minimum(iota(size), n - 1)), axis)
@@ -288,20 +290,20 @@ class Subtensor(_Indexing):
     linear = (0,)
     __str__ = _Indexing.__str__
 
-    def types(self, x: Variable, *operands: Variable) -> Any:
+    def types(self, x: Variable, *operands: Variable) -> Type:
         return tensor_type(x.dtype, _Layout(x, _entries(self.pattern, operands)).pattern(x))
 
-    def compute(self, x: Any, *operands: Any) -> Any:
+    def compute(self, x: Array, *operands: Any) -> Array:
         return x[self.key(operands)]
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         x, *operands = node.inputs
         return [IncSubtensor(self.pattern, "add")(full_like(x, 0, g.dtype), g, *operands)]
 
-    def decompose(self, x: Variable, *operands: Variable) -> Any:
+    def decompose(self, x: Variable, *operands: Variable) -> Rewritten:
         return _Access(x, _entries(self.pattern, operands)).read(x)
 
-    def speculate(self, s: Shapes, x: Variable, *operands: Variable) -> Any:
+    def speculate(self, s: Shapes, x: Variable, *operands: Variable) -> Rewritten:
         return _Access(x, _entries(self.pattern, operands), s).read(x)
 
 
@@ -313,10 +315,10 @@ class IncSubtensor(_Indexing):
     linear = (0, 1)
     mode: str
 
-    def types(self, x: Variable, y: Variable, *operands: Variable) -> Any:
+    def types(self, x: Variable, y: Variable, *operands: Variable) -> Type:
         return x.type
 
-    def compute(self, x: Any, y: Any, *operands: Any) -> Any:
+    def compute(self, x: Array, y: Array, *operands: Any) -> Array:
         x, key = np.array(x), self.key(operands)
         if self.mode == "set":
             x[self.key([np.array(item, order="C") for item in operands])] = y  # so that the last one wins
@@ -331,10 +333,10 @@ class IncSubtensor(_Indexing):
         kept = g if self.mode == "add" else self(g, cast(0, g.dtype), *operands)
         return kept, sum_like(Subtensor(self.pattern)(g, *operands), y)
 
-    def decompose(self, x: Variable, y: Variable, *operands: Variable) -> Any:
+    def decompose(self, x: Variable, y: Variable, *operands: Variable) -> Rewritten:
         return _Access(x, _entries(self.pattern, operands)).write(x, y, self.mode)
 
-    def speculate(self, s: Shapes, x: Variable, y: Variable, *operands: Variable) -> Any:
+    def speculate(self, s: Shapes, x: Variable, y: Variable, *operands: Variable) -> Rewritten:
         return _Access(x, _entries(self.pattern, operands), s).write(x, y, self.mode)
 
 

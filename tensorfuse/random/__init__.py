@@ -9,6 +9,7 @@ import threading
 import weakref
 from typing import Any
 
+from tensorfuse.graph.hints import DTypeLike, ShapeLike, TensorLike
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.ops.mrg import jump, substreams
@@ -34,7 +35,7 @@ class _DefaultStream(MRG_RandomStreams):
         for number, storage in list(self._live.items()):
             self._start(storage, number)
 
-    def _keep(self, state: SharedVariable, size: Any, nstreams: int | None) -> None:
+    def _keep(self, state: SharedVariable, size: ShapeLike, nstreams: int | None) -> None:
         older = self._live.get(self._next)
         if older is not None:  # made before the last seed: the two must not draw the same numbers
             self._start(older, self._spare)
@@ -57,19 +58,29 @@ def seed(seed: Any = None) -> None:
         _stream.seed(seed)
 
 
-def uniform(size: Any = (), low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None) -> Variable:
+def uniform(
+    size: ShapeLike = (),
+    low: TensorLike = 0.0,
+    high: TensorLike = 1.0,
+    ndim: int | None = None,
+    dtype: DTypeLike = None,
+) -> Variable:
     """Values between ``low`` and ``high``, drawn anew in each call."""
     with _lock:
         return _stream.uniform(_shape(size), low, high, ndim, dtype)
 
 
-def normal(size: Any = (), avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None) -> Variable:
+def normal(
+    size: ShapeLike = (), avg: TensorLike = 0.0, std: TensorLike = 1.0, ndim: int | None = None, dtype: DTypeLike = None
+) -> Variable:
     """Normal values, drawn anew in each call."""
     with _lock:
         return _stream.normal(_shape(size), avg, std, ndim, dtype)
 
 
-def binomial(size: Any = (), n: int = 1, p: Any = 0.5, ndim: int | None = None, dtype: Any = "int64") -> Variable:
+def binomial(
+    size: ShapeLike = (), n: int = 1, p: TensorLike = 0.5, ndim: int | None = None, dtype: DTypeLike = "int64"
+) -> Variable:
     """The number of successes in ``n`` trials of probability ``p``, drawn anew in each call."""
     with _lock:
         if n == 1:
@@ -78,6 +89,6 @@ def binomial(size: Any = (), n: int = 1, p: Any = 0.5, ndim: int | None = None, 
     return reduce("sum", trials, [0])
 
 
-def _shape(size: Any) -> Any:
+def _shape(size: ShapeLike) -> Any:
     rank = getattr(size, "ndim", 0)
     return size if isinstance(size, (tuple, list)) or rank else (size,)

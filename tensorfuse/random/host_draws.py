@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.graph.hints import DTypeLike, ShapeLike, TensorLike
 from tensorfuse.graph.types import TensorType, dtype_name
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, pad_left, with_pattern
@@ -57,7 +58,9 @@ def _sample_shape(size: Any, ndim: int | None, parameters: Sequence[Sequence[Siz
     return sizes, [n == 1 and not isinstance(item, Variable) for n, item in zip(sizes, given, strict=True)]
 
 
-def _draw(method: str, state: Variable, size: Any, ndim: int | None, dtype: Any, *values: Any) -> list[Variable]:
+def _draw(
+    method: str, state: Variable, size: ShapeLike, ndim: int | None, dtype: DTypeLike, *values: Any
+) -> list[Variable]:
     """For a distribution whose parameters broadcast against the size."""
     parameters = [as_tensor(value) for value in values]
     dtype = upcast(config.floatX, *(x.dtype for x in parameters)) if dtype is None else dtype_name(dtype)
@@ -109,11 +112,11 @@ def poisson(
 def choice(
     random_state: Variable,
     size: Any = None,
-    a: Any = 2,
+    a: TensorLike = 2,
     replace: Any = True,
-    p: Any = None,
+    p: TensorLike | None = None,
     ndim: Any = None,
-    dtype: Any = "int64",
+    dtype: DTypeLike = "int64",
 ) -> list[Variable]:
     """Elements of the vector ``a``, or of ``arange(a)``, with the probabilities ``p``."""
     a, p = as_tensor(a), constant(np.zeros(0)) if p is None else as_tensor(p)
@@ -125,7 +128,7 @@ def choice(
 
 
 def permutation(
-    random_state: Variable, size: Any = None, n: Any = 1, ndim: Any = None, dtype: Any = "int64"
+    random_state: Variable, size: Any = None, n: Size = 1, ndim: Any = None, dtype: DTypeLike = "int64"
 ) -> list[Variable]:
     """Permutations of ``arange(n)``, along a last axis that is added to ``size``."""
     if size is None or size == ():
@@ -143,7 +146,7 @@ def multinomial(
     n: Any = 1,
     pvals: Any = (0.5, 0.5),
     ndim: Any = None,
-    dtype: Any = "int64",
+    dtype: DTypeLike = "int64",
 ) -> list[Variable]:
     """The count of each outcome in ``n`` trials, along a last axis that is added to ``size``."""
     n, pvals = as_tensor(n), as_tensor(pvals)
@@ -184,40 +187,82 @@ class RandomStreamsBase:
         raise NotImplementedError
 
     def binomial(
-        self, size: Any = None, n: Any = 1, p: Any = 0.5, ndim: Any = None, dtype: Any = "int64", prob: Any = None
+        self,
+        size: ShapeLike | None = None,
+        n: Size = 1,
+        p: TensorLike = 0.5,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+        prob: Any = None,
     ) -> Variable:
         return self.gen(binomial, size, n, p, ndim, dtype, prob)
 
     def uniform(
-        self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: Any = None, dtype: Any = None
+        self,
+        size: ShapeLike | None = None,
+        low: TensorLike = 0.0,
+        high: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike = None,
     ) -> Variable:
         return self.gen(uniform, size, low, high, ndim, dtype)
 
-    def normal(self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: Any = None, dtype: Any = None) -> Variable:
+    def normal(
+        self,
+        size: ShapeLike | None = None,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: DTypeLike = None,
+    ) -> Variable:
         return self.gen(normal, size, avg, std, ndim, dtype)
 
     def random_integers(
-        self, size: Any = None, low: Any = 0, high: Any = 1, ndim: Any = None, dtype: Any = "int64"
+        self,
+        size: ShapeLike | None = None,
+        low: TensorLike = 0,
+        high: TensorLike = 1,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
     ) -> Variable:
         return self.gen(random_integers, size, low, high, ndim, dtype)
 
     def choice(
-        self, size: Any = None, a: Any = 2, replace: Any = True, p: Any = None, ndim: Any = None, dtype: Any = "int64"
+        self,
+        size: ShapeLike | None = None,
+        a: TensorLike = 2,
+        replace: Any = True,
+        p: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
     ) -> Variable:
         return self.gen(choice, size, a, replace, p, ndim, dtype)
 
-    def poisson(self, size: Any = None, lam: Any = None, ndim: Any = None, dtype: Any = "int64") -> Variable:
+    def poisson(
+        self,
+        size: ShapeLike | None = None,
+        lam: TensorLike | None = None,
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
+    ) -> Variable:
         return self.gen(poisson, size, lam, ndim, dtype)
 
-    def permutation(self, size: Any = None, n: Any = 1, ndim: Any = None, dtype: Any = "int64") -> Variable:
+    def permutation(
+        self, size: ShapeLike | None = None, n: Size = 1, ndim: int | None = None, dtype: DTypeLike = "int64"
+    ) -> Variable:
         return self.gen(permutation, size, n, ndim, dtype)
 
     def multinomial(
-        self, size: Any = None, n: Any = 1, pvals: Any = (0.5, 0.5), ndim: Any = None, dtype: Any = "int64"
+        self,
+        size: ShapeLike | None = None,
+        n: Size = 1,
+        pvals: TensorLike = (0.5, 0.5),
+        ndim: int | None = None,
+        dtype: DTypeLike = "int64",
     ) -> Variable:
         return self.gen(multinomial, size, n, pvals, ndim, dtype)
 
-    def shuffle_row_elements(self, input: Any) -> Variable:
+    def shuffle_row_elements(self, input: TensorLike) -> Variable:
         """``input`` with each row along its last axis shuffled on its own. ``.permutation`` is the order used."""
         x = as_tensor(input)
         if not x.ndim:

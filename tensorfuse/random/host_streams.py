@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.ops.random import copy_state
 from tensorfuse.random import host_draws as raw_random
@@ -19,7 +20,11 @@ class RandomStateSharedVariable(SharedVariable):
 
 
 def randomstate_constructor(
-    value: Any, name: str | None = None, strict: bool = False, allow_downcast: bool | None = None, borrow: bool = False
+    value: TensorLike,
+    name: str | None = None,
+    strict: bool = False,
+    allow_downcast: bool | None = None,
+    borrow: bool = False,
 ) -> RandomStateSharedVariable:
     kind = raw_random.random_state_type
     if isinstance(value, (np.ndarray, int, float)):  # before numpy.random is imported for the test
@@ -52,7 +57,7 @@ class RandomStreams(raw_random.RandomStreamsBase):
         """The RandomState itself, not a copy, of a variable's ``.rng``."""
         return item.get_value(borrow=True)
 
-    def __setitem__(self, item: SharedVariable, val: Any) -> None:
+    def __setitem__(self, item: SharedVariable, val: TensorLike) -> None:
         item.set_value(val, borrow=True)
 
     def gen(self, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Variable:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorfuse import config
 from tensorfuse.compile.shared import shared
+from tensorfuse.graph.hints import DTypeLike, ShapeLike, TensorLike
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.ops.axes import as_size, dims, with_pattern
@@ -40,7 +41,7 @@ def ff_2p134(rstate: Any) -> np.ndarray:
     return jump(rstate, 2**134)
 
 
-def guess_n_streams(size: Any, warn: bool = False) -> int:
+def guess_n_streams(size: ShapeLike, warn: bool = False) -> int:
     """How many substreams a draw of this size uses, which decides its numbers."""
     if isinstance(size, (tuple, list)) and all(isinstance(n, int) for n in size):
         count = prod(size)
@@ -89,7 +90,7 @@ class MRG_RandomStreams:
     def inc_rstate(self) -> None:
         self.rstate = ff_2p134(self.rstate)
 
-    def get_substream_rstates(self, n_streams: int, dtype: Any = None, inc_rstate: bool = True) -> np.ndarray:
+    def get_substream_rstates(self, n_streams: int, dtype: DTypeLike = None, inc_rstate: bool = True) -> np.ndarray:
         """The next variable's first states, which are the same for every ``dtype``."""
         if not isinstance(n_streams, (int, np.integer)) or n_streams < 1:
             raise ValueError(f"nstreams must be a positive integer; got {n_streams!r}.")
@@ -98,10 +99,10 @@ class MRG_RandomStreams:
             self.inc_rstate()
         return states
 
-    def n_streams(self, size: Any) -> int:
+    def n_streams(self, size: ShapeLike) -> int:
         return guess_n_streams(size)
 
-    def _draw(self, size: Any, nstreams: int | None, dtype: str, *counts: Size) -> Variable:
+    def _draw(self, size: ShapeLike, nstreams: int | None, dtype: str, *counts: Size) -> Variable:
         """A vector of uniform values from a new state."""
         op = MRGUniform(dtype)
         count = as_size(counts[0])
@@ -114,16 +115,16 @@ class MRG_RandomStreams:
         values.rstate, values.update = state, (state, state.default_update)
         return values
 
-    def _keep(self, state: SharedVariable, size: Any, nstreams: int | None) -> None:
+    def _keep(self, state: SharedVariable, size: ShapeLike, nstreams: int | None) -> None:
         self.state_updates.append((state, state.default_update, size, nstreams))
 
     def uniform(
         self,
-        size: Any,
-        low: Any = 0.0,
-        high: Any = 1.0,
+        size: ShapeLike,
+        low: TensorLike = 0.0,
+        high: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike = None,
         nstreams: int | None = None,
         target: str | None = None,
     ) -> Variable:
@@ -144,9 +145,9 @@ class MRG_RandomStreams:
         self,
         size: Any = None,
         n: int = 1,
-        p: Any = 0.5,
+        p: TensorLike = 0.5,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DTypeLike = "int64",
         nstreams: int | None = None,
         target: str | None = None,
     ) -> Variable:
@@ -162,10 +163,10 @@ class MRG_RandomStreams:
     def normal(
         self,
         size: Any,
-        avg: Any = 0.0,
-        std: Any = 1.0,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike = None,
         nstreams: int | None = None,
         truncate: bool = False,
         target: str | None = None,
@@ -188,11 +189,11 @@ class MRG_RandomStreams:
 
     def truncated_normal(
         self,
-        size: Any,
-        avg: Any = 0.0,
-        std: Any = 1.0,
+        size: ShapeLike,
+        avg: TensorLike = 0.0,
+        std: TensorLike = 1.0,
         ndim: int | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike = None,
         nstreams: int | None = None,
         target: str | None = None,
     ) -> Variable:
@@ -201,11 +202,11 @@ class MRG_RandomStreams:
 
     def multinomial(
         self,
-        size: Any = None,
+        size: ShapeLike | None = None,
         n: Any = 1,
         pvals: Any = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DTypeLike = "int64",
         nstreams: int | None = None,
         target: str | None = None,
     ) -> Variable:
@@ -218,11 +219,11 @@ class MRG_RandomStreams:
     def choice(
         self,
         size: Any = 1,
-        a: Any = None,
+        a: TensorLike | None = None,
         replace: bool = True,
         p: Any = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DTypeLike = "int64",
         nstreams: int | None = None,
         target: str | None = None,
     ) -> Variable:
@@ -241,11 +242,11 @@ class MRG_RandomStreams:
 
     def multinomial_wo_replacement(
         self,
-        size: Any = None,
-        n: Any = 1,
-        pvals: Any = None,
+        size: ShapeLike | None = None,
+        n: Size = 1,
+        pvals: TensorLike | None = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: DTypeLike = "int64",
         nstreams: int | None = None,
         target: str | None = None,
     ) -> Variable:
@@ -254,7 +255,9 @@ class MRG_RandomStreams:
             raise ValueError("multinomial_wo_replacement takes no size. Give the number of choices as n.")
         return self.choice(n, None, False, pvals, ndim, dtype, nstreams)
 
-    def _trials(self, method: str, name: str, p: Any, n: Any, nstreams: int | None) -> tuple[Variable, Size, Variable]:
+    def _trials(
+        self, method: str, name: str, p: TensorLike, n: Size, nstreams: int | None
+    ) -> tuple[Variable, Size, Variable]:
         if p is None:
             raise TypeError(f"MRG_RandomStreams.{method} needs {name}, a matrix with a distribution in each row.")
         p = as_tensor(p)
@@ -267,13 +270,13 @@ class MRG_RandomStreams:
         return p, n, self._draw(size, nstreams, config.floatX, *size)
 
 
-def _typed(dtype: Any, *parameters: Any) -> tuple[str, list[Variable]]:
+def _typed(dtype: DTypeLike, *parameters: Any) -> tuple[str, list[Variable]]:
     tensors = [as_tensor(parameter) for parameter in parameters]
     name = upcast(config.floatX, *(x.dtype for x in tensors)) if dtype is None else dtype_name(dtype)
     return name, [cast(x, name) for x in tensors]
 
 
-def _sizes(size: Any, ndim: int | None) -> list[Size]:
+def _sizes(size: ShapeLike, ndim: int | None) -> list[Size]:
     if not isinstance(size, (tuple, list, Variable)):
         raise TypeError(f"size must be a tuple of integers or an integer vector, such as x.shape; got {size!r}.")
     if not isinstance(size, Variable) and any(isinstance(n, (int, np.integer)) and n <= 0 for n in size):

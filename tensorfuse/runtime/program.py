@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from tensorfuse.backend.contract import Backend, Natives
 from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
 from tensorfuse.ops.primitive import is_tensor
@@ -50,9 +51,7 @@ class Program:
 
     def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
         """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
-        # Where a size is known only late, the engine may trip over a wrong assumption before its check does.
-        tripped = len(self.report.kernels) > 1 and not is_annotated(error) and not isinstance(error, _NOT_OURS)
-        if self.speculate and (isinstance(error, CheckFailed) or tripped):
+        if self.speculate and (isinstance(error, CheckFailed) or self._assumed_wrongly(error, arguments)):
             careful = self._careful = self._careful or Program(
                 self.task, self.storages, self.backend, self.natives, False
             )
@@ -64,21 +63,35 @@ class Program:
                 self.run, self.plan, self.report, self.speculate = careful.run, careful.plan, careful.report, False
                 return results
         self._diagnose(error, arguments)
-
-    def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> NoReturn:
-        if is_annotated(error) or isinstance(error, _NOT_OURS):
-            raise error from None
-        arguments = [self.backend.download(x) if i in self.natives.arguments else x for i, x in enumerate(arguments)]
-        token = replaying.set(True)
-        try:
-            evaluate(stabilise_graph(self.task.graph), [*arguments, *map(_current, self.storages)])
-        except Exception as explained:
-            raise explained.with_traceback(None) from None
-        finally:
-            replaying.reset(token)
         if isinstance(error, CheckFailed):
             raise ValueError(f"A check on shapes or values failed on the {self.backend.name} backend.") from None
         raise error
+
+    def _assumed_wrongly(self, error: Exception, arguments: Sequence[Any]) -> bool:
+        """Where a size is known late, an engine may trip before the check does. A signal's handler is no such case."""
+        self._diagnose(error, arguments)
+        try:
+            self._interpret(self.plan.graph, arguments)
+        except (CheckFailed, IndexError, ValueError):
+            return True
+        raise error
+
+    def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> None:
+        """Raise the error in the user's terms, unless the interpreter finds nothing wrong with the call."""
+        if is_annotated(error) or isinstance(error, _NOT_OURS):
+            raise error from None
+        try:
+            self._interpret(stabilise_graph(self.task.graph), arguments)
+        except Exception as explained:
+            raise explained.with_traceback(None) from None
+
+    def _interpret(self, graph: Graph, arguments: Sequence[Any]) -> None:
+        arguments = [self.backend.download(x) if i in self.natives.arguments else x for i, x in enumerate(arguments)]
+        token = replaying.set(True)
+        try:
+            evaluate(graph, [*arguments, *map(_current, self.storages)])
+        finally:
+            replaying.reset(token)
 
     @property
     def host_nodes(self) -> list[Apply]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
@@ -21,13 +22,13 @@ from tensorfuse.ops.reduce import ArgMax, reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 
 
-def inexact(x: Any) -> Variable:
+def inexact(x: TensorLike) -> Variable:
     """In a dtype that LAPACK has."""
     x = as_tensor(x)
     return cast(x, "float64" if x.dtype in DISCRETE_DTYPES else upcast(x.dtype, "float32"))
 
 
-def matrices(x: Any, function: str) -> Variable:
+def matrices(x: TensorLike, function: str) -> Variable:
     x = as_tensor(x)
     if x.ndim < 2:
         raise np.linalg.LinAlgError(f"{function} needs a matrix or a stack of matrices; got {x}, with {x.ndim} axes.")
@@ -38,7 +39,7 @@ class _NotAMatrix(TypeError, AssertionError):
     """Theano checks these ranks with ``assert``."""
 
 
-def matrix(x: Any, function: str, ranks: Sequence[int] = (2,)) -> Variable:
+def matrix(x: TensorLike, function: str, ranks: Sequence[int] = (2,)) -> Variable:
     x = as_tensor(x)
     if x.ndim not in ranks:
         wanted = "a vector or a matrix" if 1 in ranks else "a matrix"
@@ -99,7 +100,7 @@ def completed(columns: Variable) -> Variable:
     return concat([columns, L.split_at(L.QR(True)(columns)[0], last, dims(columns)[-1])[1]], last)
 
 
-def order_of_norm(order: Any) -> Any:
+def order_of_norm(order: str) -> Any:
     return float(order) if isinstance(order, str) and order in ("inf", "-inf") else order
 
 
@@ -107,7 +108,7 @@ def _root_of_squares(x: Variable, axes: Sequence[int]) -> Variable:
     return E.sqrt(E.sqr(abs(x) if L.is_complex(x) else x).sum(axis=axes))
 
 
-def vector_norm(x: Variable, order: Any, axes: Sequence[int]) -> Variable:
+def vector_norm(x: Variable, order: str, axes: Sequence[int]) -> Variable:
     order = order_of_norm(order)
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order {order!r} for the vector {x}. Use a number or inf.")
@@ -121,7 +122,7 @@ def vector_norm(x: Variable, order: Any, axes: Sequence[int]) -> Variable:
     return (size ** cast(order, size.dtype)).sum(axis=axes) ** E.inv(cast(order, size.dtype))
 
 
-def matrix_norm(x: Variable, order: Any) -> Variable:
+def matrix_norm(x: Variable, order: str) -> Variable:
     """Over the last two axes."""
     order, rows = order_of_norm(order), x.ndim - 2
     if order in (None, "fro", "f"):

@@ -6,6 +6,7 @@ import math
 from functools import reduce
 from typing import Any
 
+from tensorfuse.graph.hints import Size, TensorLike
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant, upcast
@@ -45,18 +46,18 @@ psi, tri_gamma, gammainc, gammaincc, jv, iv = E.psi, E.tri_gamma, E.gammainc, E.
 real, imag, conj, complex, isnan_, isinf_ = E.real, E.imag, E.conj, E.complex, E.isnan, E.isinf
 
 
-def floating(x: Any) -> Variable:
+def floating(x: TensorLike) -> Variable:
     """``x`` in the dtype that ``exp`` would give it."""
     x = as_tensor(x)
     return cast(x, upcast(x.dtype, "float32")) if x.dtype in DISCRETE_DTYPES else x
 
 
-def allow_bool(x: Any) -> Any:
+def allow_bool(x: TensorLike) -> Any:
     """For NumPy's spellings. Elsewhere a Python bool is refused, as the likely result of ``x == y``."""
     return constant(x, "bool") if isinstance(x, bool) else x
 
 
-def tensor_copy(a: Any) -> Variable:
+def tensor_copy(a: TensorLike) -> Variable:
     """A new variable with the same value."""
     return Identity()(as_tensor(a))
 
@@ -68,7 +69,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     return tuple(nonzero(as_tensor(condition))) if x is None else E.switch(condition, allow_bool(x), allow_bool(y))
 
 
-def clip(x: Any, min: Any, max: Any) -> Variable:
+def clip(x: TensorLike, min: Any, max: Any) -> Variable:
     """``x`` limited to the bounds; None is no bound. On a bound the gradient goes to ``x``."""
     if min is None or max is None:
         return E.maximum(x, min) if min is not None else E.minimum(x, max) if max is not None else tensor_copy(x)
@@ -78,12 +79,12 @@ def clip(x: Any, min: Any, max: Any) -> Variable:
     return E.switch(E.lt(x, min), min, E.switch(E.gt(x, max), max, x))
 
 
-def round_half_to_even(a: Any) -> Variable:
+def round_half_to_even(a: TensorLike) -> Variable:
     a = as_tensor(a)
     return tensor_copy(a) if a.dtype in DISCRETE_DTYPES else E.rint(a)
 
 
-def round_half_away_from_zero(a: Any) -> Variable:
+def round_half_away_from_zero(a: TensorLike) -> Variable:
     a = as_tensor(a)
     if a.dtype in DISCRETE_DTYPES:
         return tensor_copy(a)
@@ -91,7 +92,7 @@ def round_half_away_from_zero(a: Any) -> Variable:
     return E.switch(abs(a - whole) >= like(0.5, a), whole + E.sgn(a), whole)
 
 
-def round(a: Any, mode: str | int | None = None) -> Variable:
+def round(a: TensorLike, mode: str | int | None = None) -> Variable:
     """To whole numbers, with halves going to the even neighbour by default. An integer is NumPy's ``decimals``."""
     if isinstance(mode, int):
         return around(a, mode)
@@ -99,7 +100,7 @@ def round(a: Any, mode: str | int | None = None) -> Variable:
     return round_half_away_from_zero(a) if mode == "half_away_from_zero" else round_half_to_even(a)
 
 
-def around(a: Any, decimals: int = 0) -> Variable:
+def around(a: TensorLike, decimals: int = 0) -> Variable:
     """To so many decimal places, with halves going to the even neighbour."""
     a = as_tensor(a)
     if decimals == 0 or decimals > 0 and a.dtype in DISCRETE_DTYPES:
@@ -109,37 +110,37 @@ def around(a: Any, decimals: int = 0) -> Variable:
     return cast(E.rint(x * scale) / scale if decimals > 0 else E.rint(x / scale) * scale, a.dtype)
 
 
-def iround(a: Any, mode: str | None = None) -> Variable:
+def iround(a: TensorLike, mode: str | None = None) -> Variable:
     return cast(round(a, mode), "int64")
 
 
-def power(x: Any, y: Any) -> Variable:
+def power(x: TensorLike, y: TensorLike) -> Variable:
     return E.pow(x, y)
 
 
-def isnan(a: Any) -> Variable:
+def isnan(a: TensorLike) -> Variable:
     return E.isnan(a)
 
 
-def isinf(a: Any) -> Variable:
+def isinf(a: TensorLike) -> Variable:
     return E.isinf(a)
 
 
-def mod_check(x: Any, y: Any) -> Variable:
+def mod_check(x: TensorLike, y: TensorLike) -> Variable:
     return E.mod(x, y)
 
 
-def div_proxy(x: Any, y: Any) -> Variable:
+def div_proxy(x: TensorLike, y: TensorLike) -> Variable:
     """Python 2's ``/``: floor division if both are integers."""
     x, y = as_tensor(x), as_tensor(y)
     return x // y if x.dtype in DISCRETE_DTYPES and y.dtype in DISCRETE_DTYPES else x / y
 
 
-def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:
+def divmod(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
     return E.int_div(x, y), E.mod(x, y)
 
 
-def ceil_intdiv(a: Any, b: Any) -> Variable:
+def ceil_intdiv(a: TensorLike, b: TensorLike) -> Variable:
     """``a / b`` rounded up."""
     quotient = E.int_div(a, b)
     return quotient + cast(E.neq(E.mod(a, b), 0), quotient.dtype)
@@ -157,22 +158,22 @@ def largest(*args: Any) -> Variable:
     return stack([as_tensor(item) for item in args]).max(axis=0)
 
 
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Variable:
     """``|a - b| <= atol + rtol * |b|``. An infinity is close only to itself."""
     a, b = (cast(x, "float64") if x.dtype in DISCRETE_DTYPES else x for x in map(as_tensor, (a, b)))
     close = (abs(a - b) <= atol + rtol * abs(b)) & ~E.isinf(a) & ~E.isinf(b)
     return reduce(E.or_, [close, E.eq(a, b), *([E.isnan(a) & E.isnan(b)] if equal_nan else [])])
 
 
-def deg2rad(a: Any) -> Variable:
+def deg2rad(a: TensorLike) -> Variable:
     return (a := floating(a)) * like(math.pi / 180, a)
 
 
-def rad2deg(a: Any) -> Variable:
+def rad2deg(a: TensorLike) -> Variable:
     return (a := floating(a)) * like(180 / math.pi, a)
 
 
-def angle(z: Any) -> Variable:
+def angle(z: TensorLike) -> Variable:
     """The argument of a complex number, in float64."""
     z = as_tensor(z)
     return E.angle(cast(z, "complex128")) if z.dtype in COMPLEX_DTYPES else E.arctan2(0, cast(z, "float64"))
@@ -184,36 +185,36 @@ def complex_from_polar(abs: Any, angle: Any) -> Variable:
     return E.complex(E.cos(angle) * abs, E.sin(angle) * abs)
 
 
-def chi2sf(x: Any, k: Any) -> Variable:
+def chi2sf(x: TensorLike, k: Size) -> Variable:
     """The survival function of the chi-squared distribution with ``k`` degrees of freedom."""
     return E.gammaincc(cast(k, "float64") / 2, E.maximum(cast(x, "float64"), 0) / 2)
 
 
-def gammal(k: Any, x: Any) -> Variable:
+def gammal(k: Size, x: TensorLike) -> Variable:
     """The lower incomplete gamma function, not regularised."""
     return (ratio := E.gammainc(k, x)) * E.gamma(cast(k, ratio.dtype))
 
 
-def gammau(k: Any, x: Any) -> Variable:
+def gammau(k: Size, x: TensorLike) -> Variable:
     """The upper incomplete gamma function, not regularised."""
     return (ratio := E.gammaincc(k, x)) * E.gamma(cast(k, ratio.dtype))
 
 
-def _bessel(function: Any, order: int, x: Any) -> Variable:
+def _bessel(function: Any, order: int, x: TensorLike) -> Variable:
     return function(constant(order, floating(x).dtype), x)
 
 
-def j0(x: Any) -> Variable:
+def j0(x: TensorLike) -> Variable:
     return _bessel(E.jv, 0, x)
 
 
-def j1(x: Any) -> Variable:
+def j1(x: TensorLike) -> Variable:
     return _bessel(E.jv, 1, x)
 
 
-def i0(x: Any) -> Variable:
+def i0(x: TensorLike) -> Variable:
     return _bessel(E.iv, 0, x)
 
 
-def i1(x: Any) -> Variable:
+def i1(x: TensorLike) -> Variable:
     return _bessel(E.iv, 1, x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import DTypeLike, ShapeLike, Size, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, dims, dimshuffle
 from tensorfuse.ops.constants import as_tensor, constant, holds_variable
@@ -23,7 +24,7 @@ empty, empty_like, linspace = creation.zeros, creation.zeros_like, creation.lins
 broadcast_arrays, take_along_axis = indexing.broadcast_arrays, indexing.take_along_axis
 
 
-def asarray(a: Any, dtype: Any = None) -> Variable:
+def asarray(a: TensorLike, dtype: DTypeLike = None) -> Variable:
     """``a`` as a tensor. Nested lists that hold variables are stacked."""
     if dtype is None:
         return as_tensor(a)
@@ -33,40 +34,42 @@ def asarray(a: Any, dtype: Any = None) -> Variable:
 array = asarray
 
 
-def copy(a: Any) -> Variable:
+def copy(a: TensorLike) -> Variable:
     return as_tensor(a).copy()
 
 
-def ndim(a: Any) -> int:
+def ndim(a: TensorLike) -> int:
     return as_tensor(a).ndim
 
 
-def size(a: Any, axis: int | None = None) -> Variable:
+def size(a: TensorLike, axis: int | None = None) -> Variable:
     a = as_tensor(a)
     return a.size if axis is None else Dim(one_axis(a, axis))(a)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike = None) -> Variable:
     """A Python float fills in floatX, and a Python int in int64."""
     if dtype is None:
         dtype = {bool: "bool", int: "int64", float: "floatX"}.get(type(fill_value))
     return creation.alloc(asarray(fill_value, dtype), *as_sizes(shape))
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Variable:
+def full_like(a: TensorLike, fill_value: TensorLike, dtype: DTypeLike = None) -> Variable:
     return creation.fill(a, asarray(fill_value, as_tensor(a).dtype if dtype is None else dtype))
 
 
-def broadcast_to(array: Any, shape: Any) -> Variable:
+def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
     """Any axis whose length is 1 at run time stretches, as in NumPy."""
     return creation.alloc(array, *as_sizes(shape))
 
 
-def identity(n: Any, dtype: Any = None) -> Variable:
+def identity(n: Size, dtype: DTypeLike = None) -> Variable:
     return creation.eye(n, dtype=dtype)
 
 
-def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None) -> Any:
+def logspace(
+    start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: DTypeLike = None
+) -> Any:
     exponents = linspace(start, stop, num, endpoint)
     return asarray(asarray(base, exponents.dtype) ** exponents, dtype)
 
@@ -79,21 +82,21 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy", copy: bool = 
     return grids if sparse else [broadcast(grid, [dims(vectors[i])[0] for i in order]) for grid in grids]
 
 
-def indices(dimensions: Any, dtype: Any = "int64") -> Variable:
+def indices(dimensions: Any, dtype: DTypeLike = "int64") -> Variable:
     return shapes.stack(meshgrid(*(cast(iota(n), dtype) for n in as_sizes(dimensions)), indexing="ij"))
 
 
-def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+def tril_indices(n: Size, k: Size = 0, m: TensorLike | None = None) -> Any:
     return indexing.nonzero(creation.tri(n, m, k, "bool"))
 
 
-def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+def triu_indices(n: Size, k: Size = 0, m: TensorLike | None = None) -> Any:
     return indexing.nonzero(~creation.tri(n, m, k - 1, "bool"))
 
 
-def argwhere(a: Any) -> Variable:
+def argwhere(a: TensorLike) -> Variable:
     return indexing.nonzero(a, return_matrix=True).T
 
 
-def diagflat(v: Any, k: Any = 0) -> Variable:
+def diagflat(v: TensorLike, k: Size = 0) -> Variable:
     return creation.diag(flatten(v), k)

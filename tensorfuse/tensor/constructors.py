@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorfuse.graph import types
 from tensorfuse.graph.errors import AsTensorError
-from tensorfuse.graph.hints import DTypeLike
+from tensorfuse.graph.hints import DTypeLike, TensorLike
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import constants
@@ -30,7 +30,7 @@ def tensor(
     return TensorType(dtype, broadcastable if shape is None else broadcastable or None, shape=shape)(name)
 
 
-def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Variable:
+def constant(x: TensorLike, name: str | None = None, ndim: int | None = None, dtype: DTypeLike = None) -> Variable:
     """A constant that holds a copy of ``x``. Its axes of length 1 are broadcastable."""
     if isinstance(x, Variable):
         raise TypeError(f"A constant holds numbers; got the variable {x}. Use as_tensor_variable or cast.")
@@ -42,7 +42,7 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
     return constants.constant(result.data[(None,) * (ndim - result.ndim)], None, name)
 
 
-def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
+def as_tensor_variable(x: TensorLike, name: str | None = None, ndim: int | None = None) -> Variable:
     """``x`` as a tensor: itself, a constant called ``name``, or the stack of a list that holds variables."""
     if hasattr(x, "_as_TensorVariable"):
         return x._as_TensorVariable()
@@ -60,7 +60,7 @@ as_tensor = as_tensor_variable
 
 
 def _maker(kind: str, pattern: tuple[bool, ...]) -> Callable[..., Variable]:
-    def make(name: str | None = None, dtype: Any = None) -> Variable:
+    def make(name: str | None = None, dtype: DTypeLike = None) -> Variable:
         return TensorType(dtype, pattern)(name)
 
     make.__name__ = make.__qualname__ = kind

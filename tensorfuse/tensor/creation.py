@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import DTypeLike, ShapeLike, Size, TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES, INT_DTYPES, UINT_DTYPES, dtype_name
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, pad_left, with_pattern
@@ -23,22 +24,22 @@ __all__ = [
 ]  # fmt: skip
 
 
-def alloc(value: Any, *shape: Any) -> Variable:
+def alloc(value: TensorLike, *shape: Any) -> Variable:
     """``value`` repeated to fill the shape. An axis whose size is known to be 1 is broadcastable."""
     value, sizes = as_tensor(value), as_sizes(shape)
     result = with_pattern(spread(value, sizes), unit_axes(sizes))
     return Identity()(result) if result is value else result
 
 
-def zeros(shape: Any, dtype: Any = None) -> Variable:
+def zeros(shape: ShapeLike, dtype: DTypeLike = None) -> Variable:
     return alloc(constant(0, dtype_name(dtype)), *as_sizes(shape))
 
 
-def ones(shape: Any, dtype: Any = None) -> Variable:
+def ones(shape: ShapeLike, dtype: DTypeLike = None) -> Variable:
     return alloc(constant(1, dtype_name(dtype)), *as_sizes(shape))
 
 
-def fill(a: Any, b: Any) -> Variable:
+def fill(a: TensorLike, b: TensorLike) -> Variable:
     """``b``, broadcast against ``a``."""
     a, b = as_tensor(a), as_tensor(b)
     if all(a.broadcastable):  # no size to take from a, but it is still an input of the result
@@ -55,21 +56,21 @@ def fill(a: Any, b: Any) -> Variable:
 second = fill
 
 
-def _like(model: Any, value: int, dtype: Any, opt: bool) -> Variable:
+def _like(model: Any, value: int, dtype: DTypeLike, opt: bool) -> Variable:
     model = as_tensor(model)
     scalar = constant(value, model.dtype if dtype is None else dtype)
     return scalar if opt and scalar.type == model.type else fill(model, scalar)
 
 
-def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
+def zeros_like(model: Any, dtype: DTypeLike = None, opt: bool = False) -> Variable:
     return _like(model, 0, dtype, opt)
 
 
-def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
+def ones_like(model: Any, dtype: DTypeLike = None, opt: bool = False) -> Variable:
     return _like(model, 1, dtype, opt)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
+def arange(start: TensorLike, stop: TensorLike | None = None, step: Any = 1, dtype: DTypeLike = None) -> Variable:
     """Evenly spaced values. Integer arguments give int64."""
     start, stop, step = bounds = [as_tensor(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     for x in bounds:
@@ -129,7 +130,9 @@ def _slice_values(entry: slice) -> Variable:
 mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
 
 
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None) -> Variable:
+def linspace(
+    start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, dtype: DTypeLike = None
+) -> Variable:
     """``num`` evenly spaced values, along a new first axis. The dtype is floatX, or wider if a tensor's is."""
     typed = [x.dtype for x in (start, stop) if hasattr(x, "dtype") and str(x.dtype) not in DISCRETE_DTYPES]
     dtype = dtype_name(dtype if dtype is not None else upcast(*typed) if typed else None)
@@ -152,41 +155,41 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
     return cast(E.eq(_columns_past_rows(n, m), as_size(k)), dtype)
 
 
-def identity_like(x: Any) -> Variable:
+def identity_like(x: TensorLike) -> Variable:
     x = as_tensor(x)
     return eye(x.shape[0], x.shape[1], dtype=x.dtype)
 
 
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
+def tri(N: Any, M: Any = None, k: Size = 0, dtype: DTypeLike = None) -> Variable:
     """Ones on and below diagonal ``k``."""
     return cast(E.le(_columns_past_rows(N, M), as_size(k)), dtype)
 
 
-def _triangle(m: Any, keep: Any, k: Any) -> Variable:
+def _triangle(m: TensorLike, keep: Any, k: Size) -> Variable:
     m = as_tensor(m)
     if m.ndim < 2:
         raise ValueError(f"A triangle is taken from a matrix or a stack of them; {m} has {m.ndim} axes.")
     return E.switch(keep(_columns_past_rows(*dims(m)[-2:]), as_size(k)), m, constant(0, m.dtype))
 
 
-def tril(m: Any, k: Any = 0) -> Variable:
+def tril(m: TensorLike, k: Size = 0) -> Variable:
     """Zero above diagonal ``k`` of the last two axes."""
     return _triangle(m, E.le, k)
 
 
-def triu(m: Any, k: Any = 0) -> Variable:
+def triu(m: TensorLike, k: Size = 0) -> Variable:
     """Zero below diagonal ``k`` of the last two axes."""
     return _triangle(m, E.ge, k)
 
 
-def diagonal_positions(rows: Any, columns: Any, offset: Any) -> tuple[Variable, Variable]:
+def diagonal_positions(rows: Size, columns: Size, offset: Any) -> tuple[Variable, Variable]:
     """The row and the column of each element of a diagonal."""
     down, right = E.maximum(-as_size(offset), 0), E.maximum(as_size(offset), 0)
     along = iota(E.maximum(E.minimum(as_size(rows) - down, as_size(columns) - right), 0))
     return along + down, along + right
 
 
-def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+def diagonal(a: TensorLike, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """A diagonal of two axes, as the last axis of the result."""
     a = as_tensor(a)
     if a.ndim < 2 or (first := one_axis(a, axis1)) == (other := one_axis(a, axis2)):
@@ -196,7 +199,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variabl
     return with_pattern(dimshuffle(taken, [*range(1, taken.ndim), 0]), [False] * taken.ndim)
 
 
-def from_diagonal(v: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+def from_diagonal(v: TensorLike, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variable:
     """The inverse of ``diagonal``: zeros, with the last axis of ``v`` on a diagonal of two axes."""
     v = as_tensor(v)
     last = one_axis(v, -1)
@@ -210,7 +213,7 @@ def from_diagonal(v: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Va
     return with_pattern(result, [False] * result.ndim)
 
 
-def diag(v: Any, k: Any = 0) -> Variable:
+def diag(v: TensorLike, k: Size = 0) -> Variable:
     """The matrix with the vector ``v`` on diagonal ``k``, or that diagonal of the matrix ``v``."""
     v = as_tensor(v)
     return from_diagonal(v, k) if v.ndim == 1 else diagonal(v, k)

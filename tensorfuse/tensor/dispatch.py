@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import tensor
+from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor
@@ -23,7 +24,7 @@ from tensorfuse.tensor.arithmetic import allow_bool
 from tensorfuse.tensor.static import axis_list
 
 
-def _var(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Variable:
+def _var(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False) -> Variable:
     a = as_tensor(a)
     result = reductions.mean(E.sqr(abs(a - reductions.mean(a, axis, keepdims=True))), axis, keepdims=keepdims)
     count = cast(as_size(math.prod(dims(a)[i] for i in axis_list(a, axis))), "float64")
@@ -31,7 +32,7 @@ def _var(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Var
 
 
 def _running(function: Any) -> Callable[..., Variable]:
-    def widened(a: Any, axis: Any = None, dtype: Any = None) -> Variable:
+    def widened(a: TensorLike, axis: Axes = None, dtype: DTypeLike = None) -> Variable:
         return function(cast(a, reductions.sum(a).dtype if dtype is None else dtype), axis)
 
     return widened

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim
@@ -38,27 +38,27 @@ e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
 degrees, radians, positive = arithmetic.rad2deg, arithmetic.deg2rad, arithmetic.tensor_copy
 
 
-def _alike(x: Any, y: Any) -> tuple[Variable, Variable]:
+def _alike(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
     """Both in the float dtype that holds them."""
     dtype = upcast(floating(x).dtype, floating(y).dtype)
     return cast(x, dtype), cast(y, dtype)
 
 
-def fmax(x1: Any, x2: Any) -> Variable:
+def fmax(x1: TensorLike, x2: TensorLike) -> Variable:
     """``maximum`` that prefers a number to NaN."""
     return E.switch(E.ge(x1, x2) | E.isnan(x2), x1, x2)
 
 
-def fmin(x1: Any, x2: Any) -> Variable:
+def fmin(x1: TensorLike, x2: TensorLike) -> Variable:
     return E.switch(E.le(x1, x2) | E.isnan(x2), x1, x2)
 
 
-def copysign(x1: Any, x2: Any) -> Variable:
+def copysign(x1: TensorLike, x2: TensorLike) -> Variable:
     size = abs(_alike(x1, x2)[0])
     return E.switch(signbit(x2), -size, size)
 
 
-def fmod(x1: Any, x2: Any) -> Variable:
+def fmod(x1: TensorLike, x2: TensorLike) -> Variable:
     """The remainder with the sign of the dividend."""
     x1, x2 = as_tensor(x1), as_tensor(x2)
     if upcast(x1.dtype, x2.dtype) in DISCRETE_DTYPES:
@@ -68,15 +68,15 @@ def fmod(x1: Any, x2: Any) -> Variable:
     return E.switch(x1 < 0, -rest, rest)
 
 
-def float_power(x1: Any, x2: Any) -> Variable:
+def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
     return cast(x1, upcast(as_tensor(x1).dtype, "float64")) ** x2
 
 
-def cbrt(x: Any) -> Variable:
+def cbrt(x: TensorLike) -> Variable:
     return E.sgn(x := floating(x)) * abs(x) ** like(1 / 3, x)
 
 
-def hypot(x1: Any, x2: Any) -> Variable:
+def hypot(x1: TensorLike, x2: TensorLike) -> Variable:
     """``sqrt(x1**2 + x2**2)``, without overflow."""
     a, b = map(abs, _alike(x1, x2))
     high, low = E.maximum(a, b), E.switch(a >= b, b, a)
@@ -84,13 +84,13 @@ def hypot(x1: Any, x2: Any) -> Variable:
     return E.switch(E.isinf(a) | E.isinf(b), like(math.inf, a), length)
 
 
-def heaviside(x1: Any, x2: Any) -> Variable:
+def heaviside(x1: TensorLike, x2: TensorLike) -> Variable:
     """0 below zero, ``x2`` at zero and 1 above."""
     x1, x2 = _alike(x1, x2)
     return E.switch(E.eq(x1, 0), x2, E.maximum(E.sgn(x1), 0))
 
 
-def sinc(x: Any) -> Variable:
+def sinc(x: TensorLike) -> Variable:
     """``sin(pi x) / (pi x)``, and 1 at zero."""
     y = (x := floating(x)) * like(math.pi, x)
     small = abs(y) < like(1e-3, x)  # the series keeps the derivatives right
@@ -98,24 +98,24 @@ def sinc(x: Any) -> Variable:
     return E.switch(small, 1 - E.sqr(y) / 6 * (1 - E.sqr(y) / 20), E.sin(safe) / safe)
 
 
-def logit(x: Any) -> Variable:
+def logit(x: TensorLike) -> Variable:
     return E.log(x := floating(x)) - E.log1p(-x)
 
 
-def logaddexp(x1: Any, x2: Any) -> Variable:
+def logaddexp(x1: TensorLike, x2: TensorLike) -> Variable:
     """``log(exp(x1) + exp(x2))``, without overflow."""
     a, b = _alike(x1, x2)
     high, low = E.maximum(a, b), E.switch(a >= b, b, a)
     return high + E.softplus(E.switch(E.eq(a, b) & E.isinf(a), 0, low - high))
 
 
-def logaddexp2(x1: Any, x2: Any) -> Variable:
+def logaddexp2(x1: TensorLike, x2: TensorLike) -> Variable:
     a, b = _alike(x1, x2)
     scale = like(math.log(2), a)
     return logaddexp(a * scale, b * scale) / scale
 
 
-def polyval(p: Any, x: Any) -> Variable:
+def polyval(p: TensorLike, x: TensorLike) -> Variable:
     """The polynomial with coefficients ``p``, highest power first."""
     p, x = as_tensor(p), as_tensor(x)
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dims
 from tensorfuse.ops.elemwise import E
@@ -17,23 +18,23 @@ from tensorfuse.tensor.static import one_axis
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """``log(sum(exp(x)))``, without overflow."""
     # The plan always stabilises this form, for the gradient too.
     return E.log(reductions.sum(E.exp(x), axis, keepdims=keepdims))
 
 
-def _over(op: Any, x: Any, axis: int | None) -> Variable:
+def _over(op: Any, x: TensorLike, axis: int | None) -> Variable:
     x = floating(x)
     if axis is None:
         return reshape(op(flatten(x)), dims(x))
     return op(x) if one_axis(x, axis) == x.ndim - 1 else swapaxes(op(swapaxes(x, axis, -1)), axis, -1)
 
 
-def softmax(x: Any, axis: int | None = -1) -> Variable:
+def softmax(x: TensorLike, axis: int | None = -1) -> Variable:
     """Along any axis. Unlike ``nnet.softmax``, it keeps a vector a vector."""
     return _over(Softmax(), x, axis)
 
 
-def log_softmax(x: Any, axis: int | None = -1) -> Variable:
+def log_softmax(x: TensorLike, axis: int | None = -1) -> Variable:
     return _over(LogSoftmax(), x, axis)

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import index as primitives
@@ -37,30 +38,30 @@ def _plain(x: Variable) -> Variable:
     return with_pattern(x, [False] * x.ndim)
 
 
-def _or_flat(x: Any, axis: Any) -> tuple[Variable, int]:
+def _or_flat(x: TensorLike, axis: Axes) -> tuple[Variable, int]:
     x = as_tensor(x)
     if axis is None:
         return _plain(x if x.ndim == 1 else flatten(x)), 0
     return x, one_axis(x, axis)
 
 
-def _running(kind: str, x: Any, axis: Any) -> Variable:
+def _running(kind: str, x: TensorLike, axis: Axes) -> Variable:
     x, axis = _or_flat(x, axis)
     if x.dtype == "bool":  # "any so far" and "all so far"
         return Cumulative(kind, axis)(cast(x, "int64")) > 0
     return Cumulative(kind, axis)(x)
 
 
-def cumsum(x: Any, axis: int | None = None) -> Variable:
+def cumsum(x: TensorLike, axis: int | None = None) -> Variable:
     """Running totals, in ``x``'s own dtype; by default of the flattened tensor."""
     return _running("cumsum", x, axis)
 
 
-def cumprod(x: Any, axis: int | None = None) -> Variable:
+def cumprod(x: TensorLike, axis: int | None = None) -> Variable:
     return _running("cumprod", x, axis)
 
 
-def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
+def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Variable:
     """Differences of neighbours, taken ``n`` times."""
     x = as_tensor(x)
     if n < 0:
@@ -71,7 +72,7 @@ def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
     return x
 
 
-def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
+def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Variable:
     """Each element along an axis ``repeats`` times: one count for all, or a vector with a count for each."""
     x, repeats = as_tensor(x), integers(repeats, "repeats")
     if repeats.ndim > 1:
@@ -97,7 +98,9 @@ def _histogram(positions: Variable, length: Any, weights: Variable | None = None
     return _plain(Scatter("add")(zeros([length], weights.dtype), weights, positions))
 
 
-def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Variable:
+def bincount(
+    x: TensorLike, weights: TensorLike | None = None, minlength: Any = None, assert_nonneg: bool = False
+) -> Variable:
     """How often each of 0, 1, ... occurs, in ``x``'s dtype; or the total of its ``weights``."""
     x = integers(x, "The values that bincount counts")
     if x.ndim != 1:
@@ -111,26 +114,26 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
     return _histogram(Wrap()(x, length), length, as_tensor(weights))
 
 
-def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
+def compress(condition: TensorLike, x: TensorLike, axis: int | None = None) -> Variable:
     """The slices along an axis where ``condition`` holds."""
     return take(x, flatnonzero(condition), axis)
 
 
-def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
+def to_one_hot(y: TensorLike, nb_class: Any, dtype: DTypeLike = None) -> Variable:
     """A new last axis of ``nb_class`` zeros, with a one at each label."""
     y, count = integers(y, "Labels"), as_size(nb_class)
     hot = cast(E.eq(dimshuffle(Wrap()(y, count), [*range(y.ndim), "x"]), iota(count)), dtype)
     return with_pattern(hot, [*y.broadcastable, *unit_axes([count])])
 
 
-def _diagonal_filled(a: Variable, val: Any, positions: Any) -> Variable:
+def _diagonal_filled(a: Variable, val: TensorLike, positions: Any) -> Variable:
     val = as_tensor(val)
     if val.ndim or upcast(a.dtype, val.dtype) != a.dtype:
         raise TypeError(f"The diagonal of {a} takes a scalar that fits in {a.dtype}; got {val}, of type {val.type}.")
     return Scatter("set")(a, broadcast(cast(val, a.dtype), dims(positions[0])), *positions)
 
 
-def fill_diagonal(a: Any, val: Any) -> Variable:
+def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:
     """``a`` with ``val`` on its main diagonal. Above rank 2 all axes must be equally long."""
     a = as_tensor(a)
     if a.ndim < 2:
@@ -142,7 +145,7 @@ def fill_diagonal(a: Any, val: Any) -> Variable:
     return _diagonal_filled(a, val, [iota(Dim(0)(a))] * a.ndim)
 
 
-def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
+def fill_diagonal_offset(a: TensorLike, val: TensorLike, offset: Any) -> Variable:
     a = as_tensor(a)
     if a.ndim != 2:
         raise TypeError(f"Expected a matrix; {a} has {a.ndim} axes.")
@@ -156,7 +159,7 @@ def bartlett(M: Any) -> Variable:
     return 1 - abs(cast(2 * iota(count) - (count - 1), "float64")) / span
 
 
-def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Variable:
+def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: Any = None) -> Variable:
     """Where each of ``v`` would go in the sorted vector ``x``: before its equals, or with "right" after them."""
     one_of("side", side, "left", "right")
     x, v = as_tensor(x), as_tensor(v)
@@ -171,7 +174,7 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Vari
     return with_pattern(reshape(places, dims(v)), v.broadcastable)
 
 
-def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:
+def unravel_index(indices: TensorLike, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:
     """The coordinates of flat positions in a tensor of shape ``dims``."""
     one_of("order", order, "C", "F")
     rest, sizes = cast(integers(indices, "Indices"), "int64"), as_sizes(dims, ndim)
@@ -207,7 +210,7 @@ class Unique:
     return_counts: bool = False
     axis: int | None = None
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: TensorLike) -> Any:
         x, axis = _or_flat(x, self.axis)
         n = Dim(axis)(x)
         keys = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims
@@ -42,7 +43,7 @@ def irfft(inp: Any, norm: str | None = None, is_odd: bool = False) -> Variable:
 class RFFTOp:
     """``rfft`` after the transformed axes have been cut, or padded with zeros, to the lengths ``s``."""
 
-    def __call__(self, a: Any, s: Any = None) -> Variable:
+    def __call__(self, a: TensorLike, s: Any = None) -> Variable:
         x = _operand(a, "rfft", 2)
         return RFFT()(x if s is None else _resized(x, size_items(s, x.ndim - 1)))
 
@@ -51,7 +52,7 @@ class RFFTOp:
 class IRFFTOp:
     """The undivided ``irfft``, to the lengths ``s``."""
 
-    def __call__(self, a: Any, s: Any = None) -> Variable:
+    def __call__(self, a: TensorLike, s: Any = None) -> Variable:
         if s is None:
             return irfft(a, "no_norm")
         z = _operand(a, "irfft", 3)
@@ -62,7 +63,7 @@ class IRFFTOp:
 rfft_op, irfft_op = RFFTOp(), IRFFTOp()
 
 
-def _operand(x: Any, function: str, rank: int, norm: str | None = None) -> Variable:
+def _operand(x: TensorLike, function: str, rank: int, norm: str | None = None) -> Variable:
     if norm not in (None, "ortho", "no_norm"):
         raise ValueError(f"norm must be None, 'ortho' or 'no_norm'; got {norm!r}.")
     x = as_tensor(x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import Size, TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import order
@@ -42,14 +43,16 @@ def getitem(x: Variable, key: Any) -> Variable:
     return subtensor(x, key)
 
 
-def set_subtensor(x: Any, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False) -> Variable:
+def set_subtensor(
+    x: TensorLike, y: TensorLike, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Variable:
     """``set_subtensor(a[key], y)`` is ``a`` with ``y`` at ``key``. Of repeated indices, the last wins."""
     return inc_subtensor(x, y, inplace, True, tolerate_inplace_aliasing)
 
 
 def inc_subtensor(
-    x: Any,
-    y: Any,
+    x: TensorLike,
+    y: TensorLike,
     inplace: bool = False,  # the plan works in place wherever that cannot change a result
     set_instead_of_inc: bool = False,
     tolerate_inplace_aliasing: bool = False,
@@ -78,7 +81,7 @@ def inc_subtensor(
     return update_subtensor(x, y, "set" if set_instead_of_inc else "add")
 
 
-def _by_mode(index: Variable, n: Any, mode: str) -> Variable:
+def _by_mode(index: Variable, n: Size, mode: str) -> Variable:
     one_of("mode", mode, "raise", "wrap", "clip")
     if mode == "raise":
         return index
@@ -86,14 +89,14 @@ def _by_mode(index: Variable, n: Any, mode: str) -> Variable:
     return index % E.maximum(n, 1) if mode == "wrap" else E.minimum(E.maximum(index, 0), n - 1)
 
 
-def integers(x: Any, what: str) -> Variable:
+def integers(x: TensorLike, what: str) -> Variable:
     x = as_tensor(x) if not isinstance(x, (list, tuple)) or len(x) else iota(0)
     if not is_integer(x):
         raise TypeError(f"{what} must be integers; got {x}, of dtype {x.dtype}. Cast it with .astype('int64').")
     return x
 
 
-def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
+def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Variable:
     """Elements along an axis, or of the flattened tensor. ``mode`` may "wrap" or "clip" indices out of range."""
     a = as_tensor(a)
     if axis is None:
@@ -102,7 +105,7 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
     return subtensor(a, (slice(None),) * axis + (_by_mode(integers(indices, "Indices"), dims(a)[axis], mode),))
 
 
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
+def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Variable:
     """For each line along ``axis``, the elements that the matching line of ``indices`` names."""
     arr, indices = as_tensor(arr), integers(indices, "Indices")
     if axis is None:
@@ -117,7 +120,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
     return with_pattern(Gather()(arr, *(spread(grid, sizes) for grid in grids)), pattern)
 
 
-def nonzero(a: Any, return_matrix: bool = False) -> Any:
+def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:
     """For each axis, the positions of the elements that are not zero: a tuple of vectors, or their stack."""
     a = as_tensor(a)
     if not a.ndim:
@@ -126,16 +129,16 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     return with_pattern(stack(positions), (False, False)) if return_matrix else tuple(positions)
 
 
-def flatnonzero(a: Any) -> Variable:
+def flatnonzero(a: TensorLike) -> Variable:
     a = as_tensor(a)
     return nonzero(flatten(a) if a.ndim else a)[0]
 
 
-def nonzero_values(a: Any) -> Variable:
+def nonzero_values(a: TensorLike) -> Variable:
     return flatten(a)[flatnonzero(a)]
 
 
-def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Variable:
+def choose(a: TensorLike, choices: Any, out: None = None, mode: str = "raise") -> Variable:
     """``choices[a[i]][i]`` for each position ``i``."""
     a = as_tensor(a)
     if out is not None:
@@ -164,7 +167,7 @@ def broadcast_arrays(*args: Any) -> list[Variable]:
     return [spread(part, sizes) if rank else broadcast(part, ()) for part in parts]
 
 
-def permute_row_elements(x: Any, y: Any, inverse: Any = 0) -> Variable:
+def permute_row_elements(x: TensorLike, y: TensorLike, inverse: Any = 0) -> Variable:
     """Each row of ``x`` reordered by the permutation in the matching row of ``y``, or by its inverse."""
     x, y = as_tensor(x), integers(y, "A permutation")
     rank = max(x.ndim, y.ndim)

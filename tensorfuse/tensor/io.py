@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import DTypeLike
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Generic, TensorType, dtype_name
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -20,7 +21,7 @@ class LoadFromDisk(Op):
 
     __props__ = ("dtype", "broadcastable", "mmap_mode")
 
-    def __init__(self, dtype: Any, broadcastable: Sequence[bool], mmap_mode: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike, broadcastable: Sequence[bool], mmap_mode: Any = None) -> None:
         one_of("mmap_mode", mmap_mode, None, "c")
         self.dtype, self.broadcastable, self.mmap_mode = dtype_name(dtype), tuple(broadcastable), mmap_mode
 
@@ -38,6 +39,6 @@ class LoadFromDisk(Op):
         return False
 
 
-def load(path: Any, dtype: Any, broadcastable: Sequence[bool], mmap_mode: str | None = None) -> Variable:
+def load(path: Any, dtype: DTypeLike, broadcastable: Sequence[bool], mmap_mode: str | None = None) -> Variable:
     """The array in a ``.npy`` file, read on each call. ``path`` is a string, or a variable of type ``Generic``."""
     return LoadFromDisk(dtype, broadcastable, mmap_mode)(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, pad_left
 from tensorfuse.ops.constants import as_tensor
@@ -77,28 +78,28 @@ def block(arrays: Any) -> Variable:
     return joined(arrays)
 
 
-def append(arr: Any, values: Any, axis: int | None = None) -> Variable:
+def append(arr: TensorLike, values: Any, axis: int | None = None) -> Variable:
     return concatenate([arr, values], axis)
 
 
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Variable:
+def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Variable:
     """Without the slices along an axis that ``obj`` indexes."""
     arr, axis = (flatten(arr), 0) if axis is None else (as_tensor(arr), one_axis(as_tensor(arr), axis))
     kept = indexing.set_subtensor(creation.ones([Dim(axis)(arr)], "int8")[obj], 0)
     return take(arr, indexing.flatnonzero(kept), axis)
 
 
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
+def array_split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
     return shapes.split_at(ary, indices_or_sections, axis, equal=False)
 
 
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Variable]:
+def vsplit(ary: TensorLike, indices_or_sections: Any) -> list[Variable]:
     return shapes.split_at(ary, indices_or_sections, 0)
 
 
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Variable]:
+def hsplit(ary: TensorLike, indices_or_sections: Any) -> list[Variable]:
     return shapes.split_at(ary, indices_or_sections, 1 if as_tensor(ary).ndim > 1 else 0)
 
 
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Variable]:
+def dsplit(ary: TensorLike, indices_or_sections: Any) -> list[Variable]:
     return shapes.split_at(ary, indices_or_sections, 2)

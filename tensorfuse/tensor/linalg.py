@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from tensorfuse.graph.hints import Axes, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import linalg as L
 from tensorfuse.ops.axes import dims, dimshuffle, restore_axes
@@ -73,16 +74,18 @@ class SVDResult(NamedTuple):
     Vh: Variable
 
 
-def inv(a: Any) -> Variable:
+def inv(a: TensorLike) -> Variable:
     return M.on_stacks(L.inverse, M.matrices(a, "inv"))[0]
 
 
-def solve(a: Any, b: Any) -> Variable:
+def solve(a: TensorLike, b: TensorLike) -> Variable:
     """The ``x`` with ``a @ x == b``. ``b`` is a vector only if it has exactly one axis."""
     return M.solve(L.Solve(), M.matrices(a, "solve"), _right_side(b))
 
 
-def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False) -> Variable:
+def solve_triangular(
+    a: TensorLike, b: TensorLike, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False
+) -> Variable:
     """Like SciPy's: only one triangle of ``a`` is read. ``trans`` is 0, 1, 2 or "N", "T", "C"."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C'; got {trans!r}.")
@@ -94,28 +97,28 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_d
     return M.solve(L.SolveTriangular(bool(lower)), a, _right_side(b))
 
 
-def _right_side(b: Any) -> Variable:
+def _right_side(b: TensorLike) -> Variable:
     b = as_tensor(b)
     if not b.ndim:
         raise ValueError(f"The right-hand side must be a vector or a matrix; got the scalar {b}.")
     return M.inexact(b)
 
 
-def det(a: Any) -> Variable:
+def det(a: TensorLike) -> Variable:
     return M.on_stacks(L.Det(), M.matrices(a, "det"))[0]
 
 
-def slogdet(a: Any) -> SlogdetResult:
+def slogdet(a: TensorLike) -> SlogdetResult:
     return SlogdetResult(*M.on_stacks(L.SLogDet(), M.matrices(a, "slogdet")))
 
 
-def cholesky(a: Any, *, upper: bool = False) -> Variable:
+def cholesky(a: TensorLike, *, upper: bool = False) -> Variable:
     """The lower factor, from the lower triangle of ``a``; or with ``upper`` the upper, from the upper."""
     (factor,) = M.on_stacks(L.Cholesky(), M.symmetric(M.matrices(a, "cholesky"), not upper, "cholesky"))
     return L.adjoint(factor) if upper else factor
 
 
-def eigh(a: Any, UPLO: str = "L") -> EigResult:
+def eigh(a: TensorLike, UPLO: str = "L") -> EigResult:
     """Ascending eigenvalues, and eigenvectors as columns whose largest element is positive, from one triangle."""
     if UPLO not in ("L", "U", "l", "u"):
         raise ValueError(f"UPLO must be 'L' or 'U'; got {UPLO!r}.")
@@ -123,21 +126,21 @@ def eigh(a: Any, UPLO: str = "L") -> EigResult:
     return EigResult(w, v * M.phases(v))
 
 
-def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
+def eigvalsh(a: TensorLike, UPLO: str = "L") -> Variable:
     return eigh(a, UPLO).eigenvalues
 
 
-def eig(a: Any) -> EigResult:
+def eig(a: TensorLike) -> EigResult:
     """The results are complex even where every eigenvalue is real, since a dtype cannot depend on values."""
     parts = M.on_stacks(L.Eig(), M.matrices(a, "eig"))
     return EigResult(E.complex(*parts[:2]), E.complex(*parts[2:]))
 
 
-def eigvals(a: Any) -> Variable:
+def eigvals(a: TensorLike) -> Variable:
     return eig(a).eigenvalues
 
 
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """U, S and Vh, or only S. The largest element of each of U's first min(m, n) columns is positive."""
     a = M.matrices(a, "svd")
 
@@ -151,11 +154,11 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     return result if compute_uv else result.S
 
 
-def svdvals(x: Any) -> Variable:
+def svdvals(x: TensorLike) -> Variable:
     return svd(x, False).S
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: TensorLike, mode: str = "reduced") -> Any:
     """Q and R for "reduced" and "complete", R for "r", and LAPACK's reflectors and scales for "raw"."""
     if mode not in ("reduced", "complete", "r", "raw"):
         raise ValueError(f"mode must be 'reduced', 'complete', 'r' or 'raw'; got {mode!r}.")
@@ -163,18 +166,18 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return parts[1] if mode == "r" else tuple(parts) if mode == "raw" else QRResult(*parts)
 
 
-def expm(a: Any) -> Variable:
+def expm(a: TensorLike) -> Variable:
     """The matrix exponential."""
     return M.on_stacks(L.Expm(), M.matrices(a, "expm"))[0]
 
 
-def pinv(a: Any, rcond: Any = 1e-15, hermitian: bool = False, *, rtol: Any = None) -> Variable:
+def pinv(a: TensorLike, rcond: float = 1e-15, hermitian: bool = False, *, rtol: float | None = None) -> Variable:
     """Singular values up to ``rcond`` (or ``rtol``) times the largest count as zero."""
     a, cut = M.matrices(a, "pinv"), _cut(rcond if rtol is None else rtol)
     return M.on_stacks(lambda x: L.PseudoInverse()(x, cut), M.symmetric(a, True, "pinv") if hermitian else a)[0]
 
 
-def _cut(rcond: Any) -> Variable:
+def _cut(rcond: float) -> Variable:
     cut = cast(rcond, "float64") if isinstance(rcond, Variable) else constant(rcond, "float64")
     if cut.ndim:
         raise TypeError(f"The cut for singular values must be a scalar; got {cut}, with {cut.ndim} axes.")
@@ -185,7 +188,7 @@ def _default_cut(a: Variable) -> Variable:
     return E.maximum(*dims(a)[-2:]) * constant(np.finfo(a.dtype).eps, "float64")
 
 
-def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Variable, Variable, Variable, Variable]:
+def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Variable, Variable, Variable, Variable]:
     """The least-squares solution, the squared residuals, the rank of ``a``, and its singular values.
 
     The residuals are empty unless ``a`` has full rank and more rows than columns.
@@ -203,7 +206,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Variable, Variable, Variab
     return cast(x, dtype), cast(residuals, L.REAL_PART[dtype]), rank, cast(s, L.REAL_PART[dtype])
 
 
-def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Variable:
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: float | None = None) -> Variable:
     """The number of singular values above ``tol``, or above ``rtol`` times the largest."""
     A = as_tensor(A)
     if A.ndim < 2:
@@ -223,7 +226,7 @@ def cond(x: Any, p: Any = None) -> Variable:
     return M.matrix_norm(x, p) * M.matrix_norm(inv(x), p)
 
 
-def matrix_power(a: Any, n: int) -> Variable:
+def matrix_power(a: TensorLike, n: int) -> Variable:
     """By repeated squaring, for a Python integer ``n`` of either sign."""
     a = as_tensor(a)
     if not isinstance(n, (int, np.integer)):
@@ -255,7 +258,7 @@ def _axes(x: Variable, axis: Any) -> list[int]:
     return [i % x.ndim for i in axes]
 
 
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Variable:
+def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Variable:
     """A vector norm over one axis, or a matrix norm over two. By default, the root of the sum of all squares."""
     x = as_tensor(x)
     axes = _axes(x, axis)
@@ -267,18 +270,18 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> V
     return restore_axes(result, axes) if keepdims else result
 
 
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Variable:
+def vector_norm(x: TensorLike, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Variable:
     x = M.inexact(x)
     axes = _axes(x, axis)
     result = cast(M.vector_norm(x, ord, axes), L.REAL_PART[x.dtype])
     return restore_axes(result, axes) if keepdims else result
 
 
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
+def matrix_norm(x: TensorLike, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
     return norm(x, ord, (-2, -1), keepdims)
 
 
-def tensorinv(a: Any, ind: int = 2) -> Variable:
+def tensorinv(a: TensorLike, ind: int = 2) -> Variable:
     """The inverse for ``tensordot`` over the first ``ind`` axes."""
     a = as_tensor(a)
     if not 0 < ind <= a.ndim:
@@ -287,7 +290,7 @@ def tensorinv(a: Any, ind: int = 2) -> Variable:
     return reshape(inv(reshape(a, (prod(first), prod(rest)))), (*rest, *first))
 
 
-def tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Variable:
+def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Variable:
     """The ``x`` with ``tensordot(a, x, x.ndim) == b``, after ``axes`` of ``a`` have moved to the end."""
     a, b = as_tensor(a), as_tensor(b)
     moved = _axes(a, list(axes or ()))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant, upcast
@@ -21,31 +22,31 @@ __all__ = [
 ]  # fmt: skip
 
 
-def logical_and(x1: Any, x2: Any) -> Variable:
+def logical_and(x1: TensorLike, x2: TensorLike) -> Variable:
     return truth(x1) & truth(x2)
 
 
-def logical_or(x1: Any, x2: Any) -> Variable:
+def logical_or(x1: TensorLike, x2: TensorLike) -> Variable:
     return truth(x1) | truth(x2)
 
 
-def logical_xor(x1: Any, x2: Any) -> Variable:
+def logical_xor(x1: TensorLike, x2: TensorLike) -> Variable:
     return truth(x1) ^ truth(x2)
 
 
-def logical_not(x: Any) -> Variable:
+def logical_not(x: TensorLike) -> Variable:
     return ~truth(x)
 
 
-def isfinite(x: Any) -> Variable:
+def isfinite(x: TensorLike) -> Variable:
     return ~(E.isnan(x) | E.isinf(x))
 
 
-def isposinf(x: Any) -> Variable:
+def isposinf(x: TensorLike) -> Variable:
     return E.isinf(x) & E.gt(x, 0)
 
 
-def isneginf(x: Any) -> Variable:
+def isneginf(x: TensorLike) -> Variable:
     return E.isinf(x) & E.lt(x, 0)
 
 
@@ -62,13 +63,13 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     return E.switch(E.isnan(x), nan, E.switch(E.isinf(x), E.switch(x > 0, high, low), x))
 
 
-def signbit(x: Any) -> Variable:
+def signbit(x: TensorLike) -> Variable:
     """True for negative numbers and -0.0; false for every NaN."""
     x = floating(x)
     return (x < 0) | (E.eq(x, 0) & (E.inv(x) < 0))
 
 
-def _shift_operands(x1: Any, x2: Any) -> tuple[Variable, Variable]:
+def _shift_operands(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable]:
     dtype = upcast(as_tensor(x1).dtype, as_tensor(x2).dtype, "bool")
     if dtype not in DISCRETE_DTYPES:
         raise TypeError(f"Only integers can be shifted; got {x1} and {x2}, which combine to {dtype}.")
@@ -76,12 +77,12 @@ def _shift_operands(x1: Any, x2: Any) -> tuple[Variable, Variable]:
     return cast(x1, dtype), cast(x2, dtype)
 
 
-def left_shift(x1: Any, x2: Any) -> Variable:
+def left_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     x, count = _shift_operands(x1, x2)
     return x * constant(2, x.dtype) ** count
 
 
-def right_shift(x1: Any, x2: Any) -> Variable:
+def right_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     x, count = _shift_operands(x1, x2)
     two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
     first = E.minimum(count, most)  # in two steps, so that no divisor overflows

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorfuse import config, tensor
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import linalg as L
@@ -59,19 +60,19 @@ def _like(result: Variable, x: Variable) -> Variable:
 
 
 class MatrixInverse(TheanoOp):
-    def build(self, x: Any) -> Variable:
+    def build(self, x: TensorLike) -> Variable:
         x = M.matrix(x, "matrix_inverse")
         return _like(linalg.inv(x), x)
 
 
 class MatrixPinv(TheanoOp):
-    def build(self, x: Any) -> Variable:
+    def build(self, x: TensorLike) -> Variable:
         x = M.matrix(x, "pinv")
         return _like(linalg.pinv(x), x)
 
 
 class Det(TheanoOp):
-    def build(self, x: Any) -> Variable:
+    def build(self, x: TensorLike) -> Variable:
         x = M.matrix(x, "det")
         return _like(linalg.det(x), x)
 
@@ -79,7 +80,7 @@ class Det(TheanoOp):
 class Eig(TheanoOp):
     """Eigenvalues and right eigenvectors. Of a real matrix, only their real parts: see ``linalg.eig``."""
 
-    def build(self, x: Any) -> list[Variable]:
+    def build(self, x: TensorLike) -> list[Variable]:
         x = M.matrix(x, "eig")
         return list(linalg.eig(x)) if L.is_complex(x) else [_like(y, x) for y in L.Eig()(M.inexact(x))[::2]]
 
@@ -91,7 +92,7 @@ class Eigh(TheanoOp):
     __props__ = ("UPLO",)
     UPLO: str = "L"
 
-    def build(self, x: Any) -> list[Variable]:
+    def build(self, x: TensorLike) -> list[Variable]:
         return list(linalg.eigh(M.matrix(x, "eigh"), self.UPLO))
 
 
@@ -100,7 +101,7 @@ class QRFull(TheanoOp):
     __props__ = ("mode",)
     mode: str
 
-    def build(self, x: Any) -> Any:
+    def build(self, x: TensorLike) -> Any:
         return qr(x, self.mode)
 
 
@@ -114,14 +115,14 @@ class SVD(TheanoOp):
     full_matrices: bool = True
     compute_uv: bool = True
 
-    def build(self, x: Any) -> Any:
+    def build(self, x: TensorLike) -> Any:
         return svd(x, self.full_matrices, self.compute_uv)
 
 
 class lstsq(TheanoOp):
     """``lstsq()(x, y, rcond)`` gives the solution, the squared residuals, the rank and the singular values."""
 
-    def build(self, x: Any, y: Any, rcond: Any) -> list[Variable]:
+    def build(self, x: TensorLike, y: TensorLike, rcond: float) -> list[Variable]:
         solution, residuals, rank, s = linalg.lstsq(L.in_double(as_tensor(x)), L.in_double(as_tensor(y)), rcond)
         return [solution if L.is_complex(solution) else cast(solution, config.floatX), residuals, rank, s]
 
@@ -131,7 +132,7 @@ class TensorInv(TheanoOp):
     __props__ = ("ind",)
     ind: int = 2
 
-    def build(self, a: Any) -> Variable:
+    def build(self, a: TensorLike) -> Variable:
         return tensorinv(a, self.ind)
 
 
@@ -140,14 +141,14 @@ class TensorSolve(TheanoOp):
     __props__ = ("axes",)
     axes: Sequence[int] | None = None
 
-    def build(self, a: Any, b: Any) -> Variable:
+    def build(self, a: TensorLike, b: TensorLike) -> Variable:
         return tensorsolve(a, b, self.axes)
 
 
 class AllocDiag(TheanoOp):
     """The square matrix with this vector on its diagonal."""
 
-    def build(self, x: Any) -> Variable:
+    def build(self, x: TensorLike) -> Variable:
         x = as_tensor(x)
         if x.ndim != 1:
             raise TypeError(f"AllocDiag needs a vector; got {x}, with {x.ndim} axes.")
@@ -158,11 +159,11 @@ matrix_inverse, pinv, det, eig, alloc_diag = MatrixInverse(), MatrixPinv(), Det(
 tensorinv, tensorsolve = linalg.tensorinv, linalg.tensorsolve
 
 
-def extract_diag(x: Any) -> Variable:
+def extract_diag(x: TensorLike) -> Variable:
     return tensor.diagonal(x)
 
 
-def diag(x: Any) -> Variable:
+def diag(x: TensorLike) -> Variable:
     """The diagonal of a matrix, or the diagonal matrix of a vector."""
     x = as_tensor(x)
     if x.ndim not in (1, 2):
@@ -183,22 +184,22 @@ def matrix_power(M: Any, n: int) -> Variable:
     return linalg.matrix_power(M, n)
 
 
-def eigh(a: Any, UPLO: str = "L") -> list[Variable]:
+def eigh(a: TensorLike, UPLO: str = "L") -> list[Variable]:
     return Eigh(UPLO)(a)
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: TensorLike, mode: str = "reduced") -> Any:
     """As ``linalg.qr``; "full" and "economic" are NumPy's old modes."""
     parts = linalg.qr(M.matrix(a, "qr"), {"full": "reduced", "economic": "raw"}.get(mode, mode))
     return parts if mode == "r" else parts[0].T if mode == "economic" else list(parts)
 
 
-def svd(a: Any, full_matrices: Any = 1, compute_uv: Any = 1) -> Any:
+def svd(a: TensorLike, full_matrices: Any = 1, compute_uv: Any = 1) -> Any:
     parts = linalg.svd(M.matrix(a, "svd"), full_matrices, compute_uv)
     return list(parts) if compute_uv else parts
 
 
-def norm(x: Any, ord: Any) -> Variable:
+def norm(x: TensorLike, ord: Any) -> Variable:
     """Of a vector or a matrix. The infinite orders may be written "inf" and "-inf"."""
     x = as_tensor(x)
     if x.ndim not in (1, 2):

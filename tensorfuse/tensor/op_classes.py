@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, TensorLike
 from tensorfuse.graph.types import Generic, Type
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import subtensor
@@ -32,7 +33,7 @@ NoneConst = Constant(Generic(), None, "NoneConst")
 
 
 def _rebroadcast(*axes: tuple[int, bool]) -> Callable[..., Variable]:
-    def apply(x: Any) -> Variable:
+    def apply(x: TensorLike) -> Variable:
         x = shapes.addbroadcast(x, *(axis for axis, flag in axes if flag))
         return shapes.unbroadcast(x, *(axis for axis, flag in axes if not flag))
 
@@ -51,7 +52,7 @@ def _key(idx_list: Sequence[Any], operands: Sequence[Any]) -> tuple[Any, ...]:
     )
 
 
-def advanced_subtensor(x: Any, *index: Any) -> Variable:
+def advanced_subtensor(x: TensorLike, *index: Any) -> Variable:
     return as_tensor(x)[index]
 
 
@@ -73,7 +74,7 @@ def _by_arrays(op: Any) -> bool:
     return INDEX in op.pattern and not _of_rows(op)
 
 
-def _reducer(scalar_op: Any, axis: Any = None) -> Callable[..., Variable]:
+def _reducer(scalar_op: Any, axis: Axes = None) -> Callable[..., Variable]:
     kinds = {"add": "sum", "mul": "prod", "maximum": "max", "minimum": "min", "and": "all", "or": "any"}
     if (kind := kinds.get(getattr(Elemwise(scalar_op), "kind", ""))) is None:
         raise NotImplementedError(f"CAReduce reduces with one of {', '.join(kinds)}; got {scalar_op}. Use reduce.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.errors import NotScalarConstantError
+from tensorfuse.graph.hints import ShapeLike, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.elemwise import E
@@ -24,7 +25,7 @@ class AdvancedIndexingError(TypeError):
     """An index array was given where only integers and slices will do."""
 
 
-def alloc_validate_shape(shape: Any) -> tuple[list[Variable], list[bool]]:
+def alloc_validate_shape(shape: ShapeLike) -> tuple[list[Variable], list[bool]]:
     """The sizes as scalar variables, and which of them are known to be 1."""
     sizes = as_sizes(shape)
     return sizes, unit_axes(sizes)
@@ -48,7 +49,7 @@ def numpy_scalar(data: Any) -> Any:
     return data
 
 
-def check_equal_numpy(x: Any, y: Any) -> bool:
+def check_equal_numpy(x: TensorLike, y: TensorLike) -> bool:
     """Equality for a ``Type``: arrays to within 1e-10, and random states by their contents."""
     if isinstance(x, np.random.RandomState) and isinstance(y, np.random.RandomState):
         return all(map(np.array_equal, x.get_state(), y.get_state()))
@@ -57,5 +58,5 @@ def check_equal_numpy(x: Any, y: Any) -> bool:
     return bool(x == y)
 
 
-def values_eq_approx_always_true(a: Any, b: Any) -> bool:
+def values_eq_approx_always_true(a: TensorLike, b: TensorLike) -> bool:
     return True

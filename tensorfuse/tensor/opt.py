@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorfuse.graph.hints import DTypeLike, TensorLike
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim
@@ -19,7 +20,7 @@ __all__ = ["Assert", "MakeVector", "Shape_i", "assert_", "assert_op", "make_vect
 
 
 def _asserter(msg: str = "Theano Assert failed!") -> Callable[..., Variable]:
-    def apply(value: Any, *conditions: Any) -> Variable:
+    def apply(value: TensorLike, *conditions: Any) -> Variable:
         """``value``, or an AssertionError when it is computed unless all the scalar conditions hold."""
         tests = [as_tensor(int(c) if isinstance(c, bool) else c) for c in conditions]
         for test in tests:
@@ -30,7 +31,7 @@ def _asserter(msg: str = "Theano Assert failed!") -> Callable[..., Variable]:
     return apply
 
 
-def _packer(dtype: Any = "int64") -> Callable[..., Variable]:
+def _packer(dtype: DTypeLike = "int64") -> Callable[..., Variable]:
     def apply(*scalars: Any) -> Variable:
         for item in map(as_tensor, scalars):
             if item.ndim or upcast(item.dtype, dtype) != dtype_name(dtype):

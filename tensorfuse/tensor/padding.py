@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, with_pattern
@@ -25,7 +26,7 @@ _COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS = ("maximum", "minimum", "mean", "median")
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Variable:
+def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **options: Any) -> Variable:
     """``numpy.pad``, with ``constant_values``, ``end_values``, ``stat_length`` or ``reflect_type``, by mode."""
     one_of("mode", mode, "constant", "empty", "linear_ramp", *_COPYING, *_STATISTICS)
     x = as_tensor(array)
@@ -59,7 +60,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> V
     return x
 
 
-def _pairs(x: Variable, value: Any) -> list[list[Any]]:
+def _pairs(x: Variable, value: TensorLike) -> list[list[Any]]:
     """One number, a pair, or a pair for each axis, as a (before, after) pair for each axis of ``x``."""
 
     def listed(item: Any) -> Any:

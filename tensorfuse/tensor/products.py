@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Size, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant
@@ -25,7 +26,7 @@ __all__ = ["batched_dot", "batched_tensordot", "cov", "dot", "outer", "tensordot
 Axes = Sequence[int]
 
 
-def dot(a: Any, b: Any) -> Variable:
+def dot(a: TensorLike, b: TensorLike) -> Variable:
     """``numpy.dot``: sums over the last axis of ``a`` and the last but one of ``b``. A scalar multiplies."""
     a, b = as_tensor(a), as_tensor(b)
     if not a.ndim or not b.ndim:
@@ -66,7 +67,7 @@ def _merged(x: Variable, groups: Sequence[Axes]) -> Variable:
     return reshape(dimshuffle(x, [i for group in groups for i in group]), lengths)
 
 
-def _summed_axes(a: Variable, b: Variable, axes: Any, first: int) -> tuple[list[int], list[int]]:
+def _summed_axes(a: Variable, b: Variable, axes: Axes, first: int) -> tuple[list[int], list[int]]:
     if np.isscalar(axes):
         count = int(axes)  # type: ignore[arg-type]
         if not 0 <= count <= min(a.ndim, b.ndim) - first:
@@ -94,7 +95,7 @@ def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Variable:
     return contract(x, y, *_summed_axes(x, y, axes, 1), [0], [0])
 
 
-def batched_dot(a: Any, b: Any) -> Variable:
+def batched_dot(a: TensorLike, b: TensorLike) -> Variable:
     """``dot(a[i], b[i])`` for each ``i``."""
     a, b = as_tensor(a), as_tensor(b)
     if not a.ndim or not b.ndim:
@@ -106,7 +107,7 @@ def batched_dot(a: Any, b: Any) -> Variable:
     return with_pattern(result, (a.broadcastable[0] or b.broadcastable[0], *result.broadcastable[1:]))
 
 
-def matmul(a: Any, b: Any) -> Variable:
+def matmul(a: TensorLike, b: TensorLike) -> Variable:
     """``a @ b``: products of stacks of matrices, whose leading axes broadcast as in NumPy."""
     a, b = as_tensor(a), as_tensor(b)
     if not a.ndim or not b.ndim:
@@ -123,22 +124,22 @@ def matmul(a: Any, b: Any) -> Variable:
     return contract(a, b, [rank - 1], [rank - 2], range(rank - 2), range(rank - 2))
 
 
-def common_size(m: Any, n: Any) -> Any:
+def common_size(m: TensorLike, n: Size) -> Any:
     """The length that NumPy broadcasts two lengths to."""
     if not isinstance(m, Variable) or not isinstance(n, Variable):
         return n if not isinstance(m, Variable) and m == 1 or not isinstance(n, Variable) and n != 1 else m
     return E.switch(E.eq(m, 1), n, m)
 
 
-def outer(x: Any, y: Any) -> Variable:
+def outer(x: TensorLike, y: TensorLike) -> Variable:
     """Every element of ``x`` times every element of ``y``, as a matrix."""
     x, y = (v if v.ndim == 1 else flatten(v) for v in map(as_tensor, (x, y)))
     return dimshuffle(x, (0, "x")) * dimshuffle(y, ("x", 0))
 
 
 def cov(
-    m: Any,
-    y: Any = None,
+    m: TensorLike,
+    y: TensorLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,

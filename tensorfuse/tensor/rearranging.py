@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dimshuffle
 from tensorfuse.ops.constants import as_tensor
@@ -20,18 +21,18 @@ __all__ = [
 newaxis = None
 
 
-def ravel(a: Any) -> Variable:
+def ravel(a: TensorLike) -> Variable:
     return flatten(a)
 
 
-def _distinct(x: Variable, axis: Any, rank: int | None = None) -> list[int]:
+def _distinct(x: Variable, axis: Axes, rank: int | None = None) -> list[int]:
     axes = axis_list(x, axis, rank)
     if len(set(axes)) != len(axes):
         raise ValueError(f"An axis of {x} is repeated in {axis!r}.")
     return axes
 
 
-def expand_dims(a: Any, axis: Any) -> Variable:
+def expand_dims(a: TensorLike, axis: Axes) -> Variable:
     """New broadcastable axes, at these places in the result."""
     a = as_tensor(a)
     rank = a.ndim + (len(axis) if isinstance(axis, (list, tuple)) else 1)
@@ -39,7 +40,7 @@ def expand_dims(a: Any, axis: Any) -> Variable:
     return dimshuffle(a, ["x" if i in new else next(old) for i in range(rank)])
 
 
-def moveaxis(a: Any, source: Any, destination: Any) -> Variable:
+def moveaxis(a: TensorLike, source: Any, destination: Any) -> Variable:
     a = as_tensor(a)
     sources, places = _distinct(a, source), _distinct(a, destination)
     if len(sources) != len(places):
@@ -48,31 +49,31 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Variable:
     return dimshuffle(a, [sources[places.index(i)] if i in places else next(rest) for i in range(a.ndim)])
 
 
-def rollaxis(a: Any, axis: int, start: int = 0) -> Variable:
+def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Variable:
     a = as_tensor(a)
     axis, start = one_axis(a, axis), start + a.ndim if start < 0 else start
     return moveaxis(a, axis, start - (axis < start))
 
 
-def matrix_transpose(x: Any) -> Variable:
+def matrix_transpose(x: TensorLike) -> Variable:
     return shapes.swapaxes(x, -1, -2)
 
 
-def flip(m: Any, axis: Any = None) -> Variable:
+def flip(m: TensorLike, axis: Axes = None) -> Variable:
     m = as_tensor(m)
     axes = tuple(sorted(_distinct(m, axis)))
     return Flip(axes)(m) if axes else m
 
 
-def fliplr(m: Any) -> Variable:
+def fliplr(m: TensorLike) -> Variable:
     return flip(m, 1)
 
 
-def flipud(m: Any) -> Variable:
+def flipud(m: TensorLike) -> Variable:
     return flip(m, 0)
 
 
-def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Variable:
+def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Variable:
     first, other = _distinct(m := as_tensor(m), axes)
     turned = flip(m, [[], [other], [first, other], [first]][k % 4])
     return shapes.swapaxes(turned, first, other) if k % 2 else turned

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
 from tensorfuse.graph.types import COMPLEX_DTYPES, INT_DTYPES, UINT_DTYPES, dtype_name
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, restore_axes, with_pattern
@@ -25,25 +26,27 @@ _TOTALS = dict.fromkeys(("bool", *INT_DTYPES), "int64") | dict.fromkeys(UINT_DTY
 _ACCUMULATORS = _TOTALS | {"float16": "float32", "float32": "float64", "complex64": "complex128"}
 
 
-def _axes(x: Variable, axis: Any) -> tuple[int, ...]:
+def _axes(x: Variable, axis: Axes) -> tuple[int, ...]:
     return tuple(sorted(set(axis_list(x, axis))))
 
 
-def check_and_normalize_axes(x: Any, axis: Any) -> list[int]:
+def check_and_normalize_axes(x: TensorLike, axis: Axes) -> list[int]:
     """The sorted axes, counted from the front; none for None."""
     return [] if axis is None else list(_axes(as_tensor(x), axis))
 
 
-def makeKeepDims(x: Any, y: Any, axis: Any) -> Variable:
+def makeKeepDims(x: TensorLike, y: TensorLike, axis: Axes) -> Variable:
     """``y``, which is ``x`` reduced over ``axis``, with broadcastable axes in their place."""
     return restore_axes(as_tensor(y), _axes(as_tensor(x), axis))
 
 
-def _kept(result: Variable, axes: Sequence[int], keepdims: Any) -> Variable:
+def _kept(result: Variable, axes: Sequence[int], keepdims: bool) -> Variable:
     return restore_axes(result, axes) if keepdims else result
 
 
-def _accumulate(kind: str, x: Any, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any) -> Variable:
+def _accumulate(
+    kind: str, x: TensorLike, axis: Axes, dtype: DTypeLike, keepdims: bool, acc_dtype: DTypeLike
+) -> Variable:
     x = as_tensor(x)
     axes = _axes(x, axis)
     dtype = _TOTALS.get(x.dtype, x.dtype) if dtype is None else dtype_name(dtype)
@@ -57,17 +60,19 @@ def _accumulate(kind: str, x: Any, axis: Any, dtype: Any, keepdims: bool, acc_dt
     return _kept(Reduce(kind, axes, dtype, acc_dtype)(x), axes, keepdims)
 
 
-def sum(input: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None) -> Variable:
+def sum(
+    input: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False, acc_dtype: DTypeLike = None
+) -> Variable:
     """Integers give 64-bit totals. float32 is accumulated in float64, unless ``acc_dtype`` says otherwise."""
     return _accumulate("sum", input, axis, dtype, keepdims, acc_dtype)
 
 
 def prod(
-    input: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    input: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
     keepdims: bool = False,
-    acc_dtype: Any = None,
+    acc_dtype: DTypeLike = None,
     no_zeros_in_input: bool = False,  # a promise that cannot change the result
 ) -> Variable:
     """Dtypes are as for ``sum``. The gradient is right at zeros."""
@@ -81,7 +86,12 @@ def _count(x: Variable, axes: Sequence[int]) -> Variable:
 
 
 def mean(
-    input: Any, axis: Any = None, dtype: Any = None, op: bool = False, keepdims: bool = False, acc_dtype: Any = None
+    input: TensorLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    op: bool = False,
+    keepdims: bool = False,
+    acc_dtype: DTypeLike = None,
 ) -> Variable:
     """Floats keep their dtype, and integers give float64; so does everything with ``op``."""
     x = as_tensor(input)
@@ -99,7 +109,9 @@ def _named(x: Variable, name: str) -> Variable:
     return x
 
 
-def var(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False) -> Variable:
+def var(
+    input: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False, corrected: bool = False
+) -> Variable:
     """The variance, over ``n - ddof``. ``corrected`` takes the rounding error of the mean back out."""
     if isinstance(ddof, bool):
         raise ValueError(f"ddof, the third argument, must be a number; got {ddof}. Pass keepdims by name.")
@@ -116,29 +128,31 @@ def var(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, cor
     return _named(total / math.prod((as_size(sizes[i]) - ddof for i in axes), start=as_size(1)), "var")
 
 
-def std(input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False) -> Variable:
+def std(
+    input: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False, corrected: bool = False
+) -> Variable:
     return _named(E.sqrt(var(input, axis, ddof, keepdims, corrected)), "std")
 
 
-def _ordered(x: Any, axis: Any) -> tuple[Variable, tuple[int, ...]]:
+def _ordered(x: TensorLike, axis: Axes) -> tuple[Variable, tuple[int, ...]]:
     x = as_tensor(x)
     if x.dtype in COMPLEX_DTYPES:
         raise TypeError(f"{x} is complex, so it has no order. Take the real part or the absolute value first.")
     return x, _axes(x, axis) or tuple(range(x.ndim))
 
 
-def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """NaN if any element is. Every element that equals the maximum gets the whole gradient."""
     x, axes = _ordered(x, axis)
     return _kept(Reduce("max", axes, x.dtype, x.dtype)(x), axes, keepdims)
 
 
-def min(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     x, axes = _ordered(x, axis)
     return _kept(Reduce("min", axes, x.dtype, x.dtype)(x), axes, keepdims)
 
 
-def argmax(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def argmax(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The first position of the maximum. Several axes count as one, flattened."""
     x, axes = _ordered(x, axis)
     x = cast(x, "int8") if x.dtype == "bool" else x
@@ -149,40 +163,40 @@ def argmax(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     return _kept(with_pattern(ArgMax(len(others))(merged), [x.broadcastable[i] for i in others]), axes, keepdims)
 
 
-def argmin(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def argmin(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     x = as_tensor(x)
     return argmax(~x if x.dtype in _TOTALS else -x, axis, keepdims)  # ~ reverses integers without overflow
 
 
-def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Variable]:
+def max_and_argmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> list[Variable]:
     return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
 
 
-def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def ptp(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The range of the values: maximum minus minimum."""
     return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
-def truth(x: Any) -> Variable:
+def truth(x: TensorLike) -> Variable:
     x = as_tensor(x)
     return x if x.dtype == "bool" else E.neq(x, 0)
 
 
-def all(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     axes = _axes(x := as_tensor(x), axis)
     return _kept(Reduce("all", axes, "bool", "bool")(truth(x)), axes, keepdims)
 
 
-def any(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     axes = _axes(x := as_tensor(x), axis)
     return _kept(Reduce("any", axes, "bool", "bool")(truth(x)), axes, keepdims)
 
 
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Variable:
     return all(isclose(a, b, rtol, atol, equal_nan))
 
 
-def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def norm(x: TensorLike, L: Any, axis: Axes = None, keepdims: bool = False) -> Variable:
     """The ``L``-norm of the elements along ``axis``."""
     x = as_tensor(x)
     if not isinstance(L, Variable) and L == 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import as_tensor, constant, upcast
@@ -47,7 +48,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Variable:
     return same.all() & E.eq(a.shape, b.shape).all()
 
 
-def digitize(x: Any, bins: Any, right: bool = False) -> Variable:
+def digitize(x: TensorLike, bins: Any, right: bool = False) -> Variable:
     """The number of the bin that each value falls in. ``bins`` may rise or fall."""
     bins, side = as_tensor(bins), "left" if right else "right"
     rising = extra_ops.searchsorted(sort(bins), x, side)

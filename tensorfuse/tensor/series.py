@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, as_size, pad_left
 from tensorfuse.ops.constants import as_tensor, upcast
@@ -21,7 +22,7 @@ from tensorfuse.tensor.statistics import _inexact
 __all__ = ["convolve", "correlate", "interp", "trapezoid", "trapz"]
 
 
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Variable:
+def interp(x: TensorLike, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Variable:
     """Linear interpolation between the points ``(xp, fp)``, where ``xp`` rises."""
     x, xp, fp = map(_inexact, (x, xp, fp))
     last = Dim(0)(xp) - 1
@@ -33,7 +34,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Var
     return E.switch(x < xp[0], left, E.switch(x > xp[-1], right, inside))
 
 
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Variable:
+def trapezoid(y: TensorLike, x: TensorLike | None = None, dx: Any = 1.0, axis: int = -1) -> Variable:
     """The integral by the trapezoidal rule."""
     y = moveaxis(_inexact(y), axis, -1)
     if x is not None:
@@ -45,7 +46,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Variable:
 trapz = trapezoid
 
 
-def convolve(a: Any, v: Any, mode: str = "full") -> Variable:
+def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Variable:
     """Of two vectors. Unless they are float32 or float64, it takes memory for every pair of elements."""
     one_of("mode", mode, "full", "same", "valid")
     a, v = flatten(a), flatten(v)
@@ -64,7 +65,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Variable:
     return products.dot(padded[(start + iota(count))[:, None] + iota(m)], v[::-1])
 
 
-def correlate(a: Any, v: Any, mode: str = "valid") -> Variable:
+def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Variable:
     a, v = flatten(a), E.conj(flatten(v))
     result = convolve(a, v[::-1], mode)
     # NumPy centres "same" from the other end when the second vector is the longer.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Axes, ShapeLike, TensorLike
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import shape as primitives
 from tensorfuse.ops.axes import Dim, DimShuffle, as_size, dims, with_pattern
@@ -37,25 +38,25 @@ __all__ = [
 ]  # fmt: skip
 
 
-def shape(x: Any) -> Variable:
+def shape(x: TensorLike) -> Variable:
     """The lengths of the axes, as an int64 vector."""
     return Shape()(as_tensor(x) if not isinstance(x, Variable) else x)
 
 
-def specify_shape(x: Any, shape: Any) -> Variable:
+def specify_shape(x: TensorLike, shape: ShapeLike) -> Variable:
     """``x``, checked at run time to have this shape."""
     x = as_tensor(x)
     fits = [E.eq(Dim(axis)(x), n) for axis, n in enumerate(as_sizes(shape, x.ndim))]
     return Check("AssertionError", "The tensor does not have the shape that specify_shape was given")(x, *fits)
 
 
-def transfer(var: Any, target: str) -> Variable:
+def transfer(var: TensorLike, target: str) -> Variable:
     if target != "cpu":
         raise ValueError(f"Cannot transfer to {target!r}: the session's device decides where values live. Use 'cpu'.")
     return as_tensor(var)
 
 
-def dimshuffle(x: Any, *pattern: Any) -> Variable:
+def dimshuffle(x: TensorLike, *pattern: Any) -> Variable:
     """Reorder axes; ``"x"`` adds a broadcastable one, and a broadcastable one that is left out is dropped."""
     if len(pattern) == 1 and isinstance(pattern[0], (list, tuple, range, np.ndarray)):
         pattern = tuple(pattern[0])
@@ -73,7 +74,7 @@ def transpose(x: Any, axes: Any = None) -> Variable:
     return result
 
 
-def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
+def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Variable:
     y = as_tensor(y)
     a, b = (one_axis(y, axis, error=IndexError) for axis in (axis1, axis2))
     return dimshuffle(y, [b if i == a else a if i == b else i for i in range(y.ndim)])
@@ -94,25 +95,25 @@ def shape_padaxis(t: Any, axis: int) -> Variable:
     return dimshuffle(t, [*range(axis), "x", *range(axis, t.ndim)])
 
 
-def squeeze(x: Any, axis: Any = None) -> Variable:
+def squeeze(x: TensorLike, axis: Axes = None) -> Variable:
     """Drop the broadcastable axes, or those given, which must have length 1 at run time."""
     x = as_tensor(x)
     dropped = [i for i, flag in enumerate(x.broadcastable) if flag] if axis is None else axis_list(x, axis)
     return dimshuffle(addbroadcast(x, *dropped), [i for i in range(x.ndim) if i not in dropped])
 
 
-def addbroadcast(x: Any, *axes: int) -> Variable:
+def addbroadcast(x: TensorLike, *axes: int) -> Variable:
     """Declare axes broadcastable. Their length is checked to be 1 at run time."""
     chosen = axis_list(x := as_tensor(x), axes)
     return with_pattern(x, [flag or i in chosen for i, flag in enumerate(x.broadcastable)])
 
 
-def unbroadcast(x: Any, *axes: int) -> Variable:
+def unbroadcast(x: TensorLike, *axes: int) -> Variable:
     chosen = axis_list(x := as_tensor(x), axes)
     return with_pattern(x, [flag and i not in chosen for i, flag in enumerate(x.broadcastable)])
 
 
-def patternbroadcast(x: Any, broadcastable: Sequence[Any]) -> Variable:
+def patternbroadcast(x: TensorLike, broadcastable: Sequence[Any]) -> Variable:
     x, pattern = as_tensor(x), tuple(map(bool, broadcastable))
     if any(flag not in (True, False) for flag in broadcastable):
         raise ValueError(
@@ -122,7 +123,7 @@ def patternbroadcast(x: Any, broadcastable: Sequence[Any]) -> Variable:
     return with_pattern(x, pattern + x.broadcastable[len(pattern) :])
 
 
-def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
+def reshape(x: TensorLike, newshape: ShapeLike, ndim: int | None = None) -> Variable:
     """One size may be -1. ``ndim`` is needed if the shape is a vector of unknown length."""
     x = as_tensor(x)
     if ndim is None and isinstance(newshape, Variable) and newshape.ndim == 1:
@@ -144,7 +145,7 @@ def _flat_rank(ndim: int | None, outdim: int | None) -> int:
     return ndim if ndim is not None else outdim if outdim is not None else 1
 
 
-def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Variable:
+def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -> Variable:
     """Keep the first ``ndim - 1`` axes, and merge the rest into one."""
     x, rank = as_tensor(x), _flat_rank(ndim, outdim)
     if not 1 <= rank <= max(x.ndim, 1):
@@ -172,7 +173,7 @@ def join(axis: Any, *tensors_list: Any) -> Variable:
     return on_axis(parts[0], axis, lambda axis: [concat(parts, axis)])[0]
 
 
-def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Variable:
+def concatenate(tensor_list: Sequence[Any], axis: Axes = 0) -> Variable:
     """Join along an existing axis; with ``axis=None``, flattened."""
     if not isinstance(tensor_list, (list, tuple)):
         raise TypeError(f"Expected a list or tuple of tensors, as in concatenate([x, y]); got {tensor_list!r}.")
@@ -237,7 +238,7 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: Any = 0) 
     return results[0] if n_splits == 1 else results
 
 
-def split_at(x: Any, indices_or_sections: Any, axis: int = 0, equal: bool = True) -> list[Variable]:
+def split_at(x: TensorLike, indices_or_sections: Any, axis: int = 0, equal: bool = True) -> list[Variable]:
     """``numpy.split``, or unless ``equal`` ``numpy.array_split``."""
     axis = one_axis(x := as_tensor(x), axis)
     cuts: list[Any]
@@ -254,7 +255,7 @@ def split_at(x: Any, indices_or_sections: Any, axis: int = 0, equal: bool = True
     return [x[(slice(None),) * axis + (slice(a, b),)] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
-def roll(x: Any, shift: Any, axis: Any = None) -> Variable:
+def roll(x: TensorLike, shift: Any, axis: Axes = None) -> Variable:
     """Shift cyclically, along one axis or several; by default as if flattened."""
     x = as_tensor(x)
     if axis is None:
@@ -271,7 +272,7 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Variable:
     return x
 
 
-def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
+def tile(x: TensorLike, reps: ShapeLike, ndim: int | None = None) -> Variable:
     """``numpy.tile``. ``ndim``, the result's rank, is needed if ``reps`` is a vector of unknown length."""
     x = as_tensor(x)
     counts = _repetitions(x, reps, ndim)
@@ -285,7 +286,7 @@ def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
     return with_pattern(primitives.reshape(copies, sizes), unit_axes(sizes))
 
 
-def _repetitions(x: Variable, reps: Any, ndim: int | None) -> list[Variable]:
+def _repetitions(x: Variable, reps: ShapeLike, ndim: int | None) -> list[Variable]:
     if isinstance(reps, Variable) and reps.ndim == 1 and is_integer(reps) and ndim is not None:
         reps = Check("AssertionError", f"reps has more than ndim={ndim} entries")(reps, Dim(0)(reps) <= ndim)
         padded = concat([as_tensor(np.ones(ndim, "int64")), reps], 0)

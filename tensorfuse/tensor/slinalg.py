@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import linalg as L
 from tensorfuse.ops.axes import dims, dimshuffle, with_pattern
@@ -69,7 +70,7 @@ class Cholesky(TheanoOp):
         if self.on_error not in ("raise", "nan"):
             raise ValueError(f"on_error must be 'raise' or 'nan'; got {self.on_error!r}.")
 
-    def build(self, x: Any) -> Variable:
+    def build(self, x: TensorLike) -> Variable:
         x = _finite(M.inexact(M.matrix(x, "cholesky")), "cholesky")
         if self.on_error == "raise":
             return linalg.cholesky(x, upper=not self.lower)
@@ -96,7 +97,7 @@ class Solve(TheanoOp):
         if self.A_structure not in MATRIX_STRUCTURES:
             raise ValueError(f"A_structure must be one of {', '.join(MATRIX_STRUCTURES)}; got {self.A_structure!r}.")
 
-    def build(self, A: Any, b: Any) -> Variable:
+    def build(self, A: Any, b: TensorLike) -> Variable:
         A, b = M.matrix(A, "solve"), M.matrix(b, "solve", (1, 2))
         dtype, structure = upcast(A.dtype, b.dtype, "float32"), self.A_structure
         op = L.SolveTriangular(structure == "lower_triangular") if structure.endswith("triangular") else L.Solve()
@@ -110,7 +111,7 @@ class Eigvalsh(TheanoOp):
     __props__ = ("lower",)
     lower: bool = True
 
-    def build(self, a: Any, b: Any = None) -> Variable:
+    def build(self, a: TensorLike, b: TensorLike | None = None) -> Variable:
         a = M.symmetric(M.inexact(M.matrix(a, "eigvalsh")), self.lower, "eigvalsh")
         if b is not None and not (isinstance(b, Constant) and b.data is None):
             b = M.inexact(M.matrix(b, "eigvalsh"))
@@ -134,11 +135,11 @@ solve_upper_triangular = Solve("upper_triangular")
 solve_symmetric = Solve("symmetric")
 
 
-def eigvalsh(a: Any, b: Any = None, lower: bool = True) -> Variable:
+def eigvalsh(a: TensorLike, b: TensorLike | None = None, lower: bool = True) -> Variable:
     return Eigvalsh(lower)(a, b)
 
 
-def kron(a: Any, b: Any) -> Variable:
+def kron(a: TensorLike, b: TensorLike) -> Variable:
     """The Kronecker product of two matrices. Other ranks are laid out as in Theano, which is not as in NumPy."""
     a, b = as_tensor(a), as_tensor(b)
     if a.ndim + b.ndim <= 2:

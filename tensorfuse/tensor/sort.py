@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
 from tensorfuse.graph.types import COMPLEX_DTYPES, INTEGER_DTYPES, dtype_name
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, as_size, dimshuffle, with_pattern
@@ -21,7 +22,7 @@ from tensorfuse.tensor.theano_op import op_class, with_parameters
 __all__ = ["ArgSortOp", "SortOp", "TopKOp", "argsort", "argtopk", "sort", "topk", "topk_and_argtopk"]
 
 
-def _along(op: Any, a: Any, axis: Any, kind: str | None, order: Any) -> Variable:
+def _along(op: Any, a: TensorLike, axis: Axes, kind: str | None, order: Any) -> Variable:
     one_of("kind", kind, "quicksort", "mergesort", "heapsort", "stable", None)  # the order is always the stable one
     a = as_tensor(a)
     if order is not None:
@@ -48,7 +49,9 @@ def argsort(a: Any, axis: Any = -1, kind: str | None = "quicksort", order: Any =
     return _along(ArgSort(), a, axis, kind, order)
 
 
-def topk_and_argtopk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Any:
+def topk_and_argtopk(
+    x: TensorLike, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Any:
     """The ``kth`` largest elements along an axis and their positions; the smallest if ``kth`` is negative.
 
     They come in ascending order, which ``sorted=False`` allows too. Of equal elements the first are chosen.
@@ -69,18 +72,22 @@ def topk_and_argtopk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = Tru
     return [take_along_axis(x, positions, axis), cast(positions, idx_dtype)]
 
 
-def topk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
+def topk(
+    x: TensorLike, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Variable:
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
-def argtopk(x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: Any = "int64") -> Variable:
+def argtopk(
+    x: TensorLike, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
+) -> Variable:
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
 
 
 def _top_picker(
     axis: int = -1,
     sorted: bool = True,
-    idx_dtype: Any = "int64",
+    idx_dtype: DTypeLike = "int64",
     return_values: bool = True,
     return_indices: bool = True,
 ) -> Any:

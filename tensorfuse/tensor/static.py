@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.errors import NotScalarConstantError
+from tensorfuse.graph.hints import Axes, ShapeLike, TensorLike
 from tensorfuse.graph.op import perform
 from tensorfuse.graph.types import TensorType
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -37,7 +38,7 @@ def _made_by(x: Variable) -> str | None:
     return x.owner.op.name if x.owner is not None and isinstance(x.owner.op, Primitive) else None
 
 
-def known_value(x: Any, depth: int = _DEPTH, elemwise: bool = True) -> Any:
+def known_value(x: TensorLike, depth: int = _DEPTH, elemwise: bool = True) -> Any:
     """The one value that fills ``x``, as a 0-d array; None if the graph does not make it plain."""
     if not isinstance(x, Variable) or isinstance(x, Constant):
         data = np.asarray(x.data if isinstance(x, Constant) else x)
@@ -132,13 +133,13 @@ def get_scalar_constant_value(
     return value
 
 
-def extract_constant(x: Any, elemwise: bool = True, only_process_constants: bool = False) -> Any:
+def extract_constant(x: TensorLike, elemwise: bool = True, only_process_constants: bool = False) -> Any:
     """``x``'s value if it is a known scalar constant; else ``x``."""
     value = known_value(x, 0 if only_process_constants else _DEPTH, elemwise)
     return x if value is None else value
 
 
-def get_vector_length(v: Any) -> int:
+def get_vector_length(v: TensorLike) -> int:
     """The length of a vector, if the graph makes it plain, as it does for a shape."""
     v = as_tensor(v)
     if v.ndim != 1:
@@ -155,7 +156,7 @@ def get_vector_length(v: Any) -> int:
     return length
 
 
-def as_sizes(shape: Any, length: int | None = None) -> list[Variable]:
+def as_sizes(shape: ShapeLike, length: int | None = None) -> list[Variable]:
     """A shape, given as one size, a sequence or a vector, as int64 scalars."""
     if isinstance(shape, (np.ndarray, range)):
         shape = np.asarray(shape).tolist()
@@ -236,7 +237,7 @@ def axis_list(x: Variable, axis: Any, rank: int | None = None) -> list[int]:
     return [one_axis(x, item, rank) for item in (axis if several else [axis])]
 
 
-def on_axis(x: Variable, axis: Any, build: Callable[[int], Sequence[Variable]]) -> list[Variable]:
+def on_axis(x: Variable, axis: Axes, build: Callable[[int], Sequence[Variable]]) -> list[Variable]:
     """``build(axis)``. For a symbolic axis, a lazy choice among the results for each axis of ``x``."""
     if not isinstance(axis, Variable) or known_value(axis) is not None:
         return list(build(one_axis(x, axis)))
@@ -254,7 +255,7 @@ def one_of(name: str, value: Any, *valid: Any) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, valid))}; got {value!r}.")
 
 
-def size_items(size: Any, ndim: int | None) -> list[Size]:
+def size_items(size: ShapeLike, ndim: int | None) -> list[Size]:
     """A shape's lengths: Python ints where the graph says, else int64 scalars."""
     if not isinstance(size, (tuple, list)) and as_tensor(size).ndim != 1:
         raise TypeError(f"size must be a tuple of integers or an integer vector, such as x.shape; got {size!r}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, restore_axes
@@ -26,16 +27,16 @@ __all__ = [
 amax, amin, matmul = reductions.max, reductions.min, products.matmul
 
 
-def _inexact(x: Any) -> Variable:
+def _inexact(x: TensorLike) -> Variable:
     x = as_tensor(x)
     return cast(x, "float64") if x.dtype in DISCRETE_DTYPES else x
 
 
-def count_nonzero(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def count_nonzero(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return reductions.sum(reductions.truth(a), axis, keepdims=keepdims)
 
 
-def average(a: Any, axis: Any = None, weights: Any = None, keepdims: bool = False) -> Variable:
+def average(a: TensorLike, axis: Axes = None, weights: TensorLike | None = None, keepdims: bool = False) -> Variable:
     """The weighted mean. ``weights`` has ``a``'s shape, or is a vector along ``axis``."""
     a = _inexact(a)
     if weights is None:
@@ -48,64 +49,64 @@ def average(a: Any, axis: Any = None, weights: Any = None, keepdims: bool = Fals
     return (a * weights).sum(axes, keepdims=keepdims) / creation.fill(a, weights).sum(axes, keepdims=keepdims)
 
 
-def _instead_of_nan(a: Any, value: float) -> Variable:
+def _instead_of_nan(a: TensorLike, value: float) -> Variable:
     a = as_tensor(a)
     return a if a.dtype in DISCRETE_DTYPES else E.switch(E.isnan(a), like(value, a), a)
 
 
-def nansum(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Variable:
+def nansum(a: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False) -> Variable:
     return reductions.sum(_instead_of_nan(a, 0), axis, dtype, keepdims)
 
 
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Variable:
+def nanprod(a: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False) -> Variable:
     return reductions.prod(_instead_of_nan(a, 1), axis, dtype, keepdims)
 
 
-def nanmean(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def nanmean(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     a = _inexact(a)
     return nansum(a, axis, None, keepdims) / cast(count_nonzero(~E.isnan(a), axis, keepdims), a.dtype)
 
 
-def nanvar(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Variable:
+def nanvar(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False) -> Variable:
     a = _inexact(a)
     centred = E.switch(E.isnan(a), 0, a - nanmean(a, axis, True))
     count = E.maximum(count_nonzero(~E.isnan(a), axis, keepdims) - ddof, 0)
     return E.sqr(centred).sum(axis, keepdims=keepdims) / cast(count, a.dtype)
 
 
-def nanstd(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Variable:
+def nanstd(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False) -> Variable:
     return E.sqrt(nanvar(a, axis, ddof, keepdims))
 
 
-def _nan_extreme(function: Any, neutral: float, a: Any, axis: Any, keepdims: bool) -> Variable:
+def _nan_extreme(function: Any, neutral: float, a: TensorLike, axis: Axes, keepdims: bool) -> Variable:
     result = function(_instead_of_nan(a, neutral), axis, keepdims)
     if result.dtype in DISCRETE_DTYPES:
         return result
     return E.switch(reductions.all(E.isnan(a), axis, keepdims), like(math.nan, result), result)
 
 
-def nanmax(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def nanmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return _nan_extreme(amax, -math.inf, a, axis, keepdims)
 
 
-def nanmin(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def nanmin(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return _nan_extreme(amin, math.inf, a, axis, keepdims)
 
 
-def _nan_position(function: Any, neutral: float, a: Any, axis: Any, keepdims: bool) -> Variable:
+def _nan_position(function: Any, neutral: float, a: TensorLike, axis: Axes, keepdims: bool) -> Variable:
     position = function(_instead_of_nan(a, neutral), axis, keepdims)
     return Check("ValueError", "A slice holds nothing but NaN")(position, reductions.any(~E.isnan(a), axis))
 
 
-def nanargmax(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def nanargmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return _nan_position(reductions.argmax, -math.inf, a, axis, keepdims)
 
 
-def nanargmin(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def nanargmin(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return _nan_position(reductions.argmin, math.inf, a, axis, keepdims)
 
 
-def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def quantile(a: TensorLike, q: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """By linear interpolation. The axes of ``q`` come first in the result."""
     a, q = _inexact(a), cast(q, "float64") if isinstance(q, Variable) else constant(q, "float64")
     axes, sizes = sorted(axis_list(a, axis)), dims(a)
@@ -119,17 +120,17 @@ def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Variab
     return restore_axes(result, [q.ndim + i for i in axes]) if keepdims else result
 
 
-def percentile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def percentile(a: TensorLike, q: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return quantile(
         a, (cast(q, "float64") if isinstance(q, Variable) else constant(q, "float64")) / 100, axis, keepdims
     )
 
 
-def median(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+def median(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     return quantile(a, 0.5, axis, keepdims)
 
 
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Variable:
+def corrcoef(x: TensorLike, y: TensorLike | None = None, rowvar: bool = True) -> Variable:
     c = products.cov(x, y, rowvar)
     scale = E.sqrt(creation.diagonal(c) if c.ndim else c)
     return c / (products.outer(scale, scale) if c.ndim else E.sqr(scale))

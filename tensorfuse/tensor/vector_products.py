@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tensorfuse.graph.hints import DTypeLike, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dims, dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor
@@ -19,25 +18,25 @@ from tensorfuse.tensor.shapes import flatten
 __all__ = ["cross", "inner", "kron", "trace", "vdot", "vecdot"]
 
 
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Variable:
+def trace(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> Variable:
     return reductions.sum(creation.diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def inner(a: Any, b: Any) -> Variable:
+def inner(a: TensorLike, b: TensorLike) -> Variable:
     a, b = as_tensor(a), as_tensor(b)
     return products.tensordot(a, b, [-1, -1]) if a.ndim and b.ndim else a * b
 
 
-def vdot(a: Any, b: Any) -> Variable:
+def vdot(a: TensorLike, b: TensorLike) -> Variable:
     return products.dot(E.conj(flatten(a)), flatten(b))
 
 
-def vecdot(x1: Any, x2: Any, axis: int = -1) -> Variable:
+def vecdot(x1: TensorLike, x2: TensorLike, axis: int = -1) -> Variable:
     terms = E.conj(moveaxis(x1, axis, -1)) * moveaxis(x2, axis, -1)
     return reduce("sum", terms, [terms.ndim - 1])
 
 
-def kron(a: Any, b: Any) -> Variable:
+def kron(a: TensorLike, b: TensorLike) -> Variable:
     rank = max(as_tensor(a).ndim, as_tensor(b).ndim)
     a, b = pad_left(as_tensor(a), rank), pad_left(as_tensor(b), rank)
     blocks = dimshuffle(a, [k for i in range(rank) for k in (i, "x")])
@@ -45,7 +44,7 @@ def kron(a: Any, b: Any) -> Variable:
     return reshape(blocks, [m * n for m, n in zip(dims(a), dims(b), strict=True)])
 
 
-def cross(a: Any, b: Any, axis: int = -1) -> Variable:
+def cross(a: TensorLike, b: TensorLike, axis: int = -1) -> Variable:
     """The cross product of vectors of length 3."""
     a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
     a = Check("ValueError", "cross takes vectors of length 3")(a, *(E.eq(v.shape[-1], 3) for v in (a, b)))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E
@@ -12,7 +11,7 @@ from tensorfuse.tensor.arithmetic import floating
 __all__ = ["xlogx", "xlogy0"]
 
 
-def xlogy0(x: Any, y: Any) -> Variable:
+def xlogy0(x: TensorLike, y: TensorLike) -> Variable:
     """``x * log(y)``, and 0 where ``x`` is 0."""
     x, y = floating(x), floating(y)
     # Only where the logarithm is not finite, so that the gradient by x is still log(y) at other zeros of x.
@@ -20,7 +19,7 @@ def xlogy0(x: Any, y: Any) -> Variable:
     return x * E.log(E.switch(usable, y, 1))
 
 
-def xlogx(x: Any) -> Variable:
+def xlogx(x: TensorLike) -> Variable:
     """``x * log(x)``, and 0 at 0."""
     x = as_tensor(x)
     return xlogy0(x, x)

@@ -18,10 +18,15 @@ class Num:
 
     def __init__(self, dtype):
         self.dtype, self.log, self.margin = np.dtype(dtype), [], 1.0
-        self.tanh, self.exp, self.log_, self.cat, self.outer = np.tanh, np.exp, np.log, np.concatenate, np.outer
+        self.tanh, self.exp, self.cat, self.outer = np.tanh, np.exp, np.concatenate, np.outer
         self.zeros_like, self.ones_like, self.arange = np.zeros_like, np.ones_like, np.arange
         self.real, self.imag, self.conj, self.sqrt, self.modulus = np.real, np.imag, np.conj, np.sqrt, np.abs
         self.angle, self.sin = np.angle, np.sin
+
+    def log_(self, x):
+        if not np.all(x):
+            self.margin = 0  # there is no derivative to judge
+        return np.log(x)
 
     def k(self, value):
         return np.asarray(value).astype(self.dtype)

@@ -122,3 +122,24 @@ def test_an_update_in_place_may_read_its_own_variable(backend):
     function([i], [], updates=updates | {index: T.set_subtensor(index[index], index * 10)})([1, 2, 0])
     assert (rows.get_value() == start + start[[2, 0, 1]]).all() and (window.get_value() == start + start[::-1]).all()
     assert index.get_value().tolist() == [0, 10, 20]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no alarm")
+def test_a_handlers_own_error_is_not_taken_for_the_calls(backend):
+    x, w = T.dvector(), shared(np.zeros(2000))
+    step = function([x], x[(x > 0).nonzero()][-2:], updates={w: w + 1})
+    step([1, 2])
+
+    def late(number, frame):
+        raise RuntimeError("too late")
+
+    before = signal.signal(signal.SIGALRM, late)
+    try:
+        for delay in np.linspace(1e-3, 3e-3, 10):
+            with pytest.raises(RuntimeError, match="too late"):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(5000):
+                    step([1, 2])
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

@@ -28,7 +28,7 @@ def _sizes(operands: Sequence[Variable]) -> tuple[Any, ...]:
     return tuple(map(static, operands))
 
 
-def _dimshuffle(t: JaxTracer, node: Apply, x: Any) -> Any:
+def _dimshuffle(t: JaxTracer, node: Apply, x: jax.Array) -> Any:
     kept = node.op.kept
     shape = tuple(1 if axis == "x" else x.shape[axis] for axis in node.op.new_order)
     if list(kept) != sorted(kept):
@@ -46,18 +46,18 @@ def _box(t: JaxTracer, node: Apply, shape: Sequence[int], bounds: Sequence[Any])
     return starts, spans, steps
 
 
-def _read(t: JaxTracer, x: Any, starts: list[Any], spans: list[int]) -> Any:
+def _read(t: JaxTracer, x: jax.Array, starts: list[Any], spans: list[int]) -> Any:
     return lax.dynamic_slice(x, t.positions(starts), spans, allow_negative_indices=False)
 
 
-def _slice(t: JaxTracer, node: Apply, x: Any, *bounds: Any) -> Any:
+def _slice(t: JaxTracer, node: Apply, x: jax.Array, *bounds: Any) -> Any:
     starts, spans, steps = _box(t, node, x.shape, bounds)
     if not all(isinstance(start, int) for start in starts):
         x, starts = _read(t, x, starts, spans), [0] * x.ndim
     return lax.slice(x, starts, [start + span for start, span in zip(starts, spans, strict=True)], steps)
 
 
-def _slice_update(t: JaxTracer, node: Apply, x: Any, y: Any, *bounds: Any) -> Any:
+def _slice_update(t: JaxTracer, node: Apply, x: jax.Array, y: jax.Array, *bounds: Any) -> Any:
     starts, spans, steps = _box(t, node, x.shape, bounds)
     gaps, strided = [(0, 0, step - 1) for step in steps], y.shape != tuple(spans)
     part = lax.pad(y, like(0, y), gaps) if strided else y
@@ -74,20 +74,20 @@ def _coordinates(indices: Sequence[Any]) -> Any:
     return lax.concatenate(columns, indices[0].ndim)
 
 
-def _take(x: Any, indices: Sequence[Any]) -> Any:
+def _take(x: jax.Array, indices: Sequence[Any]) -> Any:
     k, rank = len(indices), indices[0].ndim
     leading = tuple(range(k))
     numbers = lax.GatherDimensionNumbers(tuple(range(rank, rank + x.ndim - k)), leading, leading)
     return lax.gather(x, _coordinates(indices), numbers, (1,) * k + x.shape[k:], mode=_IN_BOUNDS)
 
 
-def _put(kernel: Callable[..., Any], x: Any, y: Any, indices: Sequence[Any]) -> Any:
+def _put(kernel: Callable[..., Any], x: jax.Array, y: jax.Array, indices: Sequence[Any]) -> Any:
     leading = tuple(range(len(indices)))
     numbers = lax.ScatterDimensionNumbers(tuple(range(indices[0].ndim, y.ndim)), leading, leading)
     return kernel(x, _coordinates(indices), y, numbers, mode=_IN_BOUNDS)
 
 
-def _scatter(t: JaxTracer, node: Apply, x: Any, y: Any, *indices: Any) -> Any:
+def _scatter(t: JaxTracer, node: Apply, x: jax.Array, y: jax.Array, *indices: Any) -> Any:
     if node.op.mode == "add":
         return _put(lax.scatter_max if x.dtype == bool else lax.scatter_add, x, y, indices)
     if not t.on_cpu:
@@ -103,20 +103,20 @@ def _nonzero(t: JaxTracer, node: Apply, mask: Any, count: Any) -> Any:
     return convert(jax.numpy.nonzero(mask, size=static(node.inputs[1]))[0], t.dtype("int64"))
 
 
-def _accumulate(t: JaxTracer, node: Apply, x: Any) -> Any:
+def _accumulate(t: JaxTracer, node: Apply, x: jax.Array) -> Any:
     kernel = lax.reduce_sum if node.op.kind == "sum" else lax.reduce_prod
     return kernel(convert(x, t.dtype(node.op.dtype)), node.op.axes)
 
 
-def _cumulative(t: JaxTracer, node: Apply, x: Any) -> Any:
+def _cumulative(t: JaxTracer, node: Apply, x: jax.Array) -> Any:
     return (lax.cumsum if node.op.kind == "cumsum" else lax.cumprod)(x, node.op.axis)
 
 
-def _argsort(t: JaxTracer, node: Apply, x: Any) -> Any:
+def _argsort(t: JaxTracer, node: Apply, x: jax.Array) -> Any:
     return lax.sort((x, lax.broadcasted_iota(t.dtype("int64"), x.shape, x.ndim - 1)), is_stable=True)[1]
 
 
-def _matmul(t: JaxTracer, node: Apply, a: Any, b: Any) -> Any:
+def _matmul(t: JaxTracer, node: Apply, a: jax.Array, b: jax.Array) -> Any:
     batch = (0,) if a.ndim == 3 else ()
     return lax.dot_general(a, b, (((a.ndim - 1,), (len(batch),)), (batch, batch)), lax.Precision.HIGHEST)
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
+
 _BITS = {2: np.dtype("int16"), 4: np.dtype("int32"), 8: np.dtype("int64")}
 _largest: Any = np.maximum.reduce
 _total: Any = np.add.reduce
@@ -27,30 +29,30 @@ def masked(keep: Any, x: Any) -> Any:
     return np.multiply(x.view(_BITS[x.itemsize]), keep).view(x.dtype)
 
 
-def sigmoid(x: Any, out: Any = None) -> Any:
+def sigmoid(x: Array, out: Any = None) -> Any:
     out = np.negative(x, out)
     return np.reciprocal(np.add(np.exp(out, out), _ONE[out.itemsize], out), out)
 
 
-def softplus(x: Any, out: Any = None) -> Any:
+def softplus(x: Array, out: Any = None) -> Any:
     tail = np.abs(x)
     np.log1p(np.exp(np.negative(tail, tail), tail), tail)
     return np.add(np.maximum(x, 0, out=out), tail, tail)
 
 
-def _shifted(x: Any) -> Any:
+def _shifted(x: Array) -> Any:
     if x.ndim == 2 and x.shape[1] <= 32 <= x.shape[0]:
         x = np.asfortranarray(x)  # reducing many short rows is slow; a few long columns is fast
     return x - _largest(x, -1, None, None, True, -np.inf)
 
 
-def softmax(x: Any) -> Any:
+def softmax(x: Array) -> Any:
     e = _shifted(x)
     np.exp(e, e)
     return np.divide(e, _total(e, -1, None, None, True), e)
 
 
-def log_softmax(x: Any) -> Any:
+def log_softmax(x: Array) -> Any:
     shifted = _shifted(x)
     return np.subtract(shifted, np.log(_total(np.exp(shifted), -1, None, None, True)), shifted)
 
@@ -60,7 +62,7 @@ def _ones(n: int, dtype: Any) -> np.ndarray:
     return np.ones(n, dtype)
 
 
-def sum_matrix(x: Any, axis: int) -> Any:
+def sum_matrix(x: Array, axis: int) -> Any:
     """One axis of a float matrix. BLAS is several times faster than ``add.reduce`` unless the rows are long."""
     if not 256 < x.size or x.shape[axis] > _LONGEST_RUN or not x.flags.forc:
         return sum_axes(x, (axis,))
@@ -68,7 +70,7 @@ def sum_matrix(x: Any, axis: int) -> Any:
     return x.dot(ones) if axis else ones.dot(x)
 
 
-def sum_axes(x: Any, axes: tuple[int, ...]) -> Any:
+def sum_axes(x: Array, axes: tuple[int, ...]) -> Any:
     """NumPy adds in pairs only along memory. Across it a narrow total drifts, so a long one is kept wide."""
     if x.size > _LONGEST_RUN and not (len(axes) == x.ndim and x.flags.forc):
         run = prod(x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize or x.shape[axis] < 8)
@@ -77,14 +79,14 @@ def sum_axes(x: Any, axes: tuple[int, ...]) -> Any:
     return _total(x, axes)
 
 
-def sum_of_squares(x: Any) -> Any:
+def sum_of_squares(x: Array) -> Any:
     if x.size > 65536 or not x.flags.c_contiguous:  # BLAS does not sum in pairs
         return _total(np.square(x), None)
     x = x.ravel()
     return x.dot(x)
 
 
-def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
+def scaled_dot(a: Array, b: Array, scale: Any) -> Any:
     """``scale * (a @ b)`` for matrices, scaling whichever of the three is the smallest."""
     if a.shape[0] * b.shape[1] > min(a.size, b.size) and 0 < abs(scale) <= 1:
         try:
@@ -98,7 +100,7 @@ def scaled_dot(a: Any, b: Any, scale: Any) -> Any:
     return np.multiply(product, scale, product)
 
 
-def add_rows(x: Any, index: Any, y: Any) -> None:
+def add_rows(x: Array, index: Any, y: Array) -> None:
     """``add.at(x, index, y)`` for one array of valid, non-negative indices."""
     if x.ndim == 1 or y.size < 512:
         if x.ndim == 1 == index.ndim and x.dtype.char in "fd" and 0 < x.size <= 8 * index.size:
@@ -125,7 +127,7 @@ def add_rows(x: Any, index: Any, y: Any) -> None:
         index, y = index[repeats], y[repeats]
 
 
-def _add_flat(x: Any, index: Any, y: Any) -> None:
+def _add_flat(x: Array, index: Any, y: Array) -> None:
     if not x.flags.c_contiguous:
         return np.add.at(x, index, y)
     width = y[0].size

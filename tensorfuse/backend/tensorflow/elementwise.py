@@ -38,33 +38,33 @@ def _binary(op: Any) -> Callable[..., Any]:
     return lambda x, y: op(x=x, y=y)
 
 
-def where(condition: Any, x: Any, y: Any) -> Any:
+def where(condition: Any, x: tf.Tensor, y: tf.Tensor) -> Any:
     """Either value may be a Python number."""
     dtype = (x if tf.is_tensor(x) else y).dtype
     return raw.SelectV2(condition=condition, t=tf.convert_to_tensor(x, dtype), e=tf.convert_to_tensor(y, dtype))
 
 
-def _erfinv(x: Any) -> Any:
+def _erfinv(x: tf.Tensor) -> Any:
     # TensorFlow goes through (1 + x) / 2, which loses a small x. One Newton step brings it back.
     y = tf.sign(x) * _erfcinv(1 - tf.abs(x))
     near = where(tf.abs(x) < 0.5, y, 0)
     return where(tf.abs(x) < 0.5, near - (tf.math.erf(near) - x) * tf.exp(near * near) * (math.sqrt(math.pi) / 2), y)
 
 
-def _erfcinv(x: Any) -> Any:
+def _erfcinv(x: tf.Tensor) -> Any:
     return where((x < 0) | (x > 2), math.nan, tf.math.ndtri(x / 2) * -math.sqrt(0.5))
 
 
-def _psi(x: Any) -> Any:
+def _psi(x: tf.Tensor) -> Any:
     return where(tf.equal(x, 0), -1 / x, tf.math.digamma(x))
 
 
-def _tamed(x: Any) -> Any:
+def _tamed(x: tf.Tensor) -> Any:
     """The float64 kernels of erf and erfc give NaN where the square of ``x`` overflows."""
     return where(tf.abs(x) > 30, tf.sign(x) * 30, x)
 
 
-def _pow(x: Any, y: Any) -> Any:
+def _pow(x: tf.Tensor, y: tf.Tensor) -> Any:
     z = raw.Pow(x=x, y=y)
     return where(tf.equal(y, 0), 1, z) if x.dtype.is_complex else z
 
@@ -120,7 +120,7 @@ def supports(node: Apply, xla: bool) -> bool:
     return not (xla and kind == "pow")  # XLA reads only the low bits of an integer exponent
 
 
-def _cast(x: Any, source: str, target: str) -> Any:
+def _cast(x: tf.Tensor, source: str, target: str) -> Any:
     if target == "bool":
         return tf.not_equal(x, tf.constant(np.zeros((), source)))
     return cast(x, target)
@@ -149,7 +149,7 @@ def _stretched(node: Apply, operands: Sequence[Any]) -> list[Any]:
     return [x if pattern is None else tile(x, pattern, full) for x, pattern in zip(operands, patterns, strict=True)]
 
 
-def tile(x: Any, pattern: Sequence[bool], sizes: Sequence[Any]) -> Any:
+def tile(x: tf.Tensor, pattern: Sequence[bool], sizes: Sequence[Any]) -> Any:
     """Stretch the axes that ``pattern`` marks, in a tensor of any rank."""
     repeats = integers([n if flag else 1 for n, flag in zip(sizes, pattern, strict=True)])
     dtype = x.dtype.name

@@ -47,7 +47,7 @@ def _starts(box: Box) -> Any:
     return integers([part[0] if part else 0 for part in box])
 
 
-def _read(t: TensorFlowTracer, x: Any, box: Box) -> Any:
+def _read(t: TensorFlowTracer, x: tf.Tensor, box: Box) -> Any:
     if not t.xla:
         return tf.raw_ops.StridedSlice(input=x, **_strided(box))
     # XLA must see that the length is a constant even where the start is not.
@@ -57,11 +57,11 @@ def _read(t: TensorFlowTracer, x: Any, box: Box) -> Any:
     return x[tuple(slice(None, None, step) for step in steps)] if max(steps) > 1 else x
 
 
-def _slice(t: TensorFlowTracer, node: Apply, x: Any, *bounds: Any) -> Any:
+def _slice(t: TensorFlowTracer, node: Apply, x: tf.Tensor, *bounds: Any) -> Any:
     return _read(t, x, _box(node, bounds))
 
 
-def _slice_update(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *bounds: Any) -> Any:
+def _slice_update(t: TensorFlowTracer, node: Apply, x: tf.Tensor, y: tf.Tensor, *bounds: Any) -> Any:
     box = _box(node, bounds)
     if node.op.mode == "add" and not is_zero(node.inputs[0]):
         y = _add(_read(t, x, box), y)
@@ -70,17 +70,17 @@ def _slice_update(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *bounds: Any
     return tf.raw_ops.TensorStridedSliceUpdate(input=x, value=y, **_strided(box))
 
 
-def _add(x: Any, y: Any) -> Any:
+def _add(x: tf.Tensor, y: tf.Tensor) -> Any:
     dtype = x.dtype.name
     working = WIDER.get(dtype, dtype)
     return cast(cast(x, working) + cast(y, working), dtype)
 
 
-def _gather(t: TensorFlowTracer, node: Apply, x: Any, *indices: Any) -> Any:
+def _gather(t: TensorFlowTracer, node: Apply, x: tf.Tensor, *indices: Any) -> Any:
     return tf.gather(x, indices[0]) if len(indices) == 1 else tf.gather_nd(x, tf.stack(indices, -1))
 
 
-def _scattered(t: TensorFlowTracer, node: Apply, x: Any, y: Any, indices: Sequence[Any]) -> tuple[Any, Any]:
+def _scattered(t: TensorFlowTracer, node: Apply, x: tf.Tensor, y: tf.Tensor, indices: Sequence[Any]) -> tuple[Any, Any]:
     """The indices and updates for the ``ScatterNd`` family."""
     where = tf.stack(indices, -1)
     if node.op.mode == "add" or t.on_cpu:
@@ -93,7 +93,7 @@ def _scattered(t: TensorFlowTracer, node: Apply, x: Any, y: Any, indices: Sequen
     return where, tf.gather(rows, tf.gather_nd(last, where))
 
 
-def _scatter(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *indices: Any) -> Any:
+def _scatter(t: TensorFlowTracer, node: Apply, x: tf.Tensor, y: tf.Tensor, *indices: Any) -> Any:
     dtype = node.out.dtype
     where, y = _scattered(t, node, x, y, indices)
     scatter = tf.tensor_scatter_nd_add if node.op.mode == "add" else tf.tensor_scatter_nd_update
@@ -101,7 +101,7 @@ def _scatter(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *indices: Any) ->
     return cast(scatter(cast(x, working), where, cast(y, working)), dtype)
 
 
-def prepare_write(t: TensorFlowTracer, node: Apply, old: Any, y: Any, where: Sequence[Any]) -> dict[str, Any]:
+def prepare_write(t: TensorFlowTracer, node: Apply, old: Any, y: tf.Tensor, where: Sequence[Any]) -> dict[str, Any]:
     """For a scatter or slice update of a variable whose value is ``old``: all that ``write`` needs."""
     if node.op.name == "scatter":
         indices, y = _scattered(t, node, old, y, where)

@@ -37,7 +37,7 @@ class _Owner:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: tf.Tensor) -> Any:
         source = x.op
         while source.type in _VIEWS:
             source = source.inputs[0].op

@@ -33,7 +33,7 @@ _ORDERING = ("max", "min", "argmax", "sort", "argsort")
 _MAX_RANK = {"flip": 8, "slice": 8, "slice_update": 8, "argmax": 7}
 
 
-def _dimshuffle(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _dimshuffle(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     order, kept = node.op.new_order, sorted(node.op.kept)
     if dropped := [axis for axis in range(node.inputs[0].ndim) if axis not in kept]:
         x = tf.squeeze(x, dropped)
@@ -44,7 +44,7 @@ def _dimshuffle(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
     return x
 
 
-def _broadcast(t: TensorFlowTracer, node: Apply, x: Any, *sizes: Any) -> Any:
+def _broadcast(t: TensorFlowTracer, node: Apply, x: tf.Tensor, *sizes: Any) -> Any:
     shape = numbers(node.inputs[1:], sizes)
     if not node.inputs[0].ndim:
         return tf.fill(integers(shape), x)
@@ -53,7 +53,7 @@ def _broadcast(t: TensorFlowTracer, node: Apply, x: Any, *sizes: Any) -> Any:
     return tf.broadcast_to(x, integers(shape))
 
 
-def _reduce(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _reduce(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     axes, x = node.op.axes, cast(x, node.op.dtype)
     narrow = partial(_REDUCTIONS[node.op.kind], x, axes)
     if (node.op.kind, node.op.dtype) != ("sum", "float32") or not axes or min(axes) == len(x.shape) - len(axes):
@@ -68,7 +68,7 @@ def _reduce(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
     return (wide if long else narrow)() if isinstance(long, bool) else tf.cond(long, wide, narrow)
 
 
-def _ranked(x: Any) -> Any:
+def _ranked(x: tf.Tensor) -> Any:
     """Signed integers in the same order as ``x``: equal for both zeros, and highest for NaN."""
     dtype = x.dtype.name
     if dtype not in FLOAT_DTYPES:
@@ -77,24 +77,24 @@ def _ranked(x: Any) -> Any:
     return where(tf.math.is_nan(x), bits.dtype.max, where(bits < 0, bits.dtype.min - bits, bits))
 
 
-def _argmax(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _argmax(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     return tf.argmax(_ranked(x), node.op.axis, "int64")
 
 
-def _argsort(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _argsort(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     # top_k is descending, and keeps ties in their order.
     return cast(tf.math.top_k(tf.bitwise.invert(_ranked(x)), tf.shape(x, out_type="int32")[-1]).indices, "int64")
 
 
-def _sort(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _sort(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     return tf.gather(x, _argsort(t, node, x), axis=node.out.ndim - 1, batch_dims=node.out.ndim - 1)
 
 
-def _cumulative(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _cumulative(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     return (tf.cumsum if node.op.kind == "cumsum" else tf.math.cumprod)(x, node.op.axis)
 
 
-def _matrix(variable: Variable, x: Any, new_axis: int) -> tuple[Any, bool]:
+def _matrix(variable: Variable, x: tf.Tensor, new_axis: int) -> tuple[Any, bool]:
     """An operand of a product, and whether it is held transposed. A transposition that nothing reads never runs."""
     rank, node = variable.ndim, maker(variable, DimShuffle)
     if rank == 1:

@@ -32,18 +32,18 @@ def _is_unpadded(pads: Pads) -> bool:
     return all(isinstance(n, int) and n == 0 for pair in pads for n in pair)
 
 
-def _padded(x: Any, pads: Pads, fill: float = 0) -> Any:
+def _padded(x: tf.Tensor, pads: Pads, fill: float = 0) -> Any:
     if _is_unpadded(pads):
         return x
     amounts = tf.reshape(integers([0, 0, *(n for pair in pads for n in pair), 0, 0]), [-1, 2])
     return tf.pad(x, amounts, constant_values=tf.constant(fill, x.dtype))
 
 
-def _box(x: Any, starts: Sequence[Any], sizes: Sequence[Any]) -> Any:
+def _box(x: tf.Tensor, starts: Sequence[Any], sizes: Sequence[Any]) -> Any:
     return tf.slice(x, integers([0, *starts, 0]), integers([-1, *sizes, -1]))
 
 
-def _unpadded(x: Any, pads: Pads, image: Sequence[Any]) -> Any:
+def _unpadded(x: tf.Tensor, pads: Pads, image: Sequence[Any]) -> Any:
     return x if _is_unpadded(pads) else _box(x, [low for low, _ in pads], image)
 
 
@@ -59,20 +59,20 @@ def _sliding(node: Apply) -> dict[str, Any]:
     return {"strides": [1, *node.op.inner.stride, 1], "padding": "VALID"}
 
 
-def _conv(t: TensorFlowTracer, node: Apply, x: Any, w: Any, *operands: Any) -> Any:
+def _conv(t: TensorFlowTracer, node: Apply, x: tf.Tensor, w: tf.Tensor, *operands: Any) -> Any:
     x = _padded(x, _split(node, operands)[0])
     conv = raw.Conv2D if node.op.inner.rank == 2 else raw.Conv3D
     return conv(input=x, filter=w, dilations=[1, *node.op.inner.dilation, 1], **_sliding(node))
 
 
-def _conv_input_grad(t: TensorFlowTracer, node: Apply, y: Any, w: Any, *operands: Any) -> Any:
+def _conv_input_grad(t: TensorFlowTracer, node: Apply, y: tf.Tensor, w: tf.Tensor, *operands: Any) -> Any:
     pads, image = _split(node, operands)
     sizes = _shape([lengths(y)[0], *_wider(image, pads), lengths(w)[-2]])
     conv = raw.Conv2DBackpropInput if node.op.inner.rank == 2 else raw.Conv3DBackpropInputV2
     return _unpadded(conv(input_sizes=sizes, filter=w, out_backprop=y, **_sliding(node)), pads, image)
 
 
-def _conv_filter_grad(t: TensorFlowTracer, node: Apply, x: Any, y: Any, *operands: Any) -> Any:
+def _conv_filter_grad(t: TensorFlowTracer, node: Apply, x: tf.Tensor, y: tf.Tensor, *operands: Any) -> Any:
     pads, kernel = _split(node, operands)
     sizes = _shape([*kernel, lengths(x)[-1], lengths(y)[-1]])
     conv = raw.Conv2DBackpropFilter if node.op.inner.rank == 2 else raw.Conv3DBackpropFilterV2
@@ -84,7 +84,7 @@ def _pooling(node: Apply) -> dict[str, Any]:
 
 
 def _max_pool(t: TensorFlowTracer, node: Apply, image: Any, *operands: Any) -> Any:
-    def pool(x: Any) -> Any:
+    def pool(x: tf.Tensor) -> Any:
         return (raw.MaxPool if node.op.inner.rank == 2 else raw.MaxPool3D)(input=x, **_pooling(node))
 
     def repaired() -> Any:
@@ -102,14 +102,14 @@ def _sum_pool(t: TensorFlowTracer, node: Apply, value: Any, *operands: Any) -> A
     return raw.AvgPool(value=x, **_pooling(node)) * prod(node.op.inner.window)
 
 
-def _sum_pool_grad(t: TensorFlowTracer, node: Apply, g: Any, *operands: Any) -> Any:
+def _sum_pool_grad(t: TensorFlowTracer, node: Apply, g: tf.Tensor, *operands: Any) -> Any:
     pads, image = _split(node, operands)
     sizes = _shape([lengths(g)[0], *_wider(image, pads), lengths(g)[-1]])
     x = raw.AvgPoolGrad(orig_input_shape=sizes, grad=g * prod(node.op.inner.window), **_pooling(node))
     return _unpadded(x, pads, image)
 
 
-def _repeated(y: Any, window: Sequence[int]) -> Any:
+def _repeated(y: tf.Tensor, window: Sequence[int]) -> Any:
     """Each pixel as a whole window. Concatenation copies runs of memory; broadcasting indexes each element."""
     sizes = lengths(y)
     for axis in range(len(window), 0, -1):
@@ -120,7 +120,7 @@ def _repeated(y: Any, window: Sequence[int]) -> Any:
     return y
 
 
-def _max_pool_grad(t: TensorFlowTracer, node: Apply, x: Any, y: Any, g: Any, *operands: Any) -> Any:
+def _max_pool_grad(t: TensorFlowTracer, node: Apply, x: tf.Tensor, y: tf.Tensor, g: tf.Tensor, *operands: Any) -> Any:
     """For windows that tile the image. TensorFlow's own kernel gives the gradient to only one of tied maxima."""
     pads = _split(node, operands)[0]
     top, g = (_repeated(value, node.op.inner.window) for value in (y, g))

@@ -12,27 +12,27 @@ from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply
 
 
-def _slogdet(t: TensorFlowTracer, node: Apply, x: Any) -> list[Any]:
+def _slogdet(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> list[Any]:
     sign, magnitude = tf.linalg.slogdet(x)
     return [sign, tf.math.real(magnitude)]
 
 
-def _eigh(t: TensorFlowTracer, node: Apply, x: Any) -> list[Any]:
+def _eigh(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> list[Any]:
     values, vectors = tf.linalg.eigh(x)
     return [tf.math.real(values), vectors]
 
 
-def _svd(t: TensorFlowTracer, node: Apply, x: Any) -> list[Any]:
+def _svd(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> list[Any]:
     s, u, v = tf.linalg.svd(x)
     return [u, s, tf.linalg.adjoint(v)]
 
 
-def _expm(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _expm(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     finite = tf.reduce_all(tf.math.is_finite(tf.abs(x)), [-2, -1], keepdims=True)
     return where(finite, tf.linalg.expm(where(finite, x, 0)), float("nan"))
 
 
-def _along_middle_axes(transform: Any, z: Any) -> Any:
+def _along_middle_axes(transform: Any, z: tf.Tensor) -> Any:
     """A complex transform of each axis but the first and the last."""
     last = z.shape.rank - 1
     for axis in range(1, last):
@@ -41,12 +41,12 @@ def _along_middle_axes(transform: Any, z: Any) -> Any:
     return z
 
 
-def _rfft(t: TensorFlowTracer, node: Apply, x: Any) -> Any:
+def _rfft(t: TensorFlowTracer, node: Apply, x: tf.Tensor) -> Any:
     z = _along_middle_axes(tf.signal.fft, tf.signal.rfft(x))
     return tf.stack([tf.math.real(z), tf.math.imag(z)], -1)
 
 
-def _irfft(t: TensorFlowTracer, node: Apply, x: Any, n: Any) -> Any:
+def _irfft(t: TensorFlowTracer, node: Apply, x: tf.Tensor, n: Any) -> Any:
     z = _along_middle_axes(tf.signal.ifft, tf.complex(*tf.unstack(x, 2, -1)))
     return tf.signal.irfft(z, [cast(n, "int32")])
 

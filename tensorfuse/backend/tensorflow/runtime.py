@@ -38,7 +38,7 @@ def device_path(device: str) -> str:
     return f"/job:localhost/replica:0/task:0/device:GPU:{number}"
 
 
-def is_eager(x: Any) -> bool:
+def is_eager(x: tf.Tensor) -> bool:
     """An eager tensor or variable."""
     if isinstance(x, tf.Variable):
         return is_eager(getattr(x, "handle", None))
@@ -162,7 +162,7 @@ def session_callable(sess: Any, feeds: Sequence[Any], fetches: Sequence[Any], ta
     return lambda *arrays: [np.array(x) for x in run(*arrays)[0]]
 
 
-def dynamic_update_slice(x: Any, part: Any, starts: Any) -> Any:
+def dynamic_update_slice(x: tf.Tensor, part: Any, starts: Any) -> Any:
     """XLA's write at a position that is not a constant."""
     from tensorflow.compiler.tf2xla.python import xla
 

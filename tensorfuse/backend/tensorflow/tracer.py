@@ -15,7 +15,7 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 Lowering = Callable[..., Any]
 
 
-def cast(x: Any, dtype: str) -> Any:
+def cast(x: tf.Tensor, dtype: str) -> Any:
     return x if x.dtype == dtype else tf.cast(x, dtype)
 
 
@@ -31,7 +31,7 @@ def numbers(variables: Sequence[Variable], values: Sequence[Any]) -> list[Any]:
     return [int(x.data) if isinstance(x, Constant) else value for x, value in zip(variables, values, strict=True)]
 
 
-def lengths(x: Any) -> list[Any]:
+def lengths(x: tf.Tensor) -> list[Any]:
     """A tensor's shape: a Python int for each axis whose length is known, else an int64 scalar."""
     known = x.shape.as_list()
     if None not in known:

@@ -25,11 +25,11 @@ def from_host(array: Any) -> Any:
     return from_numpy(np.array(array, array.dtype.name, order="C"))
 
 
-def sign(x: Any) -> Any:
+def sign(x: torch.Tensor) -> Any:
     return x.sign() + x.detach().clamp(0, 0)  # the second term brings NaN back
 
 
-def bessel(order: int, x: Any) -> Any:
+def bessel(order: int, x: torch.Tensor) -> Any:
     half = (x.abs() * 0.5).exp()  # exp(x) overflows before the result does
     return half * (torch.special.i1e if order else torch.special.i0e)(x) * half
 
@@ -39,15 +39,15 @@ def is_plain_factor(alpha: float) -> bool:
     return 1e-12 < abs(alpha) <= 1
 
 
-def erfcinv(x: Any) -> Any:
+def erfcinv(x: torch.Tensor) -> Any:
     return torch.special.ndtri(x * 0.5) * -math.sqrt(0.5)
 
 
-def trigamma(x: Any) -> Any:
+def trigamma(x: torch.Tensor) -> Any:
     return torch.special.zeta(2.0, x)  # PyTorch's own is accurate to only nine digits
 
 
-def polygamma(n: Any, x: Any) -> Any:
+def polygamma(n: Any, x: torch.Tensor) -> Any:
     higher = (n % 2 * 2 - 1) * (n + 1).lgamma().exp() * torch.special.zeta(n + 1, x)
     return torch.where(n == 0, x.digamma(), higher)
 
@@ -68,7 +68,7 @@ def wrapped(index: Any, n: int, labels: bool) -> Any:
     return torch.where(index < 0, torch.where((index < -n) | labels, n, index + n), index)
 
 
-def wide_sum(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
+def wide_sum(x: torch.Tensor, axes: tuple[int, ...], dtype: Any) -> Any:
     """On the CPU PyTorch casts the whole operand first, so a large one goes in blocks that stay in the cache."""
     if x.numel() <= 2 * _BLOCK or len(x) == 1:
         return x.sum(axes, dtype=dtype)
@@ -76,11 +76,11 @@ def wide_sum(x: Any, axes: tuple[int, ...], dtype: Any) -> Any:
     return torch.cat(list(parts)) if axes[0] else reduce(torch.Tensor.add_, parts)
 
 
-def take(x: Any, index: Any) -> Any:
+def take(x: torch.Tensor, index: Any) -> Any:
     return x.index_select(0, index.reshape(-1)).view(index.shape + x.shape[1:])
 
 
-def _flat(x: Any, y: Any, indices: Sequence[Any]) -> tuple[Any, Any]:
+def _flat(x: torch.Tensor, y: torch.Tensor, indices: Sequence[Any]) -> tuple[Any, Any]:
     """One vector of positions in the indexed axes taken as one, and ``y`` with a row for each."""
     flat = indices[0]
     for n, index in zip(x.shape[1:], indices[1:], strict=False):
@@ -88,7 +88,7 @@ def _flat(x: Any, y: Any, indices: Sequence[Any]) -> tuple[Any, Any]:
     return flat.reshape(-1), y.flatten(0, flat.ndim - 1)
 
 
-def put(x: Any, y: Any, *indices: Any) -> Any:
+def put(x: torch.Tensor, y: torch.Tensor, *indices: Any) -> Any:
     """``x[indices] = y``. Threads would race on a repeated position, so each write to it carries the last value."""
     if not (x.is_cpu and indices[0].ndim == 1 and y.numel() < _SERIAL):
         flat, rows = _flat(x, y, indices)
@@ -99,7 +99,7 @@ def put(x: Any, y: Any, *indices: Any) -> Any:
     return x.index_put_(indices, y)
 
 
-def add_at(x: Any, y: Any, *indices: Any) -> Any:
+def add_at(x: torch.Tensor, y: torch.Tensor, *indices: Any) -> Any:
     """``numpy.add.at``, by whichever kernel adds in the same order on every run."""
     if not x.is_cpu or len(indices) > 1 and y.numel() < _SERIAL:
         return x.index_put_(indices, y, True)
@@ -115,35 +115,35 @@ def stack(values: list[Any], empty: Any) -> Any:
     return torch.stack(values) if values else empty.clone()
 
 
-def cholesky(x: Any) -> Any:
+def cholesky(x: torch.Tensor) -> Any:
     factor, failed = torch.linalg.cholesky_ex(x)
     return factor.masked_fill((failed != 0)[..., None, None], math.nan)
 
 
-def solve(a: Any, b: Any) -> Any:
+def solve(a: torch.Tensor, b: torch.Tensor) -> Any:
     # Given the factors, PyTorch does not have to guess whether b is a stack of vectors.
     factors, pivots, _ = torch.linalg.lu_factor_ex(a)
     return torch.linalg.lu_solve(factors, pivots, b).resolve_conj()
 
 
-def svd(x: Any) -> list[Any]:
+def svd(x: torch.Tensor) -> list[Any]:
     return [part.resolve_conj() for part in torch.linalg.svd(x, full_matrices=False)]
 
 
-def expm(x: Any) -> Any:
+def expm(x: torch.Tensor) -> Any:
     finite = x.isfinite().all((-2, -1), keepdim=True)
     # In double precision, because the series that PyTorch picks for a small float32 matrix is a short one.
     wide = torch.where(finite, x, 0).to(torch.promote_types(x.dtype, torch.float64)).contiguous()
     return torch.where(finite, torch.linalg.matrix_exp(wide).to(x.dtype), math.nan)
 
 
-def rfft(x: Any) -> Any:
+def rfft(x: torch.Tensor) -> Any:
     if not len(x):
         return x.new_zeros((*x.shape[:-1], x.shape[-1] // 2 + 1, 2))
     return torch.view_as_real(torch.fft.rfftn(x, dim=tuple(range(1, x.ndim))))
 
 
-def irfft(x: Any, n: int) -> Any:
+def irfft(x: torch.Tensor, n: int) -> Any:
     if not len(x):
         return x.new_zeros((*x.shape[:-2], n))
     z = torch.complex(x[..., 0], x[..., 1])

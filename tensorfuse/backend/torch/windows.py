@@ -22,7 +22,7 @@ _mask = torch.ops.aten.threshold_backward.grad_input
 Sizes = Sequence[int]
 
 
-def _laid_out(x: Any) -> Any:
+def _laid_out(x: torch.Tensor) -> Any:
     return x.to(memory_format=_LAYOUTS[x.ndim])
 
 
@@ -30,30 +30,30 @@ def _blank(like: Any, shape: Sizes) -> Any:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=_LAYOUTS[len(shape)])
 
 
-def _padded(x: Any, lows: Sizes, highs: Sizes, fill: float = 0) -> Any:
+def _padded(x: torch.Tensor, lows: Sizes, highs: Sizes, fill: float = 0) -> Any:
     """A negative amount crops."""
     amounts = [n for pair in zip(lows[::-1], highs[::-1], strict=True) for n in pair]
     return torch.constant_pad_nd(x, amounts, fill) if any(amounts) else x
 
 
-def _evenly_padded(x: Any, lows: Sizes, highs: Sizes) -> tuple[Any, Sizes]:
+def _evenly_padded(x: torch.Tensor, lows: Sizes, highs: Sizes) -> tuple[Any, Sizes]:
     """PyTorch pads both ends of an axis alike."""
     return (x, lows) if lows == highs else (_padded(x, lows, highs), (0,) * len(lows))
 
 
-def _counts(x: Any, window: Sizes, stride: Sizes, lows: Sizes, highs: Sizes) -> list[int]:
+def _counts(x: torch.Tensor, window: Sizes, stride: Sizes, lows: Sizes, highs: Sizes) -> list[int]:
     axes = zip(x.shape[2:], window, stride, lows, highs, strict=True)
     return [max((n + low + high - k) // step + 1, 0) for n, k, step, low, high in axes]
 
 
-def conv(op: Any, x: Any, w: Any, lows: Sizes, highs: Sizes) -> Any:
+def conv(op: Any, x: torch.Tensor, w: torch.Tensor, lows: Sizes, highs: Sizes) -> Any:
     if not (x.numel() and w.numel()):
         return x.new_zeros((len(x), len(w), *_counts(x, op.spans(w.shape[2:]), op.stride, lows, highs)))
     x, pads = _evenly_padded(x, lows, highs)
     return torch.convolution(_laid_out(x), _laid_out(w), None, op.stride, pads, op.dilation, False, (0,), op.groups)
 
 
-def conv_input_grad(op: Any, y: Any, w: Any, lows: Sizes, highs: Sizes, image: Sizes) -> Any:
+def conv_input_grad(op: Any, y: torch.Tensor, w: torch.Tensor, lows: Sizes, highs: Sizes, image: Sizes) -> Any:
     leading = len(y), w.shape[1] * op.groups
     if not (y.numel() and w.numel() and all(image)):
         return y.new_zeros((*leading, *image))
@@ -64,7 +64,7 @@ def conv_input_grad(op: Any, y: Any, w: Any, lows: Sizes, highs: Sizes, image: S
     return _backward(*arrays, None, op.stride, lows, op.dilation, False, (0,), op.groups, (True, False, False))[0]
 
 
-def conv_filter_grad(op: Any, x: Any, y: Any, lows: Sizes, highs: Sizes, kernel: Sizes) -> Any:
+def conv_filter_grad(op: Any, x: torch.Tensor, y: torch.Tensor, lows: Sizes, highs: Sizes, kernel: Sizes) -> Any:
     shape = y.shape[1], x.shape[1] // op.groups, *kernel
     if not (x.numel() and y.numel()):
         return x.new_zeros(shape)
@@ -73,7 +73,7 @@ def conv_filter_grad(op: Any, x: Any, y: Any, lows: Sizes, highs: Sizes, kernel:
     return _backward(*arrays, None, op.stride, pads, op.dilation, False, (0,), op.groups, (False, True, False))[1]
 
 
-def pool(op: Any, x: Any, lows: Sizes, highs: Sizes) -> Any:
+def pool(op: Any, x: torch.Tensor, lows: Sizes, highs: Sizes) -> Any:
     counts = _counts(x, op.window, op.stride, lows, highs)
     if not (x.numel() and all(counts)):
         return x.new_zeros((*x.shape[:2], *counts))
@@ -82,7 +82,7 @@ def pool(op: Any, x: Any, lows: Sizes, highs: Sizes) -> Any:
     return _AVERAGE_POOLS[op.rank](_padded(x, lows, highs), op.window, op.stride, divisor_override=1)
 
 
-def sum_pool_grad(op: Any, g: Any, lows: Sizes, highs: Sizes, image: Sizes) -> Any:
+def sum_pool_grad(op: Any, g: torch.Tensor, lows: Sizes, highs: Sizes, image: Sizes) -> Any:
     if not (g.numel() and all(image)):
         return g.new_zeros((*g.shape[:2], *image))
     wider = _blank(g, (*g.shape[:2], *(sum(parts) for parts in zip(image, lows, highs, strict=True))))
@@ -91,7 +91,7 @@ def sum_pool_grad(op: Any, g: Any, lows: Sizes, highs: Sizes, image: Sizes) -> A
     return _padded(spread, [-n for n in lows], [-n for n in highs])
 
 
-def max_pool_grad(op: Any, x: Any, y: Any, g: Any, lows: Sizes, highs: Sizes) -> Any:
+def max_pool_grad(op: Any, x: torch.Tensor, y: torch.Tensor, g: torch.Tensor, lows: Sizes, highs: Sizes) -> Any:
     """For windows that tile the image. PyTorch's own kernel gives the gradient to only one of tied maxima."""
     if not (x.numel() and y.numel()):
         return torch.zeros_like(x)

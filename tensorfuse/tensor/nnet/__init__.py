@@ -6,6 +6,7 @@ import warnings
 from inspect import signature
 from typing import TYPE_CHECKING, Any
 
+from tensorfuse.graph.hints import Border, KnownShape, ShapeLike, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet import abstract_conv, blocksparse, bn, conv, conv3d2d, corr, corr3d, neighbours, nnet, sigm
@@ -41,15 +42,15 @@ _TUNING = {"unroll_batch", "unroll_kern", "unroll_patch", "verbose", "version", 
 
 @scoped
 def conv2d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: KnownShape = None,
+    filter_shape: KnownShape = None,
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    image_shape: Any = None,
-    filter_dilation: Any = (1, 1),
+    image_shape: KnownShape = None,
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
     **kwargs: Any,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor, is_integer, upcast
@@ -24,14 +25,14 @@ def common_dtype(*values: Any) -> list[Variable]:
     return [cast(x, dtype) for x in tensors]
 
 
-def ranked(value: Any, rank: int, what: str, error: type[Exception] = TypeError) -> Variable:
+def ranked(value: TensorLike, rank: int, what: str, error: type[Exception] = TypeError) -> Variable:
     x = as_tensor(value)
     if x.ndim != rank:
         raise error(f"{what} must have {rank} axes; {x} has {x.ndim}. Use reshape or dimshuffle.")
     return x
 
 
-def as_sizes(value: Any, count: int, what: str) -> tuple[Size, ...]:
+def as_sizes(value: TensorLike, count: int, what: str) -> tuple[Size, ...]:
     """``count`` integers from a sequence or an integer vector: Python ints where they are known."""
     if isinstance(value, Constant):
         value = value.data

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, ClassVar
 
+from tensorfuse.graph.hints import Border, KnownShape, ShapeLike, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad, LikelySize, padded
@@ -25,7 +26,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _steps(value: Any, rank: int, what: str) -> tuple[int, ...]:
+def _steps(value: TensorLike, rank: int, what: str) -> tuple[int, ...]:
     steps = (1,) * rank if value is None else as_sizes(value, rank, what)
     if not all(isinstance(n, int) and n > 0 for n in steps):
         raise ValueError(f"{what} must be {rank} positive constant integers; got {value!r}.")
@@ -84,15 +85,15 @@ class BaseAbstractConv(TheanoOp):
     def _filter_rank(self) -> int:
         return 2 + self.convdim * (1 + self.unshared)
 
-    def _images(self, img: Any, check: bool = True) -> Variable:
+    def _images(self, img: TensorLike, check: bool = True) -> Variable:
         img = ranked(img, self.convdim + 2, f"The input of a {self.convdim}-d convolution (batch, channels, ...)")
         return assert_shape(img, self.imshp if check else None, f"The images do not have the shape {self.imshp}")
 
-    def _filters(self, kern: Any, check: bool = True) -> Variable:
+    def _filters(self, kern: TensorLike, check: bool = True) -> Variable:
         kern = ranked(kern, self._filter_rank, f"The filters of this {self.convdim}-d convolution")
         return assert_shape(kern, self.kshp if check else None, f"The filters do not have the shape {self.kshp}")
 
-    def _top(self, topgrad: Any) -> Variable:
+    def _top(self, topgrad: TensorLike) -> Variable:
         return ranked(topgrad, self.convdim + 2, f"The output of a {self.convdim}-d convolution (batch, maps, ...)")
 
     def _flipped(self, kern: Variable) -> Variable:
@@ -138,7 +139,7 @@ class BaseAbstractConv(TheanoOp):
 class AbstractConv(BaseAbstractConv):
     stands_for = (Conv.name,)
 
-    def build(self, img: Any, kern: Any) -> Variable:
+    def build(self, img: TensorLike, kern: TensorLike) -> Variable:
         img, kern = common_dtype(self._images(img), self._filters(kern))
         if self.unshared:
             return self._locally_connected(img, kern)
@@ -148,7 +149,7 @@ class AbstractConv(BaseAbstractConv):
 class AbstractConv_gradInputs(BaseAbstractConv):
     stands_for = (ConvInputGrad.name,)
 
-    def build(self, kern: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Variable:
+    def build(self, kern: TensorLike, topgrad: TensorLike, shape: ShapeLike, add_assert_shape: bool = True) -> Variable:
         """The transposed convolution, to images of the spatial ``shape``."""
         kern, top = common_dtype(self._filters(kern, add_assert_shape), self._top(topgrad))
         sizes = as_sizes(shape, self.convdim, "The spatial shape of the result")
@@ -162,7 +163,7 @@ class AbstractConv_gradInputs(BaseAbstractConv):
 class AbstractConv_gradWeights(BaseAbstractConv):
     stands_for = (ConvFilterGrad.name,)
 
-    def build(self, img: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Variable:
+    def build(self, img: TensorLike, topgrad: TensorLike, shape: ShapeLike, add_assert_shape: bool = True) -> Variable:
         """The gradient for filters of the spatial ``shape``."""
         img, top = common_dtype(self._images(img, add_assert_shape), self._top(topgrad))
         sizes = as_sizes(shape, self.convdim, "The spatial shape of the filters")
@@ -178,12 +179,12 @@ class AbstractConv_gradWeights(BaseAbstractConv):
 class _TwoAxes(BaseAbstractConv):
     def __init__(
         self,
-        imshp: Any = None,
-        kshp: Any = None,
-        border_mode: Any = "valid",
-        subsample: Any = (1, 1),
+        imshp: KnownShape = None,
+        kshp: KnownShape = None,
+        border_mode: Border = "valid",
+        subsample: ShapeLike = (1, 1),
         filter_flip: bool = True,
-        filter_dilation: Any = (1, 1),
+        filter_dilation: ShapeLike = (1, 1),
         num_groups: int = 1,
         unshared: bool = False,
     ) -> None:
@@ -193,12 +194,12 @@ class _TwoAxes(BaseAbstractConv):
 class _ThreeAxes(BaseAbstractConv):
     def __init__(
         self,
-        imshp: Any = None,
-        kshp: Any = None,
-        border_mode: Any = "valid",
-        subsample: Any = (1, 1, 1),
+        imshp: KnownShape = None,
+        kshp: KnownShape = None,
+        border_mode: Border = "valid",
+        subsample: ShapeLike = (1, 1, 1),
         filter_flip: bool = True,
-        filter_dilation: Any = (1, 1, 1),
+        filter_dilation: ShapeLike = (1, 1, 1),
         num_groups: int = 1,
     ) -> None:
         super().__init__(3, imshp, kshp, border_mode, subsample, filter_flip, filter_dilation, num_groups)

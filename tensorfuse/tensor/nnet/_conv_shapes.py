@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from tensorfuse import config
+from tensorfuse.graph.hints import ShapeLike
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor
@@ -20,7 +21,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _bad_border(mode: Any) -> ValueError:
+def _bad_border(mode: str) -> ValueError:
     advice = " For 'same', use 'half' with filters of odd size." if isinstance(mode, str) and mode == "same" else ""
     return ValueError(
         f"Invalid border_mode {mode!r}: expected 'valid', 'half', 'full', an integer that is not negative, or a tuple "
@@ -28,7 +29,7 @@ def _bad_border(mode: Any) -> ValueError:
     )
 
 
-def axis_padding(mode: Any, span: Any) -> tuple[Any, Any]:
+def axis_padding(mode: str, span: Any) -> tuple[Any, Any]:
     """The zeros before and after one axis, for filters that cover ``span``."""
     if isinstance(mode, str):
         if mode not in ("valid", "half", "full"):
@@ -40,7 +41,7 @@ def axis_padding(mode: Any, span: Any) -> tuple[Any, Any]:
     return int(pair[0]), int(pair[1])
 
 
-def per_axis(mode: Any, rank: int) -> tuple[Any, ...]:
+def per_axis(mode: str, rank: int) -> tuple[Any, ...]:
     if not isinstance(mode, (tuple, list)):
         return (mode,) * rank
     if len(mode) != rank:
@@ -68,7 +69,7 @@ def get_conv_shape_1axis(
 
 
 def get_conv_gradweights_shape_1axis(
-    image_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any
+    image_shape: Any, top_shape: Any, border_mode: Any, subsample: ShapeLike, dilation: Any
 ) -> Any:
     """The filters' length along one axis, or None where several lengths give this output."""
     if _unknown(image_shape, top_shape, border_mode, subsample, dilation) or subsample != 1 or border_mode == "half":
@@ -79,7 +80,7 @@ def get_conv_gradweights_shape_1axis(
 
 
 def get_conv_gradinputs_shape_1axis(
-    kernel_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any
+    kernel_shape: Any, top_shape: Any, border_mode: Any, subsample: ShapeLike, dilation: Any
 ) -> Any:
     """The images' length along one axis, or None where several lengths give this output."""
     if _unknown(kernel_shape, top_shape, border_mode, subsample, dilation) or subsample != 1:
@@ -88,7 +89,7 @@ def get_conv_gradinputs_shape_1axis(
     return top_shape + span - 1 - sum(axis_padding(border_mode, span))
 
 
-def _each_axis(rule: Callable[..., Any], a: Any, b: Any, mode: Any, subsample: Any, dilation: Any) -> tuple[Any, ...]:
+def _each_axis(rule: Callable[..., Any], a: Any, b: Any, mode: str, subsample: Any, dilation: Any) -> tuple[Any, ...]:
     """``rule`` over the last axes of two shapes."""
     rank = len(subsample)
     modes, dilation = per_axis(mode, rank), (1,) * rank if dilation is None else dilation

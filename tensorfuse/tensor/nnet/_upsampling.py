@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import constant, upcast
@@ -40,7 +41,7 @@ def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Variable:
     return dimshuffle(_triangle(rows, normalize), (0, "x")) * _triangle(columns, normalize)
 
 
-def _positive(value: Any, count: int, what: str) -> tuple[int, ...]:
+def _positive(value: TensorLike, count: int, what: str) -> tuple[int, ...]:
     numbers = as_sizes(value, count, what)
     if not all(isinstance(n, int) and n > 0 for n in numbers):
         raise ValueError(f"{what} must be made of positive constant integers; got {value}.")
@@ -76,14 +77,14 @@ def _by_fraction(images: Any, frac_ratio: Any) -> Variable:
 
 
 @scoped
-def frac_bilinear_upsampling(input: Any, frac_ratio: Any) -> Variable:
+def frac_bilinear_upsampling(input: TensorLike, frac_ratio: Any) -> Variable:
     """Resample by a (numerator, denominator) pair, or by one such pair for each axis."""
     return _by_fraction(input, frac_ratio)
 
 
 @scoped
 def bilinear_upsampling(
-    input: Any,
+    input: TensorLike,
     ratio: Any = None,
     frac_ratio: Any = None,
     batch_size: Any = None,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from tensorfuse.graph.hints import Border, KnownShape, ShapeLike, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dims
 from tensorfuse.scopes import scoped
@@ -41,26 +42,28 @@ def _split(shape: Any, rank: int, what: str) -> tuple[list[int | None], list[Any
     return [known(n) for n in entries], entries[-rank:]
 
 
-def _by_inputs(rank: int, top: Any, filters: Any, shape: Any, filter_shape: Any, *options: Any) -> Variable:
+def _by_inputs(
+    rank: int, top: Any, filters: TensorLike, shape: ShapeLike, filter_shape: KnownShape, *options: Any
+) -> Variable:
     hint, sizes = _split(shape, rank, "The shape of the result")
     return AbstractConv_gradInputs(rank, hint, filter_shape, *options)(filters, top, sizes)
 
 
-def _by_weights(rank: int, images: Any, top: Any, shape: Any, input_shape: Any, *options: Any) -> Variable:
+def _by_weights(rank: int, images: Any, top: Any, shape: ShapeLike, input_shape: KnownShape, *options: Any) -> Variable:
     hint, sizes = _split(shape, rank, "filter_shape")
     return AbstractConv_gradWeights(rank, input_shape, hint, *options)(images, top, sizes)
 
 
 @scoped
 def conv1d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: KnownShape = None,
+    filter_shape: KnownShape = None,
     border_mode: Any = "valid",
-    subsample: Any = 1,
+    subsample: ShapeLike = 1,
     filter_flip: bool = True,
-    filter_dilation: Any = 1,
+    filter_dilation: ShapeLike = 1,
     num_groups: int = 1,
 ) -> Variable:
     """Like ``conv2d``, along one axis. Here a ``border_mode`` of two numbers is a (low, high) pair."""
@@ -72,14 +75,14 @@ def conv1d(
 
 @scoped
 def conv2d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: KnownShape = None,
+    filter_shape: KnownShape = None,
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -90,14 +93,14 @@ def conv2d(
 
 @scoped
 def conv3d(
-    input: Any,
-    filters: Any,
-    input_shape: Any = None,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    input: TensorLike,
+    filters: TensorLike,
+    input_shape: KnownShape = None,
+    filter_shape: KnownShape = None,
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """Like ``conv2d``, along three axes."""
@@ -107,14 +110,14 @@ def conv3d(
 
 @scoped
 def conv2d_transpose(
-    input: Any,
-    filters: Any,
+    input: TensorLike,
+    filters: TensorLike,
     output_shape: Any,
-    filter_shape: Any = None,
-    border_mode: Any = "valid",
+    filter_shape: KnownShape = None,
+    border_mode: Border = "valid",
     input_dilation: Any = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -129,10 +132,10 @@ def conv2d_grad_wrt_inputs(
     filters: Any,
     input_shape: Any,
     filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -147,10 +150,10 @@ def conv2d_grad_wrt_weights(
     output_grad: Any,
     filter_shape: Any,
     input_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
@@ -165,10 +168,10 @@ def conv3d_grad_wrt_inputs(
     filters: Any,
     input_shape: Any,
     filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """The gradient of ``conv3d`` for images of ``input_shape``."""
@@ -182,10 +185,10 @@ def conv3d_grad_wrt_weights(
     output_grad: Any,
     filter_shape: Any,
     input_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
     """The gradient of ``conv3d`` for filters of ``filter_shape``."""
@@ -195,17 +198,17 @@ def conv3d_grad_wrt_weights(
 
 @scoped
 def separable_conv2d(
-    input: Any,
+    input: TensorLike,
     depthwise_filters: Any,
     pointwise_filters: Any,
     num_channels: int,
-    input_shape: Any = None,
+    input_shape: KnownShape = None,
     depthwise_filter_shape: Any = None,
     pointwise_filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1),
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1),
+    filter_dilation: ShapeLike = (1, 1),
 ) -> Variable:
     """Convolve each channel by itself, then mix the channels."""
     options = border_mode, subsample, filter_flip, filter_dilation, num_channels
@@ -215,17 +218,17 @@ def separable_conv2d(
 
 @scoped
 def separable_conv3d(
-    input: Any,
+    input: TensorLike,
     depthwise_filters: Any,
     pointwise_filters: Any,
     num_channels: int,
-    input_shape: Any = None,
+    input_shape: KnownShape = None,
     depthwise_filter_shape: Any = None,
     pointwise_filter_shape: Any = None,
-    border_mode: Any = "valid",
-    subsample: Any = (1, 1, 1),
+    border_mode: Border = "valid",
+    subsample: ShapeLike = (1, 1, 1),
     filter_flip: bool = True,
-    filter_dilation: Any = (1, 1, 1),
+    filter_dilation: ShapeLike = (1, 1, 1),
 ) -> Variable:
     """Convolve each channel by itself, then mix the channels."""
     options = border_mode, subsample, filter_flip, filter_dilation, num_channels
@@ -239,7 +242,7 @@ def causal_conv1d(
     filters: Any,
     filter_shape: Any,
     input_shape: Any = None,
-    subsample: Any = 1,
+    subsample: ShapeLike = 1,
     filter_flip: bool = True,
     filter_dilation: Any = 1,
     num_groups: int = 1,

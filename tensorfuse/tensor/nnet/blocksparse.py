@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import Size, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dims, dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor
@@ -21,7 +22,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _blocks(weights: Variable, rows: Any, columns: Any) -> Variable:
+def _blocks(weights: Variable, rows: Size, columns: Size) -> Variable:
     """Axes: batch, input block, output block, input, output."""
     rows, columns = ranked(rows, 2, "The input indices"), ranked(columns, 2, "The output indices")
     return weights[dimshuffle(rows, (0, 1, "x")), dimshuffle(columns, (0, "x", 1))]
@@ -33,7 +34,7 @@ class _BlockOp(TheanoOp):
 
 
 class SparseBlockGemv(_BlockOp):
-    def build(self, o: Any, W: Any, h: Any, inputIdx: Any, outputIdx: Any) -> Variable:
+    def build(self, o: Any, W: TensorLike, h: Any, inputIdx: Any, outputIdx: Any) -> Variable:
         """``o[b, j] + sum over i of h[b, i] @ W[inputIdx[b, i], outputIdx[b, j]]``."""
         o, h, blocks = ranked(o, 3, "o"), ranked(h, 3, "h"), _blocks(ranked(W, 4, "W"), inputIdx, outputIdx)
         batch, i, j, rows, columns = dims(blocks)
@@ -42,7 +43,9 @@ class SparseBlockGemv(_BlockOp):
 
 
 class SparseBlockOuter(_BlockOp):
-    def build(self, o: Any, x: Any, y: Any, xIdx: Any, yIdx: Any, alpha: Any = None) -> Variable:
+    def build(
+        self, o: Any, x: TensorLike, y: TensorLike, xIdx: Any, yIdx: Any, alpha: TensorLike | None = None
+    ) -> Variable:
         """``o``, with ``alpha * outer(x[b, i], y[b, j])`` added to each block ``xIdx[b, i], yIdx[b, j]``."""
         outer = dimshuffle(ranked(x, 3, "x"), (0, 1, "x", 2, "x")) * dimshuffle(ranked(y, 3, "y"), (0, "x", 1, "x", 2))
         return update_subtensor(
@@ -55,7 +58,7 @@ sparse_block_outer, sparse_block_outer_inplace = SparseBlockOuter(), SparseBlock
 
 
 @scoped
-def sparse_block_dot(W: Any, h: Any, inputIdx: Any, b: Any, outputIdx: Any) -> Variable:
+def sparse_block_dot(W: TensorLike, h: Any, inputIdx: Any, b: TensorLike, outputIdx: Any) -> Variable:
     """``b[outputIdx[n, j]] + sum over i of h[n, i] @ W[inputIdx[n, i], outputIdx[n, j]]``."""
     h, inputIdx, outputIdx = as_tensor(h), as_tensor(inputIdx), as_tensor(outputIdx)
     if h.ndim == 2:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.graph.hints import Axes, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, restore_axes, with_pattern
 from tensorfuse.ops.constants import as_tensor
@@ -24,7 +25,9 @@ __all__ = [
 
 
 @scoped
-def batch_normalization(inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem") -> Variable:
+def batch_normalization(
+    inputs: Any, gamma: TensorLike, beta: TensorLike, mean: TensorLike, std: TensorLike, mode: str = "low_mem"
+) -> Variable:
     """``(inputs - mean) / std * gamma + beta``. The two modes differ only in rounding."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(f"mode must be 'low_mem' or 'high_mem'; got {mode!r}.")
@@ -47,10 +50,10 @@ class _OverAxes(TheanoOp):
 class AbstractBatchNormTrain(_OverAxes):
     def build(
         self,
-        x: Any,
-        scale: Any,
-        bias: Any,
-        epsilon: Any = 1e-4,
+        x: TensorLike,
+        scale: TensorLike,
+        bias: TensorLike,
+        epsilon: float = 1e-4,
         running_average_factor: Any = 0.1,
         running_mean: Any = None,
         running_var: Any = None,
@@ -73,7 +76,13 @@ class AbstractBatchNormTrain(_OverAxes):
 
 class AbstractBatchNormInference(_OverAxes):
     def build(
-        self, x: Any, scale: Any, bias: Any, estimated_mean: Any, estimated_variance: Any, epsilon: Any = 1e-4
+        self,
+        x: TensorLike,
+        scale: TensorLike,
+        bias: TensorLike,
+        estimated_mean: Any,
+        estimated_variance: Any,
+        epsilon: float = 1e-4,
     ) -> Variable:
         x, scale, bias, mean, variance = common_dtype(x, scale, bias, estimated_mean, estimated_variance)
         gain = scale / E.sqrt(variance + cast(epsilon, E.sqrt(variance).dtype))
@@ -81,7 +90,9 @@ class AbstractBatchNormInference(_OverAxes):
 
 
 class AbstractBatchNormTrainGrad(_OverAxes):
-    def build(self, x: Any, dy: Any, scale: Any, x_mean: Any, x_invstd: Any, epsilon: Any = 1e-4) -> list[Variable]:
+    def build(
+        self, x: TensorLike, dy: Any, scale: TensorLike, x_mean: Any, x_invstd: Any, epsilon: float = 1e-4
+    ) -> list[Variable]:
         """The gradients for the input, the scale and the bias. ``x_invstd`` holds ``epsilon`` already."""
         x, dy, scale, mean, invstd = common_dtype(x, dy, scale, x_mean, x_invstd)
         normal = (x - mean) * invstd
@@ -89,7 +100,7 @@ class AbstractBatchNormTrainGrad(_OverAxes):
         return [dx, *(term.sum(axis=self.axes, keepdims=True) for term in (dy * normal, dy))]
 
 
-def _axes(axes: Any, x: Variable) -> tuple[int, ...]:
+def _axes(axes: Axes, x: Variable) -> tuple[int, ...]:
     if isinstance(axes, str) and axes in ("per-activation", "spatial"):
         found = (0, *(range(2, x.ndim) if axes == "spatial" else ()))
     elif isinstance(axes, (tuple, list, np.ndarray)):
@@ -127,8 +138,8 @@ def _epsilon(epsilon: float) -> Any:
 @scoped
 def batch_normalization_train(
     inputs: Any,
-    gamma: Any,
-    beta: Any,
+    gamma: TensorLike,
+    beta: TensorLike,
     axes: Any = "per-activation",
     epsilon: float = 1e-4,
     running_average_factor: Any = 0.1,

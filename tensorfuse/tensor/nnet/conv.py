@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorfuse.graph.errors import NotScalarConstantError
+from tensorfuse.graph.hints import KnownShape, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dims
 from tensorfuse.ops.shape import zeros
@@ -26,8 +27,8 @@ class ConvOp(TheanoOp):
 
     def __init__(
         self,
-        imshp: Any = None,
-        kshp: Any = None,
+        imshp: KnownShape = None,
+        kshp: KnownShape = None,
         nkern: Any = None,
         bsize: Any = None,
         dx: Any = 1,
@@ -42,7 +43,7 @@ class ConvOp(TheanoOp):
         verbose: Any = 0,
         version: Any = -1,
         direction_hint: Any = "forward",
-        openmp: Any = None,
+        openmp: bool | None = None,
     ) -> None:
         if output_mode not in ("valid", "full"):
             raise ValueError(
@@ -94,8 +95,8 @@ def _constants(shape: Any, what: str) -> list[int | None]:
 
 @scoped
 def conv2d(
-    input: Any,
-    filters: Any,
+    input: TensorLike,
+    filters: TensorLike,
     image_shape: Any = None,
     filter_shape: Any = None,
     border_mode: str = "valid",

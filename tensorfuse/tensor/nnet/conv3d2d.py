@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import Border, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dimshuffle
 from tensorfuse.scopes import scoped
@@ -18,7 +19,11 @@ _SWAP = (0, 2, 1, 3, 4)
 
 @scoped
 def conv3d(
-    signals: Any, filters: Any, signals_shape: Any = None, filters_shape: Any = None, border_mode: Any = "valid"
+    signals: Any,
+    filters: TensorLike,
+    signals_shape: Any = None,
+    filters_shape: Any = None,
+    border_mode: Border = "valid",
 ) -> Variable:
     """Convolve (batch, time, channels, rows, columns) with (maps, time, channels, rows, columns), flipping them.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import Border, ShapeLike, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dims
 from tensorfuse.tensor.nnet import _conv_shapes
@@ -20,12 +21,12 @@ __all__ = ["BaseCorrMM", "CorrMM", "CorrMM_gradInputs", "CorrMM_gradWeights"]
 class BaseCorrMM(BaseAbstractConv):
     def __init__(
         self,
-        border_mode: Any = "valid",
-        subsample: Any = (1, 1),
-        filter_dilation: Any = (1, 1),
+        border_mode: Border = "valid",
+        subsample: ShapeLike = (1, 1),
+        filter_dilation: ShapeLike = (1, 1),
         num_groups: int = 1,
         unshared: bool = False,
-        openmp: Any = None,
+        openmp: bool | None = None,
     ) -> None:
         super().__init__(2, None, None, border_mode, subsample, False, filter_dilation, num_groups, unshared)
 
@@ -38,14 +39,18 @@ def _implied(op: BaseAbstractConv, rule: Any, a: Variable, b: Variable) -> Any:
 
 
 class GradInputs(AbstractConv_gradInputs):
-    def build(self, kern: Any, topgrad: Any, shape: Any = None, add_assert_shape: bool = True) -> Variable:
+    def build(
+        self, kern: TensorLike, topgrad: TensorLike, shape: ShapeLike | None = None, add_assert_shape: bool = True
+    ) -> Variable:
         if shape is None:
             shape = _implied(self, _conv_shapes.get_conv_gradinputs_shape, self._filters(kern), self._top(topgrad))
         return super().build(kern, topgrad, shape)
 
 
 class GradWeights(AbstractConv_gradWeights):
-    def build(self, img: Any, topgrad: Any, shape: Any = None, add_assert_shape: bool = True) -> Variable:
+    def build(
+        self, img: TensorLike, topgrad: TensorLike, shape: ShapeLike | None = None, add_assert_shape: bool = True
+    ) -> Variable:
         if shape is None:
             shape = _implied(self, _conv_shapes.get_conv_gradweights_shape, self._images(img), self._top(topgrad))
         return super().build(img, topgrad, shape)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tensorfuse.graph.hints import Border, ShapeLike
 from tensorfuse.tensor.nnet._conv_ops import AbstractConv, BaseAbstractConv
 from tensorfuse.tensor.nnet.corr import GradInputs, GradWeights
 
@@ -13,10 +12,10 @@ __all__ = ["BaseCorr3dMM", "Corr3dMM", "Corr3dMM_gradInputs", "Corr3dMM_gradWeig
 class BaseCorr3dMM(BaseAbstractConv):
     def __init__(
         self,
-        border_mode: Any = "valid",
-        subsample: Any = (1, 1, 1),
-        filter_dilation: Any = (1, 1, 1),
-        openmp: Any = None,
+        border_mode: Border = "valid",
+        subsample: ShapeLike = (1, 1, 1),
+        filter_dilation: ShapeLike = (1, 1, 1),
+        openmp: bool | None = None,
         num_groups: int = 1,
     ) -> None:
         super().__init__(3, None, None, border_mode, subsample, False, filter_dilation, num_groups)

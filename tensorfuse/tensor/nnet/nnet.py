@@ -8,6 +8,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops import nets
@@ -48,30 +49,30 @@ def relu(x: Any, alpha: Any = 0) -> Any:
 
 
 @scoped
-def elu(x: Any, alpha: Any = 1) -> Variable:
+def elu(x: TensorLike, alpha: TensorLike = 1) -> Variable:
     """``x`` where it is positive, else ``alpha * (exp(x) - 1)``."""
     return _elu(as_tensor(x), alpha)
 
 
-def _elu(x: Variable, alpha: Any) -> Variable:
+def _elu(x: Variable, alpha: TensorLike) -> Variable:
     return E.switch(x > 0, x, alpha * E.expm1(x))
 
 
 @scoped
-def selu(x: Any) -> Variable:
+def selu(x: TensorLike) -> Variable:
     """The scaled ``elu`` of self-normalising networks."""
     return 1.0507009873554805 * _elu(as_tensor(x), 1.6732632423543772)
 
 
 @scoped
-def softsign(x: Any) -> Variable:
+def softsign(x: TensorLike) -> Variable:
     """``x / (1 + abs(x))``."""
     x = as_tensor(x)
     x = cast(x, E.exp(x).dtype)
     return x / (1 + abs(x))
 
 
-def _logits(value: Any) -> Variable:
+def _logits(value: TensorLike) -> Variable:
     x = as_tensor(value)
     if not x.ndim or x.dtype not in FLOAT_DTYPES:
         raise ValueError(f"A softmax takes a float tensor with at least one axis; {x} has type {x.type}.")
@@ -96,30 +97,30 @@ softmax_op, logsoftmax_op = Softmax(), LogSoftmax()
 
 
 @scoped
-def softmax(c: Any) -> Variable:
+def softmax(c: TensorLike) -> Variable:
     """Probabilities along the last axis. A vector gives a matrix of one row."""
     return softmax_op(c)
 
 
 @scoped
-def logsoftmax(c: Any) -> Variable:
+def logsoftmax(c: TensorLike) -> Variable:
     """The logarithm of ``softmax``."""
     return logsoftmax_op(c)
 
 
 @scoped
-def softmax_graph(c: Any) -> Variable:
+def softmax_graph(c: TensorLike) -> Variable:
     """Like ``softmax``, but a vector stays a vector."""
     c = as_tensor(c)
     return nets.Softmax()(cast(c, E.exp(c).dtype))
 
 
 class SoftmaxWithBias(TheanoOp):
-    def build(self, x: Any, b: Any) -> Variable:
+    def build(self, x: TensorLike, b: TensorLike) -> Variable:
         return softmax_op(_biased(x, b))
 
 
-def _biased(x: Any, b: Any) -> Variable:
+def _biased(x: TensorLike, b: TensorLike) -> Variable:
     x, b = _logits(ranked(x, 2, "The logits", ValueError)), ranked(b, 1, "The bias", ValueError)
     return cast(x + b, x.dtype)
 
@@ -130,7 +131,7 @@ class SoftmaxGrad(TheanoOp):
         return cast(nets.SoftmaxGrad()(_logits(dy), sm), sm.dtype)
 
 
-def _places(p: Variable, labels: Any) -> tuple[Variable, Variable]:
+def _places(p: Variable, labels: TensorLike) -> tuple[Variable, Variable]:
     """The index of each row's labelled element."""
     labels = as_tensor(labels)
     if not is_integer(labels) or labels.ndim != 1:
@@ -144,27 +145,27 @@ def _places(p: Variable, labels: Any) -> tuple[Variable, Variable]:
 
 
 class CrossentropyCategorical1Hot(TheanoOp):
-    def build(self, coding_dist: Any, true_one_of_n: Any) -> Variable:
+    def build(self, coding_dist: TensorLike, true_one_of_n: Any) -> Variable:
         p = ranked(coding_dist, 2, "The probabilities")
         return -E.log(p[_places(p, true_one_of_n)])
 
 
-def _one_hot(p: Variable, labels: Any) -> Variable:
+def _one_hot(p: Variable, labels: TensorLike) -> Variable:
     return E.eq(dimshuffle(_places(p, labels)[1], (0, "x")), iota(dims(p)[1]))
 
 
-def _per_row(value: Any) -> Variable:
+def _per_row(value: TensorLike) -> Variable:
     return dimshuffle(pad_left(as_tensor(value), 1), (0, "x"))
 
 
 class CrossentropyCategorical1HotGrad(TheanoOp):
-    def build(self, g_y: Any, coding_dist: Any, true_one_of_n: Any) -> Variable:
+    def build(self, g_y: Any, coding_dist: TensorLike, true_one_of_n: Any) -> Variable:
         p = ranked(coding_dist, 2, "The probabilities")
         return cast(E.switch(_one_hot(p, true_one_of_n), -_per_row(g_y) / p, 0), p.dtype)
 
 
 class CrossentropySoftmaxArgmax1HotWithBias(TheanoOp):
-    def build(self, x: Any, b: Any, y_idx: Any) -> list[Variable]:
+    def build(self, x: TensorLike, b: TensorLike, y_idx: TensorLike) -> list[Variable]:
         """The loss of each row, the probabilities, and the likeliest class."""
         logits = _biased(x, b)
         loss = -logsoftmax_op(logits)[_places(logits, y_idx)]
@@ -172,7 +173,7 @@ class CrossentropySoftmaxArgmax1HotWithBias(TheanoOp):
 
 
 class CrossentropySoftmax1HotWithBiasDx(TheanoOp):
-    def build(self, dy: Any, sm: Any, y_idx: Any) -> Variable:
+    def build(self, dy: Any, sm: Any, y_idx: TensorLike) -> Variable:
         sm = ranked(sm, 2, "The probabilities", ValueError)
         return cast(_per_row(dy) * (sm - _one_hot(sm, y_idx)), sm.dtype)
 
@@ -185,7 +186,7 @@ crossentropy_softmax_argmax_1hot_with_bias = CrossentropySoftmaxArgmax1HotWithBi
 crossentropy_softmax_1hot_with_bias_dx = CrossentropySoftmax1HotWithBiasDx()
 
 
-def _no_bias(x: Any) -> Variable:
+def _no_bias(x: TensorLike) -> Variable:
     x = ranked(x, 2, "The logits", ValueError)
     return broadcast(cast(0, x.dtype), dims(x)[1:])
 
@@ -195,31 +196,35 @@ def _with_maxima(loss: Variable, p: Variable, _: Variable) -> tuple[Variable, ..
 
 
 @scoped
-def crossentropy_softmax_1hot_with_bias(x: Any, b: Any, y_idx: Any, **kwargs: Any) -> list[Variable]:
+def crossentropy_softmax_1hot_with_bias(
+    x: TensorLike, b: TensorLike, y_idx: TensorLike, **kwargs: Any
+) -> list[Variable]:
     """The loss of each row of logits ``x + b``, and the probabilities."""
     return crossentropy_softmax_argmax_1hot_with_bias(x, b, y_idx, **kwargs)[:2]
 
 
 @scoped
-def crossentropy_softmax_1hot(x: Any, y_idx: Any, **kwargs: Any) -> list[Variable]:
+def crossentropy_softmax_1hot(x: TensorLike, y_idx: TensorLike, **kwargs: Any) -> list[Variable]:
     """The loss of each row of logits, and the probabilities."""
     return crossentropy_softmax_argmax_1hot_with_bias(x, _no_bias(x), y_idx, **kwargs)[:2]
 
 
 @scoped
-def crossentropy_softmax_max_and_argmax_1hot_with_bias(x: Any, b: Any, y_idx: Any, **kwargs: Any) -> tuple[Any, ...]:
+def crossentropy_softmax_max_and_argmax_1hot_with_bias(
+    x: TensorLike, b: TensorLike, y_idx: TensorLike, **kwargs: Any
+) -> tuple[Any, ...]:
     """The losses, the probabilities, each row's highest probability, and its class."""
     return _with_maxima(*crossentropy_softmax_argmax_1hot_with_bias(x, b, y_idx, **kwargs))
 
 
 @scoped
-def crossentropy_softmax_max_and_argmax_1hot(x: Any, y_idx: Any, **kwargs: Any) -> tuple[Any, ...]:
+def crossentropy_softmax_max_and_argmax_1hot(x: TensorLike, y_idx: TensorLike, **kwargs: Any) -> tuple[Any, ...]:
     """The losses, the probabilities, each row's highest probability, and its class."""
     return _with_maxima(*crossentropy_softmax_argmax_1hot_with_bias(x, _no_bias(x), y_idx, **kwargs))
 
 
 @scoped
-def categorical_crossentropy(coding_dist: Any, true_dist: Any) -> Variable:
+def categorical_crossentropy(coding_dist: TensorLike, true_dist: TensorLike) -> Variable:
     """The loss of probabilities along the last axis, against a distribution or, with one axis less, class labels."""
     p, target = as_tensor(coding_dist), as_tensor(true_dist)
     if target.ndim == p.ndim:
@@ -245,7 +250,7 @@ def binary_crossentropy(output: Any, target: Any) -> Variable:
 
 
 @scoped
-def sigmoid_binary_crossentropy(output: Any, target: Any) -> Variable:
+def sigmoid_binary_crossentropy(output: TensorLike, target: TensorLike) -> Variable:
     """``binary_crossentropy(sigmoid(output), target)``."""
     output, target = as_tensor(output), as_tensor(target)
     return target * softplus(-output) + (1 - target) * softplus(output)
@@ -253,7 +258,7 @@ def sigmoid_binary_crossentropy(output: Any, target: Any) -> Variable:
 
 @scoped
 def h_softmax(
-    x: Any,
+    x: TensorLike,
     batch_size: Any,
     n_outputs: Any,
     n_classes: Any,
@@ -262,7 +267,7 @@ def h_softmax(
     b1: Any,
     W2: Any,
     b2: Any,
-    target: Any = None,
+    target: TensorLike | None = None,
 ) -> Variable:
     """A softmax in two levels: a class by ``W1`` and ``b1``, then an output in it by ``W2[class]`` and ``b2[class]``.
 
@@ -293,7 +298,7 @@ def confusion_matrix(actual: Any, pred: Any) -> list[Variable]:
 
 
 class Prepend_scalar_to_each_row(TheanoOp):
-    def build(self, val: Any, mat: Any) -> Variable:
+    def build(self, val: TensorLike, mat: Any) -> Variable:
         mat = ranked(mat, 2, "The matrix")
         column = cast(ranked(val, 0, "The value"), mat.dtype)
         return concat([broadcast(column, [dims(mat)[0], 1]), mat], 1)
@@ -302,7 +307,7 @@ class Prepend_scalar_to_each_row(TheanoOp):
 class Prepend_scalar_constant_to_each_row(TheanoOp):
     __props__ = ("val",)
 
-    def __init__(self, val: Any = 0) -> None:
+    def __init__(self, val: TensorLike = 0) -> None:
         self.val = val
 
     def build(self, mat: Any) -> Variable:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E
@@ -28,14 +27,14 @@ scalar_sigmoid, scalar_softplus = sigmoid, softplus
 
 
 @scoped
-def hard_sigmoid(x: Any) -> Variable:
+def hard_sigmoid(x: TensorLike) -> Variable:
     """``0.2 * x + 0.5``, clipped to [0, 1]."""
     x = as_tensor(x)
     return E.minimum(E.maximum(x * like(0.2, x) + like(0.5, x), 0), 1)
 
 
 @scoped
-def ultra_fast_sigmoid(x: Any) -> Variable:
+def ultra_fast_sigmoid(x: TensorLike) -> Variable:
     """Theano's approximation in three pieces, for its values: here it is no faster than ``sigmoid``."""
     x = as_tensor(x)
     half = x * like(0.5, x)

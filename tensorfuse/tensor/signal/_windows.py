@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from tensorfuse.graph.hints import ShapeLike, TensorLike
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
@@ -37,7 +38,9 @@ def pooled_length(n: Size, window: Size, stride: Size, ignore_border: bool) -> S
 class Windows:
     """The windows over the last ``rank`` axes of ``x``."""
 
-    def __init__(self, x: Any, rank: int, ignore_border: bool, ws: Any, stride: Any, pad: Any) -> None:
+    def __init__(
+        self, x: TensorLike, rank: int, ignore_border: bool, ws: ShapeLike, stride: ShapeLike, pad: ShapeLike
+    ) -> None:
         self.x, self.rank, self.ignore_border = as_tensor(x), rank, ignore_border
         if self.x.ndim < rank:
             raise TypeError(f"Pooling over {rank} axes needs a tensor with at least {rank}; {x} has {self.x.ndim}.")
@@ -54,7 +57,7 @@ class Windows:
         self.known = [tuple(n for n in sizes if isinstance(n, int)) for sizes in (self.window, self.stride)]
         self.static = rank <= 3 and all(len(sizes) == rank for sizes in self.known)
 
-    def _positive(self, value: Any, what: str) -> tuple[Size, ...]:
+    def _positive(self, value: TensorLike, what: str) -> tuple[Size, ...]:
         return tuple(
             checked(n, ValueError, f"{what} must be positive", n > 0) for n in as_sizes(value, self.rank, what)
         )
@@ -93,7 +96,7 @@ class Windows:
             result = transposed(self._gathered, x, E.switch(self._is_top(x, top), self._per_place(g), 0))
         return with_pattern(cast(result, self.x.dtype), x.broadcastable)
 
-    def from_maxima(self, top: Any, v: Any) -> Variable:
+    def from_maxima(self, top: Any, v: TensorLike) -> Variable:
         """For each window, the sum of ``v`` over the elements that equal its maximum ``top``."""
         x, top, v = common_dtype(self.x, top, v)
         if self.static:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import KnownShape, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor
@@ -15,10 +16,10 @@ __all__ = ["conv2d"]
 
 @scoped
 def conv2d(
-    input: Any,
-    filters: Any,
-    image_shape: Any = None,
-    filter_shape: Any = None,
+    input: TensorLike,
+    filters: TensorLike,
+    image_shape: KnownShape = None,
+    filter_shape: KnownShape = None,
     border_mode: str = "valid",
     subsample: Any = (1, 1),
     **kargs: Any,

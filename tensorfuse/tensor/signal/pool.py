@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorfuse.graph.hints import ShapeLike, TensorLike
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import cast
@@ -20,7 +21,9 @@ __all__ = [
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
 
 
-def _renamed(ws: Any, stride: Any, pad: Any, ds: Any, st: Any, padding: Any) -> tuple[Any, Any, Any]:
+def _renamed(
+    ws: ShapeLike, stride: ShapeLike, pad: Any, ds: ShapeLike, st: ShapeLike, padding: ShapeLike
+) -> tuple[Any, Any, Any]:
     """The window, stride and padding, each given by its name or by its older one."""
     if isinstance(pad, (tuple, list)) and all(isinstance(n, int) and n == 0 for n in pad):
         pad = None
@@ -37,13 +40,15 @@ def _renamed(ws: Any, stride: Any, pad: Any, ds: Any, st: Any, padding: Any) -> 
 class _Pooling(TheanoOp):
     __props__ = ("ignore_border", "mode", "ndim")
 
-    def __init__(self, ignore_border: bool = False, mode: str = "max", ndim: int = 2, openmp: Any = None) -> None:
+    def __init__(
+        self, ignore_border: bool = False, mode: str = "max", ndim: int = 2, openmp: bool | None = None
+    ) -> None:
         self.ignore_border, self.ndim = ignore_border, ndim
         self.mode = "max" if mode == "max_deterministic" else mode
         if self.mode not in _MODES:
             raise ValueError(f"The pooling mode must be one of {', '.join(_MODES)}; got {mode!r}.")
 
-    def _windows(self, x: Any, ws: Any, stride: Any, pad: Any) -> Windows:
+    def _windows(self, x: TensorLike, ws: ShapeLike, stride: ShapeLike, pad: ShapeLike) -> Windows:
         return Windows(x, self.ndim, bool(self.ignore_border), ws, stride, pad)
 
     @staticmethod
@@ -91,7 +96,7 @@ class PoolGrad(_Pooling):
 class MaxPoolGrad(PoolGrad):
     stands_for = ("max_pool_grad",)
 
-    def __init__(self, ignore_border: bool, ndim: int = 2, openmp: Any = None) -> None:
+    def __init__(self, ignore_border: bool, ndim: int = 2, openmp: bool | None = None) -> None:
         super().__init__(ignore_border, "max", ndim)
 
     def build(self, x: Any, maxout: Any, gz: Any, ws: Any, stride: Any = None, pad: Any = None) -> Variable:
@@ -110,7 +115,9 @@ class AveragePoolGrad(PoolGrad):
 
 
 class _AtMaxima(_Pooling):
-    def __init__(self, ignore_border: bool = False, mode: str = "max", ndim: int = 2, openmp: Any = None) -> None:
+    def __init__(
+        self, ignore_border: bool = False, mode: str = "max", ndim: int = 2, openmp: bool | None = None
+    ) -> None:
         super().__init__(ignore_border, mode, ndim)
         if self.mode != "max":
             raise ValueError(f"{type(self).__name__} is only for the mode 'max'; got {mode!r}.")
@@ -127,7 +134,7 @@ class MaxPoolRop(_AtMaxima):
         return windows.from_maxima(windows.pool(windows.x, "max"), eval_point)
 
 
-def _pool(rank: int, x: Any, ignore_border: bool | None, mode: str, options: tuple[Any, Any, Any]) -> Variable:
+def _pool(rank: int, x: TensorLike, ignore_border: bool | None, mode: str, options: tuple[Any, Any, Any]) -> Variable:
     x = as_tensor(x)
     if x.ndim < rank:
         raise NotImplementedError(f"pool_{rank}d needs a tensor with at least {rank} axes; {x} has {x.ndim}.")
@@ -172,7 +179,7 @@ def pool_3d(
 
 
 @scoped
-def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
+def max_pool_2d_same_size(input: TensorLike, patch_size: Any) -> Variable:
     """Keep the maximum of each whole patch where it is, and set all else to zero."""
     top = Pool(True)(input, patch_size)
     return MaxPoolGrad(True)(input, top, top, patch_size)
