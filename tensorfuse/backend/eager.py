@@ -16,7 +16,7 @@ from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate
-from tensorfuse.plan.memory import Aliases, partial_writes, whole
+from tensorfuse.plan.memory import Aliases, lifetimes, partial_writes
 
 #: Returns an expression for the node's result (a sequence, if it has several), and may add lines before it. If the
 #: last argument names a buffer, that is an operand's, and the result should be written there. Unless the op is a
@@ -111,25 +111,13 @@ class Emitter:
         aliases = Aliases(nodes)
         tails = self._tails(graph, nodes, writes or {})
         nodes = [node for node in nodes if node not in tails]
-        last_read = {x: i for i, node in enumerate(nodes) for x in node.inputs}
-        last_read.update((x, len(nodes)) for x in (*graph.outputs, *(x for node in tails for x in node.inputs)))
-        last_view: dict[Variable, int] = {}
-        for x, i in last_read.items():
-            for root in aliases[x]:
-                last_view[root] = max(i, last_view.get(root, i))
+        kept = [*graph.outputs, *(x for node in tails for x in node.inputs)]
         checks = set(graph.checks)
         self._check(x for x in graph.checks if x.owner is None)
-        for i, node in enumerate(nodes):
-            spare = [
-                x
-                for x in self._targets(node)
-                if last_view.get(base := whole(x)) == i
-                and (aliases.owns(base) or base in owned)
-                and self._alone(x, node, aliases)
-            ]
-            self.node(node, self.value(spare[0]) if spare else None)
+        for node, spare, dead in lifetimes(nodes, aliases, kept, owned, self._targets):
+            self.node(node, None if spare is None else self.value(spare))
             self._check(x for x in node.outputs if x in checks)
-            self._drop([x for x in dict.fromkeys(node.inputs + node.outputs) if x.owner and last_read.get(x, i) == i])
+            self._drop(dead)
         self._write(tails, aliases)
 
     def _targets(self, node: Apply) -> list[Variable]:
@@ -142,12 +130,6 @@ class Emitter:
         else:
             return []
         return [x for x in candidates if x.type == out.type and not isinstance(x, Constant)]
-
-    @staticmethod
-    def _alone(x: Variable, node: Apply, aliases: Aliases) -> bool:
-        """No other operand looks at ``x``'s memory, unless element for element."""
-        others = [y for y in node.inputs if y is not x] if isinstance(node.op, Elemwise) else node.inputs[1:]
-        return all(aliases[x].isdisjoint(aliases[y]) for y in others)
 
     @staticmethod
     def _tails(graph: Graph, nodes: list[Apply], writes: Mapping[Variable, Variable]) -> dict[Apply, Variable]:

@@ -1,12 +1,13 @@
-"""Which variables may share memory."""
+"""Which variables may share memory, and when that memory is free to use again."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop
+from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.index import Scatter, SliceUpdate
 from tensorfuse.ops.primitive import Primitive, has, is_tensor
 from tensorfuse.ops.shape import Copy
@@ -61,3 +62,37 @@ def partial_writes(new: Variable, old: Variable) -> list[Apply]:
         chain.append(new.owner)
         new = new.owner.inputs[0]
     return chain[::-1] if new is old else []
+
+
+def lifetimes(
+    nodes: Sequence[Apply],
+    aliases: Aliases,
+    kept: Iterable[Variable],
+    owned: Collection[Variable],
+    targets: Callable[[Apply], Iterable[Variable]],
+) -> Iterator[tuple[Apply, Variable | None, list[Variable]]]:
+    """Each node, one of its ``targets`` that its result may overwrite, and the values that are dead after it.
+
+    The ``kept`` values outlive the nodes. Of the inputs, only the ``owned`` may be overwritten.
+    """
+    last_read = {x: i for i, node in enumerate(nodes) for x in node.inputs} | dict.fromkeys(kept, len(nodes))
+    last_view: dict[Variable, int] = {}
+    for x, i in last_read.items():
+        for root in aliases[x]:
+            last_view[root] = max(i, last_view.get(root, i))
+    for i, node in enumerate(nodes):
+        spare = (
+            x
+            for x in targets(node)
+            if last_view.get(base := whole(x)) == i
+            and (aliases.owns(base) or base in owned)
+            and _alone(x, node, aliases)
+        )
+        dead = [x for x in dict.fromkeys(node.inputs + node.outputs) if x.owner and last_read.get(x, i) == i]
+        yield node, next(spare, None), dead
+
+
+def _alone(x: Variable, node: Apply, aliases: Aliases) -> bool:
+    """No other operand looks at ``x``'s memory, unless element for element."""
+    others = [y for y in node.inputs if y is not x] if isinstance(node.op, Elemwise) else node.inputs[1:]
+    return all(aliases[x].isdisjoint(aliases[y]) for y in others)

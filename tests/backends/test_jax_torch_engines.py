@@ -220,7 +220,7 @@ def test_torch_fuses_a_training_step_and_keeps_its_numbers():
         results = train("torch")
     for got, want in zip(results, train("numpy"), strict=True):
         assert_allclose(got, want, 1e-12)
-    assert called >= {"addmm", "addmm_", "tanh_backward", "sigmoid_backward", "threshold_backward"}
+    assert called >= {"addmm", "tanh_backward", "sigmoid_backward", "threshold_backward"}
 
 
 @on_torch

@@ -11,10 +11,11 @@ import numpy as np
 
 from tensorfuse.backend.contract import Backend, Kernel, Region, cpu_only
 from tensorfuse.backend.eager import Emitter
-from tensorfuse.backend.numpy.fusion import fuse
+from tensorfuse.backend.numpy.fusion import matcher
 from tensorfuse.backend.numpy.kernels import keep_freed_memory
 from tensorfuse.backend.numpy.lowering import LOWERINGS, UFUNCS
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.plan.fuse import fuse
 
 
 def _error_state() -> tuple[Callable[[], Any], Callable[[Any], Any]]:
@@ -86,7 +87,7 @@ class Engine(Backend):
         return known and all(map(self.holds, (*node.inputs, *node.outputs)))
 
     def compile(self, region: Region) -> Kernel:
-        return NumpyEmitter(self).kernel(replace(region, graph=fuse(region.graph)))
+        return NumpyEmitter(self).kernel(replace(region, graph=fuse(region.graph, matcher)))
 
     def describe(self, kernel: Kernel) -> str:
         return "generated NumPy code"

@@ -70,7 +70,7 @@ _chain_functions: WeakKeyDictionary[Graph, Any] = WeakKeyDictionary()
 
 
 def _chain(e: Emitter, node: Apply, into: str | None) -> str:
-    chain = node.op.chain
+    chain = node.op.detail
     if chain not in _chain_functions:
         inner = type(e)(e.backend)
         inner.values = {x: inner.code.fresh("a") for x in chain.inputs}

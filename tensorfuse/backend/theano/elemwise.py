@@ -9,6 +9,7 @@ from tensorfuse.backend.theano.dialects import Dialect
 from tensorfuse.backend.theano.tracer import TheanoTracer
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.plan.quirks import Quirks, Widen
 
 _SAME_NAME = """
     add sub mul true_div int_div mod pow neg sqr sqrt maximum minimum lt le gt ge eq neq isnan isinf xor invert switch
@@ -21,7 +22,15 @@ _RENAMED = {"theano": {"abs": "abs_", "sgn": "sgn"}, "pytensor": {"abs": "abs", 
 _COMPLEX_IN_C = {"add", "sub", "mul", "true_div", "neg", "abs", "eq", "neq", "switch", "cast", "real", "imag", "conj"}
 _COMPLEX_ELSEWHERE = _COMPLEX_IN_C | set("pow sqrt exp log sin cos tan sinh cosh tanh".split())
 _ARITHMETIC = {"add", "sub", "mul", "int_div", "mod", "pow", "neg", "sqr", "abs", "invert"}
-_ON_BOOLEANS = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}
+
+
+def quirks(dialect: Dialect) -> Quirks:
+    booleans = Widen({"bool": "int64"}, [*_ARITHMETIC, "maximum", "minimum"])
+    if not dialect.uses_numba:
+        return Quirks((booleans,))
+    # Fused Numba code widens small integers, and does not wrap them until it stores them, unless it meets a cast.
+    small = Widen({dtype: "int64" for dtype in DISCRETE_DTYPES if dtype != "uint64"}, _ARITHMETIC)
+    return Quirks((booleans, small), drops_nan=("max", "min"))
 
 
 def can_lower(dialect: Dialect, node: Apply) -> bool:
@@ -42,18 +51,9 @@ def can_lower(dialect: Dialect, node: Apply) -> bool:
 
 
 def _elemwise(t: TheanoTracer, node: Apply, *values: Any) -> Any:
-    kind, dtype, rank = node.op.kind, node.out.dtype, node.out.ndim
-    if dtype == "bool":
-        kind = _ON_BOOLEANS.get(kind, kind)
-    working = None
-    if kind in _ARITHMETIC and dtype in DISCRETE_DTYPES and (kind, dtype) != ("invert", "bool"):
-        # Fused Numba code widens small integers, and does not wrap them until it stores them, unless it meets a cast.
-        if dtype == "bool" or t.dialect.uses_numba and dtype != "uint64":
-            working = "int64"
+    kind = node.op.kind
     operands = [
-        t.number(x.data, working or x.dtype, rank)
-        if isinstance(x, Constant) and not x.ndim
-        else t.cast(value, working or x.dtype)
+        t.number(x.data, x.dtype, node.out.ndim) if isinstance(x, Constant) and not x.ndim else t.cast(value, x.dtype)
         for x, value in zip(node.inputs, values, strict=True)
     ]
     if kind == "iv" and t.dialect.name == "pytensor":  # its own multiplies by exp(x), which overflows first

@@ -15,6 +15,7 @@ from tensorfuse.backend.contract import Backend, Form, Kernel, Region, cpu_only
 from tensorfuse.backend.source import Source
 from tensorfuse.backend.theano import linalg
 from tensorfuse.backend.theano.dialects import Dialect
+from tensorfuse.backend.theano.elemwise import quirks
 from tensorfuse.backend.theano.empties import must_not_be_empty
 from tensorfuse.backend.theano.loading import building, silenced, theano_dialect
 from tensorfuse.backend.theano.lowering import LOWERINGS, can_lower
@@ -22,7 +23,7 @@ from tensorfuse.backend.theano.tracer import TheanoTracer
 from tensorfuse.backend.tracing import Specialised
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Apply
-from tensorfuse.plan.quirks import Quirks, mend
+from tensorfuse.plan.quirks import mend
 
 _BY_UFUNCS = ("slice_update", "cumsum", "cumprod", "conj")  # Theano's compiled functions hand these to NumPy
 
@@ -120,7 +121,7 @@ def _kernel(dialect: Dialect, region: Region, for_empties: Callable[[], Kernel] 
 
 
 def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Callable[..., Any]:
-    graph = mend(region.graph, Quirks(drops_nan=("max", "min") if dialect.uses_numba else ()))
+    graph = mend(region.graph, quirks(dialect))
     inputs = [dialect.tensor_type(x.dtype, x.broadcastable)() for x in graph.inputs]
     outputs = TheanoTracer(dialect, LOWERINGS).trace(graph, inputs)
     names = {node.op.name for node in graph.all_nodes()}

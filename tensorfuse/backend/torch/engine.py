@@ -14,10 +14,11 @@ from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.torch import kernels
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
-from tensorfuse.backend.torch.fusion import fuse
+from tensorfuse.backend.torch.fusion import matcher
 from tensorfuse.backend.torch.lowering import LOWERINGS, QUIRKS, can_lower
 from tensorfuse.graph.traversal import Graph, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.plan.fuse import fuse
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.quirks import mend
 
@@ -73,9 +74,9 @@ class Engine(Backend):
         sizes = [x for x, form in zip(graph.inputs, region.forms, strict=True) if form is Form.SIZE]
         fixed = _from_sizes(graph, sizes)
         if not fixed:
-            return emitter.kernel(replace(region, graph=fuse(graph)))
+            return emitter.kernel(replace(region, graph=fuse(graph, matcher)))
         prelude = Region(Graph.cut(sizes, fixed), [Form.SIZE] * len(sizes), [Form.ENGINE] * len(fixed))
-        rest = fuse(Graph.cut([*graph.inputs, *fixed], graph.outputs, graph.checks))
+        rest = fuse(Graph.cut([*graph.inputs, *fixed], graph.outputs, graph.checks), matcher)
         code = Source(
             {
                 "prelude": lru_cache(_REMEMBERED_SIZES)(TorchEmitter(self._setting).kernel(prelude)),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,10 +13,10 @@ from tensorfuse.backend.torch import kernels
 from tensorfuse.backend.torch.lowering import METHODS, call, method
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.control import map_bodies
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.index import Scatter
-from tensorfuse.ops.primitive import Primitive
+from tensorfuse.ops.primitive import Primitive, operands_of
+from tensorfuse.plan.fuse import Fused, Match, Matcher, Uses
 from tensorfuse.plan.patterns import made_by, unmarked
 from tensorfuse.plan.rounding import deciding_values
 
@@ -37,44 +36,19 @@ class _Chain(Elemwise):
 
 
 @dataclass(frozen=True)
-class Fused(Primitive):
-    """Any other kernel that stands for several nodes."""
-
-    kind: str
-    detail: Any = None
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.kind
-
-    @property
-    def view(self) -> bool:  # type: ignore[override]
-        return self.kind == "select"
-
-
-@dataclass(frozen=True)
 class _ScaledScatter(Scatter):
     factor: float
 
 
-Match = tuple[Primitive, list[Variable]]
+def matcher(graph: Graph, in_body: bool) -> Matcher:
+    """The operands that it gives may lack leading axes."""
+    patterns = _Patterns(Uses(graph), deciding_values(graph))
 
+    def match(node: Apply) -> Match:
+        op, operands = patterns.match(node) or (node.op, node.inputs)
+        return op, _unpadded(op, operands)
 
-def fuse(graph: Graph) -> Graph:
-    """The result is only fit for emitting: its new nodes have no rules, and their operands may lack leading axes."""
-    nodes = graph.nodes()
-    matcher = _Matcher(Counter([*(x for node in nodes for x in node.inputs), *graph.roots]), deciding_values(graph))
-    done: dict[Variable, Variable] = {}
-    for node in nodes:
-        if node.op.bodies:
-            op, operands = (map_bodies(node, fuse) or node.outputs)[0].owner.op, node.inputs
-        else:
-            op, operands = matcher.match(node) or (node.op, node.inputs)
-        new = Apply(
-            op, [done.get(x, x) for x in _unpadded(op, operands)], [x.type() for x in node.outputs], node.origin
-        )
-        done.update(zip(node.outputs, new.outputs, strict=True))
-    return graph.with_roots([done.get(x, x) for x in graph.roots])
+    return match
 
 
 def _unpadded(op: Primitive, operands: list[Variable]) -> list[Variable]:
@@ -98,28 +72,20 @@ def _number(x: Variable) -> Any:
     return x.data.item() if isinstance(x, Constant) and not x.ndim else None
 
 
-def _both_ways(pair: list[Variable] | None) -> Iterator[tuple[Variable, Variable]]:
+def _both_ways(pair: list[Variable]) -> Iterator[tuple[Variable, Variable]]:
     if pair:
         yield pair[0], pair[1]
         yield pair[1], pair[0]
 
 
-def _parts(x: Variable, name: str) -> list[Variable] | None:
-    return x.owner.inputs if made_by(x, name) else None
-
-
 def _one_minus(x: Variable) -> Variable | None:
-    parts = _parts(x, "sub")
+    parts = operands_of(x, "sub")
     return parts[1] if parts and _number(parts[0]) == 1 else None
 
 
-class _Matcher:
-    def __init__(self, uses: Counter[Variable], deciding: set[Variable]) -> None:
-        self.uses, self.deciding = uses, deciding
-
-    def private(self, x: Variable, name: str) -> list[Variable] | None:
-        """The operands of ``x``, if that primitive makes it and nothing else needs it."""
-        return _parts(x, name) if self.uses[x] == 1 else None
+class _Patterns:
+    def __init__(self, uses: Uses, deciding: set[Variable]) -> None:
+        self.private, self.deciding = uses.private, deciding
 
     def match(self, node: Apply) -> Match | None:
         name = node.op.name
@@ -140,11 +106,11 @@ class _Matcher:
     def _select(self, node: Apply) -> Match | None:
         (x,) = node.inputs
         parts = self.private(x, "slice")
-        if parts is None or len(parts) != 3 or _number(parts[2]) != 1:
+        if len(parts) != 3 or _number(parts[2]) != 1:
             return None
         (axis,) = x.owner.op.axes
         picks = node.op.new_order == tuple(i for i in range(x.ndim) if i != axis)
-        return (Fused("select", axis), parts[:2]) if picks else None
+        return (Fused("select", axis, is_view=True), parts[:2]) if picks else None
 
     def _terms(self, node: Apply) -> Iterator[tuple[Variable, Variable, int]]:
         """The ways to read the node as ``base + sign * term``."""
@@ -186,7 +152,7 @@ class _Matcher:
         for g, slope in _both_ways(node.inputs):
             if (z := _one_minus(slope)) is None:
                 continue
-            if square := _parts(z, "sqr"):
+            if square := operands_of(z, "sqr"):
                 return _Chain("tanh_backward"), [g, *square]
             for inner, factor in _both_ways(self.private(g, "mul")):
                 if factor is z:
