@@ -25,7 +25,7 @@ PEERS = {
     "torch eager": "torch",
     "jax by hand": "jax",
 }
-BACKENDS = ["numpy", "theano", "pytensor", "tensorflow", "mxnet", "torch", "jax", "auto"]
+BACKENDS = ["numpy", "llvm", "theano", "pytensor", "tensorflow", "mxnet", "torch", "jax", "auto"]
 FIND_BLAS = "import glob, scipy; print(*glob.glob(scipy.__path__[0] + '.libs/libopenblas*.so')[:1])"
 
 

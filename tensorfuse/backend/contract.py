@@ -69,6 +69,8 @@ class Backend:
     name: ClassVar[str]
     #: An eager backend's kernels raise ``CheckFailed`` themselves, and call ``interrupts.hold`` before a write.
     eager: ClassVar[bool] = False
+    #: Though it is not eager, its kernels raise ``CheckFailed`` themselves, before they write anything.
+    checks_first: ClassVar[bool] = False
     #: Its kernels finish all of their writes or none. Any other backend is given only partial writes to make in place.
     writes_at_once: ClassVar[bool] = False
     #: The error of its sum of a whole array grows only as the logarithm of the size.

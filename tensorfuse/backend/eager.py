@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -16,7 +15,7 @@ from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate
-from tensorfuse.plan.memory import Aliases, lifetimes, partial_writes
+from tensorfuse.plan.memory import Aliases, last_writes, lifetimes
 
 #: Returns an expression for the node's result (a sequence, if it has several), and may add lines before it. If the
 #: last argument names a buffer, that is an operand's, and the result should be written there. Unless the op is a
@@ -109,7 +108,7 @@ class Emitter:
         """Emit the nodes. ``owned`` inputs may be overwritten at any time, those of ``writes`` only at the end."""
         nodes = graph.nodes()
         aliases = Aliases(nodes)
-        tails = self._tails(graph, nodes, writes or {})
+        tails = last_writes(graph, writes or {})
         nodes = [node for node in nodes if node not in tails]
         kept = [*graph.outputs, *(x for node in tails for x in node.inputs)]
         checks = set(graph.checks)
@@ -130,13 +129,6 @@ class Emitter:
         else:
             return []
         return [x for x in candidates if x.type == out.type and not isinstance(x, Constant)]
-
-    @staticmethod
-    def _tails(graph: Graph, nodes: list[Apply], writes: Mapping[Variable, Variable]) -> dict[Apply, Variable]:
-        """The nodes that change a part of a shared variable, once all else is done; and that variable."""
-        reads = Counter((*(x for node in nodes for x in node.inputs), *graph.roots) if writes else ())
-        chains = {old: partial_writes(new, old) for new, old in writes.items()}
-        return {node: old for old, chain in chains.items() if all(reads[n.out] == 1 for n in chain) for node in chain}
 
     def _write(self, tails: dict[Apply, Variable], aliases: Aliases) -> None:
         written = set(tails.values())

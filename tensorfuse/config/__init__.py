@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ContextDecorator
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +93,12 @@ def _backend_setting(name: str, chosen: Mapping[str, object]) -> Any:
         return check(name, value)
     text = os.environ.get(variable := f"TENSORFUSE_{name.upper()}", "").strip()
     return check(variable, text) if text else default
+
+
+def _cache_folder(chosen: str) -> Path:
+    """``chosen`` is the setting ``cache_dir``."""
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(chosen or os.path.join(root, "tensorfuse"))
 
 
 def gpu_missing(wanted: str, reason: object) -> bool:

@@ -19,6 +19,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "numpy": Row(("numpy",), (0.0, 0.0, 0.0), distributions=("scipy",)),
+    "llvm": Row(("llvmlite",), (0.1, 0.003, 2e-6)),
     "tensorflow": Row(("tensorflow",), (4.0, 0.004, 20e-6), ("tf",), ("keras", "tf_keras"), ("tensorflow-cpu",)),
     "theano": Row(("theano", "pytensor"), (60.0, 0.5, 10e-6)),
     "pytensor": Row(("pytensor",), (60.0, 0.5, 10e-6), distributions=("numba",)),

@@ -267,8 +267,8 @@ _ROWS = {
     ),
     "log1mexp": Scalar(1, real, None, lambda g, z, x: -g / E.expm1(-x), _log1mexp),
     # The plan gives these complex operands only.
-    "real": Scalar(1, upcast, np.real, lambda g, z, x: g, None, _part),
-    "imag": Scalar(1, upcast, np.imag, lambda g, z, x: E.complex(like(0, g), g), None, _part),
+    "real": Scalar(1, upcast, lambda x: np.array(x.real), lambda g, z, x: g, None, _part),
+    "imag": Scalar(1, upcast, lambda x: np.array(x.imag), lambda g, z, x: E.complex(like(0, g), g), None, _part),
     "conj": Scalar(1, upcast, np.conj, lambda g, z, x: E.conj(g)),
     "angle": Scalar(1, floating, np.angle, _angle_derivative, lambda x: E.arctan2(E.imag(x), E.real(x)), _part),
     "complex": Scalar(2, real, lambda x, y: x + 1j * y, lambda g, z, x, y: (E.real(g), E.imag(g)), None, _complex),

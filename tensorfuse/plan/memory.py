@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
@@ -62,6 +63,16 @@ def partial_writes(new: Variable, old: Variable) -> list[Apply]:
         chain.append(new.owner)
         new = new.owner.inputs[0]
     return chain[::-1] if new is old else []
+
+
+def last_writes(graph: Graph, writes: Mapping[Variable, Variable]) -> dict[Apply, Variable]:
+    """The nodes that may change a part of a shared variable in place, once all else is done; and that variable.
+
+    ``writes`` maps new values to the old ones.
+    """
+    reads = Counter((*(x for node in graph.nodes() for x in node.inputs), *graph.roots) if writes else ())
+    chains = {old: partial_writes(new, old) for new, old in writes.items()}
+    return {node: old for old, chain in chains.items() if all(reads[n.out] == 1 for n in chain) for node in chain}
 
 
 def lifetimes(

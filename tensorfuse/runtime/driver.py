@@ -76,7 +76,7 @@ def build(
 class _Driver:
     def __init__(self, graph: Graph, backend: Backend, report: Report, forms: dict[Variable, Form]) -> None:
         self.graph, self.backend, self.report = graph, backend, report
-        self.code = Source(_NAMES)
+        self.code, self.raises = Source(_NAMES), backend.eager or backend.checks_first
         self.parameters = [self.code.fresh("a") for _ in forms]
         #: For each variable, its name in each form that has been needed; the form that it was made in comes first.
         self.names = {x: {form: name} for (x, form), name in zip(forms.items(), self.parameters, strict=True)}
@@ -170,7 +170,7 @@ class _Driver:
             return None
         kernel, operands, outputs = self.last_kernel
         direct = operands == self.parameters and outputs == results and all(x.ndim for x in results)
-        return kernel if direct and self.backend.eager and Form.ENGINE not in self.wants.values() else None
+        return kernel if direct and self.raises and Form.ENGINE not in self.wants.values() else None
 
     # Steps.
 
@@ -256,7 +256,7 @@ class _Driver:
         position = {x: i for group in (inputs, outputs) for i, x in enumerate(group)}
         pairs = {position[new]: position[old] for old, new in writes.items() if forms[position[old]] is Form.STATE}
         graph = Graph.cut(inputs, outputs, checks)
-        flagged = not self.backend.eager and has_checks(graph)
+        flagged = not self.raises and has_checks(graph)
         if flagged:
             graph, wants = with_flag(graph, pairs), [*wants, Form.HOST]
         region = Region(graph, forms, wants, pairs)

@@ -34,6 +34,7 @@ def check(p, backend, stats, wrap=None):
     exec(source, space)
     program = space["program"]
     rng, r = np.random.RandomState(p.seed), random.Random(p.seed + 1)
+    shaker = np.random.RandomState(0)
     dtypes = {x: r.choice(["int64", "int32"]) if p.types[x].bound else p.dtype for x in p.inputs}
 
     def kind(x):
@@ -185,9 +186,18 @@ def check(p, backend, stats, wrap=None):
                     if found[x].shape != values[x].shape:
                         raise Disagrees(f"gradient by {x} has shape {found[x].shape} at {sizes}")
                     d = draw(x, sizes)
-                    compare(
-                        "gradient by " + x, (found[x] * d).sum(), slope({x: d})[0], scale=np.abs(found[x] * d).sum()
-                    )
+                    true, scale = slope({x: d})[0], np.abs(found[x] * d).sum()
+                    # The oracle may overflow; and where rounding the inputs moves the slope, float32 cannot find it.
+                    shaken = {
+                        y: values[y] * shaker.uniform(-3e-7, 3e-7, values[y].shape)
+                        for y in inputs
+                        if dtypes[y] == "float32"
+                    }
+                    noise = abs(slope({x: d}, shaken)[0] - true) if shaken else 0
+                    if np.isfinite(true) and noise <= tolerance / 20 * max(1, scale):
+                        compare("gradient by " + x, (found[x] * d).sum(), true, scale=scale)
+                    else:
+                        stats["gradients not judged"] += 1
                 if p.second:
                     probe = {x: draw(x, sizes) for x in wrt}
                     parts = [rest.pop(0) * probe[x] for x in wrt]

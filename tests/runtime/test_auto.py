@@ -1,5 +1,7 @@
 """The choice is driven by made-up timings here: real ones belong to the benchmarks."""
 
+import os
+
 import numpy as np
 import pytest
 from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
@@ -56,7 +58,7 @@ def test_the_choice_is_remembered_and_a_damaged_cache_is_harmless(timed, monkeyp
     again, _ = model()
     again(X), again(X)
     assert "auto chose jax" in again.explain() and "remembered" in again.explain() and not timed
-    for path in cache.folder().iterdir():
+    for path in cache.folder(os.environ["TENSORFUSE_CACHE_DIR"]).iterdir():
         path.write_text('{"version": 1, "trials": {"numpy": {"seconds": "soon"')
     damaged, _ = model()
     damaged(X), damaged(X)

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tensorfuse import config
 from tensorfuse.config._backends import DISTRIBUTIONS
 from tensorfuse.graph.fingerprint import fingerprint
 from tensorfuse.graph.traversal import Graph
@@ -24,9 +25,7 @@ _MOST_FILES = 2000
 
 
 def folder(chosen: str) -> Path:
-    """``chosen`` is the setting ``cache_dir``."""
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(chosen or os.path.join(root, "tensorfuse")) / "auto"
+    return config._cache_folder(chosen) / "auto"
 
 
 @cache

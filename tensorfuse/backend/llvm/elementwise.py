@@ -1,0 +1,88 @@
+"""The elementwise primitives on vectors. None traps or is undefined, whatever the values: checks come separately."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from tensorfuse.backend.llvm import mathematics
+from tensorfuse.backend.llvm.ir import SIZES, Value
+
+#: Those that are left to the C library, and its names for them.
+IN_C = {name: name for name in "pow tan sinh cosh erfc exp2 log2 log10".split()} | {"gammaln": "lgamma"}
+IN_C |= {f"arc{name}": f"a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}
+_OWN = "exp expm1 log log1p tanh sin cos erf".split()
+#: Roughly, the instructions that each takes, where that is not one.
+COSTS = dict.fromkeys(IN_C, 200) | dict.fromkeys(_OWN, 25) | dict.fromkeys(("true_div", "sqrt"), 4)
+COSTS |= dict.fromkeys(("int_div", "mod"), 40)
+
+
+def cast(x: Value, dtype: str) -> Value:
+    if dtype in (x.dtype, "bool"):
+        return x if dtype == x.dtype else x.differs(0)
+    if dtype[0] == "f":
+        wider = "fpext" if dtype == "float64" else "fptrunc"
+        return x.converted(wider if x.is_float else "sitofp" if x.is_signed else "uitofp", dtype)
+    if x.is_float:
+        # Through a signed integer, so that it wraps as NumPy's does. Out of range it is some fixed value.
+        whole = x.converted("fptosi", "int32" if SIZES[dtype] < 4 or dtype == "int32" else "int64")
+        if dtype == "uint64":
+            whole = (x < 0).where(whole, x.converted("fptoui", "int64"))
+        return cast(x.code.emit(whole.dtype, x.lanes, f"freeze {whole}"), dtype)
+    if x.dtype == "bool" or SIZES[dtype] > SIZES[x.dtype]:
+        return x.converted("sext" if x.is_signed else "zext", dtype)
+    return x.converted("trunc", dtype) if SIZES[dtype] < SIZES[x.dtype] else Value(x.code, dtype, x.lanes, x.name)
+
+
+def _divisor(y: Value) -> Value:
+    """The processor traps on 0, and on -1 under the smallest integer."""
+    return (y.equals(0) | y.equals(-1) if y.is_signed else y.equals(0)).where(1, y)
+
+
+def _rounded_up(rest: Value, y: Value) -> Value:
+    """Whether a division that truncates has left this remainder by rounding up."""
+    return rest.differs(0) & (rest < 0).differs(y < 0)
+
+
+def _int_div(x: Value, y: Value) -> Value:
+    quotient = x / (safe := _divisor(y))
+    if not x.is_signed:
+        return quotient
+    return y.equals(-1).where(-x, _rounded_up(x - quotient * safe, y).where(quotient - 1, quotient))
+
+
+def _mod(x: Value, y: Value) -> Value:
+    rest = mathematics.by_lanes("fmod", x, y) if x.is_float else x % _divisor(y)
+    if x.is_float:
+        rest = rest.equals(0).where(rest.intrinsic("copysign", y), rest)
+    return _rounded_up(rest, y).where(rest + y, rest) if x.is_float or x.is_signed else rest
+
+
+def _chosen(better: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
+    """A NaN wins."""
+    result = better(x, y).where(x, y)
+    return x.differs(x).where(x, result) if x.is_float else result
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    **{name: getattr(operator, name) for name in "sub neg lt le gt ge xor".split()},
+    **{name: getattr(mathematics, name) for name in _OWN},
+    **{name: partial(mathematics.by_lanes, in_c) for name, in_c in IN_C.items()},
+    **{name: partial(Value.intrinsic, name=name) for name in "sqrt floor ceil trunc rint".split()},
+    "add": lambda x, y: x | y if x.dtype == "bool" else x + y,
+    "mul": operator.mul,
+    "true_div": operator.truediv,
+    "and": operator.and_,
+    "or": operator.or_,
+    "int_div": _int_div,
+    "mod": _mod,
+    "eq": Value.equals,
+    "neq": Value.differs,
+    "abs": lambda x: x.intrinsic("fabs") if x.is_float else (x < 0).where(-x, x),
+    "maximum": partial(_chosen, operator.gt),
+    "minimum": partial(_chosen, operator.lt),
+    "switch": lambda condition, x, y: cast(condition, "bool").where(x, y),
+    # Not a primitive: a position that is at most ``last``, even if it was negative.
+    "confine": lambda position, last: position.intrinsic("umin", last),
+}

@@ -1,0 +1,136 @@
+"""Regions as native calls on NumPy's arrays. Shared variables stay on the host."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorfuse import config
+from tensorfuse.backend.contract import Backend, Form, Kernel, Region, cpu_only
+from tensorfuse.backend.llvm import jit, machine
+from tensorfuse.backend.llvm.arrays import Shape
+from tensorfuse.backend.llvm.ir import SIZES
+from tensorfuse.backend.llvm.layout import Layout
+from tensorfuse.backend.llvm.lowering import LOWERINGS, can_lower
+from tensorfuse.backend.numpy.kernels import keep_freed_memory
+from tensorfuse.backend.source import Source, listed
+from tensorfuse.backend.tracing import CACHE_SIZE
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.evaluate import CheckFailed
+from tensorfuse.plan.build import rewriting
+
+Key = tuple[Shape | int, ...]
+
+
+class Arenas:
+    """Memory for temporaries. Calls that run at the same time have one each, and later calls use them again."""
+
+    def __init__(self) -> None:
+        self.idle: list[Array] = []
+
+    def take(self, size: int) -> Array:
+        try:
+            if len(arena := self.idle.pop()) >= size:
+                return arena
+            del arena
+        except IndexError:
+            pass
+        memory = np.empty(size + 64, "uint8")
+        return memory[-memory.ctypes.data % 64 :]
+
+
+class _Layouts:
+    """A region's kernel: it finds or makes the layout for the shapes that it is given, and runs that."""
+
+    def __init__(self, region: Region, arenas: Arenas) -> None:
+        self.region, self.arenas, self.lock = region, arenas, threading.Lock()
+        self.calls: dict[Key, Kernel] = {}
+
+    def kernel(self) -> Kernel:
+        code = Source({"get": self.calls.get, "add": self._add, "array": np.asarray})
+        names, key, arrays = [code.fresh("a") for _ in self.region.forms], [], []
+        for name, form, x in zip(names, self.region.forms, self.region.graph.inputs, strict=True):
+            key.append(name if form is Form.SIZE else f"{name}.shape" if x.ndim else "()")
+            if form is not Form.SIZE:
+                arrays.append(name if x.ndim else f"array({name}, {code.ref(np.dtype(x.dtype))})")
+        with code.block(f"def call({', '.join(names)})"):
+            code.line(f"key = ({''.join(part + ', ' for part in key)})")
+            code.line(f"return (get(key) or add(key))({', '.join(arrays)})")
+        return code.function("call")
+
+    def _add(self, key: Key) -> Kernel:
+        with rewriting():
+            call = _caller(Layout(self.region, key), self.arenas)
+        with self.lock:
+            if len(self.calls) >= CACHE_SIZE:
+                del self.calls[next(iter(self.calls))]
+            self.calls[key] = call
+        return call
+
+
+def _caller(layout: Layout, arenas: Arenas) -> Kernel:
+    code = Source({"empty": np.empty, "run": machine.runner(), "take": arenas.take, "give": arenas.idle.append})
+    names = [code.fresh("a") for _ in range(layout.count - 1 - len(layout.shapes))]
+    with code.block(f"def call({', '.join(names)})"):
+        arrays = [code.let(f"take({layout.arena_bytes})"), *names]
+        arrays += [code.let(f"empty({shape}, {code.ref(np.dtype(dtype))})") for shape, dtype in layout.shapes]
+        results = code.let(listed(arrays[position or 0] for position in layout.results))
+        code.line(f"arrays = {code.ref(layout.words)}, {code.ref(machine.pool)}, {', '.join(arrays)},")
+        with code.block("if status := run(arrays)"):
+            code.line(f"{results} = {code.ref(_unusual)}({code.ref(layout)}, status, arrays)")
+        code.line(f"give({arrays[0]})")
+        code.line(f"return {results}")
+    return code.function("call")
+
+
+def _unusual(layout: Layout, status: int, arrays: Sequence[Array]) -> list[Array]:
+    if status == machine.SCATTERED:
+        arrays = tuple(np.require(x, requirements=["C", "A"]) for x in arrays)
+        status = machine.runner()(arrays)
+    if status == machine.INTERRUPTED:
+        machine.raise_again(arrays[2])
+    if status:
+        raise CheckFailed
+    return [arrays[2 + (position or 0)] for position in layout.results]
+
+
+class Engine(Backend):
+    name = "llvm"
+    checks_first = True
+    dtypes = SIZES.keys() - {"ptr"}
+    lowerings = LOWERINGS
+
+    def __init__(self, device: str) -> None:
+        cpu_only(self.name, device)
+        super().__init__(device)
+        self.arenas = Arenas()
+        jit.folder = config._cache_folder(self.setting("cache_dir")) / "llvm"
+        keep_freed_memory()
+
+    @property
+    def place(self) -> None:
+        return None
+
+    def supports(self, node: Apply) -> bool:
+        return super().supports(node) and can_lower(node)
+
+    def compile(self, region: Region) -> Kernel:
+        return _Layouts(region, self.arenas).kernel()
+
+    def describe(self, kernel: Kernel) -> str:
+        return f"native code with {jit.target().vector_bytes * 8}-bit vectors, on {machine.threads()} thread(s)"
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def download(self, value: Array) -> Array:
+        return np.asarray(value)
+
+    def stack(self, values: Sequence[Array]) -> Array:
+        return np.array(values)
+
+    def close(self) -> None:
+        self.arenas.idle.clear()

@@ -1,0 +1,160 @@
+"""The code of a loop nest.
+
+There are no masks and no remainder loops: the last vector of an axis is moved back so that it ends with the axis.
+Where doing an element twice would matter, the lanes that have been done already are left out.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorfuse.backend.llvm.elementwise import OPERATIONS, cast
+from tensorfuse.backend.llvm.ir import Iteration, KernelCode, Value
+from tensorfuse.backend.llvm.steps import neutral
+
+NONE, UNIT, ANY = range(3)  # what is known of a stride
+
+
+class Part(NamedTuple):
+    """An ``Expression``, with its operands and its view given by their numbers."""
+
+    op: str
+    dtype: str
+    operands: tuple[int, ...]
+    view: int
+    number: bytes
+
+
+class NestKernel(NamedTuple):
+    """Its arguments are the loops' lengths, then each view's buffer, offset and ``ANY`` strides."""
+
+    depth: int
+    kept: int  # the loops inside these are reduced
+    along: int  # the loop of the vectors, or -1
+    lanes: int
+    views: tuple[tuple[str, tuple[int, ...]], ...]  # the buffer's dtype, if there is one, and a stride for each loop
+    parts: tuple[Part, ...]
+    stores: tuple[tuple[Part, int], ...]
+    combine: str
+    wide: bool  # the total is kept in float64
+
+    def code(self) -> str:
+        return _Writer(self).write()
+
+
+class _Writer:
+    def __init__(self, kernel: NestKernel) -> None:
+        self.kernel = kernel
+        self.code = code = KernelCode()
+        self.lengths = [code.argument() for _ in range(kernel.depth)]
+        #: For each view, a pointer or a number for the position that the loops have reached; and its strides.
+        self.places: list[Value] = []
+        self.strides: list[dict[int, Value]] = []
+        for dtype, pattern in kernel.views:
+            self.places.append(code.buffer().at(code.argument(), dtype) if dtype else code.argument())
+            self.strides.append({k: code.argument() for k, kind in enumerate(pattern) if kind == ANY})
+        #: How many loops each part must be inside.
+        self.levels: list[int] = []
+        for part in kernel.parts:
+            own = [k + 1 for k, kind in enumerate(kernel.views[part.view][1]) if kind] if part.view >= 0 else []
+            self.levels.append(max([0, *own, *(self.levels[i] for i in part.operands)]))
+        self.values: dict[int, Value] = {}
+        self.fresh: Value | None = None  # the lanes that no earlier vector has covered
+
+    def write(self) -> str:
+        kernel, (target, value) = self.kernel, self.kernel.stores[0]
+        self.compute(0)
+        with ExitStack() as loops:
+            for k in range(kernel.kept):
+                self.enter(loops, k, [])
+            if kernel.kept < kernel.depth:
+                self.store(target, cast(self.total(value), target.dtype))
+            elif kernel.combine:
+                old = self.load(target)
+                new = OPERATIONS[kernel.combine](old, self.values[value])
+                self.store(target, new if self.fresh is None else self.fresh.where(new, old))
+            else:
+                for target, value in kernel.stores:
+                    self.store(target, self.values[value])
+        return self.code.text()
+
+    def enter(self, loops: ExitStack, k: int, carried: list[Value]) -> Iteration:
+        code, kernel, length = self.code, self.kernel, self.lengths[k]
+        lanes = kernel.lanes if k == kernel.along else 1
+        start, stop = (0, (length + (lanes - 1)) / lanes) if k else (code.start, code.stop)
+        iteration = loops.enter_context(code.loop(start, stop, carried))
+        position = iteration.index
+        if lanes > 1:
+            position = (due := position * lanes).intrinsic("smin", length - lanes)
+            self.fresh = cast(code.lane_numbers(lanes), "int32") >= cast(due - position, "int32")
+        for i, (dtype, pattern) in enumerate(kernel.views):
+            if pattern[k]:
+                step = position * self.strides[i][k] if pattern[k] == ANY else position
+                self.places[i] = self.places[i].at(step, dtype) if dtype else self.places[i] + step
+        self.compute(k + 1)
+        return iteration
+
+    def total(self, value: int) -> Value:
+        kernel = self.kernel
+        dtype, combine = "float64" if kernel.wide else kernel.parts[value].dtype, OPERATIONS[kernel.combine]
+        total = nothing = self.code.constant(neutral(kernel.combine, dtype), dtype, kernel.lanes)
+        across, iterations = kernel.along >= kernel.kept, []
+        with ExitStack() as loops:
+            for k in range(kernel.kept, kernel.depth):
+                iterations.append(self.enter(loops, k, [total]))
+                (total,) = iterations[-1].carried
+            term = cast(self.values[value], dtype).spread(kernel.lanes)
+            total = combine(total, self.fresh.where(term, nothing) if across and self.fresh else term)
+            for iteration in iterations:
+                iteration.carried = [total]
+        while across and total.lanes > 2 and total.lanes % 2 == 0:
+            half = total.lanes // 2
+            total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))
+        return reduce(combine, map(total.lane, range(total.lanes))) if across else total
+
+    def compute(self, level: int) -> None:
+        for i, part in enumerate(self.kernel.parts):
+            if self.levels[i] == level:
+                self.values[i] = self.value(part)
+
+    def value(self, part: Part) -> Value:
+        code, operands = self.code, [self.values[i] for i in part.operands]
+        if part.op == "number":
+            return code.constant(np.frombuffer(part.number, part.dtype).item(), part.dtype)
+        if part.op == "index":
+            place, stride = self.places[part.view], self.lane_stride(part)
+            return place if stride is None else place + code.lane_numbers(self.kernel.lanes) * stride
+        if part.op == "load":
+            return self.load(part)
+        return cast(operands[0], part.dtype) if part.op == "cast" else OPERATIONS[part.op](*operands)
+
+    def lane_stride(self, part: Part) -> Value | int | None:
+        along = self.kernel.along
+        kind = self.kernel.views[part.view][1][along] if along >= 0 else NONE
+        return None if kind == NONE else 1 if kind == UNIT else self.strides[part.view][along]
+
+    def pointers(self, part: Part) -> tuple[list[Value], int]:
+        """One pointer to so many elements, or a pointer for each lane."""
+        place, stride, lanes = self.places[part.view], self.lane_stride(part), self.kernel.lanes
+        shift = self.values[part.operands[0]] if part.operands else None
+        if shift is not None and shift.lanes == 1:
+            place, shift = place.at(shift, part.dtype), None
+        if shift is None and not isinstance(stride, Value):
+            return [place], 1 if stride is None else lanes
+        found = [place]
+        for _ in range(lanes - 1):
+            found.append(place if stride is None else found[-1].at(stride, part.dtype))
+        return [p if shift is None else p.at(shift.lane(k), part.dtype) for k, p in enumerate(found)], 1
+
+    def load(self, part: Part) -> Value:
+        pointers, lanes = self.pointers(part)
+        return self.code.pack([pointer.load(part.dtype, lanes) for pointer in pointers])
+
+    def store(self, part: Part, value: Value) -> None:
+        pointers, lanes = self.pointers(part)
+        for k, pointer in enumerate(pointers):
+            pointer.store(value.spread(lanes) if len(pointers) == 1 else value.lane(k))

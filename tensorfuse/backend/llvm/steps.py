@@ -1,0 +1,211 @@
+"""What a call does, in order; and the list that joins loop nests as they are added."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tensorfuse.backend.llvm.arrays import Array, Buffer, Expression, Shape, View, require, rewritten, walk
+from tensorfuse.graph import hints
+
+_LOOK_BACK = 12  # steps
+_MOST_PARTS = 100  # of the expressions of one nest: beyond it, the code is slow to compile and runs out of registers
+_SMALL = 256  # elements: such nests are joined even if they have nothing in common, to save a call
+
+
+class Kernel(Protocol):
+    """All that some machine code depends on. Equal kernels are compiled once."""
+
+    def __hash__(self) -> int: ...
+
+    def code(self) -> str: ...
+
+
+@dataclass(eq=False)
+class Call:
+    """The kernel's work is ``count`` units, which threads may share if it is ``parallel``."""
+
+    kernel: Kernel
+    arguments: Sequence[int | Buffer]
+    count: int
+    cost: int
+    parallel: bool
+    reads: set[Buffer]
+    writes: set[Buffer]
+
+
+class Store(NamedTuple):
+    target: Expression  # a load, which says where
+    value: Expression
+
+
+def buffers_of(roots: Iterable[Expression]) -> set[Buffer]:
+    return {x.view.buffer for x in walk(roots) if x.view and x.view.buffer}
+
+
+@dataclass(eq=False)
+class Nest:
+    """Stores at every position of ``shape``.
+
+    With ``combine``, an elementwise primitive, the one store is either of the total over the ``reduced`` axes, or
+    else is combined with what is there. The ``ordered`` axes are walked one position at a time, from the first.
+    """
+
+    shape: Shape
+    stores: list[Store]
+    combine: str = ""
+    reduced: Shape = ()
+    ordered: Shape = ()
+
+    def __post_init__(self) -> None:
+        self.writes = {target.view.buffer for target, _ in self.stores if target.view and target.view.buffer}
+        self.reads = buffers_of(x for target, value in self.stores for x in (*target.operands, value))
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.combine and not self.ordered
+
+
+@dataclass(eq=False)
+class Branch:
+    """On a boolean in memory. With no ``otherwise`` it is a check."""
+
+    condition: Buffer
+    then: Steps
+    otherwise: Steps | None
+
+
+@dataclass(eq=False)
+class Repeat:
+    """``counter`` takes each of ``positions``. A step ends with the swaps, and is the last if ``stop`` is true.
+
+    The ``kept`` buffers hold values from one step to another.
+    """
+
+    counter: Buffer
+    positions: range
+    body: Steps
+    swaps: list[tuple[Buffer, Buffer]]
+    stop: Buffer | None
+    kept: list[Buffer]
+
+
+@dataclass(eq=False)
+class Steps:
+    items: list[Call | Nest | Branch | Repeat] = field(default_factory=list)
+
+    def add(self, nest: Nest) -> None:
+        """Join it to an earlier nest of its shape, if nothing between them is in the way."""
+        if not prod(nest.shape):
+            return
+        for k in range(len(self.items))[: -_LOOK_BACK - 1 : -1] if nest.is_plain else ():
+            earlier = self.items[k]
+            if not isinstance(earlier, (Nest, Call)) or not nest.writes.isdisjoint(earlier.reads | earlier.writes):
+                break
+            if isinstance(earlier, Nest) and (joined := _joined(earlier, nest)) is not None:
+                self.items[k] = joined
+                return
+            if not nest.reads.isdisjoint(earlier.writes):
+                break
+        self.items.append(nest)
+
+    def assign(self, target: Array, value: Array, combine: str = "", ordered: Shape = ()) -> None:
+        require(target.shape == value.shape)
+        assert target.dtype == value.dtype, f"a store of {value.dtype} in {target.dtype}"
+        self.add(Nest(value.shape, [Store(target.element, value.element)], combine, (), ordered))
+
+    def stored(self, value: Array) -> Array:
+        """A copy in a buffer of its own."""
+        self.assign(result := empty(value.shape, value.dtype), value)
+        return result
+
+    def strided(self, value: Array) -> Array:
+        return value if value.is_strided else self.stored(value)
+
+    def dense(self, value: Array) -> Array:
+        return value if value.is_dense else self.stored(value)
+
+    def buffer(self, value: Array) -> Buffer:
+        found = value.whole_buffer or self.stored(value).whole_buffer
+        assert found is not None
+        return found
+
+    def reshaped(self, value: Array, shape: Sequence[int]) -> Array:
+        found = value.reshaped(tuple(shape)) or self.stored(value).reshaped(tuple(shape))
+        assert found is not None
+        return found
+
+    def reduced(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
+        kept = [axis for axis in range(len(value.shape)) if axis not in axes]
+        result = empty(tuple(value.shape[axis] for axis in kept), value.dtype)
+        if not value.size:
+            return number(neutral(combine, value.dtype), value.dtype).stretched(result.shape)
+        target = result.transposed([kept.index(axis) if axis in kept else "x" for axis in range(len(value.shape))])
+        self.add(Nest(value.shape, [Store(target.element, value.element)], combine, tuple(axes)))
+        return result
+
+
+def _joined(first: Nest, second: Nest) -> Nest | None:
+    """One nest for both, in which the second takes the first's values as they are made."""
+    if not first.is_plain or first.shape != second.shape:
+        return None
+    if prod(first.shape) > _SMALL and second.reads.isdisjoint(first.reads | first.writes):
+        return None
+
+    def place(view: View) -> View:
+        return view._replace(strides=tuple(s * (n > 1) for s, n in zip(view.strides, first.shape, strict=True)))
+
+    made = {place(target.view): value for target, value in first.stores if target.view and not target.operands}
+
+    def leaf(x: Expression, view: View, operands: list[Expression]) -> Expression:
+        return not operands and made.get(place(view)) or Expression(x.op, x.dtype, operands, view)
+
+    stores = [Store(rewritten(target, leaf), rewritten(value, leaf)) for target, value in second.stores]
+    joined = Nest(first.shape, first.stores + stores)
+    fits = len(walk(x for store in joined.stores for x in store)) <= _MOST_PARTS
+    return joined if fits and joined.reads.isdisjoint(first.writes) else None
+
+
+def empty(shape: Shape, dtype: str) -> Array:
+    return Array.of(Buffer(dtype, prod(shape)), shape)
+
+
+def constant(data: hints.Array) -> Array:
+    data = np.require(data, requirements=["C", "A"])
+    return Array.of(Buffer(data.dtype.name, data.size, data=data), data.shape)
+
+
+def number(value: object, dtype: str) -> Array:
+    """A scalar that is written into the code."""
+    return Array((), Expression("number", dtype, number=np.asarray(value, dtype).tobytes()))
+
+
+def neutral(combine: str, dtype: str) -> float:
+    if combine not in ("maximum", "minimum"):
+        return combine in ("mul", "and")
+    low, high = (0, 1) if dtype == "bool" else (-np.inf, np.inf) if dtype[0] == "f" else _limits(dtype)
+    return low if combine == "maximum" else high
+
+
+def _limits(dtype: str) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def apply(op: str, dtype: str, *operands: Array) -> Array:
+    """An elementwise primitive. Scalars and axes of length 1 stretch."""
+    shapes = [x.shape for x in operands if x.shape]
+    shape = tuple(next((n for n in lengths if n != 1), 1) for lengths in zip(*shapes, strict=True))
+    return Array(shape, Expression(op, dtype, [x.stretched(shape).element for x in operands]))
+
+
+def cast(x: Array, dtype: str) -> Array:
+    return x if x.dtype == dtype else apply("cast", dtype, x)
+
+
+def positions(shape: Shape, axis: int) -> Array:
+    strides = tuple(int(i == axis) for i in range(len(shape)))
+    return Array(shape, Expression("index", "int64", view=View(None, 0, strides)))
