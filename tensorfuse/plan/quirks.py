@@ -127,8 +127,8 @@ def _widened(widenings: tuple[Widen, ...], node: Node) -> Rewritten:
         results = operands if name == "abs" else [E.neq(operands[0], constant(0, "int64"))]
     elif made_signed and name == "pow":
         # Beyond 2**62 the powers of a 64-bit integer repeat, so an exponent that reads as negative has a stand-in.
-        x, y = operands
-        results = [op(x, E.switch(y < 0, y & (2**62 - 1) | 2**62, y))]
+        (x, y), zero, low, high = operands, *(constant(n, "int64") for n in (0, 2**62 - 1, 2**62))
+        results = [op(x, E.switch(y < zero, y & low | high, y))]
     elif made_signed and has(node, Trait.ORDERS):
         # With the top bit flipped, the signed order is the unsigned one.
         top = constant(-(2**63), "int64")

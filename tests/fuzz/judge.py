@@ -182,6 +182,7 @@ def check(p, backend, stats, wrap=None):
                     M, (_, terms, _) = oracle(moves, shift)
                     return np.imag(cost_of(M, terms)) / H, M.log
 
+                sound = True
                 for x in wrt:
                     if found[x].shape != values[x].shape:
                         raise Disagrees(f"gradient by {x} has shape {found[x].shape} at {sizes}")
@@ -198,7 +199,8 @@ def check(p, backend, stats, wrap=None):
                         compare("gradient by " + x, (found[x] * d).sum(), true, scale=scale)
                     else:
                         stats["gradients not judged"] += 1
-                if p.second:
+                        sound = False
+                if p.second and sound:
                     probe = {x: draw(x, sizes) for x in wrt}
                     parts = [rest.pop(0) * probe[x] for x in wrt]
                     (up, a), (down, b) = (slope(probe, {x: e * directions[x] for x in wrt}) for e in (1e-6, -1e-6))
@@ -210,7 +212,7 @@ def check(p, backend, stats, wrap=None):
                             1e-5,
                             sum(np.abs(y).sum() for y in parts),
                         )
-                if p.rop:
+                if p.rop and sound:
                     for y, z in zip(rest, oracle(directions)[1][1], strict=False):
                         compare("Rop", y, np.imag(z) / H)
             for a, b in zip(passed, copies, strict=False):

@@ -271,6 +271,7 @@ LOWERINGS: dict[str, Callable[..., Array | list[Array]]] = {
     "argsort": lambda t, node, x: sorting.argsort(t.steps, x),
     "matmul": lambda t, node, a, b: products.matmul(t.steps, a, b),
     "conv": lambda t, node, x, w, *sizes: products.conv(t.steps, node.op, x, w, _pads(t, node)[0]),
+    "conv_input_grad": lambda t, node, g, w, *sizes: products.input_gradient(t.steps, node.op, g, w, *_pads(t, node)),
     "conv_filter_grad": lambda t, node, x, g, *sizes: products.filter_gradient(t.steps, node.op, x, g, *_pads(t, node)),
     "loop": _loop,
     "cond": _cond,

@@ -13,7 +13,7 @@ from tensorfuse.backend.llvm.steps import Call, Nest
 
 _LONGEST_RUN = 1024  # float32 terms that may be added one after another
 _LIGHT = 30  # the cost up to which two vectors at a time still fit in the registers
-_ORDERED, _FREE, _REDUCED = range(3)  # outermost first
+_APART, _ORDERED, _FREE, _REDUCED = range(4)  # outermost first; the first are the free axes before any ordered one
 
 
 class _Axis(NamedTuple):
@@ -24,11 +24,11 @@ class _Axis(NamedTuple):
 
 def _axes(nest: Nest, views: list[View]) -> list[_Axis]:
     """Without those of length 1, and with neighbours merged where every view allows it."""
+    roles = dict.fromkeys(range(min(nest.ordered, default=0)), _APART)
+    roles |= dict.fromkeys(nest.ordered, _ORDERED) | dict.fromkeys(nest.reduced, _REDUCED)
     found = [
-        _Axis(_REDUCED if i in nest.reduced else _ORDERED if i in nest.ordered else _FREE, n, tuple(s[i] for *_, s in views))
-        for i, n in enumerate(nest.shape)
-        if n > 1
-    ]  # fmt: skip
+        _Axis(roles.get(i, _FREE), n, tuple(v.strides[i] for v in views)) for i, n in enumerate(nest.shape) if n > 1
+    ]
     found.sort(key=lambda axis: (axis.role, 0 if axis.role == _ORDERED else -sum(map(abs, axis.strides))))
     merged: list[_Axis] = []
     for axis in found:
@@ -42,9 +42,14 @@ def _lanes(length: int, width: int, double: bool) -> int:
     return 2 * width if double and length >= 2 * width else min(length, width)
 
 
-def _time(axis: _Axis, views: list[View], cost: int, width: int) -> float:
+def _time(axis: _Axis, views: list[View], loads: list[Expression], cost: int, width: int) -> float:
     """For each element, roughly, if this is the axis of the vectors."""
-    scattered = sum(stride not in (0, 1) for stride, view in zip(axis.strides, views, strict=True) if view.buffer)
+    stride = dict(zip(views, axis.strides, strict=True))
+    scattered = sum(
+        stride[x.view] not in (0, 1) or any(y.view and stride[y.view] for y in walk(x.operands))
+        for x in loads
+        if x.view
+    )
     at_end = 8 * (axis.role == _REDUCED)  # the lanes of a total must be added up
     return (-(-axis.length // width) * cost + at_end + 4) / axis.length + scattered
 
@@ -63,10 +68,11 @@ def as_call(nest: Nest, vector_bytes: int) -> Call:
         _check_bounds(nest, view)
     axes = _axes(nest, views)
     cost = sum(COSTS.get(x.op, 1) for x in parts) + len(targets)
-    width = vector_bytes // max(4, *(SIZES[x.dtype] for x in (*parts, *targets) if x.op == "load" and _moves(x)), 4)
+    loads = [x for x in (*parts, *targets) if x.op == "load"]
+    width = vector_bytes // max([4, *(SIZES[x.dtype] for x in loads if x.view and any(x.view.strides))])
     options = [axis for axis in axes[::-1] if axis.role != _ORDERED]
-    vector = min(options, key=lambda axis: _time(axis, views, cost, width), default=None)
-    axes.sort(key=lambda axis: (axis.role, axis is vector))
+    vector = min(options, key=lambda axis: _time(axis, views, loads, cost, width), default=None)
+    axes.sort(key=lambda axis: (max(axis.role, _FREE), True) if axis is vector else (axis.role, False))
     lanes = 1 if vector is None else _lanes(vector.length, width, cost <= _LIGHT)
     along = next((k for k, axis in enumerate(axes) if axis is vector), -1)
 
@@ -95,9 +101,5 @@ def as_call(nest: Nest, vector_bytes: int) -> Call:
     kernel = NestKernel(len(axes), kept, along, lanes, tuple(patterns), tuple(numbered), stores, combine, wide)
     count = -(-axes[0].length // (lanes if along == 0 else 1)) if axes else 1
     # Threads' last vectors may overlap, which is harmless only if both write the same values.
-    parallel = bool(axes) and axes[0].role == _FREE and (not combine or bool(nest.reduced) or along != 0)
+    parallel = bool(axes) and axes[0].role in (_APART, _FREE) and (not combine or bool(nest.reduced) or along != 0)
     return Call(kernel, arguments, count, prod(nest.shape) * cost // width + 20, parallel, nest.reads, nest.writes)
-
-
-def _moves(x: Expression) -> bool:
-    return x.view is not None and any(x.view.strides)

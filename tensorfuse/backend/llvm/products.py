@@ -11,10 +11,10 @@ from tensorfuse.backend.llvm.arrays import Array, Buffer, Expression, Shape, den
 from tensorfuse.backend.llvm.jit import target
 from tensorfuse.backend.llvm.steps import Call, Steps, apply, buffers_of, constant, empty, number
 from tensorfuse.backend.llvm.tiles import BLOCK, DEPTH, ProductKernel, tile_shape
-from tensorfuse.ops.conv import Conv, ConvFilterGrad
+from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
 
 _FEW_TERMS = 512  # a product with no more multiplications than this is a nest
-_MANY_COLUMNS = 96  # from here on it repays a copy of a left operand whose rows are scattered
+_LARGE = 256  # with more terms and columns, it repays a copy of a left operand whose rows are scattered
 
 
 def matmul(steps: Steps, a: Array, b: Array) -> Array:
@@ -35,7 +35,7 @@ def product(steps: Steps, a: Array, b: Array) -> Array:
         right = b.transposed([*range(rank), "x", *range(rank, len(b.shape))])
         return steps.reduced("add", apply("mul", a.dtype, left, right), range(rank + 1, len(b.shape)))
     a, b = steps.strided(a), steps.strided(b)
-    if a.view.strides[-1] != 1 and n >= _MANY_COLUMNS and all(a.view.strides[:rank]):
+    if a.view.strides[-1] != 1 and min(n, k) > _LARGE and all(a.view.strides[:rank]):
         a = steps.stored(a)
     return _tiled(steps, a, b) if k <= DEPTH else _in_blocks(steps, a, b)
 
@@ -70,7 +70,7 @@ def _tiled(steps: Steps, a: Array, b: Array) -> Array:
     *stack, m, k = a.shape
     rank, n = len(stack), b.shape[-1]
     c, (rows, columns) = empty((*stack, m, n), a.dtype), tile_shape(a.dtype, target().vector_bytes)
-    rows, columns = min(rows, m), min(columns, n)
+    rows, columns = min(rows, m), columns if n >= columns else min(columns // 2, n)  # an odd width over a vector spills
     left, right, result = a.view.strides, b.view.strides, c.view.strides
     arguments = [*_start(steps, a), *_start(steps, b), *_start(steps, c), m, n, k, *left[-2:], right[-1]]
     arguments += [x for pair in zip(b.shape[rank:-1], right[rank:-1], strict=True) for x in pair]
@@ -105,7 +105,7 @@ def _times(strides: Shape, factors: Shape) -> list[int]:
     return [stride * factor for stride, factor in zip(strides, factors, strict=True)]
 
 
-def conv(steps: Steps, op: Conv, x: Array, w: Array, pads: Sequence[tuple[int, int]]) -> Array:
+def conv(steps: Steps, op: Conv | ConvInputGrad, x: Array, w: Array, pads: Sequence[tuple[int, int]]) -> Array:
     x = _padded(steps, x, [(0, 0), (0, 0), *pads])
     (batch, channels, *image), (maps, _, *kernel), strides = x.shape, w.shape, dense_strides(x.shape)
     out = [(n - (k - 1) * d - 1) // s + 1 for n, k, d, s in zip(image, kernel, op.dilation, op.stride, strict=True)]
@@ -123,6 +123,38 @@ def conv(steps: Steps, op: Conv, x: Array, w: Array, pads: Sequence[tuple[int, i
     filters = steps.reshaped(steps.dense(w), [1, maps, w.size // maps])
     y = steps.dense(product(steps, filters.stretched((batch, *filters.shape[1:])), windows))
     return _viewed(y, [batch, maps, *out], [*dense_strides(y.shape)[:2], *moves])
+
+
+def input_gradient(
+    steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Sequence[tuple[int, int]], image: Sequence[int]
+) -> Array:
+    (batch, maps, *out), (_, channels, *kernel), rank = g.shape, w.shape, op.rank
+    if not g.size or not w.size or 0 in image:
+        return number(0, g.dtype).stretched((batch, channels, *image))
+    require(w.shape[0] == maps)
+    margins = [
+        ((k - 1) * d - low, (k - 1) * d - high) for k, d, (low, high) in zip(kernel, op.dilation, pads, strict=True)
+    ]
+    if max(op.stride) == 1 and min(map(min, margins)) >= 0 and prod(image) <= 1.3 * prod(out):
+        # A convolution with the mirrored filters, since little of it is spent on the margins.
+        for axis, k in enumerate(kernel, 2):
+            w = w.window(axis, k - 1, k, -1)
+        return conv(steps, op, g, w.transposed([1, 0, *range(2, rank + 2)]), margins)
+    filters = steps.dense(steps.reshaped(w, [1, maps, w.size // maps]).transposed([0, 2, 1]))
+    windows = product(
+        steps, filters.stretched((batch, *filters.shape[1:])), steps.reshaped(g, [batch, maps, prod(out)])
+    )
+    wider = (batch, channels, *(n + low + high for n, (low, high) in zip(image, pads, strict=True)))
+    x, strides, shape = (
+        steps.stored(number(0, g.dtype).stretched(wider)),
+        dense_strides(wider),
+        [batch, channels, *kernel, *out],
+    )
+    places = _viewed(x, shape, [*strides[:2], *_times(strides[2:], op.dilation), *_times(strides[2:], op.stride)])
+    steps.assign(places, steps.reshaped(windows, shape), "add", tuple(range(2, rank + 2)))
+    for axis, (n, (low, _)) in enumerate(zip(image, pads, strict=True), 2):
+        x = x.window(axis, low, n)
+    return x
 
 
 def filter_gradient(

@@ -52,7 +52,8 @@ class Nest:
     """Stores at every position of ``shape``.
 
     With ``combine``, an elementwise primitive, the one store is either of the total over the ``reduced`` axes, or
-    else is combined with what is there. The ``ordered`` axes are walked one position at a time, from the first.
+    else is combined with what is there. The ``ordered`` axes are walked one position at a time, from the first;
+    positions that differ along an axis before those must not touch the same element.
     """
 
     shape: Shape

@@ -1,0 +1,38 @@
+"""Guard zones round every buffer of the llvm backend. ``python -m tests.backends.guarded llvm COUNT SEED`` fuzzes so.
+
+The zones are all ones: a write there is seen at once, and a read gives a NaN or a wild index.
+"""
+
+import numpy as np
+
+from tensorfuse.backend.llvm import engine, layout, machine
+from tensorfuse.backend.llvm.ir import SIZES
+
+ZONE = 256
+
+
+def caller(plan, arenas):
+    table = plan._table
+
+    def call(*inputs):
+        shapes = [((plan.arena_bytes,), "uint8"), *((x.shape, x.dtype) for x in inputs), *plan.shapes]
+        blocks = [np.full(int(np.prod(s)) * np.dtype(d).itemsize + 2 * ZONE, 255, "uint8") for s, d in shapes]
+        arrays = [block[ZONE:-ZONE].view(d).reshape(s) for block, (s, d) in zip(blocks, shapes, strict=True)]
+        for copy, x in zip(arrays[1:], inputs, strict=False):
+            copy[...] = x
+        everything = (plan.words, machine.pool, *arrays)
+        status = machine.runner()(everything)
+        zones = [zone for block in blocks for zone in (block[:ZONE], block[-ZONE:])]
+        zones += [arrays[0][at + b.size * SIZES[b.dtype] :][:ZONE] for b, at in table.offsets.items()]
+        if not all((zone == 255).all() for zone in zones):
+            raise SystemExit("A kernel wrote outside its buffer.")  # which nothing takes for the call's own error
+        return engine._unusual(plan, status, everything)
+
+    return call
+
+
+if __name__ == "__main__":
+    from tests.fuzz.__main__ import main
+
+    engine._caller, layout.guard = caller, ZONE
+    main()

@@ -1,0 +1,184 @@
+"""What only the compiled backend has: its own functions, products, threads, cache and targets."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tensorfuse
+import tensorfuse.tensor as T
+from tests.fuzz.judge import verdict
+from tests.fuzz.programs import Program
+
+pytestmark = pytest.mark.engine("llvm")
+RNG = np.random.default_rng(0)
+
+
+def function(inputs, outputs, **options):
+    return tensorfuse.function(inputs, outputs, backend="llvm", **options)
+
+
+def agree(inputs, outputs, *values):
+    found = function(inputs, outputs)(*values)
+    for got, want in zip(found, tensorfuse.function(inputs, outputs, backend="numpy")(*values), strict=True):
+        assert got.shape == want.shape
+        assert_allclose(got, want, 0, np.finfo(got.dtype).eps * 200 * np.abs(want).max(initial=1))
+
+
+@pytest.fixture
+def guard_zones(monkeypatch):
+    from tests.backends import guarded
+
+    monkeypatch.setattr(guarded.engine, "_caller", guarded.caller)
+    monkeypatch.setattr(guarded.layout, "guard", guarded.ZONE)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", "exp expm1 log log1p tanh sigmoid erf sin cos".split())
+def test_functions_are_within_four_ulp(name, dtype):
+    info, x = np.finfo(dtype), T.vector(dtype=dtype)
+    sizes = np.exp(RNG.uniform(np.log(info.smallest_subnormal), np.log(info.max), 20000))
+    corners = [
+        0,
+        -0.0,
+        1,
+        -1,
+        np.inf,
+        -np.inf,
+        np.nan,
+        *np.log([info.max, info.tiny]),
+        *(np.arange(1, 3000) * np.pi / 2),
+    ]
+    with np.errstate(all="ignore"):
+        values = np.concatenate([sizes, -sizes, *(RNG.uniform(-r, r, 20000) for r in (1, 6, 85, 750)), corners])
+        values = values.astype(dtype)
+        got = function([x], (getattr(T, name, None) or T.nnet.sigmoid)(x))(values)
+        wide = values.astype("float64" if name == "erf" else np.longdouble)
+        true = {"sigmoid": lambda v: 1 / (1 + np.exp(-v)), "erf": scipy.special.erf}.get(name) or getattr(np, name)
+        want = true(wide).astype(dtype)
+        ordinary = np.isfinite(want) & (abs(want) >= info.tiny)
+        assert (abs(got - true(wide))[ordinary] <= 4 * np.spacing(abs(want[ordinary]))).all()
+    assert_allclose(got[~ordinary], want[~ordinary], 0, info.tiny)
+    assert_array_equal(
+        np.signbit(got[values == 0][want[values == 0] == 0]), np.signbit(values[(values == 0) & (want == 0)])
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_awkward_sizes(guard_zones, dtype):
+    a, b = T.matrix(dtype=dtype), T.matrix(dtype=dtype)
+    for m, k, n in [(7, 33, 17), (2, 2051, 3), (301, 9, 100), (5, 1025, 40), (1, 70, 70), (9, 0, 9)]:
+        values = (RNG.normal(size=shape).astype(dtype) for shape in [(m, k), (k, n)])
+        agree([a, b], [a @ b, b.T @ a.T, a[::-1] @ b[:, ::2]], *values)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
+def test_large_convolutions(guard_zones, stride, dilation):
+    x, w = T.dtensor4(), T.dtensor4()
+    border = "half" if dilation == 1 else "valid"
+    y = T.nnet.conv2d(x, w, border_mode=border, subsample=(stride, stride), filter_dilation=(dilation, dilation))
+    for image, filters in [((3, 2, 37, 41), (7, 2, 3, 3)), ((2, 131, 5, 6), (3, 131, 3, 3))]:
+        agree([x, w], [y, *T.grad(T.sqr(y).sum(), [x, w])], RNG.normal(size=image), RNG.normal(size=filters))
+
+
+@pytest.mark.parametrize("seed", range(300, 330))
+def test_programs_stay_inside_their_buffers(guard_zones, seed):
+    assert verdict(Program(seed), "llvm") in (None, "unjudged")
+
+
+def test_wild_indices_and_divisors_are_errors_and_no_crash(guard_zones):
+    x, i, j = T.dmatrix(), T.lvector(), T.lvector()
+    f = function([x, i, j], [x[i // j], T.inc_subtensor(x[i // j], 1), x[(i // j)[0]]])
+    for rows, index, divisor in [(3, 2**62, 1), (3, -(2**63), -1), (0, 0, 1), (3, 1, 0)]:
+        with pytest.raises((IndexError, ZeroDivisionError)):
+            f(np.ones((rows, 9)), [index], [divisor])
+
+
+def recurrent():
+    x, w = T.dtensor3(), tensorfuse.shared(np.eye(40))
+    h, _ = tensorfuse.scan(lambda a, s: T.tanh(a + s @ w), x, x[0])
+    return function([x], T.grad(h.sum(), w))
+
+
+def test_a_new_length_or_batch_size_needs_no_new_code():
+    from tensorfuse.backend.llvm import jit
+
+    f = recurrent()
+    f(np.ones((9, 20, 40)))
+    compiled = len(jit._addresses)
+    f(np.ones((13, 31, 40)))
+    assert len(jit._addresses) == compiled and "driven" not in f.explain()
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features"),
+    [
+        ("x86_64-unknown-linux-gnu", "x86-64", ""),
+        ("x86_64-unknown-linux-gnu", "haswell", "+avx2"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512vl"),
+        ("aarch64-unknown-linux-gnu", "generic", "+neon"),
+    ],
+)
+def test_the_code_compiles_for_other_processors(monkeypatch, triple, cpu, features):
+    from tensorfuse.backend.llvm import engine, jit, layout, machine, products
+
+    other, sizes, asked = jit.Target(triple, cpu, features), [], []
+    monkeypatch.setattr(engine, "Layout", lambda *arguments: asked.append(arguments) or layout.Layout(*arguments))
+    recurrent()(np.ones((9, 20, 40)))
+    for module in (layout, products):
+        monkeypatch.setattr(module, "target", lambda: other)
+    monkeypatch.setattr(layout, "address", lambda kernel: sizes.append(len(other.compile(kernel.code()))) or 0)
+    layout.Layout(*asked[0])
+    assert len(sizes) > 3 and min(sizes) > 0 and other.compile(machine._CODE)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no alarm")
+def test_a_long_loop_can_be_interrupted():
+    n, w = T.lscalar(), tensorfuse.shared(0.5)
+    f = function([n], [], updates={w: tensorfuse.scan(lambda s: T.cos(s), outputs_info=w, n_steps=n)[0][-1]})
+    f(2)
+    before, handler = w.get_value(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            f(10**13)
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert w.get_value() == before
+
+
+SCRIPT = """
+import hashlib, os, numpy as np, tensorfuse, tensorfuse.tensor as T
+x = T.fmatrix()
+f = tensorfuse.function([x], [T.tanh(x @ x.T).sum(0), T.exp(x).sum(), x.T @ x], backend="llvm")
+data = np.random.RandomState(0).randn(203, 1301).astype("float32")
+digest = lambda: hashlib.sha256(b"".join(y.tobytes() for y in f(data))).hexdigest()
+first = digest()
+if hasattr(os, "fork"):
+    if not (child := os.fork()):
+        os._exit(digest() != first)
+    assert os.waitpid(child, 0)[1] == 0
+print(first)
+"""
+
+
+@pytest.mark.slow
+def test_neither_threads_nor_a_fork_nor_the_cache_changes_a_bit(tmp_path):
+    def run(threads):
+        env = os.environ | {"OMP_NUM_THREADS": str(threads), "TENSORFUSE_CACHE_DIR": str(tmp_path)}
+        return subprocess.run([sys.executable, "-c", SCRIPT], env=env, capture_output=True, check=True).stdout
+
+    first, files = run(1), sorted((tmp_path / "llvm").iterdir())
+    good = [path.read_bytes() for path in files]
+    files[0].write_bytes(good[1])
+    files[1].write_bytes(good[1][:-9])
+    assert run(3) == first and [path.read_bytes() for path in files] == good
+    # Code that somebody else could have put there is neither read nor kept.
+    files[0].unlink()
+    (tmp_path / "llvm").chmod(0o777)
+    assert run(2) == first and (os.name != "posix" or not files[0].exists())
