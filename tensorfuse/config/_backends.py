@@ -19,12 +19,12 @@ class Row(NamedTuple):
 
 ROWS = {
     "numpy": Row(("numpy",), (0.0, 0.0, 0.0), distributions=("scipy",)),
-    "llvm": Row(("llvmlite",), (0.1, 0.003, 2e-6)),
     "tensorflow": Row(("tensorflow",), (4.0, 0.004, 20e-6), ("tf",), ("keras", "tf_keras"), ("tensorflow-cpu",)),
     "theano": Row(("theano", "pytensor"), (60.0, 0.5, 10e-6)),
     "pytensor": Row(("pytensor",), (60.0, 0.5, 10e-6), distributions=("numba",)),
     "mxnet": Row(("mxnet",), (2.0, 0.002, 100e-6)),
     "jax": Row(("jax",), (1.5, 0.004, 10e-6), relatives=("jaxlib",), distributions=("jaxlib",)),
     "torch": Row(("torch",), (2.0, 0.0005, 8e-6), ("pytorch",)),
+    "llvm": Row(("llvmlite",), (0.1, 0.003, 2e-6)),
 }
 DISTRIBUTIONS = tuple(name for row in ROWS.values() for name in (row.packages[0], *row.distributions))

@@ -41,12 +41,13 @@ class View(NamedTuple):
 class Expression:
     """An elementwise primitive, or a leaf: "load", "index" or "number". A load's operand is added to its offset."""
 
-    __slots__ = ("cost", "dtype", "number", "op", "operands", "view")
+    __slots__ = ("cost", "depth", "dtype", "number", "op", "operands", "view")
 
     def __init__(
         self, op: str, dtype: str, operands: Sequence[Expression] = (), view: View | None = None, number: bytes = b""
     ) -> None:
         self.op, self.dtype, self.operands, self.view, self.number = op, dtype, tuple(operands), view, number
+        self.depth: int = 1 + max((x.depth for x in operands), default=0)
         #: Of computing it again. An operand that appears twice, as in a square, counts once.
         self.cost: int = COSTS.get(op, 1) + sum(x.cost for x in set(operands)) if operands and op != "load" else 0
 

@@ -28,7 +28,7 @@ from tensorfuse.ops.index import Scatter
 from tensorfuse.plan.fuse import Uses
 
 _CHEAP = 2  # an expression that costs no more is computed again wherever it is read
-_MOST = 120  # one that costs more is stored, which also bounds its depth
+_MOST = 120  # one that costs more, or is deeper, is stored
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
 
@@ -49,7 +49,8 @@ class Lowering:
                 results = LOWERINGS[node.op.name](self, node, *map(self.value, node.inputs))
                 for x, y in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
                     once = len(set(self.uses.readers(x))) == 1
-                    self.values[x] = self.steps.stored(y) if y.element.cost > (_MOST if once else _CHEAP) else y
+                    keep = y.element.cost > (_MOST if once else _CHEAP) or y.element.depth > _MOST
+                    self.values[x] = self.steps.stored(y) if keep else y
                 self._check([x for x in node.outputs if x in checks])
         return self
 
@@ -176,15 +177,13 @@ def _pads(t: Lowering, node: Apply) -> tuple[list[tuple[int, int]], list[int]]:
 
 
 def _outside(t: Lowering, x: Array) -> Array:
-    """An operand of a body, which is not to be computed again there."""
-    return x if not x.element.cost and not x.element.operands or x.is_strided else t.steps.stored(x)
+    """An operand of a body, which is not to be computed again there. A size stays as it is, and so stays known."""
+    free = not x.element.operands or not x.shape and x.element.cost < _CHEAP
+    return x if free else t.steps.strided(x)
 
 
 def _cond(t: Lowering, node: Apply, condition: Array, *operands: Array) -> list[Array]:
-    flag, inputs = (
-        t.steps.buffer(condition),
-        [x if not x.shape and x.element.cost < 2 else _outside(t, x) for x in operands],
-    )
+    flag, inputs = t.steps.buffer(condition), [_outside(t, x) for x in operands]
     branches = [Lowering(body, inputs).run() for body in node.op.bodies]
     results = [empty(branches[0].value(y).shape, y.dtype) for y in node.op.true.outputs]
     for branch in branches:
@@ -201,8 +200,8 @@ def _loop(t: Lowering, node: Apply, count: Array, *operands: Array) -> list[Arra
         return firsts + [empty((0, *map(int, y.broadcastable)), y.dtype) for y in op.results]
     require(all(x.shape[0] == n for x in sequences))
     counter, carries = empty((), "int64"), [t.steps.stored(x) for x in firsts]
+    fixed = [_outside(t, x) for x in fixed]
     # A transposed matrix is put in order once, for all the steps.
-    fixed = [x if not x.shape and x.element.cost < 2 else _outside(t, x) for x in fixed]
     fixed = [t.steps.dense(x) if len(x.shape) == 2 and x.is_strided and all(x.view.strides) else x for x in fixed]
     body = Lowering(op.body, [*carries, *(t.steps.strided(x).pick(counter) for x in sequences), *fixed], inner).run()
     stacks = [empty((n, *body.value(y).shape), y.dtype) for y in op.results]
