@@ -65,6 +65,7 @@ class Simplifier:
         self.age: dict[Variable, int] = {}
         self.natural: dict[Variable, None] = {}  # integers that are not negative
         self.shapely: dict[Variable, None] = {}  # scalars that are computed from shapes alone
+        self.assuming: list[Apply] = []
         self.in_branch = self.in_loop = 0
         self._guarding = False
 
@@ -73,7 +74,18 @@ class Simplifier:
             self.declare(item, None if shapes is None else shapes[i])
         self.add_checks(graph.checks)
         outputs = self.add(graph.outputs)
+        # If only the shapes of such a node are used, it must still run: they hold only if the checks inside it do.
+        needed = set(toposort([*outputs, *self.checks])) if self.assuming else set()
+        for node in self.assuming:
+            arrays = [y for y in node.outputs if is_tensor(y) and y.ndim] if node not in needed else []
+            self.checks.update((E.ge(Dim(0)(y), as_size(0)), None) for y in arrays[:1])
         return Graph(graph.inputs, outputs, list(self.checks))
+
+    def note_assumptions(self, old: Apply, new: Apply) -> None:
+        """For a loop or conditional, as it was and as it is kept."""
+        bodies = (new if self.target is None else old).op.bodies
+        if self.speculate and not self.in_loop and not self.in_branch and any(body.checks for body in bodies):
+            self.assuming.append(new)
 
     def mark(self) -> list[int]:
         return [len(table) for table in self._tables()]

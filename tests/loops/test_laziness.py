@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tensorfuse.tensor as T
-from tensorfuse import function, shared
+from tensorfuse import function, scan, shared
 from tensorfuse.compile.ops import as_op
 from tensorfuse.ifelse import ifelse
 
@@ -38,3 +38,13 @@ def test_work_that_two_branches_share_is_still_lazy(backend):
     y = x[i]
     f = function([x, i, flag], [ifelse(flag, y, x.sum()), ifelse(flag, 2 * y, x.sum())])
     assert_allclose([f([1, 2], 9, 0), f([1, 2], 1, 5)], [[3, 3], [2, 4]])
+
+
+def test_a_shape_alone_is_right_where_it_depends_on_the_work(backend):
+    x, k = T.dvector(), T.lscalar()
+    rest = x[k:]
+    chosen = ifelse(k > 0, rest[-2:], rest[-3:-1])
+    kept = shared(np.arange(5.0))
+    _, updates = scan(lambda limit: {kept: kept[(kept > limit).nonzero()]}, x)
+    assert function([x, k], chosen.shape)([1, 2], 1) == [1]
+    assert function([x], updates[kept].shape)([0, 2]) == [2]

@@ -72,7 +72,7 @@ def as_call(nest: Nest, vector_bytes: int) -> Call:
     width = vector_bytes // max([4, *(SIZES[x.dtype] for x in loads if x.view and any(x.view.strides))])
     options = [axis for axis in axes[::-1] if axis.role != _ORDERED]
     vector = min(options, key=lambda axis: _time(axis, views, loads, cost, width), default=None)
-    axes.sort(key=lambda axis: (max(axis.role, _FREE), True) if axis is vector else (axis.role, False))
+    axes.sort(key=lambda axis: (max(axis.role, _FREE * (axis is vector)), axis is vector))
     lanes = 1 if vector is None else _lanes(vector.length, width, cost <= _LIGHT)
     along = next((k for k, axis in enumerate(axes) if axis is vector), -1)
 
