@@ -175,3 +175,12 @@ def test_tuned_convolution_and_pooling(name, tuned):
     for got, expected in zip(f(*values), reference(*values), strict=True):
         assert_array_equal(got, expected)
     assert "host nodes: none" in f.explain()
+
+
+@pytest.mark.slow
+def test_a_compiled_loop_with_taps_leaves_its_first_states_alone(name, monkeypatch):
+    monkeypatch.setenv("TENSORFUSE_THEANO_MODE", "tuned")
+    v, first = T.dvector(), np.array([1.0, 2, 3])
+    h, _ = tensorfuse.scan(lambda a, b: T.tanh(1 - b), outputs_info=dict(initial=v, taps=[-1, -3]), n_steps=3)
+    found = tensorfuse.function([v], h[-3:-1], backend=name)(first)
+    assert first.tolist() == [1, 2, 3] and np.allclose(found, np.tanh([0, -1]))

@@ -1,5 +1,6 @@
 """A call is all or nothing, whatever raises and whenever. ``--interruptions`` sets how many signals are sent."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -30,16 +31,20 @@ def counters():
 def test_sigterm_leaves_every_variable_old_or_every_one_new(backend, pytestconfig):
     step, counts = counters()
 
+    arrived = []
+
     def leave(number, frame):
+        arrived.append(number)
         sys.exit()
 
     before = signal.signal(signal.SIGTERM, leave)
     try:
         for delay in np.random.RandomState(0).uniform(1e-3, 6e-3, pytestconfig.getoption("--interruptions")):
             timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGTERM))
-            with pytest.raises(SystemExit):
+            with contextlib.suppress(SystemExit):  # Python itself drops it, if it strikes in a finaliser
+                arrived.clear()
                 timer.start()
-                for _ in range(100_000):
+                while not arrived:
                     step([0, 1])
             timer.join()
             assert len(counts()) == 1

@@ -158,6 +158,10 @@ def _loop(t: TheanoTracer, node: Apply, n: Any, *operands: Any) -> Any:
     carries, elements, constants = op.split(inner)
     end = len(outputs) - op.until
     step = Step(elements, carries, constants, outputs[op.n_carry : end], outputs[: op.n_carry], outputs[end:])
+    if t.dialect.uses_numba:  # its step overwrites a state that another has handed on, be that the caller's own array
+        handed_on = set(op.body.outputs[: op.n_carry])
+        copy = t.dialect.module("compile.ops").deep_copy_op
+        firsts = [copy(x) if carry in handed_on else x for x, carry in zip(firsts, op.body.inputs, strict=False)]
     found = t.scan(step, n, [x[::-1] for x in sequences] if op.reverse else sequences, firsts, fixed)
     stacked, lasts = found[: len(step.results)], found[len(step.results) :]
     if op.reverse:
