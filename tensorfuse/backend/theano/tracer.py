@@ -61,4 +61,22 @@ class TheanoTracer(Tracer):
 
     def scan(self, step: Step, n: Any, sequences: Sequence[Any], firsts: Sequence[Any], fixed: Sequence[Any]) -> Any:
         """The stacked results, then the last carries."""
+        sequences = [
+            self._loosened(x, (*x.broadcastable[:1], *element.broadcastable))
+            for x, element in zip(sequences, step.elements, strict=True)
+        ]
+        firsts, fixed = (
+            [self._loosened(x, inner.broadcastable) for x, inner in zip(*pair, strict=True)]
+            for pair in ((firsts, step.carries), (fixed, step.constants))
+        )
+        step = step._replace(
+            new=[self._loosened(y, x.broadcastable) for x, y in zip(step.carries, step.new, strict=True)]
+        )
         return self.dialect.scan(step)(n, *sequences, *firsts, *[n] * len(step.results), *fixed, return_list=True)
+
+    def _loosened(self, x: Any, pattern: tuple[bool, ...]) -> Any:
+        """PyTensor may have worked out that a length is 1, and its scan then wants the step to know that too."""
+        if self.dialect.name != "pytensor" or x.broadcastable == pattern:
+            return x
+        same, loose = self.dialect.module("compile.ops").view_op, self.dialect.tensor_type(x.dtype, pattern)()
+        return self.dialect.module("graph.basic").Apply(same, [x], [loose]).outputs[0]
