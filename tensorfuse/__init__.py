@@ -20,11 +20,15 @@ from tensorfuse.legacy import install_as_theano
 if TYPE_CHECKING:  # what _ON_FIRST_USE gives, and the commonest of Theano's names and our packages
     from tensorfuse import compat as compat
     from tensorfuse import compile as compile
+    from tensorfuse import control as control
     from tensorfuse import gradient as gradient
     from tensorfuse import ifelse as ifelse
     from tensorfuse import legacy as legacy
     from tensorfuse import loops as loops
     from tensorfuse import model as model
+    from tensorfuse import nn as nn
+    from tensorfuse import numpy as numpy
+    from tensorfuse import optim as optim
     from tensorfuse import printing as printing
     from tensorfuse import random as random
     from tensorfuse.cli.bench import benchmark
@@ -51,6 +55,19 @@ if TYPE_CHECKING:  # what _ON_FIRST_USE gives, and the commonest of Theano's nam
     )
     from tensorfuse.printing import pp, pprint
     from tensorfuse.scopes import argscope, enable_argscope_for_function, enable_argscope_for_module, get_arg_scope
+    from tensorfuse.trace import RetraceWarning as RetraceWarning
+    from tensorfuse.trace import TracingError as TracingError
+    from tensorfuse.trace import checkpoint as checkpoint
+    from tensorfuse.trace import custom_vjp as custom_vjp
+    from tensorfuse.trace import hessian as hessian
+    from tensorfuse.trace import jacfwd as jacfwd
+    from tensorfuse.trace import jacrev as jacrev
+    from tensorfuse.trace import jit as jit
+    from tensorfuse.trace import jvp as jvp
+    from tensorfuse.trace import stop_gradient as stop_gradient
+    from tensorfuse.trace import value_and_grad as value_and_grad
+    from tensorfuse.trace import vjp as vjp
+    from tensorfuse.trace import vmap as vmap
 
 __version__ = "0.1.0"
 
@@ -72,6 +89,8 @@ _ON_FIRST_USE = {
     "loops": "foldl foldr map reduce scan",
     "model": "DataParallel ModelMeta Sandbox TFSandbox TensorFlowVariables TfModelMeta Weights get_variable name_scope",
     "printing": "pp pprint",
+    "trace": "RetraceWarning TracingError checkpoint custom_vjp hessian jacfwd jacrev jit jvp stop_gradient "
+    "value_and_grad vjp vmap",
     "scopes": "argscope enable_argscope_for_function enable_argscope_for_module get_arg_scope",
 }
 

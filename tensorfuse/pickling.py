@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.compile.collect import declared_shapes
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In
 from tensorfuse.graph.storage import Storage
@@ -223,7 +224,8 @@ def _function(graph: Graph, updated: Any, states: Any, specs: Any, structure: An
         In(x, name, value, update, strict=strict, allow_downcast=downcast, autoname=False)
         for x, name, value, update, strict, downcast in specs
     ]
-    return Function.restored(Task(graph, len(inputs), updated), states, inputs, structure, options)
+    task = Task(graph, len(inputs), updated, declared_shapes(spec.variable for spec in inputs))
+    return Function.restored(task, states, inputs, structure, options)
 
 
 _LOADERS: dict[str, Any] = {

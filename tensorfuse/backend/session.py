@@ -102,10 +102,11 @@ def get_session(backend: str | None = None) -> Session:
             return session
     # The device setting is meant for the mode's engine: NumPy beside it is on the CPU.
     key = (name or config.backend, "cpu" if name == "numpy" != config.backend else config.device)
-    with _lock:
-        if key not in _defaults:
-            _defaults[key] = getattr(registry.load(key[0]), "Session", Session)(*key)
-        return _defaults[key]
+    if key not in _defaults:
+        with _lock:
+            if key not in _defaults:
+                _defaults[key] = getattr(registry.load(key[0]), "Session", Session)(*key)
+    return _defaults[key]
 
 
 def reset_session(backend: str | None = None) -> Session:

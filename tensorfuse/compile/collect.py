@@ -115,7 +115,11 @@ def collect(
     graph = Graph(list(leaves.values()), rebuild([*results, *written.values()], leaves | clones))
     mentioned = set(ancestors(mentioning, stop)) if stop.difference(found) else stop
     unused = [x for x in inputs if x not in found and x not in mentioned]
-    return Task(graph, len(inputs), tuple(written)), list(states.values()), unused
+    return Task(graph, len(inputs), tuple(written), declared_shapes(inputs)), list(states.values()), unused
+
+
+def declared_shapes(inputs: Iterable[Variable]) -> tuple[tuple[int | None, ...] | None, ...]:
+    return tuple(x.type.shape if isinstance(x.type, TensorType) else None for x in inputs)
 
 
 def _checked_updates(updates: Any) -> dict[SharedVariable, Variable]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ class Comparison(dict[str, Verdict]):
 
 
 def compare(
-    f: Function,
+    f: Callable[..., object],
     *args: Any,
     backends: Iterable[str] | None = None,
     rtol: float | None = None,
@@ -75,8 +75,10 @@ def compare(
     By default ``rtol`` suits the narrowest float in the graph, and is a share of an array's largest value, or of an
     update's largest change. What rounding alone moves is allowed too, unless ``atol`` is given.
     """
+    if hasattr(f, "_lowered"):  # jit made it
+        (f, args), kwargs = f._lowered(args, kwargs), {}
     if not isinstance(f, Function):
-        raise TypeError(f"compare takes a compiled function, then its arguments; got {f!r}.")
+        raise TypeError(f"compare takes a compiled or jitted function, then its arguments; got {f!r}.")
     arguments = f._converted(args, kwargs)
     with f._group.held():
         storages = [storage.twin() for storage in f._storages]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -25,6 +26,7 @@ from tensorfuse.compile.mode import get_mode
 from tensorfuse.compile.profiling import ProfileStats
 from tensorfuse.export.exportable import Exportable, unique_names
 from tensorfuse.graph.storage import join_locks
+from tensorfuse.graph.tracing import active
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import SharedVariable, user_line
@@ -81,7 +83,10 @@ class Function:
     __call__: Any = _Entry(attrgetter("_call"))
 
     def _call_by_name(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return self._call(*self._bind(tuple(value for value in given if value is not _MISSING), named))
+        given = tuple(value for value in given if value is not _MISSING)
+        if (tracer := active.get()) is not None:
+            return tracer.call(self, given, named)
+        return self._call(*self._bind(given, named))
 
     def explain(self) -> str:
         """Where and how the function runs, with any nodes that its engine leaves to the host."""
@@ -143,7 +148,7 @@ class Function:
                 raise ValueError(f"swap must map this function's shared variables to others of their type; got {old}.")
         task = self._task
         if delete_updates:
-            task = Task(Graph(task.graph.inputs, task.graph.outputs[: task.n_results]), task.n_arguments, ())
+            task = replace(task, graph=Graph(task.graph.inputs, task.graph.outputs[: task.n_results]), updated=())
         states = [swap.get(state, state) for state in self._states]
         other = Function(task, states, self._specs, self._structure, self._options, self._session)
         other.name, other._mode, other._defaults = name or self.name, self._mode, dict(self._defaults)
@@ -227,7 +232,8 @@ class Function:
         missing = code.ref(_MISSING)
         optional = "".join(f"{name}={missing}, " for name in names) + ("/, " if names else "")
         with code.block(f"def call({optional}*more, **named)"):
-            with code.block("if more or named" + (f" or {names[-1]} is {missing}" if names else "")):
+            unusual = f"more or named or {code.ref(active.get)}() is not None"
+            with code.block(f"if {unusual}" + (f" or {names[-1]} is {missing}" if names else "")):
                 code.line(f"return {code.ref(_weakly(self._call_by_name))}(({given}*more,), named)")
             with code.block("try"):
                 for name, argument in zip(names, self._arguments(), strict=True):

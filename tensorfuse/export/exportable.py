@@ -49,7 +49,7 @@ class Exportable:
         self, engine: str, supports: Callable[[Apply], bool], eager: bool, any_branches: bool, speculate: bool
     ) -> Graph:
         with rewriting():
-            pure = _unchecked(optimise(self.task.graph, speculate, eager, supports))
+            pure = _unchecked(optimise(self.task.graph, speculate, eager, supports, self.task.shapes))
             graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
             if any_branches and isinstance(node.op, Cond):

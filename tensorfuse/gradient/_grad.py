@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tensorfuse import lazy
 from tensorfuse.graph.errors import DisconnectedInputError, NullTypeGradError
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.types import DISCRETE_DTYPES, DisconnectedType, NullType
@@ -17,6 +18,8 @@ from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.reverse import backward, zero_cotangent
 from tensorfuse.transform.steps import fill_test_values
+
+_SYMBOLIC_DEFAULTS = ("raise", True, None, "zero", "raise")
 
 
 def check_choice(name: str, value: str, *valid: str) -> None:
@@ -52,16 +55,29 @@ def shaped_as(model: Any, outputs: Any) -> Any:
 
 
 def grad(
-    cost: Variable | None,
-    wrt: Any,
+    cost: Variable | Callable[..., object] | None,
+    wrt: Any = None,
     consider_constant: Sequence[Variable] | None = None,
     disconnected_inputs: str = "raise",
     add_names: bool = True,
     known_grads: Mapping[Variable, Any] | None = None,
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
+    **of_function: object,
 ) -> Any:
-    """The gradient of the scalar ``cost`` by ``wrt``: a variable, or a list or tuple of them, as ``wrt`` is."""
+    """The gradient of the scalar ``cost`` by ``wrt``: a variable, or a list or tuple of them, as ``wrt`` is.
+
+    Given a function, it is JAX's ``grad(fun, argnums=0, has_aux=False, ...)``, and gives a function.
+    """
+    if callable(cost):
+        if (disconnected_inputs, add_names, known_grads, return_disconnected, null_gradients) != _SYMBOLIC_DEFAULTS:
+            raise TypeError(
+                "grad of a function takes argnums, has_aux, holomorphic and allow_int, the last two by name."
+            )
+        given = {"argnums": wrt, "has_aux": consider_constant}
+        return lazy.source("trace").grad(cost, **{key: x for key, x in given.items() if x is not None}, **of_function)
+    if of_function:
+        raise TypeError(f"grad of a symbolic cost takes no {min(of_function)}.")
     check_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     check_choice("return_disconnected", return_disconnected.lower(), "zero", "none", "disconnected")
     check_choice("null_gradients", null_gradients, "raise", "return")

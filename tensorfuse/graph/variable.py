@@ -11,6 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.tracing import active
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -149,9 +150,13 @@ class SharedVariable(Variable):
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         """The value: a copy unless ``borrow``. ``return_internal_type`` gives the engine's array, if one holds it."""
+        if (tracer := active.get()) is not None:
+            return tracer.get_value(self)
         return self.container.get_internal(borrow) if return_internal_type else self.container.get(borrow)
 
     def set_value(self, new_value: object, borrow: bool = False) -> None:
+        if (tracer := active.get()) is not None:
+            return tracer.set_value(self, new_value)
         try:
             self.container.set(new_value, borrow)
         except TypeError as error:

@@ -13,13 +13,13 @@ from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import Graph, dependents, frontier, rebuild, toposort
 from tensorfuse.graph.types import NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.axes import as_size
+from tensorfuse.ops.axes import as_size, dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.evaluate import evaluate, observing, replaying
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, SameShape, Shapes
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import or_zeros
+from tensorfuse.ops.shape import for_each, or_zeros
 from tensorfuse.ops.traits import Trait
 from tensorfuse.ops.user_op import sources
 
@@ -211,12 +211,27 @@ class IfElse(Primitive):
     def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
         return [1 + k + half for k in outputs for half in (0, node.nout)]
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        """Where the cases may choose differently, both branches are computed."""
+        condition, *values = operands
+        values = [
+            with_pattern(for_each(x, m, n), (False, *old.broadcastable))
+            for x, m, old in zip(values, mapped[1:], node.inputs[1:], strict=True)
+        ]
+        if not mapped[0]:
+            return self(condition, *values, return_list=True)
+        return [select_cases(condition, a, b) for a, b in zip(values[: node.nout], values[node.nout :], strict=True)]
+
     def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None]:
         half = node.nout
         moving = [k for k in range(half) if tangents[1 + k] is not None or tangents[1 + half + k] is not None]
         values = [or_zeros(tangents[start + k], node.inputs[start + k]) for start in (1, 1 + half) for k in moving]
         found = dict(zip(moving, self(node.inputs[0], *values, return_list=True), strict=True))
         return [found.get(k) for k in range(half)]
+
+
+def select_cases(condition: Variable, a: Variable, b: Variable) -> Variable:
+    return E.switch(dimshuffle(condition, (0, *["x"] * (a.ndim - 1))), a, b)
 
 
 @dataclass(frozen=True)
@@ -353,6 +368,9 @@ class Check(_Identity):
             raise getattr(builtins, self.error)(self.message)
         return x
 
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return self(for_each(operands[0], mapped[0], n), *operands[1:])
+
     def guard(self, node: Apply) -> tuple[Any, Variable]:
         valid = constant(True, "bool")
         for condition in node.inputs[1:]:
@@ -383,6 +401,13 @@ class GradMarker(_Identity):
 
     def differentiable(self, node: Apply) -> Sequence[int]:
         return () if self.kind == "disconnected" else (0,)
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        x = for_each(operands[0], mapped[0], n)
+        pairs = zip(operands[1:], mapped[1:], strict=True)
+        return self(
+            x, *(dimshuffle(y, (0, *["x"] * (x.ndim - y.ndim), *range(1, y.ndim))) if m else y for y, m in pairs)
+        )
 
     def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None]:
         if self.kind == "undefined":

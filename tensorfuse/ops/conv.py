@@ -25,9 +25,9 @@ from tensorfuse.ops import conv_numpy
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.index import Gather, Slice, SliceUpdate, concat, slice_axis
-from tensorfuse.ops.matmul import MatMul
+from tensorfuse.ops.matmul import MatMul, rows
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
-from tensorfuse.ops.shape import Flip, broadcast, iota, reshape, zeros
+from tensorfuse.ops.shape import Flip, broadcast, by_merging, for_each, iota, reshape, zeros
 from tensorfuse.ops.traits import Trait
 
 _FEW_GROUPS = 4  # more than this are one batched product, so that the graph does not grow with them
@@ -57,6 +57,25 @@ class _Convolution(Primitive):
 
     def sizes(self, node: Apply) -> Sequence[int]:
         return range(2, len(node.inputs))
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        """With the same filters the cases are more images; else each is a group of channels."""
+        by_filters = isinstance(self, ConvFilterGrad)
+        if any(mapped[2:]) or not (by_filters or mapped[1]):
+            return by_merging(1)(self, node, operands, mapped, n)
+        a, b = (for_each(x, m, n) for x, m in zip(operands[:2], mapped, strict=False))
+        a, b = (
+            reshape(dimshuffle(x, (1, 0, *range(2, x.ndim))), (dims(x)[1], n * dims(x)[2], *dims(x)[3:]))
+            if images
+            else rows(x)
+            for x, images in ((a, True), (b, by_filters))
+        )
+        if not isinstance(n, Constant) or n.data < 1:
+            return None
+        y = replace(self, groups=self.groups * int(n.data))(a, b, *operands[2:])
+        if by_filters:
+            return reshape(y, (n, dims(y)[0] // n, *dims(y)[1:]))
+        return dimshuffle(reshape(y, (dims(y)[0], n, dims(y)[1] // n, *dims(y)[2:])), (1, 0, *range(2, y.ndim + 1)))
 
     def _type(self, a: Variable, b: Variable, leading: tuple[bool, bool]) -> Any:
         for x in (a, b):

@@ -1,12 +1,13 @@
-"""The real Fourier transform and its inverse, over every axis but the first, in float32 or float64.
+"""Fourier transforms, in single or double precision.
 
-A spectrum is a real array whose last axis, of length 2, holds the real and imaginary parts.
+The real ones are over every axis but the first. Their spectrum is a real array whose last axis, of length 2, holds the real and imaginary parts.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -18,8 +19,9 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import Dims, Primitive, Shapes
-from tensorfuse.ops.shape import iota
+from tensorfuse.ops.primitive import Dims, Primitive, SameShape, Shapes
+from tensorfuse.ops.shape import by_merging, iota
+from tensorfuse.ops.traits import Trait
 
 _EMPTY = "A Fourier transform needs at least one point along each axis"
 
@@ -41,8 +43,10 @@ class RFFT(Primitive):
         return (*sizes[:-1], sizes[-1] // 2 + 1, 2)
 
     def compute(self, x: Array) -> Array:
-        z = np.fft.rfftn(x, axes=range(1, x.ndim))
-        return np.stack([z.real, z.imag], -1)
+        z = np.ascontiguousarray(import_module("scipy.fft").rfftn(x, axes=range(1, x.ndim)))
+        return z[..., None].view(z.real.dtype)
+
+    batch = by_merging(1)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         sizes = dims(node.inputs[0])
@@ -74,7 +78,10 @@ class IRFFT(Primitive):
         return (*leading, length)
 
     def compute(self, x: Array, n: Any) -> Array:
-        return np.fft.irfftn(x[..., 0] + 1j * x[..., 1], (*x.shape[1:-2], int(n)), range(1, x.ndim - 1))
+        z = np.ascontiguousarray(x).view(np.promote_types(x.dtype, "complex64"))[..., 0]
+        return import_module("scipy.fft").irfftn(z, (*x.shape[1:-2], int(n)), range(1, x.ndim - 1))
+
+    batch = by_merging(1)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [RFFT()(g) * (_multiplicity(node.inputs[1], g.dtype) / cast(prod(dims(g)[1:]), g.dtype))]
@@ -87,3 +94,23 @@ def _multiplicity(n: Variable, dtype: str) -> Variable:
     """As a column: 2 for a frequency that also stands for its mirror image, else 1."""
     frequency = iota(n // 2 + 1)
     return dimshuffle(cast(E.switch(E.eq(frequency, 0) | E.eq(2 * frequency, n), 1, 2), dtype), (0, "x"))
+
+
+@dataclass(frozen=True)
+class FFT(SameShape):
+    """``numpy.fft.fft`` of a complex array along the last axis; or its ``inverse``, so divided by the length."""
+
+    name = "fft"
+    traits = Trait.BY_ROWS
+    linear = (0,)
+    inverse: bool = False
+
+    def shape(self, s: Shapes, x: Variable, *others: Variable) -> Dims:
+        s.require(s.of(x)[-1] > 0, _EMPTY)
+        return s.of(x)
+
+    def compute(self, x: Array) -> Array:
+        return getattr(import_module("scipy.fft"), "ifft" if self.inverse else "fft")(x)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [self(g)]  # the matrix is symmetric

@@ -26,7 +26,7 @@ from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.matmul import MatMul, swap_last
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import broadcast, full_like, iota
+from tensorfuse.ops.shape import broadcast, by_merging, for_each, full_like, iota, reshape
 
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
@@ -46,6 +46,11 @@ class _OnMatrices(Primitive):
 
     def shape(self, s: Shapes, *inputs: Variable) -> Dims:
         return self._square(s, inputs[0])
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        if node.inputs[0].ndim == 3:
+            return by_merging(len(operands))(self, node, operands, mapped, n)
+        return self(*(for_each(x, m, n) for x, m in zip(operands, mapped, strict=True)))
 
     def _square(self, s: Shapes, x: Variable) -> Dims:
         *batch, rows, columns = s.of(x)
@@ -111,6 +116,14 @@ class Solve(_OnMatrices):
         left, right = self._square(s, inputs[0]), s.of(inputs[1])
         what = "In a linear system, the lengths of the matrix's and the right-hand side's leading axes"
         return (*(s.same(p, q, what) for p, q in zip(left[:-1], right[:-1], strict=True)), right[-1])
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        a, b = operands
+        if mapped[0] or a.ndim == 3:
+            return super().batch(node, operands, mapped, n)
+        _, rows, columns = dims(b)  # one factorisation serves every case
+        wide = self(a, reshape(dimshuffle(b, (1, 0, 2)), (rows, n * columns)))
+        return dimshuffle(reshape(wide, (rows, n, columns)), (1, 0, 2))
 
     def compute(self, a: Array, b: Array) -> Array:
         try:
@@ -395,6 +408,11 @@ class PseudoInverse(Primitive):
     def compute(self, x: Array, rcond: Any) -> Array:
         _require_finite(x)
         return np.linalg.pinv(x.astype(np.promote_types(x.dtype, "float64")), rcond)
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        if node.inputs[0].ndim == 3:
+            return by_merging(1)(self, node, operands, mapped, n)
+        return None if mapped[1] else self(*operands)
 
     def decompose(self, x: Variable, rcond: Variable) -> Rewritten:
         # In single precision, rounding would pass for a singular value well above the usual cut.

@@ -111,6 +111,12 @@ def layer_norm(x: Variable, scale: Variable, bias: Variable, *, epsilon: float) 
 
 
 @composite
+def root_mean_square_norm(x: Variable, scale: Variable, *, epsilon: float) -> Variable:
+    """Over as many last axes as ``scale`` has."""
+    return x * E.inv(E.sqrt(_mean(E.sqr(x), range(x.ndim - scale.ndim, x.ndim)) + like(epsilon, x))) * scale
+
+
+@composite
 def batch_norm(
     x: Variable, scale: Variable, bias: Variable, epsilon: Variable, *, axes: tuple[int, ...]
 ) -> list[Variable]:

@@ -77,11 +77,11 @@ class Nonzero(Primitive):
         return slice_axis(Scatter("add")(zeros([count + 1], "int64"), iota(Dim(0)(mask)), slots), 0, 0, count)
 
 
-def nonzero(x: Variable) -> list[Variable]:
-    """One vector of positions for each axis of ``x``."""
+def nonzero(x: Variable, count: Variable | None = None) -> list[Variable]:
+    """One vector of positions for each axis of ``x``. ``count`` is their number, if that is at hand."""
     sizes = dims(x)
     mask = reshape(cast(x, "bool") if x.dtype == "bool" else E.neq(x, 0), [prod(sizes)])
-    flat = Nonzero()(mask, reduce("sum", cast(mask, "int64")))
+    flat = Nonzero()(mask, reduce("sum", cast(mask, "int64")) if count is None else count)
     positions = []
     for n in sizes[:0:-1]:
         n = E.maximum(as_size(n), 1)

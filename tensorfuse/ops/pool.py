@@ -27,7 +27,7 @@ from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import Scatter, SliceUpdate, slice_axis, take
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
+from tensorfuse.ops.shape import broadcast, by_merging, iota, reshape, zeros
 from tensorfuse.ops.traits import Trait
 
 _FEW_TAPS = 12  # a longer overlapping window is gathered, so that the graph does not grow with it
@@ -65,6 +65,9 @@ class _Pooling(Primitive):
 
     def sizes(self, node: Apply) -> Sequence[int]:
         return range(self.n_arrays, len(node.inputs))
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return by_merging(self.n_arrays)(self, node, operands, mapped, n)
 
     def types(self, x: Variable, *operands: Variable) -> Type:
         if x.ndim != self.rank + 2:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import constant, upcast
@@ -32,6 +33,13 @@ _bits = _refusing(FLOAT_DTYPES + COMPLEX_DTYPES, "Use it on booleans or integers
 
 def _complex(*dtypes: str) -> str:
     return upcast(*dtypes, "complex64")
+
+
+def _from_parts(x: Array, y: Array) -> Array:
+    """Multiplying by 1j would spoil an infinity."""
+    z = np.empty(np.broadcast_shapes(x.shape, y.shape), _complex(x.dtype.name))
+    z.real, z.imag = x, y
+    return z
 
 
 def _flat(g: Variable, z: Variable, *operands: Variable) -> tuple[()]:
@@ -271,6 +279,6 @@ _ROWS = {
     "imag": Scalar(1, upcast, lambda x: np.array(x.imag), lambda g, z, x: E.complex(like(0, g), g), None, _part),
     "conj": Scalar(1, upcast, np.conj, lambda g, z, x: E.conj(g)),
     "angle": Scalar(1, floating, np.angle, _angle_derivative, lambda x: E.arctan2(E.imag(x), E.real(x)), _part),
-    "complex": Scalar(2, real, lambda x, y: x + 1j * y, lambda g, z, x, y: (E.real(g), E.imag(g)), None, _complex),
+    "complex": Scalar(2, real, _from_parts, lambda g, z, x, y: (E.real(g), E.imag(g)), None, _complex),
 }
 SCALARS.update(_ROWS)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -176,6 +176,22 @@ def iota(n: Size) -> Variable:
 def for_each(x: Variable, mapped: bool, n: Variable) -> Variable:
     """An operand of a batching rule with the first axis of ``n`` cases, whether it had it or not."""
     return x if mapped else broadcast(x, (n, *dims(x)))
+
+
+def by_merging(count: int) -> Callable[..., Rewritten]:
+    """The batching rule of a primitive whose results, and first ``count`` operands, have a batch axis already."""
+
+    def batch(
+        op: Primitive, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable
+    ) -> Rewritten:
+        if any(mapped[count:]):
+            return None
+        stacks = [for_each(x, m, n) for x, m in zip(operands[:count], mapped, strict=False)]
+        merged = (reshape(x, (n * dims(x)[1], *dims(x)[2:])) for x in stacks)
+        results = op(*merged, *operands[count:], return_list=True)
+        return [reshape(y, (n, dims(stacks[0])[1], *dims(y)[1:])) for y in results]
+
+    return batch
 
 
 def or_zeros(tangent: Variable | None, x: Variable) -> Variable:

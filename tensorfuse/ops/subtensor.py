@@ -103,7 +103,7 @@ def _unclamped(s: Shapes, entry: slice, n: Any) -> tuple[Any, Any, int] | None:
         return None
     if isinstance(entry.start, Variable) and isinstance(entry.stop, Variable) and s.in_loop:
         # A window that slides with the step has a fixed length, so the engine can run the loop alone.
-        (a, start), (b, stop) = _affine(entry.start), _affine(entry.stop)
+        (a, start), (b, stop) = affine(entry.start), affine(entry.stop)
         if a != b or stop < start:
             return None
         inside = (entry.start >= 0) & (entry.stop <= n)
@@ -124,17 +124,19 @@ def _unclamped(s: Shapes, entry: slice, n: Any) -> tuple[Any, Any, int] | None:
     return (n + start if start < 0 else start), (n + gap if spans else gap), 1
 
 
-def _affine(x: Variable, depth: int = 0) -> tuple[dict[Variable, int], int]:
+def affine(x: Variable, depth: int = 0) -> tuple[dict[Variable, int], int]:
     """An integer scalar as multiples of other variables, and a constant."""
     if isinstance(x, Constant):
         return {}, int(x.data)
     kind = getattr(x.owner and x.owner.op, "name", None)
-    if depth < 6 and kind in ("cast", "add", "mul") and all(map(is_integer, x.owner.inputs)):
-        (a, c), *rest = (_affine(item, depth + 1) for item in x.owner.inputs)
+    if depth < 6 and kind in ("cast", "add", "sub", "mul") and all(map(is_integer, x.owner.inputs)):
+        (a, c), *rest = (affine(item, depth + 1) for item in x.owner.inputs)
         if not rest:
             return a, c
         b, d = rest[0]
-        if kind == "add":
+        if kind == "sub":
+            b, d = {key: -k for key, k in b.items()}, -d
+        if kind != "mul":
             return {key: a.get(key, 0) + b.get(key, 0) for key in (*a, *b)}, c + d
         if not (a and b):
             return {key: k * (d if a else c) for key, k in (a or b).items()}, c * d

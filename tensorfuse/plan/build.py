@@ -7,15 +7,17 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.ops.control import Loop
-from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.primitive import Dims, is_tensor
 from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import loop_passes
 from tensorfuse.plan.memory import with_own_outputs
-from tensorfuse.plan.simplify import Simplifier, Supports, Target
+from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target
 from tensorfuse.plan.stabilise import stabilise_graph
 
 
@@ -24,12 +26,20 @@ class Task:
     """What a function computes, with nothing rewritten.
 
     The graph's inputs are the arguments, then one for each shared variable. Its outputs are the results, then a new
-    value for each of the shared variables numbered in ``updated``.
+    value for each of the shared variables numbered in ``updated``. ``declared`` has the shapes that the arguments'
+    types give, which every call has checked.
     """
 
     graph: Graph
     n_arguments: int
     updated: tuple[int, ...]
+    declared: tuple[tuple[int | None, ...] | None, ...] = ()
+
+    @property
+    def shapes(self) -> Known:
+        """For each input, its shape if all of that is known."""
+        known = [None if shape is None or None in shape else cast(Dims, shape) for shape in self.declared]
+        return known + [None] * (len(self.graph.inputs) - len(known))
 
     @property
     def n_results(self) -> int:
@@ -58,29 +68,33 @@ def rewriting() -> Iterator[None]:
             gc.enable()
 
 
-def optimise(graph: Graph, speculate: bool = True, eager: bool = False, binds: Supports | None = None) -> Graph:
+def optimise(
+    graph: Graph, speculate: bool = True, eager: bool = False, binds: Supports | None = None, shapes: Known = None
+) -> Graph:
     """The passes that come before lowering. The result is pure and its shapes are symbolic.
 
     ``eager`` says that the engine pays for each operation and fuses none, and ``binds`` which composites it has
     kernels for.
     """
     with rewriting():
-        return deque(stages(graph, speculate, eager, binds), 1).pop()
+        return deque(stages(graph, speculate, eager, binds, shapes), 1).pop()
 
 
-def stages(graph: Graph, speculate: bool, eager: bool, binds: Supports | None = None) -> Iterator[Graph]:
+def stages(
+    graph: Graph, speculate: bool, eager: bool, binds: Supports | None = None, shapes: Known = None
+) -> Iterator[Graph]:
     """The graph after each of those passes."""
-    for step in (stabilise_graph, make_lazy, Simplifier(speculate, binds=binds).run):
+    for step in (stabilise_graph, make_lazy, partial(Simplifier(speculate, binds=binds).run, shapes=shapes)):
         yield (graph := step(graph))
     if any(isinstance(node.op, Loop) for node in graph.all_nodes()):
-        for change in loop_passes(speculate, eager):
+        for change in loop_passes(speculate, eager, shapes):
             yield (graph := change(graph))
 
 
 def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = False) -> Plan:
     with rewriting():
         simplifier = Simplifier(speculate, target)
-        graph = simplifier.run(optimise(task.graph, speculate, eager, target.supports))
+        graph = simplifier.run(optimise(task.graph, speculate, eager, target.supports, task.shapes), task.shapes)
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)

@@ -30,6 +30,8 @@ from tensorfuse.ops.user_op import UserRules
 from tensorfuse.plan import bodies, rules
 
 Supports = Callable[[Apply], bool]
+#: The shapes of a graph's inputs, as far as they are known.
+Known = Sequence[Dims | None] | None
 
 _FOLD_LIMIT = 4096  # elements that folding may add to a graph
 
@@ -69,7 +71,7 @@ class Simplifier:
         self.in_branch = self.in_loop = 0
         self._guarding = False
 
-    def run(self, graph: Graph, shapes: Sequence[Dims] | None = None) -> Graph:
+    def run(self, graph: Graph, shapes: Known = None) -> Graph:
         for i, item in enumerate(graph.inputs):
             self.declare(item, None if shapes is None else shapes[i])
         self.add_checks(graph.checks)

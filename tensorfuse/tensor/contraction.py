@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
+from math import prod
 from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -31,21 +32,27 @@ def einsum(*operands: Any, optimize: Any = True) -> Variable:
 
     Lengths are not known yet, so pairs are contracted in the order that keeps ranks low, whatever ``optimize`` says.
     """
-    subscripts, values = (operands[0], operands[1:]) if operands and isinstance(operands[0], str) else _spelt(operands)
-    tensors = [as_tensor(x) for x in values]
+    subscripts, values = (operands[0], operands[1:]) if operands and isinstance(operands[0], str) else spelt(operands)
+    return contracted(subscripts, [as_tensor(x) for x in values])
+
+
+def contracted(subscripts: str, tensors: Sequence[Variable], shapes: Sequence[Sequence[object]] = ()) -> Variable:
+    """With the operands' ``shapes``, the pair whose product is smallest goes first."""
     terms, result = _parse(subscripts.replace(" ", ""), tensors)
+    known = [pair for term, shape in zip(terms, shapes, strict=False) for pair in zip(term.labels, shape, strict=True)]
+    lengths = {label: n for label, n in known if type(n) is int and n != 1}
     dtype = upcast(*(x.dtype for x in tensors))
     terms = [_without_repeats(cast(x, "int64" if dtype == "bool" else dtype), labels) for x, labels in terms]
     terms = _summed_alone(terms, result)
     while len(terms) > 1:
         choices = [(_needed(terms, pair, result), pair) for pair in combinations(range(len(terms)), 2)]
-        kept, (i, j) = min(choices, key=lambda choice: len(choice[0]))
+        kept, (i, j) = min(choices, key=lambda choice: prod(lengths.get(label, 2) for label in choice[0]))
         terms = [_product(terms[i], terms[j], kept), *(term for k, term in enumerate(terms) if k not in (i, j))]
     value, labels = terms[0]
     return cast(dimshuffle(value, [labels.index(label) for label in result]), dtype)
 
 
-def _spelt(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def spelt(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
     def word(axes: Sequence[Any]) -> str:
         return "".join("..." if axis is ... else (ascii_uppercase + ascii_lowercase)[axis] for axis in axes)
 

@@ -11,6 +11,7 @@ import numpy as np
 from tensorfuse import lazy
 from tensorfuse.graph.errors import AsTensorError
 from tensorfuse.graph.hints import Array
+from tensorfuse.graph.tracing import active
 from tensorfuse.graph.variable import TensorConstant, TensorOperators, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
@@ -53,6 +54,8 @@ _METHODS = {
 
 def _binary(function: Any, reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Variable, other: Any) -> Any:
+        if getattr(type(other), "_is_traced", False):
+            return NotImplemented  # NumPy's rules hold
         joins = function is E.add and static.looks_joined(self, other)
         try:
             other = as_tensor(other)
@@ -68,8 +71,10 @@ def _binary(function: Any, reflected: bool) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _comparison(op: Any) -> Callable[[Any, Any], Variable]:
-    def method(self: Variable, other: Any) -> Variable:
+def _comparison(op: Any) -> Callable[[Any, Any], Any]:
+    def method(self: Variable, other: Any) -> Any:
+        if getattr(type(other), "_is_traced", False):
+            return NotImplemented
         result = op(self, other)
         result._truth = None
         return result
@@ -105,6 +110,8 @@ class _Methods:
     argsort = argsort
 
     def __eq__(self: Any, other: Any) -> Any:
+        if getattr(type(other), "_is_traced", False):
+            return NotImplemented
         # NumPy would otherwise answer in our place, element by element.
         return False if isinstance(other, (np.ndarray, np.generic)) else self is other or NotImplemented
 
@@ -141,10 +148,14 @@ class _Methods:
         return box
 
     def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if active.get() is not None:
+            return lazy.source("numpy._dispatch").ufunc(ufunc, method, inputs, options)
         return lazy.source("tensor.dispatch").ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return lazy.source("tensor.dispatch").function(function, args, options)
+        return lazy.source("tensor.dispatch" if active.get() is None else "numpy._dispatch").function(
+            function, args, options
+        )
 
     def transpose(self: Any, *axes: Any) -> Variable:
         single = len(axes) == 1 and (axes[0] is None or isinstance(axes[0], (list, tuple, range, np.ndarray)))

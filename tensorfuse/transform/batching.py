@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from tensorfuse.graph.traversal import as_list, rebuild, toposort
+from tensorfuse.graph.traversal import Graph, as_list, rebuild, toposort
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.axes import Dim, with_pattern
-from tensorfuse.ops.control import Check, IfElse, OpenLoop
+from tensorfuse.ops.axes import Dim, dimshuffle, with_pattern
+from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.control import Carry, Check, IfElse, Loop, Mention, OpenLoop, select_cases
+from tensorfuse.ops.elemwise import E, Elemwise
+from tensorfuse.ops.index import concat
 from tensorfuse.ops.primitive import Primitive, has_own_gradient, has_own_perform, is_tensor
-from tensorfuse.ops.shape import for_each
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import for_each, zeros
+from tensorfuse.ops.with_gradient import WithGradient
+from tensorfuse.transform.steps import close_lazily
 
 
-def vectorise(outputs: Sequence[Variable], stacks: Mapping[Variable, Variable], n: Variable) -> list[Variable]:
-    """``outputs`` for each of ``n`` cases, in which the keys of ``stacks`` take the rows of their values."""
-    return [for_each(y, mapped, n) for y, mapped in _walk(outputs, stacks, n)]
+def vectorise(
+    outputs: Sequence[Variable], stacks: Mapping[Variable, Variable], n: Variable, stop: Container[Variable] = ()
+) -> list[Variable]:
+    """``outputs`` for each of ``n`` cases, in which the keys of ``stacks`` take the rows of their values.
+
+    Nothing in ``stop`` depends on those keys.
+    """
+    return [for_each(y, mapped, n) for y, mapped in batched(outputs, stacks, n, stop)]
 
 
-def _walk(outputs: Sequence[Variable], stacks: Mapping[Variable, Variable], n: Variable) -> list[tuple[Variable, bool]]:
+def batched(
+    outputs: Sequence[Variable], stacks: Mapping[Variable, Variable], n: Variable, stop: Container[Variable] = ()
+) -> list[tuple[Variable, bool]]:
+    """Likewise, but one that all cases share stays as it is: each comes with whether it has the new axis."""
     stacks, same = dict(stacks), dict[Variable, Variable]()  # the second for sizes, which no case changes
-    for node in toposort(outputs, stacks):
+    for node in toposort(outputs, _Either(set(stacks), stop)):
         if isinstance(node.op, Dim) and node.inputs[0] in stacks:
             same[node.out] = Dim(node.op.axis + 1)(stacks[node.inputs[0]])
             continue
@@ -30,21 +46,113 @@ def _walk(outputs: Sequence[Variable], stacks: Mapping[Variable, Variable], n: V
     return [(stacks[y], True) if y in stacks else (same.get(y, y), False) for y in outputs]
 
 
+class _Either(NamedTuple):
+    first: Container[Variable]
+    second: Container[Variable]
+
+    def __contains__(self, x: object) -> bool:
+        return x in self.first or x in self.second
+
+
 def _node(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list[tuple[Variable, bool]]:
     op, varying = node.op, {x: stacks[x] for x in node.inputs if x in stacks}
     if not varying:
         return [(y, False) for y in node.outputs]
-    if isinstance(op, Primitive) and not has_own_gradient(op) and not has_own_perform(op):
+    if isinstance(op, Mention) and node.inputs[0] not in stacks:
+        return [(node.inputs[0], False)]
+    if isinstance(op, WithGradient):
+        return [(y, True) for y in _with_gradient(node, varying, n)]
+    if isinstance(op, Loop) and (found := _loop(node, varying, n)) is not None:
+        return found
+    tensors = all(map(is_tensor, (*node.inputs, *node.outputs)))
+    if tensors and isinstance(op, Primitive) and not has_own_gradient(op) and not has_own_perform(op):
         if (results := by_rule(node, stacks, n)) is not None:
             return [(y, True) for y in results]
         if _may_decompose(op) and (parts := op.decompose(*node.inputs)) is not None:
             typed = [with_pattern(y, old.broadcastable) for y, old in zip(as_list(parts), node.outputs, strict=True)]
-            return _walk(typed, varying, n)
+            return batched(typed, varying, n, node.inputs)
     if not all(map(is_tensor, node.outputs)):
         raise TypeError(f"{op} cannot be done for many cases at once: only tensors can be stacked.")
     elements = {x: x.type() for x in varying}
     step = rebuild(node.outputs, {x: elements.get(x, x) for x in node.inputs if not isinstance(x, Constant)})
     return [(y, True) for y in OpenLoop(n, [], [(varying[x], e) for x, e in elements.items()], step).close()]
+
+
+def _loop(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list[tuple[Variable, bool]] | None:
+    """One loop whose step does every case. A case that has taken its last step waits for the others."""
+    op, loop = node.op, OpenLoop.of(node)
+    if op.resizing or loop.checks or not all(map(is_tensor, node.outputs)):
+        return None
+    outer = {x: stacks[x] for x in op.split(node.inputs[1:])[2] if x in stacks}
+    sequences = [(_swapped(stacks[x]), _cases(e)) if x in stacks else (x, e) for x, e in loop.sequences]
+    outer.update((old, new) for (_, old), (_, new) in zip(loop.sequences, sequences, strict=True) if new is not old)
+    mapped, uneven = {k for k, carry in enumerate(loop.carries) if carry.first in stacks}, loop.n in stacks
+    while True:
+        inner = {loop.carries[k].inner: _cases(loop.carries[k].inner) for k in mapped}
+        step = batched(loop.outputs, outer | inner, n, set(node.inputs))
+        uneven |= op.until and step[-1][1]
+        needed = {k for k in range(op.n_carry) if uneven or step[k][1]}
+        if needed <= mapped:
+            break
+        mapped |= needed
+    carries = []
+    for k, (carry, (new, is_mapped)) in enumerate(zip(loop.carries, step, strict=False)):
+        if k in mapped:
+            first = for_each(stacks.get(carry.first, carry.first), carry.first in stacks, n)
+            first, new = (
+                with_pattern(x, inner[carry.inner].broadcastable) for x in (first, for_each(new, is_mapped, n))
+            )
+            carry = Carry(first, inner[carry.inner], new)
+        carries.append(carry._replace(new=new))
+    results, stop = step[op.n_carry : node.nout], step[-1] if op.until else None
+    loop = replace(loop, carries=carries, sequences=sequences, results=[y for y, _ in results], stop=stop and stop[0])
+    if uneven:
+        # The step is still computed for a case that waits, so it must not be one that can fail.
+        if results or sequences or any(_may_fail(inner) for inner in op.body.all_nodes()):
+            return None
+        loop = _waiting(loop, for_each(stacks.get(loop.n, loop.n), loop.n in stacks, n), stop and for_each(*stop, n))
+    outputs = close_lazily(loop, {*node.inputs, *stacks.values()})
+    stacked = zip(outputs[len(loop.carries) :], results, strict=True)
+    return [(y, k in mapped) for k, y in enumerate(outputs[: op.n_carry])] + [
+        (_swapped(y) if is_mapped else y, is_mapped) for y, (_, is_mapped) in stacked
+    ]
+
+
+def _with_gradient(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list[Variable]:
+    rule = node.op.rule
+    inner = list(map(_cases, rule.inputs))
+    terms = vectorise(rule.outputs, dict(zip(rule.inputs, inner, strict=True)), Dim(0)(inner[-1]))
+    operands = [
+        with_pattern(for_each(stacks.get(x, x), x in stacks, n), (False, *x.broadcastable)) for x in node.inputs
+    ]
+    return replace(node.op, rule=Graph(inner, terms))(*operands, return_list=True)
+
+
+def _waiting(loop: OpenLoop, counts: Variable, stops: Variable | None) -> OpenLoop:
+    """The loop, if each case has its own count of steps and its own reason to stop."""
+    first = with_pattern(counts, [False])
+    left = first.type()
+    after = left - 1 if stops is None else E.switch(stops, 0, left - 1)
+    carries = [carry._replace(new=select_cases(left > 0, carry.new, carry.inner)) for carry in loop.carries]
+    most = reduce("max", concat([first, zeros([1], "int64")], 0))
+    return replace(loop, n=most, carries=[*carries, Carry(first, left, after)], stop=~reduce("any", after > 0))
+
+
+def _may_fail(node: Apply) -> bool:
+    return (
+        not isinstance(node.op, Primitive)
+        or isinstance(node.op, Check)
+        or node.op.guard(node) is not None
+        and not all(isinstance(x, Constant) for x in node.inputs[isinstance(node.op, Elemwise) :])
+    )
+
+
+def _cases(x: Variable) -> Variable:
+    return tensor_type(x.dtype, (False, *x.broadcastable))(x.name)
+
+
+def _swapped(x: Variable) -> Variable:
+    return dimshuffle(x, (1, 0, *range(2, x.ndim)))
 
 
 def _may_decompose(op: Primitive) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from tensorfuse import config
@@ -16,7 +16,7 @@ from tensorfuse.ops.index import Shape
 from tensorfuse.ops.primitive import Primitive, is_tensor
 
 
-def unconditional(roots: Iterable[Variable], stop: Collection[Variable] = ()) -> set[Apply]:
+def unconditional(roots: Iterable[Variable], stop: Container[Variable] = ()) -> set[Apply]:
     """The nodes that run whichever branch each ``ifelse`` takes."""
     found: set[Apply] = set()
     stack = list(roots)
@@ -28,7 +28,7 @@ def unconditional(roots: Iterable[Variable], stop: Collection[Variable] = ()) ->
     return found
 
 
-def close_lazily(loop: OpenLoop, outer: Collection[Variable]) -> list[Variable]:
+def close_lazily(loop: OpenLoop, outer: Container[Variable]) -> list[Variable]:
     """Close a loop, keeping inside it the invariant work that only a branch of its step needs: that may fail."""
     roots = [*loop.outputs, *loop.checks]
     nodes = toposort(roots, outer)

@@ -47,6 +47,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "svd": lambda t, node, x: list(lax.linalg.svd(x, full_matrices=False)),
     "qr": lambda t, node, x: list(lax.linalg.qr(x, full_matrices=node.op.complete)),
     "expm": lambda t, node, x: expm(x, max_squarings=64),
+    "fft": lambda t, node, x: (jnp.fft.ifft if node.op.inverse else jnp.fft.fft)(x),
     "rfft": _rfft,
     "irfft": _irfft,
 }

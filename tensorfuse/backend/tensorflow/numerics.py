@@ -67,6 +67,7 @@ LOWERINGS: dict[str, Lowering] = {
     "svd": _svd,
     "qr": lambda t, node, x: list(tf.linalg.qr(x, node.op.complete)),
     "expm": _expm,
+    "fft": lambda t, node, x: (tf.signal.ifft if node.op.inverse else tf.signal.fft)(x),
     "rfft": _rfft,
     "irfft": _irfft,
 }

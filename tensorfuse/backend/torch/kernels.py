@@ -137,6 +137,10 @@ def expm(x: torch.Tensor) -> Any:
     return torch.where(finite, torch.linalg.matrix_exp(wide).to(x.dtype), math.nan)
 
 
+def fft(x: torch.Tensor, inverse: bool) -> torch.Tensor:
+    return (torch.fft.ifft if inverse else torch.fft.fft)(x) if x.numel() else x.clone()
+
+
 def rfft(x: torch.Tensor) -> Any:
     if not len(x):
         return x.new_zeros((*x.shape[:-1], x.shape[-1] // 2 + 1, 2))

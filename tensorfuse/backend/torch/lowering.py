@@ -284,6 +284,7 @@ LOWERINGS: dict[str, Lowering] = {
     "qr": lambda e, node, into: call(
         e, torch.linalg.qr, *e.operands(node), "'complete'" if node.op.complete else "'reduced'"
     ),
+    "fft": lambda e, node, into: call(e, kernels.fft, *e.operands(node), str(node.op.inverse)),
     "irfft": lambda e, node, into: call(e, kernels.irfft, e.value(node.inputs[0]), e.int(node.inputs[1])),
 }
 

@@ -12,14 +12,14 @@ from tensorfuse.plan.loops.motion import move_work, shift_histories
 from tensorfuse.plan.loops.products import split_products
 from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.loops.walk import everywhere
-from tensorfuse.plan.simplify import Simplifier
+from tensorfuse.plan.simplify import Known, Simplifier
 
 __all__ = ["loop_passes"]
 
 Pass = Callable[[Graph], Graph]
 
 
-def loop_passes(speculate: bool, eager: bool) -> list[Pass]:
+def loop_passes(speculate: bool, eager: bool, shapes: Known = None) -> list[Pass]:
     """For a graph that has been simplified once, and will be again."""
     return [
         partial(everywhere, merge_loops),
@@ -27,7 +27,7 @@ def loop_passes(speculate: bool, eager: bool) -> list[Pass]:
         *(partial(everywhere, change) for change in (seed_carries, keep_last_steps, split_products)),
         prune,
         # Work can be moved only once the sizes that those have read in a step are known not to vary.
-        Simplifier(speculate).run,
+        partial(Simplifier(speculate).run, shapes=shapes),
         partial(everywhere, partial(move_work, eager=eager)),
         prune,
         partial(everywhere, shift_histories),

@@ -38,8 +38,8 @@ def can_batch(node: Apply, varying: Container[Variable], gradient: bool) -> bool
         return node.op.axes == (0,) and node.out.ndim <= 3 and isinstance(length, Constant) and length.data == 1
     if name == "concat" or isinstance(node.op, Composite):
         return all(moving) and (has(node, Trait.BY_ROWS) or type(node.op).batch is not Primitive.batch)
-    if name in ("broadcast", "slice_update", "copy"):  # for all the steps, they would only take more memory
-        return False
+    if name in ("broadcast", "slice_update", "copy") or has(node, Trait.SLIDES) or node.nout > 1:
+        return False  # for all the steps, they would only take more memory
     return (has(node, Trait.BY_ROWS) or type(node.op).batch is not Primitive.batch) and not any(moving[1:])
 
 

@@ -45,17 +45,20 @@ def stabilise_graph(graph: Graph) -> Graph:
 class Stabilised:
     """``outputs`` is the stabilised copy, with the ops that can be written in primitives so written.
 
-    With ``barriers`` it is made to be differentiated: no rewrite crosses them, and users' derivatives are kept.
+    With ``barriers`` it is made to be differentiated: no rewrite crosses them, and users' derivatives are kept. Nothing
+    above ``stop`` is looked at.
     """
 
-    def __init__(self, outputs: Sequence[Variable], barriers: Collection[Variable] | None = None) -> None:
+    def __init__(
+        self, outputs: Sequence[Variable], barriers: Collection[Variable] | None = None, stop: Collection[Variable] = ()
+    ) -> None:
         self._barriers = None if barriers is None else set(barriers)
-        self._walls: set[Variable] = set()
+        self._stop, self._walls = stop, set(stop)
         self._copies: dict[Variable, Variable] = {}
         #: For a variable of the copy, the same value in the user's variables, or in others that are listed here.
         self.meanings: dict[Variable, Variable] = {}
         with without_test_values():
-            for old in toposort(outputs):
+            for old in toposort(outputs, stop):
                 self._copy(old)
         self.outputs = [self[y] for y in outputs]
 
@@ -80,6 +83,7 @@ class Stabilised:
         with without_test_values():
             own = {new: old for new, old in self.meanings.items() if old in self._copies}
             derived = [new for new in self.meanings if new not in own]
+            own.update((x, x) for x in self._stop)
             own.update(zip(derived, rebuild([self.meanings[new] for new in derived], own), strict=True))
             found = iter(rebuild([term for term in terms if term is not None], own))
         return [None if term is None else next(found) for term in terms]

@@ -1,0 +1,209 @@
+"""Parts of current networks. Each takes symbolic variables, traced arrays or NumPy's, and gives the same kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from tensorfuse.graph.tracing import active
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core.lifting import through
+from tensorfuse.numpy._core.operands import asarray
+from tensorfuse.ops import nets
+from tensorfuse.ops.axes import as_size, dims, dimshuffle
+from tensorfuse.ops.constants import as_tensor, constant, is_integer
+from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.elemwise import cast as cast_to
+from tensorfuse.ops.scalars import like
+from tensorfuse.ops.shape import broadcast, iota
+from tensorfuse.tensor import exponentials
+from tensorfuse.tensor.arithmetic import floating
+from tensorfuse.tensor.nnet import layers
+from tensorfuse.tensor.static import one_axis
+from tensorfuse.trace import jit
+
+__all__ = [
+    "attention", "batch_norm", "cross_entropy", "gelu", "layer_norm", "log_softmax", "logsumexp", "one_hot", "relu",
+    "rms_norm", "sigmoid", "sigmoid_cross_entropy", "silu", "softmax", "softplus",
+]  # fmt: skip
+
+#: A variable or an array. A result is of its arguments' kind.
+Value = Any
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def _for_arrays_too(definition: FunctionT) -> FunctionT:
+    """The definition is on variables. Its parameters that are annotated as values may be arrays."""
+    form = signature(definition)
+    values = {name for name, p in form.parameters.items() if str(p.annotation).startswith("Value")}
+
+    def on_arrays(**given: Any) -> Any:
+        return through(
+            definition, **{key: asarray(x) if key in values and x is not None else x for key, x in given.items()}
+        )
+
+    compiled = jit(on_arrays, static_argnames=form.parameters.keys() - values)
+
+    @wraps(definition)
+    def function(*args: Any, **options: Any) -> Any:
+        given = form.bind(*args, **options).arguments
+        if active.get() is None and any(isinstance(x, Variable) for x in given.values()):
+            return definition(
+                **{key: as_tensor(x) if key in values and x is not None else x for key, x in given.items()}
+            )
+        return compiled(**{key: tuple(x) if type(x) is list and key not in values else x for key, x in given.items()})
+
+    return cast(FunctionT, function)
+
+
+@_for_arrays_too
+def relu(x: Value) -> Value:
+    """``max(x, 0)``, with no slope at 0."""
+    return E.switch(x <= 0, constant(0, x.dtype), x)
+
+
+@_for_arrays_too
+def sigmoid(x: Value) -> Value:
+    """``1 / (1 + exp(-x))``."""
+    return E.sigmoid(x)
+
+
+@_for_arrays_too
+def softplus(x: Value) -> Value:
+    """``log(1 + exp(x))``, without overflow."""
+    return E.softplus(x)
+
+
+@_for_arrays_too
+def silu(x: Value) -> Value:
+    """``x * sigmoid(x)``."""
+    return x * E.sigmoid(x)
+
+
+@_for_arrays_too
+def gelu(x: Value, approximate: bool = False) -> Value:
+    """``x`` times the normal distribution function of ``x``; or GPT-2's approximation by tanh."""
+    return layers.gelu(x, approximate)
+
+
+@_for_arrays_too
+def softmax(x: Value, axis: int | None = -1) -> Value:
+    """Exponentials that add up to 1 along an axis."""
+    return exponentials.softmax(x, axis)
+
+
+@_for_arrays_too
+def log_softmax(x: Value, axis: int | None = -1) -> Value:
+    """The logarithm of ``softmax``, without underflow."""
+    return exponentials.log_softmax(x, axis)
+
+
+@_for_arrays_too
+def logsumexp(x: Value, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Value:
+    """``log(sum(exp(x)))``, without overflow."""
+    return exponentials.logsumexp(x, axis, keepdims)
+
+
+@_for_arrays_too
+def one_hot(labels: Value, num_classes: int, dtype: str | type = "float32") -> Value:
+    """A new last axis with a 1 at each label. A label out of range gives zeros."""
+    return cast_to(E.eq(dimshuffle(labels, (*range(labels.ndim), "x")), iota(as_size(num_classes))), np.dtype(dtype))
+
+
+def _or_filled(value: Variable | None, fill: int, x: Variable, shape: tuple[Any, ...]) -> Variable:
+    return broadcast(constant(fill, x.dtype), shape) if value is None else value
+
+
+@_for_arrays_too
+def layer_norm(x: Value, scale: Value | None = None, bias: Value | None = None, epsilon: float = 1e-5) -> Value:
+    """Normalise over as many last axes as ``scale`` has, by default one; then scale and shift."""
+    x, given = floating(x), bias if scale is None else scale
+    shape = dims(x)[-1:] if given is None else dims(given)
+    return layers.layer_norm(x, _or_filled(scale, 1, x, shape), _or_filled(bias, 0, x, shape), epsilon)
+
+
+@_for_arrays_too
+def rms_norm(x: Value, scale: Value | None = None, epsilon: float = 1e-6) -> Value:
+    """Divide by the root mean square over as many last axes as ``scale`` has, by default one; then scale."""
+    x = floating(x)
+    return nets.root_mean_square_norm(x, _or_filled(scale, 1, x, dims(x)[-1:]), epsilon=float(epsilon))
+
+
+@_for_arrays_too
+def batch_norm(
+    x: Value,
+    scale: Value | None = None,
+    bias: Value | None = None,
+    mean: Value | None = None,
+    variance: Value | None = None,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+) -> Value:
+    """Normalise each channel, along ``axis``, over all the other axes; then scale and shift. The others are vectors.
+
+    Given ``mean`` and ``variance``, it uses those and gives the result. Else it uses the batch's, and gives the
+    result, the mean and the (biased) variance.
+    """
+    x = floating(x)
+    axis = one_axis(x, axis)
+    if (mean is None) != (variance is None) or any(
+        v is not None and v.ndim != 1 for v in (scale, bias, mean, variance)
+    ):
+        raise ValueError(
+            "batch_norm takes vectors with a value for each channel, and both mean and variance or neither."
+        )
+
+    def per_channel(v: Variable | None, fill: int = 0) -> Variable:
+        return dimshuffle(
+            _or_filled(v, fill, x, dims(x)[axis : axis + 1]), [0 if i == axis else "x" for i in range(x.ndim)]
+        )
+
+    scale, bias = per_channel(scale, 1), per_channel(bias)
+    if mean is not None:
+        return (x - per_channel(mean)) * (scale / E.sqrt(per_channel(variance) + like(epsilon, x))) + bias
+    y, mean, variance, _ = nets.batch_norm(
+        x, scale, bias, like(epsilon, x), axes=tuple(i for i in range(x.ndim) if i != axis)
+    )
+    return y, dimshuffle(mean, [axis]), dimshuffle(variance, [axis])
+
+
+@_for_arrays_too
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+) -> Value:
+    """``softmax(scale * query @ key.mT) @ value``, of (..., positions, depth). ``scale`` is 1 / sqrt(depth) by default.
+
+    A query sees the keys where the boolean ``mask`` is true, and with ``is_causal`` none after its own position.
+    """
+    if is_causal:
+        past = iota(dims(key)[-2]) <= dimshuffle(iota(dims(query)[-2]), (0, "x"))
+        mask = past if mask is None else mask & past
+    return layers.attention(query, key, value, mask, scale)
+
+
+@_for_arrays_too
+def cross_entropy(logits: Value, labels: Value) -> Value:
+    """The loss of each row of logits, along the last axis, against an integer label or a row of probabilities."""
+    if is_integer(labels) and labels.ndim < logits.ndim:
+        return layers.softmax_cross_entropy(logits, labels)
+    if labels.ndim != logits.ndim:
+        raise TypeError(
+            f"Expected integer labels of {logits.ndim - 1} axes, or probabilities of {logits.ndim}; got {labels.type}."
+        )
+    logs = exponentials.log_softmax(logits)
+    return -E.switch(E.eq(labels, 0), like(0, logs), cast_to(labels, logs.dtype) * logs).sum(-1)
+
+
+@_for_arrays_too
+def sigmoid_cross_entropy(logits: Value, labels: Value) -> Value:
+    """The loss of each logit against a label between 0 and 1."""
+    return E.softplus(logits := floating(logits)) - logits * cast_to(labels, logits.dtype)

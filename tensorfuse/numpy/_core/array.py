@@ -1,0 +1,264 @@
+"""The traced array. A write gives its memory a new graph value, which every view of that memory then reads."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.graph.tracing import active
+from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core import layout
+from tensorfuse.numpy._core.layout import Strides
+from tensorfuse.numpy._core.tracing import Scope, TracingError, current, escaped
+from tensorfuse.ops.axes import with_pattern
+from tensorfuse.ops.constants import constant
+from tensorfuse.ops.shape import broadcast
+
+if TYPE_CHECKING:
+    from tensorfuse.numpy._core.methods import Methods
+
+    #: A length: an int, or a traced integer if it depends on data. Using that as an int is an error that says so.
+    Length: TypeAlias = int | Any
+    Shape: TypeAlias = tuple[Length, ...]
+    DType: TypeAlias = np.dtype[Any]
+    ArrayLike: TypeAlias = "Array | Variable | NumpyArray | np.generic | complex | Sequence[ArrayLike]"
+else:
+    Methods = Length = Shape = DType = ArrayLike = object
+
+_SUPPORTED = frozenset(map(np.dtype, ALL_DTYPES))
+
+
+@dataclass(eq=False)
+class Memory:
+    """What an array and its views share. While it is ``concrete``, NumPy holds its elements and does the work."""
+
+    scope: Scope
+    concrete: bool = False
+    version: int = 0
+    #: Why it may not be written, with the fix.
+    locked: str | None = None
+    #: Memories that NumPy might have made one with this.
+    twins: list[weakref.ref[Memory]] = field(default_factory=list)
+
+
+class View(NamedTuple):
+    """How a view comes from its parent. ``write`` gives the parent's new value from its old one and the view's."""
+
+    read: Callable[[Variable], Variable]
+    write: Callable[[Variable, Variable], Variable]
+    #: The same view of a NumPy array, unless its place is traced.
+    replay: Callable[[NumpyArray], NumpyArray] | None
+    key: Hashable = None
+
+
+class Masked(NamedTuple):
+    """An array is ``whole[mask]``. Work on that can stay on the whole, whose shape depends on no data."""
+
+    whole: Array
+    mask: Array
+
+
+class Array(Methods):
+    """Stands for a NumPy array, or a NumPy scalar, while a function is traced. ``numpy._methods`` adds the rest."""
+
+    _is_traced = True
+    _known: NumpyArray
+    _parent: Array | None = None
+    _view: View
+    _cached: tuple[int, Variable] | None = None
+    _masked: Masked | None = None
+    #: A scalar cannot be written. A weak one stands for a Python number, and takes the other operand's dtype.
+    _scalar = _weak = False
+    _writeable = True
+
+    def __init__(self, shape: Shape, dtype: DType, strides: Strides, memory: Memory) -> None:
+        self._shape, self.dtype, self._strides, self._memory = shape, dtype, strides, memory
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # so that isinstance(x, np.ndarray) answers as it would without a trace
+        return type(self.dtype.type().item()) if self._weak else self.dtype.type if self._scalar else np.ndarray
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> Length:
+        return math.prod(self._shape[1:], start=self._shape[0]) if self._shape else 1
+
+    @property
+    def _concrete(self) -> bool:
+        return self._memory.concrete
+
+    @property
+    def _value(self) -> Variable:
+        """The elements as they are now. An axis is broadcastable just if its length is 1."""
+        memory = self._memory
+        if memory.concrete:
+            return snapshot(self._known)
+        if not memory.scope.open:
+            raise escaped()
+        stale, array = [], self
+        while array._parent is not None and (array._cached is None or array._cached[0] != memory.version):
+            stale.append(array)
+            array = array._parent
+        assert array._cached is not None
+        value = array._cached[1]
+        for array in reversed(stale):
+            value = array._remember(array._view.read(value))
+        return value
+
+    def _remember(self, value: Variable) -> Variable:
+        value = with_pattern(value, [type(n) is int and n == 1 for n in self._shape])
+        self._cached, current().shapes[value] = (self._memory.version, value), self._shape
+        return value
+
+    def _as_TensorVariable(self) -> Variable:  # noqa: N802  (Theano's name)
+        return self._value
+
+    def _check_writable(self) -> None:
+        memory, trace = self._memory, current()
+        if self._scalar:
+            raise TypeError(f"'numpy.{self.dtype}' object does not support item assignment")
+        if not self._writeable:
+            raise ValueError("assignment destination is read-only")
+        if memory.locked:
+            raise TracingError(memory.locked)
+        if not memory.scope.open:
+            raise escaped()
+        if memory.scope is not trace.scope:
+            raise TracingError(
+                f"The function given to {trace.scope.what} is traced once, so it cannot write into an array from "
+                "outside. Pass the array in and return it, or write into a .copy()."
+            )
+        if any(twin() is not None for twin in memory.twins):
+            raise TracingError(
+                "NumPy may or may not share this array's memory with another that is still in use, so a write has no "
+                "sure meaning. Add .copy() where the one is made from the other."
+            )
+        trace.wrote = True
+
+    def _assign(self, value: Variable) -> None:
+        """Replace all the elements, by a value of the same shape and dtype."""
+        self._check_writable()
+        chain, value = [(self, value)], with_pattern(value, [type(n) is int and n == 1 for n in self._shape])
+        while (parent := chain[-1][0]._parent) is not None:
+            old = parent._value
+            value = with_pattern(chain[-1][0]._view.write(old, value), old.broadcastable)
+            chain.append((parent, value))
+        self._memory.concrete = False
+        self._memory.version += 1
+        for array, value in chain:
+            array._remember(value)
+
+    def _viewed(self, view: View, shape: Shape, strides: Strides, dtype: DType | None = None) -> Array:
+        parent = new(self._value, self._shape, scalar=False) if self._scalar and not self._concrete else self
+        if self._scalar and self._concrete:
+            parent = wrap(np.array(self._known))
+        elif view.replay is None and self._concrete:  # NumPy cannot hold a view whose place is traced
+            root = self._root
+            if root._memory.locked or not root._memory.scope.open:
+                return wrap(self._known, root._memory.locked, traced=True)._viewed(view, shape, strides, dtype)
+            root._remember(snapshot(root._known))
+            root._memory.concrete = False
+        child = Array(shape, dtype or self.dtype, strides, parent._memory)
+        child._parent, child._view, child._writeable = parent, view, parent._writeable
+        if parent._concrete and view.replay is not None:
+            child._known = view.replay(parent._known)
+        return child
+
+    @property
+    def _root(self) -> Array:
+        array = self
+        while array._parent is not None:
+            array = array._parent
+        return array
+
+    @property
+    def _replay(self) -> Callable[[NumpyArray], NumpyArray] | None:
+        """From a NumPy array in the root's place, this view of it."""
+        steps, array = [], self
+        while array._parent is not None:
+            if array._view.replay is None:
+                return None
+            steps.append(array._view.replay)
+            array = array._parent
+        return lambda x: reduce(lambda y, step: step(y), steps[::-1], x)
+
+
+def new(value: Variable, shape: Shape, strides: Strides | bool = True, scalar: bool = True) -> Array:
+    """An array in memory of its own, by default in C's order. With no axes it is a scalar, unless told not to be."""
+    strides = layout.dense(shape) if isinstance(strides, bool) or len(shape) < 2 else strides
+    array = Array(tuple(shape), value.type.numpy_dtype, strides, Memory(current().scope))
+    array._scalar = scalar and not shape
+    array._remember(value)
+    return array
+
+
+def weak(value: Variable) -> Array:
+    """A traced Python number, such as a length."""
+    array = new(value, ())
+    array._weak = True
+    return array
+
+
+def wrap(known: NumpyArray, locked: str | None = None, traced: bool = False) -> Array:
+    """An array whose elements are known already."""
+    strides = tuple(step // (known.itemsize or 1) for step in known.strides)
+    array = Array(known.shape, known.dtype.newbyteorder("="), strides, Memory(current().scope, not traced, 0, locked))
+    array._known, array._writeable = known, known.flags.writeable
+    if traced:
+        array._remember(snapshot(known))
+    return array
+
+
+def entangle(a: Array, b: Array) -> None:
+    """Refuse a write to either for as long as the other lives."""
+    a._memory.twins.append(weakref.ref(b._memory))
+    b._memory.twins.append(weakref.ref(a._memory))
+
+
+def supported(dtype: object, what: str = "An array") -> DType:
+    found = np.dtype(dtype).newbyteorder("=")  # type: ignore[call-overload]
+    if found not in _SUPPORTED:
+        raise TracingError(
+            f"{what} of dtype {found} cannot be traced. Use a boolean, integer, float or complex dtype of at most 64 "
+            "bits a part, or keep that work outside the traced function."
+        )
+    return np.dtype(found.name)
+
+
+def snapshot(known: NumpyArray) -> Variable:
+    """A constant of the elements as they are now; the same one for as long as they stay so."""
+    if active.get() is None:
+        raise escaped()
+    dtype, memo = supported(known.dtype), current().memo
+    if known.size <= 16:
+        key: Hashable = (known.dtype, known.shape, known.tobytes())
+        return memo.get(key) or memo.setdefault(key, constant(known, dtype))  # type: ignore[return-value]
+    key = (known.dtype, known.shape, known.strides, known.__array_interface__["data"][0])
+    kept: Any = memo.get(key)
+    if kept is None or not _same_bits(kept[0].data, known):
+        small = known
+        for axis in range(known.ndim):  # so that zeros(n), or a grid, is not stored whole
+            head = small[(slice(None),) * axis + (slice(2),)]
+            if small.shape[axis] > 1 and _same_bits(first := head.take([0], axis), head) and _same_bits(first, small):
+                small = first
+        held = constant(small.reshape(()) if small.size == 1 else small, dtype)
+        kept = memo[key] = held, held if small is known else broadcast(held, known.shape)
+        current().shapes[kept[1]] = known.shape
+    return kept[1]
+
+
+def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:
+    if a.dtype.kind == "c":
+        return _same_bits(a.real, b.real) and _same_bits(a.imag, b.imag)
+    return bool((a.view(f"u{a.itemsize}") == b.astype(a.dtype, copy=False).view(f"u{a.itemsize}")).all())

@@ -1,0 +1,181 @@
+"""Loops, branches and batches over flat lists of arrays. Their functions are traced once, in a scope of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+import numpy as np
+
+from tensorfuse.graph.traversal import rebuild
+from tensorfuse.graph.types import Generic
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core.array import Array, DType, Length, Shape, new
+from tensorfuse.numpy._core.operands import differ, in_dtype, is_one, is_static, result_type, size_of
+from tensorfuse.numpy._core.tracing import Generator, Scope, TracingError, current
+from tensorfuse.ops.axes import as_size, with_pattern
+from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.control import Carry, IfElse, OpenLoop
+from tensorfuse.transform.batching import vectorise
+from tensorfuse.transform.steps import close_lazily
+
+#: From the carries and an element of each sequence: the new carries, the step's results, and perhaps "stop".
+Step = Callable[[list[Array], list[Array]], tuple[Sequence[Array], Sequence[Array], Array | None]]
+
+
+def placeholder(shape: Shape, dtype: DType, scalar: bool = True, weak: bool = False) -> Array:
+    array = new(tensor_type(dtype.name, tuple(map(is_one, shape)))(), shape, scalar=scalar)
+    array._weak = weak
+    return array
+
+
+def generator_state(generator: Generator) -> Variable:
+    trace = current()
+    scope = trace.scope
+    if generator not in scope.states:
+        scope.entered[generator] = scope.states[generator] = x = Generic()()
+        if scope is trace.top and generator in trace.seeded:
+            trace.feeds[x] = trace.seeded[generator]
+    return scope.states[generator]
+
+
+class Older(Container[Variable]):
+    """The variables that arrays had when this was made."""
+
+    def __init__(self) -> None:
+        self.shapes = current().shapes
+        self.count = len(self.shapes)
+        self.newer: set[Variable] = set()
+
+    def close(self) -> Older:
+        """Call it once the newer ones have been made."""
+        self.newer = {x for x, _ in zip(reversed(self.shapes), range(len(self.shapes) - self.count), strict=False)}
+        return self
+
+    def __contains__(self, x: object) -> bool:
+        return x in self.shapes and x not in self.newer
+
+
+def loop(
+    what: str, step: Step, firsts: Sequence[Array], sequences: Sequence[Array], n: Length, reverse: bool = False
+) -> tuple[list[Array], list[Array]]:
+    """The last carries, and the stacked results."""
+    trace, kinds = current(), [(a.dtype, a._weak) for a in firsts]
+    while True:
+        older = Older()
+        with trace.inside(what) as scope:
+            inner = [
+                placeholder(a.shape, dtype, a._scalar, weak) for a, (dtype, weak) in zip(firsts, kinds, strict=True)
+            ]
+            elements = [placeholder(a.shape[1:], a.dtype) for a in sequences]
+            for element in elements:
+                element._memory.locked = f"The elements that {what} passes cannot be written. Use a .copy()."
+            before = [a._value for a in (*inner, *elements)]
+            carries, results, stop = step(list(inner), elements)
+            # A Python number that starts a carry takes the dtype that the step gives it.
+            settled = [
+                (result_type(a, b), b._weak) if a._weak else (a.dtype, False)
+                for a, b in zip(inner, carries, strict=True)
+            ]
+            if settled != kinds:
+                kinds = settled
+                continue
+            for k, (a, b) in enumerate(zip(inner, carries, strict=True)):
+                _check_alike(a, b, f"{what} takes carry {k} as", "and gets it back as")
+            after = [
+                with_pattern(in_dtype(b, a.dtype), x.broadcastable)
+                for a, b, x in zip(inner, carries, before, strict=False)
+            ]
+            values, shapes = [y._value for y in results], [y.shape for y in results]
+            until = None if stop is None else stop._value
+        break
+    if not all(map(is_static, shapes)):
+        raise TracingError(
+            f"{what} stacks its results, so their shapes cannot depend on data. Use np.where with a mask."
+        )
+    moved = [Carry(in_dtype(a, dtype), x, y) for a, (dtype, _), x, y in zip(firsts, kinds, before, after, strict=False)]
+    moved += [Carry(generator_state(g), scope.entered[g], state) for g, state in scope.states.items()]
+    rows = [(a._value, x) for a, x in zip(sequences, before[len(firsts) :], strict=True)]
+    if not moved and not values:
+        return [], []
+    outputs = close_lazily(OpenLoop(size_of(n), moved, rows, values, until, reverse=reverse), older.close())
+    trace.scope.states.update(zip(scope.states, outputs[len(firsts) :], strict=False))
+    lasts = [new(y, a.shape, scalar=a._scalar) for y, a in zip(outputs, firsts, strict=False)]
+    for last, (_, weak) in zip(lasts, kinds, strict=True):
+        last._weak = weak
+    return lasts, [new(y, (n, *shape)) for y, shape in zip(outputs[len(moved) :], shapes, strict=True)]
+
+
+def _check_alike(a: Array, b: Array, first: str, second: str) -> None:
+    fits = a.dtype == b.dtype or b._weak and result_type(a.dtype, b) == a.dtype
+    if not fits or a.ndim != b.ndim or any(map(differ, a.shape, b.shape)):
+        raise TracingError(
+            f"{first} {a.dtype} of shape {a.shape}, {second} {b.dtype} of shape {b.shape}. "
+            "Make them agree, with astype or broadcast_to."
+        )
+
+
+def branch(
+    condition: Array, true: Callable[[], Sequence[Array]], false: Callable[[], Sequence[Array]], what: str
+) -> list[Array]:
+    """The results of one of the functions. Only that one is run."""
+    trace, scopes, results = current(), list[Scope](), list[Sequence[Array]]()
+    generators = dict(trace.scope.states)
+    for function in (true, false):
+        with trace.inside(what) as scope:
+            scope.states.update(generators)
+            results.append(function())
+        scope.open = True  # until its results have been read
+        scopes.append(scope)
+    dtypes = [result_type(a, b) for a, b in zip(*results, strict=True)]
+    for k, (a, b) in enumerate(zip(*results, strict=True)):
+        if not (a._weak and b._weak):
+            _check_alike(
+                b if a._weak else a,
+                a if a._weak else b,
+                f"One way through {what} gives result {k} as",
+                "and the other as",
+            )
+        if not is_static(a.shape) and any(m is not n for m, n in zip(a.shape, b.shape, strict=True)):
+            raise TracingError(f"The shape of result {k} of {what} depends on data. Use np.where with a mask.")
+    sides = [[in_dtype(y, dtype) for y, dtype in zip(side, dtypes, strict=True)] for side in results]
+    drawn = [
+        g
+        for g in {**scopes[0].states, **scopes[1].states}
+        if any(s.states.get(g) is not generators.get(g) for s in scopes)
+    ]
+    entered = {x: generator_state(g) for s in scopes for g, x in s.entered.items()}
+    for side, scope in zip(sides, scopes, strict=True):
+        side += [scope.states.get(g) or generator_state(g) for g in drawn]
+        scope.open = False
+    values = rebuild([*sides[0], *sides[1]], entered) if entered else [*sides[0], *sides[1]]
+    outputs = IfElse()(in_dtype(condition, np.dtype(bool)), *values, return_list=True) if values else []
+    trace.scope.states.update(zip(drawn, outputs[len(dtypes) :], strict=True))
+    chosen = [new(y, a.shape, scalar=a._scalar) for y, a in zip(outputs, results[0], strict=False)]
+    for y, a, b in zip(chosen, *results, strict=True):
+        y._weak = a._weak and b._weak
+    return chosen
+
+
+def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks: Sequence[Array]) -> list[Array]:
+    """``function`` of each row of the stacks, as operations on all the rows at once. A write into a row is kept."""
+    trace, older, n = current(), Older(), stacks[0].shape[0]
+    with trace.inside(what) as scope:
+        cases = [placeholder(a.shape[1:], a.dtype) for a in stacks]
+        given = {case._value: a._value for case, a in zip(cases, stacks, strict=True)}
+        results = list(function(list(cases)))
+        written = [(a, case) for a, case in zip(stacks, cases, strict=True) if case._memory.version]
+        results += [case for _, case in written]
+        values = [y._value for y in results]
+    if scope.states:
+        raise TracingError(
+            f"A generator cannot be drawn from under {what}. Draw for all the cases first, and pass that in."
+        )
+    if not all(is_static(y.shape) for y in results):
+        raise TracingError(
+            f"{what} stacks its results, so their shapes cannot depend on data. Use np.where with a mask."
+        )
+    outputs = vectorise(values, given, as_size(size_of(n)), older.close())
+    arrays = [new(y, (n, *result.shape)) for y, result in zip(outputs, results, strict=True)]
+    for (a, _), y in zip(written, arrays[len(arrays) - len(written) :], strict=True):
+        a[...] = y
+    return arrays[: len(arrays) - len(written)]

@@ -1,0 +1,324 @@
+"""NumPy 2's rules for operands: what becomes an array, promotion with weak numbers, and broadcasting."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.graph.traversal import Graph, toposort
+from tensorfuse.graph.variable import Constant, Variable
+from tensorfuse.numpy._core import layout
+from tensorfuse.numpy._core.array import Array, DType, Length, Memory, Shape, new, snapshot, supported, weak, wrap
+from tensorfuse.numpy._core.lifting import lift
+from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, pin
+from tensorfuse.numpy._core.tracing import TracingError, current
+from tensorfuse.ops.axes import pad_left, with_pattern
+from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.index import stack
+from tensorfuse.ops.primitive import Size
+from tensorfuse.ops.shape import broadcast
+from tensorfuse.ops.spread import Spread
+from tensorfuse.tensor.products import common_size
+
+AxisError: type[Exception] = getattr(np, "exceptions", np).AxisError
+_NOMINAL = {bool: np.dtype(bool), int: np.dtype("int64"), float: np.dtype("float64"), complex: np.dtype("complex128")}
+_CAPTURED = (
+    "This NumPy array was not made by tensorfuse.numpy inside the traced function, so a write into it would happen "
+    "only once. Pass it as an argument, or write into np.array(...) of it."
+)
+
+
+class Literal(Array):
+    """A Python number, or a ``Number``. It takes a dtype only when it meets an array."""
+
+    _scalar = True
+
+    def __init__(self, number: Any) -> None:
+        value = number._value if type(number) is Number else number
+        self._number, self._weak = number, type(value) in _NOMINAL and type(value) is not bool
+        dtype = _NOMINAL.get(type(value)) or value.dtype
+        super().__init__((), dtype, (), Memory(current().scope, type(number) is not Number))
+
+    @property
+    def _known(self) -> NumpyArray:  # type: ignore[override]
+        return np.asarray(pin(self._number))
+
+    @property
+    def _value(self) -> Variable:
+        return in_dtype(self, self.dtype)
+
+
+def is_array(x: object) -> bool:
+    return type(x) in (Array, Literal)
+
+
+def operand(x: Any) -> Array:
+    """``x`` as an array. A Python number stays weak."""
+    if type(x) in (Array, Literal):
+        return x
+    if type(x) in (*PYTHON, Number):
+        return Literal(x)
+    if isinstance(x, Variable):
+        return lift([x])[0]
+    if isinstance(x, np.ndarray):
+        if isinstance(x, (np.ma.MaskedArray, np.matrix)):
+            raise TracingError(f"A {type(x).__name__} has rules of its own, which cannot be traced. Use np.asarray.")
+        return wrap(np.asarray(x), _CAPTURED)
+    if isinstance(x, (list, tuple)) and any(type(y) is Number or is_traced(y) for y in leaves(x)):
+        return from_nested(x)
+    result = wrap(np.array(unwrapped(x)))
+    result._scalar = np.isscalar(x)
+    return result
+
+
+def asarray(x: Any) -> Array:
+    """``x`` as an array with a dtype of its own."""
+    a = operand(x)
+    if not a._weak:
+        return a
+    return operand(np.array(a._known)[()]) if a._concrete else new(a._value, ())
+
+
+def leaves(x: object) -> Iterable[Any]:
+    if isinstance(x, (list, tuple)):
+        for item in x:
+            yield from leaves(item)
+    elif type(x) is slice:
+        yield from (x.start, x.stop, x.step)
+    else:
+        yield x
+
+
+def is_traced(x: Any) -> bool:
+    return not x._concrete if is_array(x) else isinstance(x, Variable)
+
+
+def unwrapped(x: Any) -> Any:
+    """For NumPy itself: ``x`` with the values in place of concrete arrays and numbers, at any depth."""
+    if type(x) is Literal:
+        return pin(x._number)
+    if type(x) is Array:
+        return known(x)[()] if x._scalar else known(x)
+    if type(x) in (list, tuple):
+        return type(x)(map(unwrapped, x))
+    return slice(*map(unwrapped, leaves(x))) if type(x) is slice else pin(x)
+
+
+def from_nested(items: Sequence[Any], dtype: DType | None = None) -> Array:
+    """``numpy.array`` of nested lists that hold something traced."""
+    flat = list(leaves(items))
+    if all(type(x) in (*PYTHON, Number) for x in flat):
+        shape = np.shape(_refilled(items, iter([0] * len(flat))))
+        number = derive(partial(_gathered, shape, dtype), *flat)
+        return new(feed(number, supported(number._value.dtype), shape), shape)
+    dtype = dtype or np.result_type(*{operand(x).dtype for x in flat})
+    parts = [from_nested(x, dtype) if isinstance(x, (list, tuple)) and len(x) else operand(x) for x in items]
+    for part in parts:
+        if part.ndim != parts[0].ndim or any(map(differ, part.shape, parts[0].shape)):
+            raise ValueError(
+                "setting an array element with a sequence. The requested array has an inhomogeneous shape: "
+                f"it joins the shapes {parts[0].shape} and {part.shape}."
+            )
+    return new(stack([in_dtype(part, dtype) for part in parts]), (len(parts), *parts[0].shape))
+
+
+def _refilled(items: object, values: Any) -> object:
+    return [_refilled(item, values) for item in items] if isinstance(items, (list, tuple)) else next(values)
+
+
+def _gathered(shape: tuple[int, ...], dtype: DType | None, *values: complex) -> NumpyArray:
+    return np.array(values, dtype).reshape(shape)
+
+
+def feed(number: Number, dtype: DType, shape: tuple[int, ...] = ()) -> Variable:
+    """An input of the graph that holds the number."""
+    trace, key = current(), ("feed", id(number), dtype)
+    if key not in trace.memo:
+        trace.memo[key] = x = tensor_type(dtype.name, tuple(n == 1 for n in shape))()
+        trace.feeds[x], trace.shapes[x] = derive(converted, number, dtype), shape
+    return trace.memo[key]  # type: ignore[return-value]
+
+
+def converted(value: Any, dtype: DType) -> NumpyArray:
+    if type(value) is int and dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise OverflowError(f"Python integer {value} out of bounds for {dtype}")
+    return np.asarray(value, dtype)
+
+
+def in_dtype(a: Array, dtype: DType) -> Variable:
+    """The elements, cast as ``astype`` would."""
+    dtype = supported(dtype)
+    if type(a) is Literal:
+        return feed(a._number, dtype) if type(a._number) is Number else snapshot(converted(a._number, dtype))
+    x = a._value
+    if a.dtype.kind == "c" and dtype.kind != "c":
+        x = E.neq(x, 0) if dtype.kind == "b" else E.real(x)
+    return cast(x, dtype)
+
+
+def known(
+    a: Array, purpose: str = "by NumPy or SciPy itself", fix: str | None = None, by_numpy: bool = False
+) -> NumpyArray:
+    """The elements, if they follow from constants and Python numbers alone. Those numbers are then pinned."""
+    if a._concrete or type(a) is Literal:
+        return a._known
+    trace, value = current(), a._value
+    nodes = toposort([value], trace.evaluated)
+    used = dict.fromkeys([value, *(x for node in nodes for x in node.inputs)])
+    given = [x for x in used if x in trace.evaluated or x.owner is None and not isinstance(x, Constant)]
+    if not all(x in trace.evaluated or x in trace.feeds for x in given):
+        raise TracingError(
+            f"The value of a traced {a.dtype} array of shape {a.shape} is needed {purpose}, and is not known until "
+            "the function runs. "
+            + (
+                fix
+                or "Use the function of tensorfuse.numpy or tensorfuse.scipy, and np.asarray(table)[index] to index a NumPy array."
+            ),
+            by_numpy or fix is None,
+        )
+    values = [trace.evaluated[x] if x in trace.evaluated else pin(trace.feeds[x]) for x in given]
+    trace.evaluated[value] = np.asarray(evaluate(Graph(given, [value]), values)[0])
+    return trace.evaluated[value]
+
+
+def result_type(*items: Any) -> DType:
+    """Of arrays and dtypes. Values never count, and a weak number only if it is of a higher kind."""
+    weak_ones = [x.dtype for x in items if is_array(x) and x._weak]
+    strong = [x.dtype if is_array(x) else np.dtype(x) for x in items if not (is_array(x) and x._weak)]
+    dtype = np.result_type(*strong or weak_ones)
+    for other in weak_ones:
+        if _RANKS[other.kind] > _RANKS.get(dtype.kind, 9):
+            dtype = np.result_type(dtype, "complex64") if dtype.kind == "f" else other
+    return dtype
+
+
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def inexact(*items: Any) -> DType:
+    """The common dtype, or float64 if that is not a float or a complex one."""
+    return dtype if (dtype := result_type(*items)).kind in "fc" else np.dtype("float64")
+
+
+# Shapes.
+
+
+def is_one(n: Length) -> bool:
+    return type(n) is int and n == 1
+
+
+def same(a: Length, b: Length) -> bool:
+    """Whether two lengths are known to be equal."""
+    return a is b or type(a) is int and type(b) is int and a == b
+
+
+def differ(a: Length, b: Length) -> bool:
+    return type(a) is int and type(b) is int and a != b
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def is_static(shape: Shape) -> bool:
+    return all(type(n) is int for n in shape)
+
+
+def size_of(n: Length) -> Size:
+    return n if type(n) is int else in_dtype(operand(n), _NOMINAL[int])
+
+
+def sizes(shape: Shape) -> list[Size]:
+    return list(map(size_of, shape))
+
+
+def as_length(n: Any) -> Length:
+    if type(n) is Array and not n._concrete and not n.ndim and n.dtype.kind in "iu":
+        try:
+            return int(known(n))
+        except TracingError:
+            return n if n._weak else weak(cast(n._value, "int64"))
+    return operator.index(n)
+
+
+def as_shape(shape: Any) -> Shape:
+    several = isinstance(shape, (list, tuple, range)) or getattr(shape, "ndim", 0)
+    return tuple(map(as_length, shape if several else [shape]))
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    if not -ndim <= (axis := operator.index(axis)) < ndim:
+        raise AxisError(axis, ndim)
+    return int(axis % ndim)
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    """One axis or several, in the order given; None is all of them."""
+    if axis is None:
+        return tuple(range(ndim))
+    axes = tuple(one_axis(i, ndim) for i in (axis if np.iterable(axis) else [axis]))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"repeated axis in {axis}")
+    return axes
+
+
+def broadcast_shapes(*shapes: Shape, error: type[Exception] = ValueError) -> Shape:
+    result: list[Length] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, n in enumerate(shape, len(result) - len(shape)):
+            m = result[axis]
+            if is_one(n) or same(m, n):
+                continue
+            if differ(m, n) and m != 1:
+                raise error(f"operands could not be broadcast together with shapes {' '.join(map(str, shapes))}")
+            if is_one(m) or type(n) is int:
+                result[axis] = n
+            elif type(m) is not int:
+                result[axis] = weak(common_size(m._value, n._value))
+    return tuple(result)
+
+
+def aligned(a: Array, shape: Shape, dtype: DType | None = None) -> Variable:
+    """The elements, fit for an elementwise primitive whose result has this shape."""
+    x = a._value if dtype is None else in_dtype(a, dtype)
+    if not a.ndim:
+        return x
+    x, first = pad_left(x, len(shape)), len(shape) - a.ndim
+    unsure = tuple(i for i, n in enumerate(a.shape, first) if type(n) is not int and n is not shape[i])
+    if not unsure:
+        return x
+    x = Spread(unsure)(x, *(np.int64(n) if type(n := shape[i]) is int else n._value for i in unsure))
+    return with_pattern(x, [flag or is_one(n) for flag, n in zip(x.broadcastable, shape, strict=True)])
+
+
+def stretched(a: Array, shape: Shape, dtype: DType | None = None) -> Variable:
+    """The elements, broadcast to the shape."""
+    if a.ndim > len(shape) or any(differ(n, m) and n != 1 for n, m in zip(a.shape[::-1], shape[::-1], strict=False)):
+        raise ValueError(f"could not broadcast input array from shape {a.shape} into shape {shape}")
+    x = aligned(a, shape, dtype)
+    return x if same_shape(a.shape, shape) else broadcast(x, sizes(shape))
+
+
+def kept_order(arrays: Sequence[Array], shape: Shape) -> layout.Strides:
+    """The strides that a ufunc gives its result."""
+    if len(shape) < 2 or all(layout.is_row_major(a.shape, a._strides) for a in arrays):
+        return layout.dense(shape)
+    if any(a._strides is None for a in arrays):
+        return None
+    small: list[Any] = [layout.miniature(a.shape, a._strides or ()) for a in arrays]
+    return layout.dense(shape, layout.order_of(np.nditer([*small, None]).operands[-1].strides))
+
+
+def strides_of(a: Array) -> tuple[int, ...]:
+    """For a function whose result depends on them."""
+    if a._strides is None:
+        raise TracingError("The order of this array in memory is not known. Name an order, or use .copy() first.")
+    current().read_layout |= not a._concrete
+    return a._strides

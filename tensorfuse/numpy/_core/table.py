@@ -1,0 +1,163 @@
+"""The functions that have a traced form, by their paths below ``numpy``, and what they all do alike."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce, wraps
+from importlib import import_module
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from tensorfuse.graph.tracing import active
+from tensorfuse.numpy._core import layout
+from tensorfuse.numpy._core.array import Array, entangle, wrap
+from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.operands import (
+    asarray,
+    differ,
+    is_array,
+    is_traced,
+    leaves,
+    operand,
+    stretched,
+    unwrapped,
+)
+from tensorfuse.numpy._core.tracing import TracingError
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+class _Own:
+    """``xp.sum(x)`` is the traced form, whichever file holds it. A scalar result is an array too."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+
+    def __getattr__(self, name: str) -> Callable[..., Array]:
+        function = FUNCTIONS[self._prefix + name]
+
+        def call(*args: object, **options: object) -> Array:
+            result = function(*args, **options)
+            return asarray(result) if issubclass(type(result), np.generic) else result
+
+        setattr(self, name, call)
+        return call
+
+
+xp, linalg = _Own(), _Own("linalg.")
+
+
+def numpys(path: str) -> Any:
+    """NumPy's or SciPy's own function, or None if this version has none."""
+    module, _, name = path.rpartition(".")
+    if path.startswith("scipy."):
+        return getattr(import_module(module), name, None)
+    return reduce(lambda owner, part: getattr(owner, part, None), path.split("."), np)
+
+
+def implements(
+    *aliases: str, prefix: str = "", always: bool = False, order: str = "C"
+) -> Callable[[FunctionT], FunctionT]:
+    """Enter a function in the table, under its name and any aliases.
+
+    NumPy does the work if nothing is traced, unless ``always``, as a view or a write needs. A parameter ``out`` is
+    dealt with here. ``order`` is that of NumPy's result in memory: "C" if the operands have it, "?" if it is not
+    known even then, or "own" if the function has seen to it.
+    """
+
+    def enter(function: FunctionT) -> FunctionT:
+        name, parameters = function.__name__.rstrip("_"), inspect.signature(function).parameters
+        positional = [key for key, p in parameters.items() if p.kind is not p.KEYWORD_ONLY]
+        at = positional.index("out") if "out" in positional else None
+
+        @wraps(function)
+        def entry(*args: Any, **options: Any) -> Any:
+            if active.get() is None:
+                return numpys(prefix + name)(*unwrapped(args), **{k: unwrapped(x) for k, x in options.items()})
+            out = options.pop("out", None) if "out" in parameters else None
+            if at is not None and len(args) > at:
+                out, args = args[at], (*args[:at], None, *args[at + 1 :])
+            options = {key: x for key, x in options.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+            given = list(leaves([*args, *options.values()]))
+            if always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
+                result = function(*args, **options)
+                if not always and order != "own":
+                    _doubt_order(result, given, order == "?")
+            else:
+                result = by_numpy(real, args, options)
+            return result if out is None else write_out(out, result, name)
+
+        FUNCTIONS.update(dict.fromkeys((prefix + key for key in (name, *aliases)), entry))
+        return cast(FunctionT, entry)
+
+    return enter
+
+
+def _varies(x: Any) -> bool:
+    """An integer argument is taken for a size or an axis."""
+    return is_traced(x) or type(x) is Number and not isinstance(x, (int, np.integer))
+
+
+def _doubt_order(result: Any, given: Sequence[Any], always: bool) -> None:
+    operands = [x for x in given if is_array(x)]
+    if always or not all(layout.is_row_major(x.shape, x._strides) for x in operands):
+        for y in leaves(result):
+            if type(y) is Array and y.ndim > 1 and not y._concrete and not any(y is x for x in operands):
+                y._root._strides = y._strides = None
+
+
+def by_numpy(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Let NumPy compute from values that are known. The results are arrays that traced values can be written into."""
+    given = [x for x in leaves([*args, *options.values()]) if type(x) is Array or isinstance(x, np.ndarray)]
+
+    def wrapped(y: Any) -> Any:
+        if isinstance(y, (list, tuple)):
+            return type(y)(*map(wrapped, y)) if hasattr(y, "_fields") else type(y)(map(wrapped, y))
+        if type(y) is not np.ndarray or y.dtype.kind not in "biufc":
+            return y
+        for x in map(operand, given):
+            if x._concrete and y is x._known:
+                return x
+            if x._concrete and y.base is not None and np.may_share_memory(y, x._known):
+                entangle(result := wrap(y, x._memory.locked), x)
+                return result
+        return wrap(y)
+
+    return wrapped(function(*unwrapped(list(args)), **{key: unwrapped(x) for key, x in options.items()}))
+
+
+def write_out(out: Any, result: Any, name: str, casting: str = "unsafe") -> Array:
+    target, result = destination(out[0] if isinstance(out, tuple) else out, name), operand(result)
+    if not np.can_cast(result.dtype, target.dtype, casting):  # type: ignore[arg-type]
+        raise TypeError(
+            f"Cannot cast ufunc '{name}' output from {result.dtype!r} to {target.dtype!r} with casting rule "
+            f"'{casting}'. Write x = x + y rather than x += y, or make the array with the wider dtype."
+        )
+    if casting == "unsafe" and (result.ndim != target.ndim or any(map(differ, result.shape, target.shape))):
+        raise ValueError(f"The result of {name} has the shape {result.shape}, and out has {target.shape}.")
+    fill(target, result)
+    return target
+
+
+def destination(x: Any, name: str) -> Array:
+    if type(x) is not Array and isinstance(x, np.ndarray):
+        raise TracingError(
+            f"{name} cannot write a traced value into an array of NumPy's own. Make the array with tensorfuse.numpy "
+            "inside the traced function or pass it as an argument; or write x = x + y rather than x += y.",
+            True,
+        )
+    if type(x) is not Array or x._scalar:
+        raise TypeError(f"{name} writes into an array; got {x!r}.")
+    return x
+
+
+def fill(target: Array, value: Array) -> None:
+    """``target[...] = value``."""
+    if target._concrete and value._concrete:
+        target._check_writable()
+        target._known[...] = unwrapped(value)
+    else:
+        target._assign(stretched(value, target.shape, target.dtype))

@@ -1,0 +1,255 @@
+"""Arrays made of other arrays' elements: joined, repeated, padded, or with some taken out."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.numpy._core import layout
+from tensorfuse.numpy._core.array import Array, ArrayLike, new
+from tensorfuse.numpy._core.lifting import through
+from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.operands import (
+    as_shape,
+    asarray,
+    differ,
+    in_dtype,
+    is_traced,
+    known,
+    leaves,
+    one_axis,
+    operand,
+    result_type,
+    unwrapped,
+)
+from tensorfuse.numpy._core.table import by_numpy, implements, xp
+from tensorfuse.ops.index import concat
+from tensorfuse.tensor import extra_ops, joining, padding, shapes
+
+_ALL = slice(None)
+
+
+def _sequence(arrays: Any) -> list[Any]:
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError('arrays to stack must be passed as a "sequence" type such as list or tuple.')
+    if not len(arrays):
+        raise ValueError("need at least one array to concatenate")
+    return list(arrays)
+
+
+@implements("concat", order="own")
+def concatenate(
+    arrays: Any, /, axis: int | None = 0, out: None = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    parts = [operand(x) for x in _sequence(arrays)]
+    kind = result_type(*parts) if dtype is None else np.dtype(dtype)
+    if axis is None:
+        parts, axis = [xp.ravel(x) for x in parts], 0
+    if not all(x.ndim for x in parts):
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    first, axis = parts[0], one_axis(axis, parts[0].ndim)
+    shape = list(first.shape)
+    for x in parts:
+        if x.ndim != first.ndim or any(
+            differ(m, n) for i, (m, n) in enumerate(zip(shape, x.shape, strict=True)) if i != axis
+        ):
+            raise ValueError(
+                "all the input array dimensions except for the concatenation axis must match exactly; "
+                f"got the shapes {first.shape} and {x.shape} for axis {axis}"
+            )
+        if dtype is not None and not np.can_cast(x.dtype, kind, casting):
+            raise TypeError(f"Cannot cast array data from {x.dtype!r} to {kind!r} according to the rule '{casting}'")
+        shape = [n if type(n) is int else m for m, n in zip(shape, x.shape, strict=True)]
+    shape[axis] = sum((x.shape[axis] for x in parts[1:]), first.shape[axis])
+    strides: Any = True
+    if not all(layout.is_row_major(x.shape, x._strides) for x in parts):
+        strides = None
+    return new(concat([in_dtype(x, kind) for x in parts], axis), tuple(shape), strides)
+
+
+@implements(order="own")
+def stack(arrays: Any, axis: int = 0, out: None = None, **options: Any) -> Array:
+    parts = [asarray(x) for x in _sequence(arrays)]
+    if any(x.ndim != parts[0].ndim or any(map(differ, x.shape, parts[0].shape)) for x in parts):
+        raise ValueError(
+            f"all input arrays must have the same shape; got {list(dict.fromkeys(str(x.shape) for x in parts))}"
+        )
+    return xp.concatenate([xp.expand_dims(x, axis) for x in parts], axis, **options)
+
+
+@implements(order="own")
+def hstack(tup: Any, **options: Any) -> Array:
+    parts = [xp.atleast_1d(x) for x in _sequence(tup)]
+    return xp.concatenate(parts, int(parts[0].ndim > 1), **options)
+
+
+@implements("row_stack", order="own")
+def vstack(tup: Any, **options: Any) -> Array:
+    return xp.concatenate([xp.atleast_2d(x) for x in _sequence(tup)], 0, **options)
+
+
+@implements(order="own")
+def dstack(tup: Any) -> Array:
+    return xp.concatenate([xp.atleast_3d(x) for x in _sequence(tup)], 2)
+
+
+@implements(order="own")
+def column_stack(tup: Any) -> Array:
+    return xp.concatenate([x if x.ndim > 1 else xp.atleast_1d(x)[:, None] for x in map(asarray, _sequence(tup))], 1)
+
+
+@implements()
+def block(arrays: Any) -> Array:
+    def arrays_in(item: Any) -> Any:
+        if isinstance(item, tuple):
+            raise TypeError("Only lists can be used to arrange blocks; got a tuple.")
+        return [arrays_in(part) for part in item] if isinstance(item, list) else asarray(item)
+
+    return xp.copy(through(joining.block, arrays_in(arrays)))
+
+
+@implements()
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
+    return xp.concatenate([asarray(arr), asarray(values)], axis)
+
+
+def along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
+    """The array and an axis of it; with no axis, the flattened array."""
+    a = asarray(a)
+    return (a.ravel(), one_axis(axis or 0, 1)) if axis is None or not a.ndim else (a, one_axis(axis, a.ndim))
+
+
+@implements()
+def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
+    a, axis = along(arr, axis)
+    kept = xp.ones(a.shape[axis], bool)
+    if is_traced(obj) and not (index := operand(obj)).ndim:  # the length is known, though the place is not
+        places = xp.arange(a.shape[axis] - 1)
+        return xp.take(a, places + (places >= xp.arange(a.shape[axis])[index]), axis)
+    kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    return xp.compress(kept, a, axis)
+
+
+@implements()
+def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
+    a, axis = along(arr, axis)
+    n, y = operator.index(a.shape[axis]), asarray(values).astype(a.dtype)
+    places = asarray(np.arange(n + 1)[unwrapped(obj)] if type(obj) is slice else obj)
+    places = xp.flatnonzero(places) if places.dtype == bool else places.astype(int)
+    single = places.size == 1
+    y = xp.array(y, ndmin=a.ndim)
+    y = xp.moveaxis(y, 0, axis) if not places.ndim else y
+    count = y.shape[axis] if single else len(places)
+    places = xp.arange(n + 1)[xp.broadcast_to(xp.where(places < 0, places - 1, places).ravel(), count)]
+    y = xp.broadcast_to(y, (*a.shape[:axis], count, *a.shape[axis + 1 :]))
+    order = xp.argsort(xp.concatenate([2 * xp.arange(n) + 1, 2 * places]), kind="stable")
+    return xp.take(xp.concatenate([a, y], axis), order, axis)
+
+
+@implements()
+def resize(a: ArrayLike, new_shape: Any) -> Array:
+    flat, shape = xp.ravel(a), as_shape(new_shape)
+    if not flat.size or not math.prod(shape):
+        return xp.zeros(shape, flat.dtype)
+    return xp.tile(flat, -(-math.prod(shape) // flat.size))[: math.prod(shape)].reshape(shape)
+
+
+@implements()
+def tile(A: ArrayLike, reps: Any) -> Array:  # noqa: N803
+    a, counts = xp.array(A, ndmin=len(as_shape(reps))), as_shape(reps)
+    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
+    copies = xp.broadcast_to(a[(*(None, _ALL) * a.ndim, ...)], [n for pair in pairs for n in pair])
+    return xp.copy(copies, "C").reshape([n if type(k) is int and k == 1 else k * n for k, n in pairs])
+
+
+@implements()
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
+    (a, axis), counts = along(a, axis), asarray(repeats)
+    if counts.dtype.kind not in "biu" and counts.size:
+        raise TypeError(f"repeats must be integers; got {counts.dtype}.")
+    if not counts._concrete:
+        return through(extra_ops.repeat, a, counts.astype(int), axis)
+    if counts.size != 1:
+        return xp.take(a, np.repeat(np.arange(a.shape[axis]), counts._known), axis)
+    n, before, after = counts._known.item(), a.shape[:axis], a.shape[axis + 1 :]
+    copies = xp.broadcast_to(xp.expand_dims(a, axis + 1), (*before, a.shape[axis], n, *after))
+    return xp.copy(copies, "C").reshape(*before, a.shape[axis] * n, *after)
+
+
+@implements()
+def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
+    a = asarray(a)
+    if axis is None:
+        return roll(a.ravel(), shift, 0).reshape(a.shape)
+    steps, axes = (list(x) if np.ndim(x) else [x] for x in (shift, axis))
+    count = np.broadcast_shapes((len(steps),), (len(axes),))[0]
+    for step, i in zip((steps * count)[:count], (axes * count)[:count], strict=True):
+        rolled = shapes.roll(a._value, in_dtype(operand(step), np.dtype(int)), one_axis(i, a.ndim))
+        a = new(rolled, a.shape)
+    return a if count else a.copy()
+
+
+@implements()
+def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
+    a = asarray(array)
+    if isinstance(pad_width, dict):
+        pad_width = [np.broadcast_to(pad_width.get(i, pad_width.get(i - a.ndim, 0)), 2) for i in range(a.ndim)]
+    widths = np.broadcast_to(known(asarray(pad_width), "as the widths of pad"), (a.ndim, 2))
+    if mode in ("edge", "wrap", "reflect", "symmetric") and kwargs.get("reflect_type", "even") == "even":
+        for axis, (before, after) in enumerate(widths.tolist()):  # the margins alone are gathered
+            if before or after:
+                sources = np.pad(np.arange(n := a.shape[axis]), (before, after), mode, **kwargs)  # type: ignore[call-overload]
+                a = xp.concatenate(
+                    [xp.take(a, sources[:before], axis), a, xp.take(a, sources[before + n :], axis)], axis
+                )
+        result = xp.copy(a)
+    else:
+        options = {key: _nested(x) if key.endswith("values") else unwrapped(x) for key, x in kwargs.items()}
+        result = through(padding.pad, a, widths.tolist(), mode, **options)
+    return result
+
+
+def _nested(x: Any) -> Any:
+    if isinstance(x, (list, tuple)) or np.ndim(x):
+        return [_nested(item) for item in x]
+    return asarray(x) if is_traced(x) or type(x) is Number else unwrapped(x)
+
+
+class _Concatenator:
+    """``r_`` or ``c_``."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getitem__(self, key: Any) -> Array:
+        items = list(key) if isinstance(key, tuple) else [key]
+        if not any(is_traced(x) or type(x) is Number for x in leaves(items)):
+            return by_numpy(getattr(np, self._name).__getitem__, [key], {})
+        axis, ndmin, place = (0, 1, -1) if self._name == "r_" else (-1, 2, 0)
+        if isinstance(items[0], str):
+            given = [int(word) for word in items.pop(0).split(",")]
+            axis, ndmin, place = [*given, *(axis, ndmin, place)[len(given) :]]
+        parts = [operand(np.r_[unwrapped(x)] if type(x) is slice else x) for x in items]
+        kind, padded = result_type(*parts), []
+        for x in parts:
+            spare = max(ndmin - x.ndim, 0)
+            first = min(place if place >= 0 else place + spare + 1, spare)
+            padded.append(xp.array(x, kind)[(*[None] * first, ..., *[None] * (spare - first))])
+        return xp.concatenate(padded, axis)
+
+
+class _Grid:
+    """``mgrid`` or ``ogrid``."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getitem__(self, key: Any) -> Any:
+        return by_numpy(getattr(np, self._name).__getitem__, [key], {})
+
+
+INDEXED = {"r_": _Concatenator("r_"), "c_": _Concatenator("c_"), "mgrid": _Grid("mgrid"), "ogrid": _Grid("ogrid")}

@@ -1,0 +1,228 @@
+"""``numpy.linalg``, and the commonest of ``scipy.linalg``, by way of ``tensorfuse.tensor.linalg``."""
+
+from __future__ import annotations
+
+import inspect
+from collections import namedtuple
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.numpy._core.array import Array, ArrayLike
+from tensorfuse.numpy._core.lifting import through
+from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_traced, operand, unwrapped
+from tensorfuse.numpy._core.table import FUNCTIONS, implements, linalg, xp
+from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.tensor import linalg as symbolic
+
+numpys, scipys = implements(prefix="linalg.", order="own"), implements(prefix="scipy.linalg.", order="?")
+EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
+_SQUARE = "cholesky det eig eigh eigvals eigvalsh inv matrix_power slogdet solve".split()
+_RESULTS = dict(
+    eig=symbolic.EigResult,
+    eigh=EighResult,
+    qr=symbolic.QRResult,
+    slogdet=symbolic.SlogdetResult,
+    svd=symbolic.SVDResult,
+)
+
+
+def _matrices(a: ArrayLike, square: bool) -> Array:
+    if (a := asarray(a)).dtype == "float16":
+        raise TypeError("array type float16 is unsupported in linalg")
+    if square and (a.ndim < 2 or type(a.shape[-1]) is type(a.shape[-2]) is int and a.shape[-1] != a.shape[-2]):
+        raise np.linalg.LinAlgError(f"Last 2 dimensions of the array must be square; got the shape {a.shape}")
+    return a
+
+
+def _shared(name: str, arrays: int = 1) -> None:
+    """The symbolic function has NumPy's meaning already."""
+
+    def function(*args: Any, **options: Any) -> Any:
+        given = inspect.signature(getattr(symbolic, name)).bind(*args, **options)
+        for i, (key, x) in enumerate(given.arguments.items()):
+            given.arguments[key] = (
+                _matrices(x, name in _SQUARE and not i) if i < arrays else operand(x) if is_traced(x) else unwrapped(x)
+            )
+        result = through(getattr(symbolic, name), *given.args, **given.kwargs)
+        if name == "lstsq":
+            return (*result[:2], result[2].astype("int32"), result[3])
+        raw = given.arguments.get("mode") == "raw"
+        return _RESULTS[name](*result) if isinstance(result, tuple) and not raw else result
+
+    function.__name__ = name
+    numpys(function)
+
+
+for (
+    _name
+) in "cholesky cond det eig eigh eigvals eigvalsh inv matrix_power pinv qr slogdet svd svdvals tensorinv".split():
+    _shared(_name)
+for _name in ("lstsq", "solve", "tensorsolve"):
+    _shared(_name, 2)
+
+
+@numpys
+def matrix_rank(A: ArrayLike, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:  # noqa: N803
+    if (a := asarray(A)).ndim < 2:
+        return xp.any(a).astype(int)
+    s = linalg.svd(a, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(s.dtype).eps if rtol is None else rtol
+        tol = xp.max(s, -1, initial=0) * rtol
+    return xp.count_nonzero(s > asarray(tol)[..., None], -1)
+
+
+@numpys
+def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    a = xp.asarray(x, inexact(asarray(x)))
+    axes = axes_of(axis, a.ndim)
+    if len(axes) == 1 or ord is None and axis is None:
+        return linalg.vector_norm(a, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    return through(symbolic.norm, a, unwrapped(ord), axes, keepdims).astype(a.real.dtype)
+
+
+@numpys
+def vector_norm(x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    """In arrays, so that the norms of what a mask selects stay of a known shape."""
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    a, ord = xp.asarray(x, inexact(asarray(x))), unwrapped(ord)
+    size = abs(a) if a.dtype.kind == "c" or ord != 2 else a
+    if ord in (np.inf, -np.inf):
+        return xp.max(size, axis, keepdims=keepdims, initial=0) if ord > 0 else xp.min(size, axis, keepdims=keepdims)
+    total = xp.sum(size != 0 if ord == 0 else size ** float(ord), axis, size.dtype, keepdims=keepdims)
+    return total if ord == 0 else total ** (1 / float(ord))
+
+
+@numpys
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return linalg.norm(x, ord, (-2, -1), keepdims)
+
+
+@numpys
+def multi_dot(arrays: Any, *, out: None = None) -> Array:
+    """The cheapest neighbours are multiplied first."""
+    factors = [asarray(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    while len(factors) > 1:
+        i = min(
+            range(len(factors) - 1),
+            key=lambda i: factors[i].size * factors[i + 1].size / max(factors[i].shape[-1], 1) ** 2,
+        )
+        factors[i : i + 2] = [xp.dot(factors[i], factors[i + 1])]
+    return factors[0]
+
+
+@numpys
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError(
+            f"Both input arrays must be (arrays of) 3-dimensional vectors; got {np.shape(x1)} and {np.shape(x2)}."
+        )
+    return xp.cross(x1, x2, axis=axis)
+
+
+@implements(prefix="linalg.", always=True)
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
+    return xp.diagonal(x, offset, -2, -1)
+
+
+@numpys
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return xp.trace(x, offset, -2, -1, dtype)
+
+
+@numpys
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError(f"Input arrays must be one-dimensional, but they are {np.ndim(x1)} and {np.ndim(x2)}.")
+    return xp.outer(x1, x2)
+
+
+@numpys
+def tensordot(x1: ArrayLike, x2: ArrayLike, /, *, axes: Any = 2) -> Array:
+    return xp.tensordot(x1, x2, axes)
+
+
+# SciPy's. ``overwrite_*`` only allows a thing, and without ``check_finite`` what is not finite gives NaN or an error.
+
+
+def _finite(check: bool, *arrays: ArrayLike) -> list[Array]:
+    return [xp.asarray_chkfinite(a) if check else asarray(a) for a in arrays]
+
+
+@scipys
+def solve_triangular(
+    a: ArrayLike,
+    b: ArrayLike,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    return through(symbolic.solve_triangular, *_finite(check_finite, a, b), trans, lower, unit_diagonal)
+
+
+@scipys
+def cholesky(a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.cholesky(a, upper=not lower)
+
+
+@scipys
+def cho_factor(
+    a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    factor = cholesky(a, lower)
+    return factor + (xp.triu(a, 1) if lower else xp.tril(a, -1)), lower
+
+
+@scipys
+def cho_solve(c_and_lower: Any, b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True) -> Array:
+    factor, lower = c_and_lower
+    for trans in (0, 2)[:: 1 if lower else -1]:
+        b = solve_triangular(factor, b, trans, lower, check_finite=check_finite)
+    return asarray(b)
+
+
+@scipys
+def solve(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    lower: bool = False,
+) -> Array:
+    if assume_a in ("pos", "positive definite"):
+        return cho_solve((cholesky(a, lower), lower), b, check_finite=check_finite)
+    if assume_a not in (None, "gen", "general"):
+        raise TracingError(
+            f"solve is not traced with assume_a={assume_a!r}. Leave that out, and give the whole matrix."
+        )
+    return linalg.solve(*_finite(check_finite, a, b))
+
+
+@scipys
+def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.inv(*_finite(check_finite, a))
+
+
+@scipys
+def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.det(*_finite(check_finite, a))
+
+
+@scipys
+def expm(A: ArrayLike) -> Array:  # noqa: N803
+    return through(symbolic.expm, _matrices(A, True))
+
+
+@scipys
+def block_diag(*arrs: ArrayLike) -> Array:
+    blocks = [xp.array(a, ndmin=2) for a in arrs]
+    return xp.block([[a if a is b else xp.zeros((len(a), b.shape[1]), a.dtype) for b in blocks] for a in blocks])

@@ -1,0 +1,137 @@
+"""Products of vectors, matrices and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core import layout
+from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, new
+from tensorfuse.numpy._core.lifting import through
+from tensorfuse.numpy._core.operands import (
+    asarray,
+    broadcast_shapes,
+    differ,
+    in_dtype,
+    is_array,
+    result_type,
+    unwrapped,
+)
+from tensorfuse.numpy._core.table import implements, xp
+from tensorfuse.ops.elemwise import cast
+from tensorfuse.tensor import contraction, products, vector_products
+
+
+def _product(function: Callable[..., Variable], a: Array, b: Array, *args: Any) -> Variable:
+    kind = result_type(a, b)
+    working = np.dtype("int64") if kind == bool else kind
+    return cast(function(in_dtype(a, working), in_dtype(b, working), *args), kind)
+
+
+def _check_pair(name: str, a: Array, b: Array) -> None:
+    if differ(a.shape[-1], b.shape[-2 if b.ndim > 1 else 0]):
+        raise ValueError(f"{name}: shapes {a.shape} and {b.shape} not aligned: a mismatch in the core dimension")
+
+
+@implements(order="own")
+def dot(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
+    a, b = asarray(a), asarray(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    _check_pair("dot", a, b)
+    return new(_product(products.dot, a, b), (*a.shape[:-1], *b.shape[:-2], *b.shape[1:][-1:]))
+
+
+@implements("linalg.matmul", order="own")
+def matmul(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, dtype: Any = None) -> Array:
+    a, b = xp.asarray(x1, dtype), xp.asarray(x2, dtype)
+    if not a.ndim or not b.ndim:
+        raise ValueError(
+            f"matmul: an operand does not have enough dimensions: {a.shape} and {b.shape}. Use * to scale."
+        )
+    _check_pair("matmul", a, b)
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
+    ordered = all(x.ndim < 3 or layout.is_row_major(x.shape[:-2], x._strides and x._strides[:-2]) for x in (a, b))
+    return new(_product(products.matmul, a, b), shape, ordered or None)
+
+
+@implements("linalg.vecdot")
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, axis: int = -1) -> Array:
+    a, b = xp.moveaxis(x1, axis, -1), xp.moveaxis(x2, axis, -1)
+    _check_pair("vecdot", a, b[..., None])
+    return xp.sum(a.conj() * b, -1, result_type(a, b))
+
+
+@implements()
+def matvec(x1: ArrayLike, x2: ArrayLike, /, out: None = None) -> Array:
+    return xp.matmul(x1, asarray(x2)[..., None])[..., 0]
+
+
+@implements()
+def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: None = None) -> Array:
+    return xp.matmul(asarray(x1).conj()[..., None, :], x2)[..., 0, :]
+
+
+@implements()
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
+    return xp.dot(xp.ravel(a).conj().astype(asarray(a).dtype), xp.ravel(b))
+
+
+@implements()
+def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
+    a, b = asarray(a), asarray(b)
+    return xp.dot(a, b.swapaxes(-1, -2) if b.ndim > 1 and a.ndim else b)
+
+
+@implements(order="own")
+def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
+    return xp.ravel(a)[:, None] * xp.ravel(b)
+
+
+@implements(order="own")
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
+    return xp.asarray(through(lambda: _product(products.tensordot, asarray(a), asarray(b), unwrapped(axes))))
+
+
+@implements()
+def kron(a: ArrayLike, b: ArrayLike) -> Array:
+    return through(vector_products.kron, asarray(a), asarray(b))
+
+
+@implements()
+def cross(
+    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    u, v = list(xp.moveaxis(a, axisa, 0)), list(xp.moveaxis(b, axisb, 0))
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(u) == len(v) == 2:
+        return xp.asarray(u[0] * v[1] - u[1] * v[0])
+    u, v = [*u, 0], [*v, 0]  # type: ignore[list-item]
+    return xp.moveaxis(xp.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], -1), -1, axisc)
+
+
+@implements()
+def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Array:
+    return xp.sum(xp.diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements(order="?")
+def einsum(*operands: Any, out: None = None, dtype: Any = None, optimize: Any = False) -> Array:
+    """Pairs are contracted in the order that keeps them small, whatever ``optimize`` says."""
+    subscripts, given = (operands[0], operands[1:]) if isinstance(operands[0], str) else contraction.spelt(operands)
+    arrays = [xp.asarray(x, dtype) for x in given]
+    result = through(contraction.contracted, subscripts, arrays, [x.shape for x in arrays])
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    if len(arrays) == 1 and result.ndim and (set(left) <= set(right) if arrow else result.ndim == arrays[0].ndim):
+        entangle(result, arrays[0])  # NumPy gives a view
+    return result
+
+
+@implements()
+def einsum_path(*operands: Any, optimize: Any = "greedy") -> Any:
+    return np.einsum_path(*(np.broadcast_to(0, x.shape) if is_array(x) else x for x in operands), optimize=optimize)

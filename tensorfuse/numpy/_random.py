@@ -1,0 +1,220 @@
+"""Draws inside a trace. NumPy's own generator makes them, on the host, at each call: so they are NumPy's numbers."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.tracing import active
+from tensorfuse.numpy._core.array import Array, new, supported
+from tensorfuse.numpy._core.loops import generator_state
+from tensorfuse.numpy._core.numbers import Number, derive
+from tensorfuse.numpy._core.operands import (
+    as_shape,
+    asarray,
+    broadcast_shapes,
+    is_static,
+    is_traced,
+    leaves,
+    unwrapped,
+)
+from tensorfuse.numpy._core.table import destination, fill, xp
+from tensorfuse.numpy._core.tracing import Generator as AnyGenerator
+from tensorfuse.numpy._core.tracing import TracingError, current
+from tensorfuse.numpy._selecting import checked
+from tensorfuse.ops.random import GeneratorDraw, state_of
+
+#: For a draw that is a standard one moved and scaled, bit for bit: that one, and how. These have gradients.
+_STANDARD: dict[str, tuple[str, Callable[..., Any]]] = {
+    "normal": ("standard_normal", lambda z, loc=0.0, scale=1.0: loc + _scale(scale) * z),
+    "lognormal": ("standard_normal", lambda z, mean=0.0, sigma=1.0: xp.exp(mean + _scale(sigma) * z)),
+    "exponential": ("standard_exponential", lambda z, scale=1.0: _scale(scale) * z),
+    "uniform": ("random", lambda z, low=0.0, high=1.0: low + (high - low) * z),
+    **{
+        name: (name, lambda z, loc=0.0, scale=1.0: loc + _scale(scale) * z)
+        for name in ("gumbel", "laplace", "logistic")
+    },
+}
+_NOT_PARAMETERS = ("size", "dtype", "method", "endpoint", "replace", "shuffle", "axis", "check_valid", "tol")
+_NOT_DRAWS = ("bit_generator", "get_state", "set_state", "seed")
+
+
+def _scale(scale: Any) -> Array:
+    return checked(scale := asarray(scale), ~(scale < 0), "scale < 0")
+
+
+@cache
+def _parameters(kind: type, name: str) -> list[str]:
+    try:
+        return [key for key in inspect.signature(getattr(kind, name)).parameters if key != "self"]
+    except ValueError:  # older versions give it in the docstring alone
+        return re.findall(r"(\w+)(?:=[^,]*)?(?:,|$)", getattr(kind, name).__doc__.partition("(")[2].partition(")")[0])
+
+
+def draw(generator: AnyGenerator, name: str, /, *args: Any, **options: Any) -> Any:
+    kind = np.random.RandomState if isinstance(generator, np.random.RandomState) else np.random.Generator
+    if name in ("rand", "randn"):
+        return draw(generator, "random_sample" if name == "rand" else "standard_normal", args or None)
+    if name in ("bytes", "spawn", "permuted"):
+        raise TracingError(f"A generator's {name} cannot be traced. Call it outside, and pass in the result.")
+    given = dict(zip(_parameters(kind, name), args, strict=False)) | options
+    if (out := given.pop("out", None)) is not None:
+        fill(out := destination(out, name), draw(generator, name, **{"size": out.shape} | given))
+        return out
+    if name in _BY_POSITION and (result := _BY_POSITION[name](generator, **given)) is not NotImplemented:
+        return result
+    size = None if given.get("size") is None else as_shape(given["size"])
+    parameters = {key: x for key, x in given.items() if key not in _NOT_PARAMETERS and x is not None}
+    if name in _STANDARD and any(is_traced(x) or type(x) is Number for x in leaves([*parameters.values()])):
+        parameters = {key: xp.asarray(x, float) for key, x in parameters.items()}
+        shape = broadcast_shapes(*(x.shape for x in parameters.values())) if size is None else size
+        standard, moved = _STANDARD[name]
+        return moved(draw(generator, standard, size=shape or None), **parameters)
+    fixed = {key: unwrapped(x) for key, x in given.items() if key in _NOT_PARAMETERS}
+    fixed |= {"size": size} | ({"dtype": np.dtype(fixed["dtype"]).name} if "dtype" in fixed else {})
+    arrays = {key: asarray(x) for key, x in parameters.items()}
+    if not all(map(is_static, [size or (), *(x.shape for x in arrays.values())])):
+        raise TracingError("The shape of a draw cannot depend on data. Draw for the whole array, and then select.")
+    shape, dtype = _result(kind, name, arrays, fixed)
+    op = GeneratorDraw(name, tuple(arrays), tuple(fixed.items()), dtype, shape)
+    state, value = op(generator_state(generator), *(x._value for x in arrays.values()))
+    current().scope.states[generator] = state
+    result = new(value, shape, scalar=size is None)
+    result._weak = size is None and not shape and name not in ("integers", "choice") and dtype in ("float64", "int64")
+    return result
+
+
+def _result(kind: type, name: str, arrays: dict[str, Array], fixed: dict[str, Any]) -> tuple[tuple[int, ...], str]:
+    """The shape and dtype of a draw, from a trial with parameters that any distribution accepts."""
+    trial = {key: x._known[()] if x._concrete else _plausible(name, key, x, fixed) for key, x in arrays.items()}
+    generator = np.random.RandomState(0) if kind is np.random.RandomState else np.random.default_rng(0)
+    y = np.asarray(getattr(generator, name)(**trial, **fixed))
+    return y.shape, supported(y.dtype).name
+
+
+def _plausible(name: str, key: str, x: Array, fixed: dict[str, Any]) -> Any:
+    if key == "cov":
+        return np.eye(x.shape[0])
+    if key == "pvals" or (name, key) == ("choice", "p"):
+        return np.full(x.shape, 1 / x.shape[-1])
+    many = math.prod(fixed["size"] or ()) + 1 if name == "choice" else 2
+    value = {"high": 127, "right": 2**20, "left": -(2**20), "ngood": 2**20, "a": many}.get(
+        key, 0.5 if key == "p" else 1
+    )
+    return np.full(x.shape, value, np.promote_types(x.dtype, np.min_scalar_type(value)))[()]
+
+
+def _permutation(generator: AnyGenerator, x: Any, axis: int = 0) -> Array:
+    if not np.ndim(x):
+        state, value = GeneratorDraw("permutation", ("x",), (), "int64", (n := int(x),))(
+            generator_state(generator), np.int64(n)
+        )
+        current().scope.states[generator] = state
+        return new(value, (n,))
+    return xp.take(x, _permutation(generator, np.shape(x)[axis]), axis)
+
+
+def _shuffle(generator: AnyGenerator, x: Array, axis: int = 0) -> None:
+    fill(x := destination(x, "shuffle"), _permutation(generator, x, axis))
+
+
+def _choice(generator: AnyGenerator, a: Any, axis: int = 0, **options: Any) -> Any:
+    return xp.take(a, draw(generator, "choice", np.shape(a)[axis], **options), axis) if np.ndim(a) else NotImplemented
+
+
+#: These draw positions, and then take the elements on the engine.
+_BY_POSITION: dict[str, Callable[..., Any]] = {"permutation": _permutation, "shuffle": _shuffle, "choice": _choice}
+
+
+class _Traceable:
+    """Makes a subclass of one of NumPy's generators draw into the graph while a function is traced."""
+
+    def __init_subclass__(cls) -> None:
+        base = cls.__mro__[2]
+        for name in dir(base):
+            if not name.startswith("_") and name not in _NOT_DRAWS:
+                setattr(cls, name, _method(getattr(base, name), name))
+
+
+def _method(plain: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        return plain(self, *args, **options) if active.get() is None else draw(self, name, *args, **options)
+
+    method.__name__, method.__doc__ = name, plain.__doc__
+    return method
+
+
+class Generator(_Traceable, np.random.Generator):
+    """NumPy's ``Generator``. A traced function that uses it draws new numbers at each call."""
+
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return Generator, (self.bit_generator,)
+
+
+class RandomState(_Traceable, np.random.RandomState):
+    """NumPy's ``RandomState``. A traced function that uses it draws new numbers at each call."""
+
+    def __init__(self, seed: Any = None) -> None:
+        super().__init__(None if active.get() else seed)
+        if active.get() is not None:
+            _seeded(self, np.random.RandomState, seed)
+
+    def __reduce__(self) -> tuple[type, tuple[()], object]:
+        return RandomState, (), state_of(self)
+
+    def seed(self, seed: Any = None) -> None:
+        super().seed(seed) if active.get() is None else reseed(self, seed)
+
+
+def _first_state(make: Callable[[Any], AnyGenerator], seed: Any) -> object:
+    return state_of(make(seed))
+
+
+def _seeded(generator: AnyGenerator, make: Callable[[Any], AnyGenerator], seed: Any) -> None:
+    """A generator made in the function starts again at each call."""
+    trace = current()
+    if trace.scope is not trace.top:
+        raise TracingError(f"A generator cannot be made inside {trace.scope.what}. Make it before.")
+    trace.seeded[generator] = derive(partial(_first_state, make), seed if type(seed) is Number else unwrapped(seed))
+
+
+def reseed(generator: AnyGenerator, seed: Any = None) -> None:
+    trace, fresh = current(), np.random.RandomState()
+    _seeded(fresh, np.random.RandomState, seed)
+    generator_state(generator)
+    trace.scope.states[generator] = generator_state(fresh)
+
+
+def default_rng(seed: Any = None) -> Generator:
+    """``numpy.random.default_rng``, whose generator a traced function may use."""
+    if isinstance(seed, Generator):
+        return seed
+    if active.get() is None or isinstance(seed, (np.random.Generator, np.random.BitGenerator)):
+        return Generator(np.random.default_rng(seed).bit_generator)
+    _seeded(generator := Generator(np.random.PCG64(0)), np.random.default_rng, seed)
+    return generator
+
+
+class Lent:
+    """Stands for a plain generator that a traced function was given."""
+
+    def __init__(self, generator: AnyGenerator) -> None:
+        self._generator = generator
+
+    def __getattr__(self, name: str) -> object:
+        getattr(self._generator, name)
+        if name == "seed":
+            return partial(reseed, self._generator)
+        if name in _NOT_DRAWS:
+            raise TracingError(f"A generator's {name} cannot be used while tracing. Use it outside the function.")
+        return partial(draw, self._generator, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._generator)

@@ -1,0 +1,396 @@
+"""The functions that give views: a write through one shows in the others."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core import layout
+from tensorfuse.numpy._core.array import Array, ArrayLike, Shape, View, entangle, new, wrap
+from tensorfuse.numpy._core.operands import (
+    as_shape,
+    asarray,
+    axes_of,
+    broadcast_shapes,
+    is_one,
+    is_static,
+    one_axis,
+    sizes,
+    stretched,
+    strides_of,
+)
+from tensorfuse.numpy._core.table import implements, xp
+from tensorfuse.numpy._core.tracing import TracingError, current
+from tensorfuse.ops import shape as primitives
+from tensorfuse.ops.axes import dimshuffle
+from tensorfuse.ops.elemwise import E
+from tensorfuse.tensor import creation
+
+view = implements(always=True)
+_ALL = slice(None)
+
+
+def _read_only(
+    a: Array, read: Callable[[Array], Variable], replay: Any, shape: Shape, strides: layout.Strides
+) -> Array:
+    before = a.shape
+    result = a._viewed(View(lambda x: read(new(x, before, scalar=False)), lambda x, y: x, replay), shape, strides)
+    result._writeable = False
+    return result
+
+
+def _scalar_stays(a: Array, result: Array) -> Array:
+    return a if a._scalar and not result.ndim else result
+
+
+@implements("permute_dims", always=True)
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
+    a = asarray(a)
+    order = tuple(range(a.ndim))[::-1] if axes is None else axes_of(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError(f"axes don't match array: it has {a.ndim}, and got {axes}")
+    back = np.argsort(order).tolist()
+    how = View(lambda x: dimshuffle(x, order), lambda x, y: dimshuffle(y, back), lambda x: x.transpose(order))
+    strides = a._strides and tuple(a._strides[axis] for axis in order)
+    return _scalar_stays(a, a._viewed(how, tuple(a.shape[axis] for axis in order), strides))
+
+
+def fortran_order(a: Array, order: str | None) -> bool:
+    """Whether an ``order`` of "C", "F" or "A" means Fortran's for this array."""
+    if (order := (order or "C").upper()) not in ("C", "F", "A"):
+        raise ValueError(f"order must be one of 'C', 'F' or 'A'; got {order!r}.")
+    if order != "A" or a.ndim < 2:
+        return order == "F"
+    return layout.is_dense(a.shape, strides_of(a), True) and not layout.is_dense(a.shape, strides_of(a))
+
+
+def _completed(a: Array, shape: Shape) -> Shape:
+    """With the length that -1 stands for."""
+    wild = [axis for axis, n in enumerate(shape) if type(n) is int and n < 0]
+    if len(wild) > 1:
+        raise ValueError("can only specify one unknown dimension")
+    if wild:
+        old, rest = list(a.shape), [n for axis, n in enumerate(shape) if axis != wild[0]]
+        if not is_static(a.shape):  # lengths that cancel need no arithmetic, so x[mask].reshape(-1, 1) keeps its own
+            for n in list(rest):
+                if (
+                    at := next((i for i, m in enumerate(old) if m is n or is_static((m, n)) and m == n), None)
+                ) is not None:
+                    del old[at], rest[next(i for i, m in enumerate(rest) if m is n)]
+        old, rest = ([n for n in group if not is_one(n)] or [1] for group in (old, rest))
+        total, part = math.prod(old[1:], start=old[0]), math.prod(rest[1:], start=rest[0])
+        if type(part) is not int or part:
+            shape = (*shape[: wild[0]], total if is_one(part) else total // part, *shape[wild[0] + 1 :])
+    if is_static((*a.shape, *shape)) and (math.prod(shape) != a.size or min(shape, default=0) < 0):
+        raise ValueError(f"cannot reshape array of size {a.size} into shape {shape}")
+    return shape
+
+
+@view
+def reshape(
+    a: ArrayLike, /, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Array:
+    a = asarray(a)
+    shape = _completed(a, as_shape(newshape if shape is None else shape))
+    if fortran_order(a, order):
+        return reshape(a.T, shape[::-1], copy=copy).T
+    current().reshaped |= a.ndim > 1 and not a._concrete
+    source, strides = a, layout.dense(shape)
+    if a._strides is None and a.ndim > 1:
+        entangle(a, source := xp.copy(a, "C"))
+    elif is_static((*a.shape, *shape)):
+        strides = layout.reshaped(a.shape, a._strides or (1,) * a.ndim, shape)  # type: ignore[assignment]
+    elif not layout.is_dense(a.shape, a._strides or ()):
+        entangle(a, source := xp.copy(a, "C"))
+    if copy or strides is None:
+        if copy is False:
+            raise ValueError("Unable to avoid creating a copy while reshaping.")
+        source, strides = xp.copy(a, "C"), layout.dense(shape)
+    old, wanted = sizes(a.shape), sizes(shape)
+    replay = (lambda x: x.reshape(shape)) if is_static(shape) else None
+    how = View(lambda x: primitives.reshape(x, wanted), lambda x, y: primitives.reshape(y, old), replay)
+    return _scalar_stays(a, source._viewed(how, shape, strides))
+
+
+def in_order(a: Array, order: str | None) -> Array:
+    """The view whose C order is this order of ``a``."""
+    if order in ("K", "k"):
+        return a if a.ndim < 2 else transpose(a, layout.order_of(layout.dense(a.shape, _kept(a))))
+    return a.T if fortran_order(a, order) else a
+
+
+def _kept(a: Array) -> list[int]:
+    return layout.order_of(np.nditer([layout.miniature(a.shape, strides_of(a)), None]).operands[1].strides)  # type: ignore[list-item]
+
+
+@view
+def ravel(a: ArrayLike, order: str = "C") -> Array:
+    a = in_order(asarray(a), order)
+    current().reshaped |= not a._concrete
+    return reshape(a if a._strides is None or layout.is_dense(a.shape, a._strides) else xp.copy(a, "C"), -1)
+
+
+@view
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
+    a = asarray(a)
+    i, j = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
+    return transpose(a, [j if axis == i else i if axis == j else axis for axis in range(a.ndim)])
+
+
+@implements("linalg.matrix_transpose", always=True)
+def matrix_transpose(x: ArrayLike, /) -> Array:
+    if (x := asarray(x)).ndim < 2:
+        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
+    return swapaxes(x, -1, -2)
+
+
+@view
+def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
+    a = asarray(a)
+    old, places = axes_of(source, a.ndim), axes_of(destination, a.ndim)
+    if len(old) != len(places):
+        raise ValueError("`source` and `destination` arguments must have the same number of elements")
+    moved, others = dict(zip(places, old, strict=True)), (axis for axis in range(a.ndim) if axis not in old)
+    return transpose(a, [moved[axis] if axis in moved else next(others) for axis in range(a.ndim)])
+
+
+@view
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
+    a = asarray(a)
+    axis, start = one_axis(axis, a.ndim), one_axis(start + a.ndim if start < 0 else start, a.ndim + 1)
+    return moveaxis(a, axis, start - (axis < start))
+
+
+@view
+def expand_dims(a: ArrayLike, axis: Any) -> Array:
+    a = asarray(a)
+    rank = a.ndim + (len(axis) if isinstance(axis, (tuple, list)) else 1)
+    axes = axes_of(axis, rank)
+    return a[(*(None if i in axes else _ALL for i in range(rank)), ...)]
+
+
+@view
+def squeeze(a: ArrayLike, axis: Any = None) -> Array:
+    a = asarray(a)
+    axes = [i for i, n in enumerate(a.shape) if n == 1] if axis is None else axes_of(axis, a.ndim)
+    if any(a.shape[i] != 1 for i in axes):
+        raise ValueError(
+            f"cannot select an axis to squeeze out which has size not equal to one: {a.shape}, axis={axis}"
+        )
+    return _scalar_stays(a, a[(*(0 if i in axes else _ALL for i in range(a.ndim)), ...)])
+
+
+@view
+def flip(m: ArrayLike, axis: Any = None) -> Array:
+    axes = axes_of(axis, (m := asarray(m)).ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
+
+
+@view
+def fliplr(m: ArrayLike) -> Array:
+    return flip(m, 1)
+
+
+@view
+def flipud(m: ArrayLike) -> Array:
+    return flip(m, 0)
+
+
+@view
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    first, other = axes_of(axes, (m := asarray(m)).ndim)
+    turned = flip(m, [(), (other,), (first, other), (first,)][k % 4])
+    return swapaxes(turned, first, other) if k % 2 else turned
+
+
+def _at_least(keys: Sequence[Any], arrays: Sequence[ArrayLike]) -> Any:
+    results = tuple(a[keys[a.ndim]] if a.ndim < len(keys) else a for a in map(asarray, arrays))
+    return results[0] if len(results) == 1 else results
+
+
+@view
+def atleast_1d(*arys: ArrayLike) -> Any:
+    return _at_least([None], arys)
+
+
+@view
+def atleast_2d(*arys: ArrayLike) -> Any:
+    return _at_least([(None, None), None], arys)
+
+
+@view
+def atleast_3d(*arys: ArrayLike) -> Any:
+    return _at_least([(None, None, None), (None, _ALL, None), (..., None)], arys)
+
+
+@view
+def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Array:
+    a, shape = asarray(array), as_shape(shape)
+    stretched(a, shape)  # for its errors
+    strides = a._strides and tuple(0 if is_one(n) else step for n, step in zip(a.shape, a._strides, strict=True))
+    replay = (lambda x: np.broadcast_to(x, shape)) if is_static(shape) else None
+    padded = None if strides is None else (0,) * (len(shape) - a.ndim) + strides
+    return _read_only(a, lambda x: stretched(x, shape), replay, shape, padded)
+
+
+@view
+def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[Array, ...]:
+    arrays = list(map(asarray, args))
+    shape = broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(
+        a
+        if a.ndim == len(shape)
+        and all(map(operator.is_, a.shape, shape))
+        or is_static((*a.shape, *shape))
+        and a.shape == shape
+        else broadcast_to(a, shape)
+        for a in arrays
+    )
+
+
+@view
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    a, offset = asarray(a), operator.index(offset)
+    if a.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    i, j = axes_of((axis1, axis2), a.ndim)
+    others = [axis for axis in range(a.ndim) if axis not in (i, j)]
+    n = max(min(a.shape[i] + min(offset, 0), a.shape[j] - max(offset, 0)), 0)
+    strides = a._strides and (*(a._strides[axis] for axis in others), a._strides[i] + a._strides[j])
+    shape = (*(a.shape[axis] for axis in others), n)
+    return _read_only(
+        a, lambda x: creation.diagonal(x._value, offset, i, j), lambda x: x.diagonal(offset, i, j), shape, strides
+    )
+
+
+def _part(a: Array, name: str, write: Callable[[Variable, Variable], Variable]) -> Array:
+    how = View(getattr(E, name), write, operator.attrgetter(name))
+    strides = a._strides and tuple(2 * step for step in a._strides)
+    result = a._viewed(how, a.shape, strides, a.dtype.type().real.dtype)
+    return result[()] if a._scalar else result
+
+
+@view
+def real(val: ArrayLike) -> Array:
+    a = asarray(val)
+    return _part(a, "real", lambda x, y: E.complex(y, E.imag(x))) if a.dtype.kind == "c" else a
+
+
+@view
+def imag(val: ArrayLike) -> Array:
+    if (a := asarray(val)).dtype.kind == "c":
+        return _part(a, "imag", lambda x, y: E.complex(E.real(x), y))
+    zeros = xp.zeros_like(a)
+    zeros._writeable = False
+    return zeros[()] if a._scalar else zeros
+
+
+@view
+def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    a = asarray(ary)
+    axis = one_axis(axis, a.ndim)
+    if np.iterable(indices_or_sections):
+        cuts = list(indices_or_sections)
+    elif (count := int(indices_or_sections)) > 0:
+        each, spare = divmod(operator.index(a.shape[axis]), count)
+        cuts = [each * i + min(spare, i) for i in range(1, count)]
+    else:
+        raise ValueError("number sections must be larger than 0.")
+    return [a[(*[_ALL] * axis, slice(i, j))] for i, j in zip([None, *cuts], [*cuts, None], strict=True)]
+
+
+@view
+def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    a = asarray(ary)
+    if not np.iterable(indices_or_sections) and a.shape[axis] % indices_or_sections:
+        raise ValueError(f"array split does not result in an equal division: {a.shape[axis]} by {indices_or_sections}")
+    return array_split(a, indices_or_sections, axis)
+
+
+def _split_along(ary: ArrayLike, where: Any, axis: int, rank: int) -> list[Array]:
+    if (a := asarray(ary)).ndim < rank:
+        raise ValueError(f"This split only works on arrays of {rank} or more dimensions; got {a.ndim}.")
+    return split(a, where, min(axis, a.ndim - 1))
+
+
+@view
+def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+    return _split_along(ary, indices_or_sections, 1, 1)
+
+
+@view
+def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+    return _split_along(ary, indices_or_sections, 0, 2)
+
+
+@view
+def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
+    return _split_along(ary, indices_or_sections, 2, 3)
+
+
+@view
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(moveaxis(x, axis, 0))
+
+
+@view
+def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Array:
+    if (a := asarray(filt)).ndim != 1:
+        raise TracingError("trim_zeros is traced for vectors only.")
+    if not len(a):
+        return a
+    used = a != 0
+    start = xp.where(used.any(), used.argmax(), len(a)) if "f" in trim.lower() else None
+    return a[start : xp.where(used.any(), len(a) - used[::-1].argmax(), 0) if "b" in trim.lower() else None]
+
+
+@implements(prefix="lib.stride_tricks.", always=True)
+def sliding_window_view(
+    x: ArrayLike, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Array:
+    a, window = asarray(x), as_shape(window_shape)
+    if writeable:
+        raise TracingError("Windows overlap, so a write through them cannot be traced. Write into the array itself.")
+    axes = list(range(a.ndim)) if axis is None else [one_axis(i, a.ndim) for i in as_shape(axis)]
+
+    def replay(x: Any) -> Any:
+        return np.lib.stride_tricks.sliding_window_view(x, window, axes)
+
+    def read(y: Array) -> Variable:
+        for i, n in zip(axes, window, strict=True):
+            count = y.shape[i] - n + 1
+            if 0 < n <= 16:  # a few slices, where an engine can see that neighbours are read
+                y = xp.stack([y[(*[_ALL] * i, slice(k, k + count))] for k in range(n)], -1)
+            else:
+                places = new(dimshuffle(primitives.iota(count), (0, "x")) + primitives.iota(n), (count, n))
+                y = moveaxis(y[(*[_ALL] * i, places)], i + 1, -1)
+        return y._value
+
+    strides = a._strides and (*a._strides, *(a._strides[i] for i in axes))
+    return _read_only(a, read, replay, replay(np.broadcast_to(False, a.shape)).shape, strides)
+
+
+@implements(prefix="lib.stride_tricks.", always=True)
+def as_strided(
+    x: ArrayLike, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Array:
+    a = asarray(x)
+    shape = a.shape if shape is None else as_shape(shape)
+    steps = np.divmod(a.strides if strides is None else as_shape(strides), a.dtype.itemsize)  # type: ignore[attr-defined]
+    places = np.tensordot(steps[0], np.indices(shape), 1)
+    if (
+        not layout.is_dense(a.shape, strides_of(a))
+        or steps[1].any()
+        or places.size
+        and not 0 <= places.min() <= places.max() < a.size
+    ):
+        raise TracingError(
+            "as_strided is traced only within a contiguous array. Use sliding_window_view, or a .copy()."
+        )
+    replay = lambda y: np.lib.stride_tricks.as_strided(y, shape, (steps[0] * y.itemsize).tolist())  # noqa: E731
+    return _read_only(a, lambda y: asarray(y.reshape(-1)[wrap(places)])._value, replay, shape, tuple(steps[0].tolist()))

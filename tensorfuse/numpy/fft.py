@@ -1,0 +1,10 @@
+"""``numpy.fft``, which can be traced."""
+
+from typing import TYPE_CHECKING
+
+from tensorfuse.numpy._modules import mirror
+
+if TYPE_CHECKING:
+    from numpy.fft import *  # noqa: F403
+
+mirror(__name__)

@@ -1,0 +1,134 @@
+"""Functions whose gradient is computed in a way of their own."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import update_wrapper, wraps
+from typing import Any
+
+from tensorfuse.graph.tracing import active
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core.array import Array, new
+from tensorfuse.numpy._core.loops import Older, placeholder
+from tensorfuse.numpy._core.operands import is_array, operand, stretched
+from tensorfuse.numpy._core.tracing import current
+from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import or_zeros
+from tensorfuse.ops.with_gradient import WithGradient
+from tensorfuse.trace import trees
+from tensorfuse.trace.derivatives import boundary, is_inexact, marked, pulled_back
+from tensorfuse.trace.tracer import users
+from tensorfuse.transform.loops import is_float
+
+Function = Callable[..., Any]
+
+
+def _differentiating() -> bool:
+    return active.get() is not None and current().differentiating > 0
+
+
+def _moving(leaves: Sequence[Any]) -> dict[int, Array]:
+    return {i: a for i, x in enumerate(leaves) if trees.is_numeric(x) and is_inexact(a := operand(x))}
+
+
+def _replaced(
+    structure: trees.Structure, leaves: list[Any], arrays: dict[int, Array], values: Sequence[Variable]
+) -> Any:
+    made = {i: new(y, a.shape, scalar=a._scalar) for (i, a), y in zip(arrays.items(), values, strict=True)}
+    return structure.unflatten(made.get(i, x) for i, x in enumerate(leaves))
+
+
+def checkpoint(fun: Function) -> Function:
+    """``fun``, whose intermediate values are computed again for a gradient, rather than kept in memory."""
+
+    @wraps(fun)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not _differentiating():
+            return (fun if active.get() is None else users(fun))(*args, **kwargs)
+        for x in trees.flatten((args, kwargs))[0]:
+            if is_array(x):
+                x._value  # noqa: B018  (a view is read now, so that it counts as older)
+        older = Older()
+        leaves, structure = trees.flatten(users(fun)(*args, **kwargs))
+        if not (results := _moving(leaves)):
+            return structure.unflatten(leaves)
+        outputs = [y._value for y in results.values()]
+        read = boundary(outputs, older.close())
+        body, cotangents = Graph.cut(read, outputs), [y.type() for y in outputs]
+        late = _after(cotangents[0])
+        again = [x * cast(late, x.dtype) if is_float(x) else x for x in body.inputs]
+        wrt = [x for x in again if is_float(x)]
+        terms = pulled_back(body.inline(again)[0], cotangents, wrt, body.inputs)
+        rule = Graph([*body.inputs, *cotangents], list(map(or_zeros, terms, wrt)))
+        values = WithGradient(rule, len(outputs))(*outputs, *filter(is_float, read), *read, return_list=True)
+        return _replaced(structure, leaves, results, values)
+
+    return call
+
+
+def _after(g: Variable) -> Variable:
+    """True, but only once ``g`` is there: what depends on it is neither merged with the first run, nor done early."""
+    for axis in range(g.ndim):
+        g = slice_axis(g, axis, 0, E.minimum(Dim(axis)(g), 1))
+    total = reduce("sum", g)
+    return E.eq(total, total) | E.isnan(total)
+
+
+class custom_vjp:  # noqa: N801  (JAX's name)
+    """A function whose reverse-mode derivative ``defvjp`` gives. ``nondiff_argnums`` have none."""
+
+    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        update_wrapper(self, fun)
+        self.fun, self.nondiff_argnums = fun, tuple(nondiff_argnums)
+        self._rules: tuple[Function, Function] | None = None
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """``fwd(*args)`` gives (result, residuals), and ``bwd(*nondiff_args, residuals, cotangent)`` a tuple with a
+        cotangent, or None, for each other argument."""
+        self._rules = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not _differentiating():
+            return (self.fun if active.get() is None else users(self.fun))(*args, **kwargs)
+        name = getattr(self.fun, "__name__", "the function")
+        if self._rules is None:
+            raise AttributeError(f"{name} is a custom_vjp with no rule. Call {name}.defvjp(fwd, bwd) first.")
+        bound = inspect.signature(self.fun).bind(*args, **kwargs)
+        bound.apply_defaults()
+        fixed = {i: bound.args[i] for i in self.nondiff_argnums}
+        given, inner = trees.flatten(tuple(x for i, x in enumerate(bound.args) if i not in fixed))
+        inputs = {i: marked(a) for i, a in _moving(given).items()}
+        wrt, older = [a._value for a in inputs.values()], Older()
+        rest = iter(inner.unflatten(inputs.get(i, x) for i, x in enumerate(given)))
+        result, residuals = users(self._rules[0])(
+            *(fixed[i] if i in fixed else next(rest) for i in range(len(bound.args)))
+        )
+        leaves, structure = trees.flatten(result)
+        results = _moving(leaves)
+        outputs = [y._value for y in results.values()]
+        closed_over = [x for x in boundary(outputs, older.close()) if is_float(x) and x not in wrt]
+
+        cotangents = {i: placeholder(y.shape, y.dtype) for i, y in results.items()}
+        seeds, older = [g._value for g in cotangents.values()], Older()
+        found = users(self._rules[1])(
+            *fixed.values(), residuals, structure.unflatten(map(cotangents.get, range(len(leaves))))
+        )
+        if not isinstance(found, (tuple, list)) or len(found) != inner.num_children:
+            raise TypeError(
+                f"The bwd of {name} must return a tuple of {inner.num_children} cotangents, one for each argument; got {found!r}."
+            )
+        slopes = trees.spread(tuple(found), inner.unflatten(given), f"The result of the bwd of {name}")
+        terms = [
+            or_zeros(None if slopes[i] is None else stretched(operand(slopes[i]), a.shape, a.dtype), x)
+            for (i, a), x in zip(inputs.items(), wrt, strict=True)
+        ]
+        read = [x for x in boundary(terms, older.close()) if x not in seeds]
+        op = WithGradient(Graph.cut([*read, *seeds], terms), len(outputs), len(closed_over))
+        return _replaced(
+            structure, leaves, results, op(*outputs, *wrt, *closed_over, *read, return_list=True) if outputs else []
+        )

@@ -1,0 +1,71 @@
+"""``vmap``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorfuse.graph.traversal import ancestors
+from tensorfuse.numpy._core.array import Array
+from tensorfuse.numpy._core.loops import mapped
+from tensorfuse.numpy._core.operands import asarray, differ
+from tensorfuse.numpy._core.table import xp
+from tensorfuse.trace import trees
+from tensorfuse.trace.jitted import always_traced
+from tensorfuse.trace.tracer import users
+from tensorfuse.trace.trees import Tree
+
+
+def vmap(
+    fun: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0, axis_size: int | None = None
+) -> Callable[..., Any]:
+    """A function that applies ``fun`` to each slice of its arguments, as operations on all the slices at once.
+
+    ``in_axes`` is an axis, or a tuple with one for each argument, nested as that is; None shares the argument among
+    the cases. Keyword arguments are mapped along axis 0. ``out_axes`` says where the results have the cases.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten((args, kwargs))
+        axes = trees.spread((tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0), (args, kwargs), "in_axes")
+        stacks = {
+            i: _stack(x, axis)
+            for i, (x, axis) in enumerate(zip(leaves, axes, strict=True))
+            if axis is not None and x is not None
+        }
+        rows = [*stacks.values(), *([] if axis_size is None else [xp.zeros(axis_size, bool)])]
+        if not rows:
+            raise ValueError("vmap needs an argument to map over, or axis_size; every one of in_axes is None.")
+        if any(differ(a.shape[0], rows[0].shape[0]) for a in rows):
+            raise ValueError(
+                f"The axes that vmap maps over must be equally long; got {[a.shape[0] for a in rows]}. Use None in in_axes for a shared argument."
+            )
+        found: list[Any] = []
+
+        def one_case(cases: list[Array]) -> list[Array]:
+            given, varying = dict(zip(stacks, cases, strict=False)), {a._value for a in cases}
+            own_args, own_kwargs = structure.unflatten(given.get(i, x) for i, x in enumerate(leaves))
+            result = users(fun)(*own_args, **own_kwargs)
+            results, outer = trees.flatten(result)
+            wanted = trees.spread(tuple(out_axes) if isinstance(out_axes, list) else out_axes, result, "out_axes")
+            found[:] = outer, results, wanted
+            arrays = [(asarray(y), axis) for y, axis in zip(results, wanted, strict=True) if trees.is_numeric(y)]
+            if not varying.isdisjoint(ancestors([y._value for y, axis in arrays if axis is None])):
+                raise ValueError("out_axes is None for a result that differs between the cases. Give it an axis.")
+            return [y for y, _ in arrays]
+
+        stacked = iter(mapped("vmap", one_case, rows))
+        outer, results, wanted = found
+        return outer.unflatten(
+            y if not trees.is_numeric(y) else next(stacked)[0] if axis is None else xp.moveaxis(next(stacked), 0, axis)
+            for y, axis in zip(results, wanted, strict=True)
+        )
+
+    return always_traced(call, fun)
+
+
+def _stack(x: Any, axis: int) -> Array:
+    if not trees.is_numeric(x) or not -(a := asarray(x)).ndim <= axis < a.ndim:
+        got = f"the shape {asarray(x).shape}" if trees.is_numeric(x) else repr(x)
+        raise ValueError(f"vmap cannot map over axis {axis} of an argument with {got}. Use None in in_axes for it.")
+    return xp.moveaxis(a, axis, 0)
