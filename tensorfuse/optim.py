@@ -57,7 +57,7 @@ class Optimizer:
 
     def init(self, params: Tree) -> State:
         """The state before the first step."""
-        return State(np.zeros((), "int64"), tuple(tree_map(np.zeros_like, params) for _ in range(self._averages)))
+        return State(np.int64(0), tuple(tree_map(np.zeros_like, params) for _ in range(self._averages)))
 
     def step(self, params: Tree, grads: Tree, state: State) -> tuple[Tree, State]:
         """The new parameters and state. Nothing is written: pass them to the next step."""

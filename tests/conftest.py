@@ -20,6 +20,7 @@ def pytest_addoption(parser):
     parser.addoption("--backends", default=None, help="comma-separated backends to test (default: all installed)")
     parser.addoption("--meaning", action="store_true", help="only the tests that every backend shares")
     parser.addoption("--slice", metavar="N:SEED", help="one in N of the tests, chosen by SEED, such as a commit")
+    parser.addoption("--seed", type=int, default=0, help="for the tests that compare traced arrays with NumPy")
     parser.addoption("--interruptions", type=int, default=40, help="signals to send in the test of SIGTERM")
     parser.addoption("--extras", action="store_true", help="also the tests that need Graphviz, Ray, ONNX or tf-keras")
 

@@ -30,7 +30,6 @@ from tensorfuse.numpy._core.operands import (
 from tensorfuse.numpy._core.operands import asarray as converted
 from tensorfuse.numpy._core.table import by_numpy, implements, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
-from tensorfuse.numpy._ufuncs import selection
 from tensorfuse.numpy._views import fortran_order
 from tensorfuse.ops.shape import iota
 from tensorfuse.tensor import creation
@@ -58,7 +57,7 @@ def _copied(a: Array, dtype: DType, order: str | None) -> Array:
     if a._concrete:
         return wrap(np.array(unwrapped(a), dtype, order=order))  # type: ignore[call-overload]
     result = new(in_dtype(a, dtype), a.shape, _strides(a, order, a.shape), scalar=False)
-    if masked := selection(a):
+    if masked := a._masked:
         result._masked = Masked(_copied(masked.whole, dtype, "C"), masked.mask)
     return result
 

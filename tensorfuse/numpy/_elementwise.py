@@ -93,7 +93,11 @@ def _rounding(op: Callable[[Variable], Variable]) -> Rule:
 
 
 def _reciprocal(x: Variable) -> Variable:
-    return E.switch(E.eq(abs(x), 1), x, constant(0, x.dtype)) if x.dtype in DISCRETE_DTYPES else E.inv(x)
+    if x.dtype not in DISCRETE_DTYPES:
+        return E.inv(x)
+    with np.errstate(all="ignore"):
+        of_zero = constant(np.reciprocal(np.zeros((), x.dtype)))
+    return E.switch(E.eq(abs(x), 1), x, E.switch(E.eq(x, 0), of_zero, constant(0, x.dtype)))
 
 
 def _modf(x: Variable) -> list[Variable]:
@@ -179,9 +183,19 @@ def _rel_entr(x: Variable, y: Variable) -> Variable:
     return E.switch((x > 0) & (y > 0) | E.isnan(x + y), x * E.log(x / y), edge)
 
 
-def _betaln(a: Variable, b: Variable) -> Variable:
-    a, b = cast(a, "float64"), cast(b, "float64")
-    return E.gammaln(a) + E.gammaln(b) - E.gammaln(a + b)
+def _is_pole(x: Variable) -> Variable:
+    return (x <= 0) & E.eq(x, E.floor(x))
+
+
+def _beta(a: Variable, b: Variable) -> tuple[Variable, Variable]:
+    """Its sign and the logarithm of its size. Where two poles of the gamma function cancel, it is the limit."""
+    swapped = _is_pole(b) & ~_is_pole(a)
+    a, b = (cast(E.switch(swapped, y, x), "float64") for x, y in ((a, b), (b, a)))
+    limit = _is_pole(a) & E.eq(b, E.floor(b)) & (a + b < 1)
+    a = E.switch(limit, 1 - a - b, a)
+    size = E.switch(_is_pole(a) | _is_pole(b), like(math.inf, a), E.gammaln(a) + E.gammaln(b) - E.gammaln(a + b))
+    sign = _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * E.switch(limit, 1 - 2 * (b % 2), 1)
+    return E.switch(E.isinf(size), E.switch(limit, 1 - 2 * (b % 2), 1), sign), size
 
 
 def _gamma_sign(x: Variable) -> Variable:
@@ -219,8 +233,8 @@ SPECIAL_RULES: dict[str, Rule] = {
     "entr": lambda x: E.switch(x < 0, like(-math.inf, x), E.switch(E.eq(x, 0), like(0, x), -x * E.log(x))),
     "rel_entr": _rel_entr,
     "kl_div": lambda x, y: E.switch(E.isinf(r := _rel_entr(x, y)), r, r - x + y),
-    "betaln": _betaln,
-    "beta": lambda a, b: E.exp(_betaln(a, b)) * _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b),
+    "betaln": lambda a, b: _beta(a, b)[1],
+    "beta": lambda a, b: (parts := _beta(a, b))[0] * E.exp(parts[1]),
     "gammasgn": _gamma_sign,
     "boxcox": _boxcox(E.log),
     "boxcox1p": _boxcox(E.log1p),

@@ -47,7 +47,7 @@ def _transform(a: ArrayLike, n: int | None, axis: int, norm: str | None, real: b
         y = new(E.complex(parts[..., 0]._value, parts[..., 1]._value), parts.shape[:2]).reshape(*lead, n // 2 + 1)
     if norm in ("ortho", "forward"):
         y = y * float(n) ** ((0.5 if norm == "ortho" else 1) * (1 if inverse else -1))
-    return xp.moveaxis(y, -1, axis).copy()
+    return xp.moveaxis(y.astype("float16") if real and inverse and rows.dtype == "float16" else y, -1, axis).copy()
 
 
 def _family(name: str, real: bool, inverse: bool) -> None:

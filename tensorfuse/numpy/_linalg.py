@@ -11,7 +11,7 @@ import numpy as np
 from tensorfuse.numpy._core.array import Array, ArrayLike
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_traced, operand, unwrapped
-from tensorfuse.numpy._core.table import FUNCTIONS, implements, linalg, xp
+from tensorfuse.numpy._core.table import implements, linalg, xp
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.tensor import linalg as symbolic
 
@@ -214,7 +214,8 @@ def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> A
 
 @scipys
 def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return linalg.det(*_finite(check_finite, a))
+    y = linalg.det(*_finite(check_finite, a))
+    return y.astype(np.promote_types(y.dtype, float))
 
 
 @scipys

@@ -26,7 +26,7 @@ from tensorfuse.numpy._core.operands import (
     strides_of,
 )
 from tensorfuse.numpy._core.operands import result_type as promoted
-from tensorfuse.numpy._core.table import by_numpy, implements, xp
+from tensorfuse.numpy._core.table import by_numpy, doubt_order, implements, xp
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.numpy._joining import along
 from tensorfuse.numpy._selecting import checked
@@ -60,7 +60,9 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
 
 @implements()
 def sinc(x: ArrayLike) -> Array:
-    return new(elementary.sinc(in_dtype(x := asarray(x), inexact(x))), x.shape)
+    if (x := asarray(x)).dtype.kind == "c":
+        return xp.where(x == 0, 1, xp.sin(math.pi * x) / (math.pi * x))[()]
+    return new(elementary.sinc(in_dtype(x, inexact(x))), x.shape)
 
 
 @implements()
@@ -103,7 +105,7 @@ def isreal(x: ArrayLike) -> Array:
 
 @implements()
 def iscomplex(x: ArrayLike) -> Array:
-    return xp.imag(x) != 0
+    return xp.imag(x) != 0 if iscomplexobj(x) else xp.zeros(np.shape(x), bool)[()]
 
 
 @own
@@ -249,7 +251,9 @@ def each_case(what: str, function: Callable[..., Any], arrays: list[Array], lead
         results = [xp.array(list(column)) for column in columns]
     else:
         results = mapped(what, lambda cases: [asarray(y) for y in function(*cases)], rows)
-    return [y.reshape((*lead, *y.shape[1:])) for y in results]
+    results = [y.reshape((*lead, *y.shape[1:])) for y in results]
+    doubt_order(results, arrays, False)
+    return results
 
 
 @always

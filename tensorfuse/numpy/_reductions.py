@@ -14,7 +14,7 @@ from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, new
 from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, inexact, one_axis, operand, size_of
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import current
-from tensorfuse.numpy._ufuncs import as_mask, selection
+from tensorfuse.numpy._ufuncs import as_mask
 from tensorfuse.ops.axes import as_size, restore_axes
 from tensorfuse.ops.control import Check, GradMarker
 from tensorfuse.ops.elemwise import E, cast
@@ -47,7 +47,7 @@ def reduced(
         )
     if where is not True:
         a = xp.where(xp.broadcast_to(as_mask(where), a.shape), a.astype(dtype), _neutral(kind, dtype))
-    if (masked := selection(a)) and 0 in axes and 0 not in masked.mask.shape:
+    if (masked := a._masked) and 0 in axes and 0 not in masked.mask.shape:
         lead = masked.mask.ndim
         mask, spread = masked.mask[(..., *[None] * (a.ndim - 1))], [*range(lead), *(i + lead - 1 for i in axes[1:])]
         value = reduced(

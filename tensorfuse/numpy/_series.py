@@ -267,7 +267,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     if zeros.ndim == 2:  # the characteristic polynomial, which is real if the matrix is
         p = xp.poly(linalg.eigvals(zeros))
         return p if zeros.dtype.kind == "c" else p.real.copy()
-    p = xp.ones(1, inexact(zeros))
+    p = xp.ones(1, np.mintypecode(zeros.dtype.char))
     for zero in zeros.astype(p.dtype):
         p = xp.convolve(p, xp.stack([xp.ones((), p.dtype), -zero]))
     return p

@@ -67,7 +67,9 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
 @scipys
 def multigammaln(a: ArrayLike, d: int) -> Array:
     a = checked(a := asarray(a), a > (d - 1) / 2, "condition a > 0.5 * (d-1) not met")
-    return d * (d - 1) / 4 * math.log(math.pi) + xp.sum(call(special.gammaln, a[..., None] - np.arange(d) / 2), -1)
+    return d * (d - 1) / 4 * math.log(math.pi) + xp.sum(
+        call(special.gammaln, a[..., None] - (np.arange(d) / 2).astype(inexact(a))), -1
+    ).astype(float)
 
 
 @scipys

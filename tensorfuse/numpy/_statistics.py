@@ -82,12 +82,9 @@ def _quantile(
     else:
         kind = result_type(inexact(a), given)
         place = _place(method, flat, n)
-        low, high, part = (
-            at(xp.floor(place)).astype(kind),
-            at(xp.floor(place) + 1).astype(kind),
-            (place - xp.floor(place)).astype(kind),
-        )
-        y = xp.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+        low, high = at(xp.floor(place)).astype(inexact(a)), at(xp.floor(place) + 1).astype(inexact(a))
+        gap, part = high - low, (place - xp.floor(place)).astype(kind)
+        y = xp.where(part < 0.5, low + gap * part, high - gap * (1 - part))
     if a.dtype.kind == "f" and not skips_nan:
         y = xp.where(xp.isnan(last := rows[..., [-1]]), last, y)
     shape = [1 if i in axes else n for i, n in enumerate(a.shape)] if keepdims else rest

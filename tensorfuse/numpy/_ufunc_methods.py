@@ -24,7 +24,7 @@ from tensorfuse.numpy._core.operands import (
     result_type,
     unwrapped,
 )
-from tensorfuse.numpy._core.table import by_numpy, destination, write_out, xp
+from tensorfuse.numpy._core.table import by_numpy, destination, doubt_order, write_out, xp
 from tensorfuse.numpy._indexing import add_at
 from tensorfuse.numpy._reductions import reduced
 from tensorfuse.numpy._ufuncs import as_mask, call
@@ -189,6 +189,8 @@ def method(ufunc: np.ufunc, name: str, *args: Any, **options: Any) -> Any:
     options = {key: x for key, x in options.items() if x is not np._NoValue}  # type: ignore[attr-defined]
     if any(map(is_traced, leaves([*args, *options.values()]))):
         result = METHODS[name](ufunc, *args, **options)
+        if name != "reduce" or ufunc.__name__ not in _PRIMITIVES:
+            doubt_order(result, args, False)
     else:
         result = by_numpy(getattr(ufunc, name), args, options)
     return result if out is None else write_out(out, result, name)

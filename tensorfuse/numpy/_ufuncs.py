@@ -62,15 +62,16 @@ def loop_dtypes(
     return [supported(d) for d in (even or safe or fitting)[0]], [supported(d) for d in outs]
 
 
-def _settled(name: str, arrays: Sequence[Array]) -> tuple[DType, ...]:
+def _settled(ufunc: np.ufunc, arrays: Sequence[Array]) -> tuple[DType, ...]:
     """The operands' dtypes, with those that Python numbers take."""
+    name = ufunc.__name__
     if not any(a._weak for a in arrays):
         return tuple(a.dtype for a in arrays)
-    if name == "ldexp":
-        return (
-            arrays[0].dtype if arrays[0].dtype.kind == "f" or not arrays[0]._weak else np.dtype(float),
-            arrays[1].dtype,
-        )
+    if name == "ldexp" or not is_numpys(ufunc):  # their operands are not promoted to one dtype
+        kinds = [type(a.dtype.type().item()) if a._weak else a.dtype for a in arrays]
+        if not hasattr(ufunc, "resolve_dtypes"):  # before NumPy 1.25
+            return tuple(map(np.dtype, kinds))
+        return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))[: ufunc.nin]
     common = result_type(*arrays)
     return tuple(
         _for_comparison(a, common) if a._weak and name in _COMPARISONS else common if a._weak else a.dtype
@@ -139,7 +140,7 @@ def _results(
     name = ufunc.__name__
     if any(a.dtype.kind not in "biufc" for a in arrays) and all(a._concrete for a in arrays):
         return as_list(by_numpy(ufunc, arrays, {}))
-    given = _settled(name, arrays)
+    given = _settled(ufunc, arrays)
     if dtype is not None and name not in _COMPARISONS:
         given = tuple(result_type(dtype, a) if a._weak else d for a, d in zip(arrays, given, strict=True))
     ins, outs = loop_dtypes(ufunc, given, None if dtype is None else np.dtype(dtype), casting)
@@ -194,19 +195,14 @@ def _computed(
     return [cast(y, d) for y, d in zip(values, outs, strict=True)]
 
 
-def selection(a: Array) -> Masked | None:
-    """What a mask selected the array from, unless it has been written since."""
-    return a._masked if a._memory.version == 0 else None
-
-
 def on_wholes(arrays: Sequence[Array], shape: Shape) -> tuple[Array, list[Array]] | None:
     """If the operands that vary along the first axis were selected by one mask: that, and the operands unselected."""
-    found = [masked for a in arrays if (masked := selection(a))]
+    found = [masked for a in arrays if (masked := a._masked)]
     if not found or any(masked.mask is not found[0].mask for masked in found):
         return None
     wholes = []
     for a in arrays:
-        masked = selection(a)
+        masked = a._masked
         if masked and a.ndim < len(shape) or not masked and a.ndim == len(shape) and not is_one(a.shape[0]):
             return None
         wholes.append(masked.whole if masked else a)
@@ -215,7 +211,7 @@ def on_wholes(arrays: Sequence[Array], shape: Shape) -> tuple[Array, list[Array]
 
 def whole_of(value: Array, mask: Array, shape: Shape) -> Array | None:
     """``value`` for every place, if it is to be written where ``mask`` selects a part of this shape."""
-    if masked := selection(value):
+    if masked := value._masked:
         return masked.whole if masked.mask is mask and value.ndim == len(shape) else None
     return value if value.ndim < len(shape) or is_one(value.shape[0]) else None
 

@@ -27,7 +27,15 @@ def vectorise(
 
     Nothing in ``stop`` depends on those keys.
     """
-    return [for_each(y, mapped, n) for y, mapped in batched(outputs, stacks, n, stop)]
+    try:
+        return [for_each(y, mapped, n) for y, mapped in batched(outputs, stacks, n, stop)]
+    except _Ragged:
+        rows = [(stack, x) for x, stack in stacks.items()]
+        return close_lazily(OpenLoop(n, [], rows, list(outputs)), stop)
+
+
+class _Ragged(Exception):
+    """A shape on the way differs between the cases, so they must be done one after another."""
 
 
 def batched(
@@ -62,6 +70,8 @@ def _node(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
         return [(node.inputs[0], False)]
     if isinstance(op, WithGradient):
         return [(y, True) for y in _with_gradient(node, varying, n)]
+    if isinstance(op, Primitive) and not isinstance(op, Loop) and any(node.inputs[i] in stacks for i in op.sizes(node)):
+        raise _Ragged
     if isinstance(op, Loop) and (found := _loop(node, varying, n)) is not None:
         return found
     tensors = all(map(is_tensor, (*node.inputs, *node.outputs)))
@@ -108,7 +118,9 @@ def _loop(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
     loop = replace(loop, carries=carries, sequences=sequences, results=[y for y, _ in results], stop=stop and stop[0])
     if uneven:
         # The step is still computed for a case that waits, so it must not be one that can fail.
-        if results or sequences or any(_may_fail(inner) for inner in op.body.all_nodes()):
+        if results or sequences:
+            raise _Ragged
+        if any(_may_fail(inner) for inner in op.body.all_nodes()):
             return None
         loop = _waiting(loop, for_each(stacks.get(loop.n, loop.n), loop.n in stacks, n), stop and for_each(*stop, n))
     outputs = close_lazily(loop, {*node.inputs, *stacks.values()})

@@ -159,7 +159,9 @@ def page_rank(sources, targets, pages):
     return rank
 
 
-@program(lambda r, big: (numpy.log(r.dirichlet([1] * (k := 32 if big else 3), k)), r.normal(size=(150 if big else 6, k))))
+@program(
+    lambda r, big: (numpy.log(r.dirichlet([1] * (k := 32 if big else 3), k)), r.normal(size=(150 if big else 6, k)))
+)
 def viterbi(transitions, emissions):
     steps, states = emissions.shape
     best, pointers = emissions[0], np.zeros((steps, states), dtype=np.int32)
@@ -233,7 +235,10 @@ def ising(spins, beta, seed):
 @program(lambda r, big: (r.uniform(-80, 80, n := 1000 if big else 7), r.uniform(-180, 180, n)))
 def nearest_city(latitudes, longitudes):
     lat, lon = np.radians(latitudes), np.radians(longitudes)
-    a = np.sin((lat[:, None] - lat) / 2) ** 2 + np.cos(lat[:, None]) * np.cos(lat) * np.sin((lon[:, None] - lon) / 2) ** 2
+    a = (
+        np.sin((lat[:, None] - lat) / 2) ** 2
+        + np.cos(lat[:, None]) * np.cos(lat) * np.sin((lon[:, None] - lon) / 2) ** 2
+    )
     km = 2 * 6371 * np.arcsin(np.sqrt(np.clip(a, 0, 1)))
     km[np.eye(len(lat), dtype=bool)] = np.inf
     return km.argmin(1), km.min(1)
@@ -333,7 +338,9 @@ def optimal_growth(capital, discount, sweeps):
     return value, capital[np.argmax(utility + discount * value, axis=1)]
 
 
-@program(lambda r, big: (numpy.where(r.random(s := (3650, 300) if big else (20, 4)) < 0.1, numpy.nan, r.normal(size=s)),))
+@program(
+    lambda r, big: (numpy.where(r.random(s := (3650, 300) if big else (20, 4)) < 0.1, numpy.nan, r.normal(size=s)),)
+)
 def climate_trends(temperature):
     anomaly = temperature - np.nanmean(temperature, axis=0)
     time = np.where(np.isnan(anomaly), np.nan, np.arange(len(anomaly))[:, None] / 365)
@@ -345,7 +352,13 @@ def climate_trends(temperature):
 @program(lambda r, big: (r.poisson(3, (n := 2000 if big else 6, 200)), r.uniform(1, 5, n), r.uniform(1, 9, n)))
 def negative_binomial(counts, mean, dispersion):
     r, mu = dispersion[:, None], mean[:, None]
-    logs = gammaln(counts + r) - gammaln(r) - gammaln(counts + 1) + r * np.log(r / (r + mu)) + counts * np.log(mu / (r + mu))
+    logs = (
+        gammaln(counts + r)
+        - gammaln(r)
+        - gammaln(counts + 1)
+        + r * np.log(r / (r + mu))
+        + counts * np.log(mu / (r + mu))
+    )
     return logs.sum(axis=1)
 
 
@@ -368,7 +381,7 @@ def shortest_paths(lengths):
     return d
 
 
-@program(lambda r, big: (numpy.exp(-numpy.linspace(-9, 9, n := 4096 if big else 16) ** 2) + 0j, r.random(n), 0.01))
+@program(lambda r, big: (numpy.exp(-(numpy.linspace(-9, 9, n := 4096 if big else 16) ** 2)) + 0j, r.random(n), 0.01))
 def schroedinger(psi, potential, dt):
     k = 2 * np.pi * np.fft.fftfreq(len(psi), 0.1)
     kick, drift = np.exp(-0.5j * dt * potential), np.exp(-0.5j * dt * k**2)

@@ -128,7 +128,15 @@ class TheanoDialect(Dialect):
         if not self.tuned:
             return self.package.Mode(linker(allow_gc=True, use_cloop=False, c_thunks=False), query([]))
         rewrites = query(["fast_run"], exclude=[*_INEXACT, *self._other_stages()])
-        return self.package.Mode(linker(allow_gc=True, use_cloop=True), rewrites)
+        naming = self.package.gof.optimizer(self._name_fused_loops)
+        naming.name = "name_fused_loops"
+        return self.package.Mode(linker(allow_gc=True, use_cloop=True), rewrites.register((naming, 1000)))
+
+    def _name_fused_loops(self, graph: Any) -> None:
+        """Theano would name each by its expression written out as a tree, which doubles with every reuse of a value."""
+        for node in graph.apply_nodes:
+            if isinstance(fused := getattr(node.op, "scalar_op", None), self.package.scalar.Composite):
+                fused.name = "Composite"
 
     def _other_stages(self) -> list[str]:
         stages = self.module("compile.mode").optdb

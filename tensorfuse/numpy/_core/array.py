@@ -156,6 +156,7 @@ class Array(Methods):
             chain.append((parent, value))
         self._memory.concrete = False
         self._memory.version += 1
+        self._root._masked = None
         for array, value in chain:
             array._remember(value)
 

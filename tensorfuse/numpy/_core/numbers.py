@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,11 @@ class Number:
     def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
-        getattr(self._value, name)
+        found = getattr(self._value, name)
+        if name in ("dtype", "itemsize", "ndim", "shape", "size"):
+            return found
+        if name in ("astype", "conjugate", "copy", "item"):
+            return partial(derive, getattr(type(self._value), name), self)
         return derive(getattr, self, name) if name in ("real", "imag") else getattr(pin(self), name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:

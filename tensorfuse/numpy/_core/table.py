@@ -21,6 +21,7 @@ from tensorfuse.numpy._core.operands import (
     is_traced,
     leaves,
     operand,
+    same_shape,
     stretched,
     unwrapped,
 )
@@ -69,7 +70,7 @@ def implements(
     """
 
     def enter(function: FunctionT) -> FunctionT:
-        name, parameters = function.__name__.rstrip("_"), inspect.signature(function).parameters
+        name, parameters = function.__name__, inspect.signature(function).parameters
         positional = [key for key, p in parameters.items() if p.kind is not p.KEYWORD_ONLY]
         at = positional.index("out") if "out" in positional else None
 
@@ -85,7 +86,7 @@ def implements(
             if always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
                 result = function(*args, **options)
                 if not always and order != "own":
-                    _doubt_order(result, given, order == "?")
+                    doubt_order(result, given, order == "?")
             else:
                 result = by_numpy(real, args, options)
             return result if out is None else write_out(out, result, name)
@@ -101,7 +102,8 @@ def _varies(x: Any) -> bool:
     return is_traced(x) or type(x) is Number and not isinstance(x, (int, np.integer))
 
 
-def _doubt_order(result: Any, given: Sequence[Any], always: bool) -> None:
+def doubt_order(result: Any, given: Sequence[Any], always: bool) -> None:
+    """Forget the results' order in memory, unless every operand has C's."""
     operands = [x for x in given if is_array(x)]
     if always or not all(layout.is_row_major(x.shape, x._strides) for x in operands):
         for y in leaves(result):
@@ -161,3 +163,5 @@ def fill(target: Array, value: Array) -> None:
         target._known[...] = unwrapped(value)
     else:
         target._assign(stretched(value, target.shape, target.dtype))
+        if value._masked and target._parent is None and same_shape(target.shape, value.shape):  # as in x[mask] += 1
+            target._masked = value._masked._replace(whole=value._masked.whole.astype(target.dtype))
