@@ -17,12 +17,14 @@ from tensorfuse.bench import report, runner, workloads  # noqa: E402
 # In the order of measuring. A peer's first word is the backend that it stands beside.
 PEERS = {
     "numpy by hand": "numpy",
+    "llvm by Numba": "numba",
     "theano itself": "theano",
     "pytensor itself": "pytensor",
     "tensorflow graph": "tensorflow",
     "tensorflow XLA": "tensorflow-xla",
     "mxnet Gluon": "mxnet",
     "torch eager": "torch",
+    "torch compiled": "torch-compile",
     "jax by hand": "jax",
 }
 BACKENDS = ["numpy", "llvm", "theano", "pytensor", "tensorflow", "mxnet", "torch", "jax", "auto"]

@@ -17,9 +17,10 @@ def builder(peer):
             raise ImportError("Theano has no C++ compiler or no BLAS here, so it would not be a fair peer.")
         if peer == "theano":  # this raises if the loop's C extension cannot be built
             importlib.import_module("theano.scan_module.scan_perform_ext")
-        return lambda name: None if (peer, name) == ("pytensor", "convnet") else partial(workloads.build, name, lib)
-    module = importlib.import_module(f"peers.with_{peer.removesuffix('-xla')}")
-    module.XLA = peer.endswith("-xla")
+        lacking = ("convnet", "batchnorm", "adam") if peer == "pytensor" else ()  # it has no conv2d and no MRG
+        return lambda name: None if name in lacking else partial(workloads.build, name, lib)
+    module = importlib.import_module(f"peers.with_{peer.partition('-')[0]}")
+    module.XLA, module.COMPILE = peer.endswith("-xla"), peer.endswith("-compile")
 
     def by_hand(program, values, calls):
         made = program(*values)
@@ -28,6 +29,8 @@ def builder(peer):
 
     def find(name):
         program = getattr(module, name.rstrip("0123456789"), None)
+        if module.COMPILE and name.rstrip("0123456789") in module.NOT_COMPILED:
+            return None
         return program and partial(by_hand, program)
 
     return find

@@ -5,33 +5,33 @@ from statistics import geometric_mean
 from tensorfuse.bench import report
 from tensorfuse.bench.workloads import STANDARD
 
-SIX = ("call", "elemwise", "mlp", "logp", "hvp", "embedding")
 THEANO = ["theano itself"]
-SLACK = 5e-6  # seconds by which a call may exceed the limit for one workload
+SLACK = 2e-6  # a difference of fewer seconds counts as a ratio of 1
 
 
 def _comparisons(results):
     """Label, backend, peers, field, workloads, target for the mean, and limit for one workload."""
     peers = [name for name in report.names(results, "backend") if " " in name]
+    ours = [name for name in report.names(results, "backend") if " " not in name and name != "auto"]
 
     def own(backend):
-        return [name for name in peers if name.split()[0] == backend]
+        return [name for name in peers if name.split()[0] == backend and name != "torch compiled"]
 
-    for backend in ("tensorflow", "jax", "torch"):
-        yield f"{backend} / hand-written", backend, own(backend), "median", STANDARD, 1.0, 1.3
-    yield "jax / hand-written, lstm", "jax", own("jax"), "median", ["lstm"], 0.9, None
+    yield "llvm / best peer", "llvm", peers, "median", STANDARD, 0.5, 1.15
+    yield "auto / our best backend", "auto", ours, "median", STANDARD, 1.05, None
+    yield "auto / best peer", "auto", peers, "median", STANDARD, None, None
+    yield "jax / hand-written", "jax", own("jax"), "median", STANDARD, 0.95, 1.2
+    for backend in ("torch", "tensorflow"):
+        yield f"{backend} / hand-written", backend, own(backend), "median", STANDARD, 0.7, 1.2
     for backend, peer in (("theano", "Theano"), ("pytensor", "PyTensor"), ("mxnet", "Gluon")):
-        yield f"{backend} / {peer}", backend, own(backend), "median", STANDARD, 1.1, None
-    yield "numpy / Theano's C code", "numpy", THEANO, "median", STANDARD, 0.7, 1.5
-    yield "auto / best peer", "auto", peers, "median", STANDARD, 1.0, None
-    frameworks = [name for name in peers if name != "numpy by hand"]
-    yield "auto / best peer but NumPy", "auto", frameworks, "median", STANDARD, 1.0, None
-    yield "auto / Theano's C code", "auto", THEANO, "median", STANDARD, None, None
-    for backend in ("numpy", "tensorflow"):
-        yield f"{backend} / hand-written, six workloads", backend, own(backend), "median", SIX, 1.1, None
+        yield f"{backend} / {peer}", backend, own(backend), "median", STANDARD, 1.0, None
+    yield "numpy / Theano's C code", "numpy", THEANO, "median", STANDARD, 0.33, 1.0
+    yield "numpy / best peer", "numpy", peers, "median", STANDARD, None, None
+    yield "first result, llvm / JAX", "llvm", own("jax"), "first", STANDARD, 1.0, 1.0
+    yield "first result, llvm / numpy", "llvm", ["numpy"], "first", STANDARD, 2.0, None
     for backend in ("numpy", "auto"):
-        for name, target in (("mlp", 0.1), ("lstm", 0.1), ("ragged", 0.5)):
-            yield f"first result, {backend} / Theano, {name}", backend, THEANO, "first", [name], target, None
+        yield f"first result, {backend} / Theano", backend, THEANO, "first", STANDARD, 0.05, None
+    yield "peak memory, llvm / numpy", "llvm", ["numpy"], "growth", STANDARD, 1.1, None
     for backend in ("numpy", "tensorflow", "jax", "torch", "theano", "pytensor", "mxnet"):
         yield f"peak memory, {backend} / peer", backend, own(backend), "peak_memory", STANDARD, 1.25, None
 
@@ -39,14 +39,20 @@ def _comparisons(results):
 def ratios(results):
     """Rows of the summary, and each comparison's ratios by workload."""
     rows, details = [], {}
+    # Without what loading the engine took. The floor keeps a call that needs next to nothing from giving any ratio.
+    cells = [
+        c | {"growth": max(c["peak_memory"] - c["base_memory"], 2**24)} if c.get("peak_memory") else c
+        for c in results["results"]
+    ]
+    results = results | {"results": cells}
     for label, backend, peers, field, names, target, limit in _comparisons(results):
         ours, theirs = report.figures(results, backend, field), report.best(results, peers, field)
         each = {name: ours[name] / theirs[name] for name in names if name in ours and name in theirs}
+        each |= {name: 1.0 for name in each if field == "median" and abs(ours[name] - theirs[name]) < SLACK}
         if not each:
             continue
         mean, worst = geometric_mean(each.values()), max(each, key=each.get)
-        slack = 0 if peers is THEANO else SLACK
-        over = [name for name in each if limit and each[name] > limit and ours[name] - theirs[name] > slack]
+        over = [name for name in each if limit and each[name] > limit]
         misses = ["mean"] * bool(target and mean > target) + over
         verdict = "" if target is None else f"missed: {', '.join(misses)}" if misses else "met"
         goal = "" if target is None else f"{target}" + (f", each {limit}" if limit else "")

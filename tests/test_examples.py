@@ -85,3 +85,29 @@ def test_missing_or_damaged_data_is_explained(idx_folder):
         run("char_lstm", idx_folder / "nowhere")
     with pytest.raises(SystemExit, match="has 22 characters"):
         run("char_lstm", idx_folder / "t10k-images-idx3-ubyte")
+
+
+def test_gpt2_on_a_small_random_model(backend):
+    gpt2, rng = runpy.run_path(str(EXAMPLES / "gpt2.py")), np.random.default_rng(0)
+
+    def random(*shape):
+        return (rng.normal(size=shape) / 3).astype("float32")
+
+    sizes = {"ln_1": [8], "ln_2": [8], "attn.c_attn": [8, 24], "attn.c_proj": [8, 8], "mlp.c_fc": [8, 6]}
+    block = {name: (random(*shape), random(shape[-1])) for name, shape in {**sizes, "mlp.c_proj": [6, 8]}.items()}
+    params = {"words": random(11, 8), "places": random(9, 8), "blocks": [block], "ln_f": (random(8), random(8))}
+    tokens, traces = gpt2["generate"](params, 2, [3, 1], 4)
+    logits = gpt2["plain_forward"](params, 2, np.array(tokens))
+    assert traces == 1 and tokens[2:] == logits[1:-1].argmax(1).tolist()
+    _, losses = gpt2["fine_tune"](params, 2, np.array(tokens), 3, 0.01)
+    first = np.log(np.exp(logits[:-1]).sum(1)) - logits[np.arange(5), tokens[1:]]
+    assert losses[0] == pytest.approx(first.mean(), 1e-5) and losses[2] < losses[1] < losses[0]
+
+
+@pytest.mark.slow
+@pytest.mark.extras
+@pytest.mark.engine("jax")
+def test_gpt2_on_its_real_weights(capsys):
+    with tensorfuse.Session("jax"):
+        error, _, traces, _ = run("gpt2", "The meaning of life is", "--tokens", 3)
+    assert error < 1e-4 and traces == 1 and "life is to be understood" in capsys.readouterr().out

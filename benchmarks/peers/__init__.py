@@ -18,5 +18,5 @@ def _load(name):
 
 
 workloads, measure = _load("workloads"), _load("measure")
-RATE = workloads.RATE
+RATE, ADAM_RATE, ADAM_EPSILON = workloads.RATE, workloads.ADAM_RATE, workloads.ADAM_EPSILON
 EMBEDDING_RATE = 1e-4

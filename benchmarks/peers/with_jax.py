@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from . import EMBEDDING_RATE, RATE, workloads
+from . import ADAM_EPSILON, ADAM_RATE, EMBEDDING_RATE, RATE, workloads
 
 jax.config.update("jax_enable_x64", True)
 jax.devices()
@@ -139,3 +139,106 @@ def embedding(value):
         return (d * d).sum(), [p[0].at[i].add(-2 * EMBEDDING_RATE * d)]
 
     return _stateful(step, [value])
+
+
+def _adam(loss, values, fixed=(), most=None):
+    n = len(values)
+
+    def step(state, *args):
+        p, m, v, t = state[:n], state[n : 2 * n], state[2 * n : -1], state[-1] + 1
+        value, g = jax.value_and_grad(loss)(p, t, *args)
+        if most:
+            norm = jnp.sqrt(sum(jnp.vdot(x, x) for x in g))
+            g = [x * (jnp.minimum(norm, most) / (1e-7 + norm)) for x in g]
+        m, v = (
+            [0.9 * a + 0.1 * x for a, x in zip(m, g, strict=True)],
+            [0.999 * a + 0.001 * x * x for a, x in zip(v, g, strict=True)],
+        )
+        rate = ADAM_RATE * jnp.sqrt(1 - 0.999**t) / (1 - 0.9**t)
+        return value, [
+            *(x - rate * a / (jnp.sqrt(b) + ADAM_EPSILON) for x, a, b in zip(p, m, v, strict=True)),
+            *m,
+            *v,
+            t,
+        ]
+
+    f, state = _stateful(step, [*values, *map(np.zeros_like, values * 2), np.float32(0)], fixed)
+    return f, lambda: state()[: len(fixed) + n]
+
+
+def adam(x, y, *values):
+    def loss(p, t, x, y, i, keep):
+        h, y = (lax.dynamic_slice_in_dim(a, i * workloads.BATCH, workloads.BATCH) for a in (x, y))
+        for key, w, b in zip(
+            jax.random.split(jax.random.key(t.astype("uint32"), impl="rbg")), p[0:4:2], p[1:4:2], strict=True
+        ):
+            h = jnp.tanh(h @ w + b)
+            h = jnp.where(jax.random.bernoulli(key, keep, h.shape), h / keep, 0)
+        return _classifier(p[4:], h, y)
+
+    return _adam(loss, values, (jnp.array(x), jnp.array(y)), workloads.MOST_NORM)
+
+
+def batchnorm(*values):
+    def loss(p, x, y):
+        h = x.transpose(0, 2, 3, 1)
+        for k, stride in enumerate(workloads.STRIDES):
+            w, scale, bias = p[3 * k : 3 * k + 3]
+            h = lax.conv_general_dilated(h, w, (stride,) * 2, [(1, 1)] * 2, dimension_numbers=("NHWC", "OIHW", "NHWC"))
+            h = jax.nn.relu(jax.nn.standardize(h, (0, 1, 2)) * scale + bias)
+        return _classifier(p[-2:], h.mean((1, 2)), y)
+
+    def step(state, *args):
+        p, old = state[: len(values)], state[len(values) :]
+        value, gradients = jax.value_and_grad(loss)(p, *args)
+        new = [workloads.MOMENTUM * v + g for v, g in zip(old, gradients, strict=True)]
+        return value, [x - RATE * v for x, v in zip(p, new, strict=True)] + new
+
+    f, state = _stateful(step, [*values, *map(np.zeros_like, values)])
+    return f, lambda: state()[: len(values)]
+
+
+def attention(*values):
+    def loss(p, t, tokens, y):
+        h = p[0][tokens] + p[1]
+        for first in (2, 13):
+            g1, b1, w, wo, bo, g2, b2, w3, b3, w4, b4 = p[first : first + 11]
+            parts = jnp.split((jax.nn.standardize(h) * g1 + b1) @ w, 3, -1)
+            q, k, v = (x.reshape(*h.shape[:2], workloads.HEADS, -1) for x in parts)
+            h = h + jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(h.shape) @ wo + bo
+            h = h + jax.nn.gelu((jax.nn.standardize(h) * g2 + b2) @ w3 + b3) @ w4 + b4
+        return _classifier(p[-2:], (jax.nn.standardize(h) * p[-4] + p[-3]).reshape(len(y), -1), y)
+
+    return _adam(loss, values)
+
+
+def _several(f):
+    compiled = jax.jit(f)
+    return lambda *args: [np.asarray(x) for x in compiled(*args)]
+
+
+def pairwise():
+    return _several(jax.value_and_grad(lambda x, y: jnp.exp(-0.5 * ((x[:, None] - y) ** 2).sum(2)).sum()))
+
+
+def stencil():
+    inner = (slice(1, -1),) * 3
+
+    def step(_, states):
+        old, u = states
+        return u, u.at[inner].set(1.4 * u[inner] - old[inner] + 0.1 * workloads.neighbours(u))
+
+    return _several(lambda *states: lax.fori_loop(0, workloads.WAVE_STEPS, step, states, unroll=2))
+
+
+def filter():
+    def likelihood(a, c, observed):
+        def step(state, y):
+            x, p = a @ state[0], a @ state[1] @ a.T + 0.1 * jnp.eye(6)
+            root = jnp.linalg.cholesky((cp := c @ p) @ c.T + jnp.eye(3))
+            gain, error = (jax.scipy.linalg.solve_triangular(root, b, lower=True) for b in (cp, y - c @ x))
+            return (x + error @ gain, p - gain.T @ gain), -0.5 * error @ error - jnp.log(jnp.diag(root)).sum()
+
+        return lax.scan(step, (jnp.zeros(6), jnp.eye(6)), observed)[1].sum()
+
+    return _several(jax.grad(likelihood, (0, 1)))

@@ -212,3 +212,28 @@ def embedding(value):
         return loss
 
     return step, lambda: [table]
+
+
+def pairwise():
+    def f(x, y):
+        gaps = x[:, None] - y
+        kernel = np.exp(-0.5 * np.einsum("ijk,ijk->ij", gaps, gaps))
+        return [kernel.sum(), kernel @ y - kernel.sum(1)[:, None] * x]
+
+    return f
+
+
+def stencil():
+    inner = (slice(1, -1),) * 3
+
+    def f(old, u):
+        for _ in range(workloads.WAVE_STEPS):
+            total = workloads.neighbours(u)
+            total *= 0.1
+            total -= old[inner]
+            old, u = u, u.copy()
+            u[inner] *= 1.4
+            u[inner] += total
+        return [old, u]
+
+    return f

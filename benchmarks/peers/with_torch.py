@@ -1,10 +1,16 @@
-"""PyTorch, eager: fused layers and losses, no copies on the way in or out, and updates in place."""
+"""PyTorch, eager or by torch.compile: fused layers, losses and optimisers, no copies, and updates in place."""
 
 import torch
 import torch.nn.functional as F
 from torch import from_numpy
 
-from . import EMBEDDING_RATE, RATE, workloads
+from . import ADAM_EPSILON, ADAM_RATE, EMBEDDING_RATE, RATE, workloads
+
+COMPILE = False  # set by the worker
+
+
+def _fast(f):
+    return torch.compile(f) if COMPILE else f
 
 
 def _parameters(values):
@@ -13,7 +19,7 @@ def _parameters(values):
 
 
 def _sgd(loss, values):
-    p, state = _parameters(values)
+    (p, state), loss = _parameters(values), _fast(loss)
 
     def step(*args):
         value = loss(p, *map(from_numpy, args))
@@ -52,11 +58,8 @@ def matmul():
 
 
 def elemwise():
-    def f(a, b):
-        a, b = from_numpy(a), from_numpy(b)
-        return (b * b).add_(1).sqrt_().addcmul_((a * b).add_(1).tanh_(), (a * a).neg_().exp_()).numpy()
-
-    return f
+    f = _fast(lambda a, b: (b * b).add_(1).sqrt_().addcmul_((a * b).add_(1).tanh_(), (a * a).neg_().exp_()))
+    return lambda a, b: f(from_numpy(a), from_numpy(b)).numpy()
 
 
 def mlp(*values):
@@ -140,3 +143,115 @@ def embedding(value):
         return d.square_().sum().numpy()
 
     return step, lambda: [table.numpy()]
+
+
+def _trained(loss, values, optimiser, most=None):
+    (p, state), loss = _parameters(values), _fast(loss)
+    optimiser = optimiser(p)
+
+    def step(*args):
+        optimiser.zero_grad()
+        value = loss(p, *map(torch.as_tensor, args))
+        value.backward()
+        if most:
+            torch.nn.utils.clip_grad_norm_(p, most)
+        optimiser.step()
+        return value.detach().numpy()
+
+    return step, state
+
+
+def _adam(p):
+    # PyTorch adds its epsilon after the correction for bias. This gives Lasagne's first step, which is what is checked.
+    return torch.optim.Adam(p, ADAM_RATE, eps=ADAM_EPSILON / 0.001**0.5, fused=True)
+
+
+def adam(x, y, *values):
+    def loss(p, h, y, keep):
+        for w, b in (p[:2], p[2:4]):
+            h = torch.addmm(b, h, w).tanh()
+            h = h * ((torch.rand_like(h) < keep) / keep)
+        return F.cross_entropy(_network(p[4:], h), y)
+
+    (step, state), n = _trained(loss, values, _adam, workloads.MOST_NORM), workloads.BATCH
+    return lambda i, keep: step(x[i * n : (i + 1) * n], y[i * n : (i + 1) * n], keep), lambda: [x, y, *state()]
+
+
+def batchnorm(*values):
+    def loss(p, h, y):
+        h = h.to(memory_format=torch.channels_last)
+        for k, stride in enumerate(workloads.STRIDES):
+            w, scale, bias = p[3 * k : 3 * k + 3]
+            h = F.batch_norm(F.conv2d(h, w, None, stride, 1), None, None, scale, bias, training=True).relu_()
+        return F.cross_entropy(_network(p[-2:], h.mean((2, 3))), y)
+
+    return _trained(loss, values, lambda p: torch.optim.SGD(p, RATE, workloads.MOMENTUM, fused=True))
+
+
+def attention(*values):
+    def loss(p, tokens, y):
+        h = (F.embedding(tokens, p[0]) + p[1]).flatten(0, 1)
+        for first in (2, 13):
+            g1, b1, w, wo, bo, g2, b2, w3, b3, w4, b4 = p[first : first + 11]
+            parts = (F.layer_norm(h, g1.shape, g1, b1) @ w).view(*tokens.shape, 3, workloads.HEADS, -1)
+            mixed = F.scaled_dot_product_attention(*parts.permute(2, 0, 3, 1, 4), is_causal=True)
+            h = h + torch.addmm(bo, mixed.transpose(1, 2).reshape(h.shape), wo)
+            h = h + torch.addmm(
+                b4, F.gelu(torch.addmm(b3, F.layer_norm(h, g2.shape, g2, b2), w3), approximate="tanh"), w4
+            )
+        return F.cross_entropy(_network(p[-2:], F.layer_norm(h, p[-4].shape, p[-4], p[-3])), y)
+
+    return _trained(loss, values, _adam)
+
+
+def pairwise():
+    total = _fast(lambda x, y: (x[:, None] - y).square().sum(2).mul(-0.5).exp().sum())
+
+    def f(x, y):
+        value = total(x := from_numpy(x).requires_grad_(), from_numpy(y))
+        return [value.detach().numpy(), torch.autograd.grad(value, x)[0].numpy()]
+
+    return f
+
+
+def stencil():
+    inner = (slice(1, -1),) * 3
+
+    @_fast
+    def step(old, u):
+        new = u.clone()
+        new[inner] = workloads.neighbours(u).mul_(0.1).add_(u[inner], alpha=1.4).sub_(old[inner])
+        return new
+
+    def f(old, u):
+        old, u = from_numpy(old), from_numpy(u)
+        for _ in range(workloads.WAVE_STEPS):
+            old, u = u, step(old, u)
+        return [old.numpy(), u.numpy()]
+
+    return f
+
+
+def filter():
+    noise, unit = 0.1 * torch.eye(6, dtype=torch.float64), torch.eye(3, dtype=torch.float64)
+
+    @_fast
+    def step(x, p, y, a, c):
+        x, p = a @ x, torch.addmm(noise, a @ p, a.T)
+        root = torch.linalg.cholesky(torch.addmm(unit, cp := c @ p, c.T))
+        gain, error = torch.linalg.solve_triangular(root, torch.cat([cp, y - c @ x], 1), upper=False).split([6, 1], 1)
+        return x + gain.T @ error, p - gain.T @ gain, -0.5 * error.square().sum() - root.diagonal().log().sum()
+
+    def f(a, c, observed):
+        a, c = from_numpy(a).requires_grad_(), from_numpy(c).requires_grad_()
+        x, p, total = torch.zeros(6, 1, dtype=a.dtype), 10 * noise, 0
+        for y in from_numpy(observed)[..., None].unbind():
+            x, p, term = step(x, p, y, a, c)
+            total = total + term
+        return [g.numpy() for g in torch.autograd.grad(total, [a, c])]
+
+    return f
+
+
+#: torch.compile unrolls loops, which takes minutes here, and has no second derivatives; the others are one call each.
+NOT_COMPILED = ("call", "slices", "empty", "matmul", "lstm", "ragged", "recurrence", "logp", "hvp", "embedding")

@@ -75,6 +75,8 @@ class Backend:
     writes_at_once: ClassVar[bool] = False
     #: The error of its sum of a whole array grows only as the logarithm of the size.
     sums_pairwise: ClassVar[bool] = False
+    #: It holds complex arrays, but has only ``real``, ``imag`` and ``complex`` for them.
+    splits_complex: ClassVar[bool] = False
     #: What it gets wrong or lacks. ``plan.quirks.mend`` repairs a graph for them, just before it is lowered.
     quirks: Quirks = Quirks()
     dtypes: ClassVar[Collection[str]] = ALL_DTYPES

@@ -12,10 +12,16 @@ from typing import Any
 
 import numpy as np
 
-STANDARD = ("call", "elemwise", "mlp", "convnet", "lstm", "ragged", "recurrence", "logp", "hvp", "embedding")
+STANDARD = (
+    "call", "elemwise", "mlp", "convnet", "lstm", "ragged", "recurrence", "logp", "hvp", "embedding", "adam",
+    "batchnorm", "attention", "pairwise", "stencil", "filter",
+)  # fmt: skip
 EXTRA = ("slices", "empty", *(f"matmul{n}" for n in (3, 16, 64, 256, 1024, 2048)), "minibatch")
 RATE = 0.05
-BATCH = 128  # of the minibatch workload
+BATCH = 128  # of the minibatch and adam workloads
+ADAM_RATE, ADAM_EPSILON, MOST_NORM, MOMENTUM = 1e-3, 1e-6, 5.0, 0.9
+STRIDES = (1, 1, 2, 1, 2, 1)  # of the batchnorm workload's convolutions
+HEADS, WAVE_STEPS = 6, 100
 Arrays = list[Any]
 
 
@@ -92,6 +98,35 @@ def data(name: str, small: bool = False) -> tuple[Arrays, list[tuple[Any, ...]]]
         table = np.random.Generator(np.random.PCG64(0)).random((rows, size(128)), "float32")
         table -= 0.5
         return [table], [(labels(size(256), rows), labels(size(256), rows))]
+    if name == "adam":
+        # Engines draw different numbers, so every unit is kept. That is an argument: the draws are still made and used.
+        rows = BATCH * size(20)
+        weights = dense(size(784), size(512), size(512), 10)
+        return [normal(rows, size(784)), labels(rows, 10), *weights], [(np.int64(2), np.float32(1))]
+    if name == "batchnorm":
+        maps, batch = [3, *map(size, (32, 32, 64, 64, 64, 64))], size(32)
+        pairs = zip(maps, maps[1:], strict=False)
+        layers = [
+            p
+            for m, n in pairs
+            for p in (normal(n, m, 3, 3, scale=(4 * m) ** -0.5), 1 + normal(n, scale=0.1), normal(n, scale=0.1))
+        ]
+        return layers + dense(maps[-1], 10), [(normal(batch, 3, size(32), size(32)), labels(batch, 10))]
+    if name == "attention":
+        words, length, n, batch = size(4000), size(96), HEADS * size(32), size(8)
+        found = [normal(words, n, scale=0.5), normal(length, n, scale=0.5)]
+        for _ in range(2):
+            found += [1 + normal(n, scale=0.1), normal(n, scale=0.1), normal(n, 3 * n, scale=n**-0.5), *dense(n, n)]
+            found += [1 + normal(n, scale=0.1), normal(n, scale=0.1), *dense(n, 4 * n, n)]
+        found += [1 + normal(n, scale=0.1), normal(n, scale=0.1), *dense(n, words)]
+        return found, [(labels(batch * length, words).reshape(batch, length), labels(batch * length, words))]
+    if name == "pairwise":
+        return [], [(rng.standard_normal((size(1500), 4)), rng.standard_normal((size(1000), 4)))]
+    if name == "stencil":
+        return [], [(u := normal(*[size(64)] * 3), u + normal(*u.shape, scale=0.1))]
+    if name == "filter":
+        moves = 0.7 * np.eye(6) + 0.05 * rng.standard_normal((6, 6))
+        return [], [(moves, rng.standard_normal((3, 6)), rng.standard_normal((size(300), 3)))]
     raise KeyError(name)
 
 
@@ -214,8 +249,128 @@ def _embedding(lib: Any, T: Any, table: Any) -> Any:
     )
 
 
+def _adam_updates(lib: Any, T: Any, parameters: Sequence[Any], gradients: Sequence[Any]) -> Arrays:
+    """As Lasagne spells it."""
+    f, count = np.float32, lib.shared(np.float32(0))
+    t = count + 1
+    rate = f(ADAM_RATE) * T.sqrt(1 - f(0.999) ** t) / (1 - f(0.9) ** t)
+    updates = [(count, t)]
+    for p, g in zip(parameters, gradients, strict=True):
+        old_m, old_v = (lib.shared(np.zeros_like(p.get_value())) for _ in range(2))
+        m, v = f(0.9) * old_m + f(0.1) * g, f(0.999) * old_v + f(0.001) * g**2
+        updates += [(old_m, m), (old_v, v), (p, p - rate * m / (T.sqrt(v) + f(ADAM_EPSILON)))]
+    return updates
+
+
+def _adam(lib: Any, T: Any, all_x: Any, all_y: Any, *parameters: Any) -> Any:
+    stream = import_module(f"{lib.__name__}.sandbox.rng_mrg").MRG_RandomStreams(1)
+    x, y, index, keep = T.fmatrix("x"), T.lvector("y"), T.lscalar("index"), T.fscalar("keep")
+    h, rows = x, slice(index * BATCH, (index + 1) * BATCH)
+    for w, b in (parameters[:2], parameters[2:4]):
+        h = T.tanh(T.dot(h, w) + b)
+        h = h / keep * stream.binomial((BATCH, len(b.get_value())), p=keep, dtype="float32")
+    loss = _cross_entropy(T, _network(T, h, parameters[4:]), y)
+    gradients = lib.grad(loss, list(parameters))
+    norm = T.sqrt(sum(T.sum(g**2) for g in gradients))
+    scale = T.clip(norm, 0, np.float32(MOST_NORM)) / (np.float32(1e-7) + norm)
+    updates = _adam_updates(lib, T, parameters, [g * scale for g in gradients])
+    return lib.function([index, keep], loss, updates=updates, givens={x: all_x[rows], y: all_y[rows]})
+
+
+def _batchnorm(lib: Any, T: Any, *parameters: Any) -> Any:
+    x, y = T.ftensor4("x"), T.lvector("y")
+    h = x
+    for k, stride in enumerate(STRIDES):
+        w, scale, bias = parameters[3 * k : 3 * k + 3]
+        h = T.nnet.conv2d(h, w, border_mode="half", subsample=(stride, stride), filter_flip=False)
+        mean, inverse = h.mean((0, 2, 3)), T.inv(T.sqrt(h.var((0, 2, 3)) + np.float32(1e-5)))
+        mean, factor, bias = (v.dimshuffle("x", 0, "x", "x") for v in (mean, scale * inverse, bias))
+        h = T.nnet.relu((h - mean) * factor + bias)
+    loss, updates = _cross_entropy(T, _network(T, h.mean((2, 3)), parameters[-2:]), y), []
+    for p, g in zip(parameters, lib.grad(loss, list(parameters)), strict=True):
+        old = lib.shared(np.zeros_like(p.get_value()))
+        velocity = np.float32(MOMENTUM) * old + g
+        updates += [(old, velocity), (p, p - np.float32(RATE) * velocity)]
+    return lib.function([x, y], loss, updates=updates)
+
+
+def _attention(lib: Any, T: Any, *parameters: Any) -> Any:
+    f, tokens, y = np.float32, T.lmatrix("tokens"), T.lvector("y")
+    (length, n), batch = parameters[1].get_value().shape, tokens.shape[0]
+
+    def normed(h: Any, scale: Any, bias: Any) -> Any:
+        centred = h - h.mean(-1, keepdims=True)
+        return centred / T.sqrt((centred**2).mean(-1, keepdims=True) + f(1e-5)) * scale + bias
+
+    def heads(h: Any) -> Any:
+        return (
+            h.reshape((batch, length, HEADS, n // HEADS))
+            .dimshuffle(0, 2, 1, 3)
+            .reshape((batch * HEADS, length, n // HEADS))
+        )
+
+    h = (parameters[0][tokens] + parameters[1]).reshape((batch * length, n))
+    for first in (2, 13):
+        g1, b1, w, wo, bo, g2, b2, w3, b3, w4, b4 = parameters[first : first + 11]
+        projected = T.dot(normed(h, g1, b1), w)
+        q, k, v = (heads(projected[:, i * n : (i + 1) * n]) for i in range(3))
+        scores = T.batched_dot(q, k.dimshuffle(0, 2, 1)) * f((n // HEADS) ** -0.5) + f(-1e9) * (
+            1 - np.tri(length, dtype=f)
+        )
+        e = T.exp(scores - scores.max(-1, keepdims=True))
+        mixed = T.batched_dot(e / e.sum(-1, keepdims=True), v).reshape((batch, HEADS, length, n // HEADS))
+        h = h + T.dot(mixed.dimshuffle(0, 2, 1, 3).reshape((batch * length, n)), wo) + bo
+        z = T.dot(normed(h, g2, b2), w3) + b3
+        h = h + T.dot(f(0.5) * z * (1 + T.tanh(f(0.7978845608) * (z + f(0.044715) * z**3))), w4) + b4
+    loss = _cross_entropy(T, _network(T, normed(h, *parameters[-4:-2]), parameters[-2:]), y)
+    return lib.function([tokens, y], loss, updates=_adam_updates(lib, T, parameters, lib.grad(loss, list(parameters))))
+
+
+def _pairwise(lib: Any, T: Any) -> Any:
+    x, y = T.dmatrix("x"), T.dmatrix("y")
+    total = T.exp(-0.5 * ((x[:, None, :] - y[None, :, :]) ** 2).sum(2)).sum()
+    return lib.function([x, y], [total, lib.grad(total, x)])
+
+
+def neighbours(u: Any) -> Any:
+    """The sum of each inner point's six."""
+    across = u[2:, 1:-1, 1:-1] + u[:-2, 1:-1, 1:-1] + u[1:-1, 2:, 1:-1] + u[1:-1, :-2, 1:-1]
+    return across + u[1:-1, 1:-1, 2:] + u[1:-1, 1:-1, :-2]
+
+
+def _stencil(lib: Any, T: Any) -> Any:
+    def step(old: Any, u: Any) -> Any:
+        inner = u[1:-1, 1:-1, 1:-1]
+        return u, T.set_subtensor(
+            inner, np.float32(1.4) * inner - old[1:-1, 1:-1, 1:-1] + np.float32(0.1) * neighbours(u)
+        )
+
+    states = [T.ftensor3("old"), T.ftensor3("u")]
+    return lib.function(states, [s[-1] for s in lib.scan(step, outputs_info=states, n_steps=WAVE_STEPS)[0]])
+
+
+def _filter(lib: Any, T: Any) -> Any:
+    slinalg = import_module(f"{T.__name__}.slinalg")
+    solve = getattr(slinalg, "solve_lower_triangular", None) or (
+        lambda a, b: slinalg.solve_triangular(a, b, lower=True)
+    )
+    a, c, observed = T.dmatrix("a"), T.dmatrix("c"), T.dmatrix("observed")
+
+    def step(y: Any, x: Any, p: Any, a: Any, c: Any) -> Any:
+        x, p = T.dot(a, x), T.dot(T.dot(a, p), a.T) + 0.1 * np.eye(6)
+        cp = T.dot(c, p)
+        root = slinalg.cholesky(T.dot(cp, c.T) + np.eye(3))
+        gain, error = solve(root, cp), solve(root, y - T.dot(c, x))
+        return x + T.dot(error, gain), p - T.dot(gain.T, gain), -0.5 * T.dot(error, error) - T.log(T.diag(root)).sum()
+
+    first = [T.as_tensor_variable(np.zeros(6)), T.as_tensor_variable(np.eye(6)), None]
+    terms = lib.scan(step, sequences=observed, outputs_info=first, non_sequences=[a, c])[0][2]
+    return lib.function([a, c, observed], lib.grad(terms.sum(), [a, c]))
+
+
 _PROGRAMS: dict[str, Callable[..., Any]] = {
     "call": _call, "slices": _slices, "empty": _empty, "matmul": _matmul, "elemwise": _elemwise, "mlp": _mlp,
     "minibatch": _minibatch, "convnet": _convnet, "lstm": _lstm, "ragged": _lstm, "recurrence": _recurrence,
-    "logp": _logp, "hvp": _hvp, "embedding": _embedding,
+    "logp": _logp, "hvp": _hvp, "embedding": _embedding, "adam": _adam, "batchnorm": _batchnorm,
+    "attention": _attention, "pairwise": _pairwise, "stencil": _stencil, "filter": _filter,
 }  # fmt: skip

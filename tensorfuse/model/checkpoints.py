@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from tensorfuse.model import state
 VERSION = 2  # it differs from 1 only in escaping a name, and a file that needs no escape is written as 1
 _RESERVED = re.compile(r"__metadata__+")  # safetensors keeps the shortest for itself, so each gets one more "_"
 Path = str | os.PathLike[str]
+Renaming = Mapping[str, str | None] | Callable[[str], str | None]
 
 
 def _kept(names: Iterable[str], exclude_scopes: str | Iterable[str] | None) -> list[str]:
@@ -32,19 +33,43 @@ def save(path: Path, variables: Mapping[str, Any], sess: Any, exclude_scopes: An
     write_file(path, state.read({key: variables[key] for key in _kept(variables, exclude_scopes)}, sess))
 
 
-def load(path: Path, variables: Mapping[str, Any], sess: Any, exclude_scopes: Any = None) -> None:
-    stored = read_file(path)
+def load(
+    path: Path,
+    variables: Mapping[str, Any],
+    sess: Any,
+    exclude_scopes: Any = None,
+    rename: Renaming | None = None,
+    partial: bool = False,
+) -> list[str]:
+    stored = _renamed(read_file(path), rename or {})
     have, need = _kept(stored, exclude_scopes), _kept(variables, exclude_scopes)
     missing, extra = [key for key in need if key not in stored], [key for key in have if key not in variables]
-    if missing or extra:
+    common = [key for key in need if key in stored]
+    if (missing or extra) and not (partial and common):
         raise ValueError(
             f"The file {os.fspath(path)!r} does not match the model. It lacks: {state.listing(missing)}. "
-            f"The model lacks: {state.listing(extra)}. Nothing was set; exclude_scopes= leaves parts out."
+            f"The model lacks: {state.listing(extra)}. Nothing was set; rename= maps the file's names to the "
+            "model's, partial=True loads those that match, and exclude_scopes= leaves parts out."
         )
     try:
-        state.write(variables, {key: stored[key] for key in need}, sess)
+        state.write(variables, {key: stored[key] for key in common}, sess)
     except (TypeError, ValueError) as error:
         raise ValueError(f"The file {os.fspath(path)!r} does not match the model. {error}") from None
+    return common
+
+
+def _renamed(stored: Mapping[str, np.ndarray], rename: Renaming) -> dict[str, np.ndarray]:
+    if isinstance(rename, Mapping) and (unknown := [key for key in rename if key not in stored]):
+        raise ValueError(
+            f"rename has {state.listing(unknown)}, but the file has {state.listing(list(stored))}. Nothing was set; "
+            "its keys are the file's names, and its values the model's."
+        )
+    sources: dict[str, str] = {}
+    for key in stored:
+        new = rename.get(key, key) if isinstance(rename, Mapping) else rename(key)
+        if new is not None and sources.setdefault(new, key) != key:
+            raise ValueError(f"rename gives both {sources[new]!r} and {key!r} the name {new!r}. Map one to None.")
+    return {new: stored[key] for new, key in sources.items()}
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

@@ -96,6 +96,17 @@ class Weights:
         """Write a safetensors file, atomically."""
         checkpoints.save(path, self.variables, self._tf_session, exclude_scopes)
 
-    def load(self, path: checkpoints.Path, exclude_scopes: Iterable[str] | None = None) -> None:
-        """Read a safetensors or .npz file that has exactly these variables."""
-        checkpoints.load(path, self.variables, self._tf_session, exclude_scopes)
+    def load(
+        self,
+        path: checkpoints.Path,
+        exclude_scopes: Iterable[str] | None = None,
+        *,
+        rename: checkpoints.Renaming | None = None,
+        partial: bool = False,
+    ) -> list[str]:
+        """Read a safetensors or .npz file that has exactly these variables, and return the names that were set.
+
+        ``rename``, a dict or a function, gives the model's name for a name in the file, or None to skip it.
+        With ``partial``, variables that the file lacks keep their values, and its other entries are skipped.
+        """
+        return checkpoints.load(path, self.variables, self._tf_session, exclude_scopes, rename, partial)

@@ -63,7 +63,8 @@ def _slope(y: Array, spacing: Array, edge_order: int) -> Array:
     """Along the last axis: that of the parabola through each three neighbours."""
     if y.shape[-1] <= edge_order:
         raise ValueError(
-            "Shape of array too small to calculate a numerical gradient, at least (edge_order + 1) elements are required."
+            "Shape of array too small to calculate a numerical gradient, at least (edge_order + 1) elements are "
+            "required."
         )
     if spacing.ndim and spacing.shape != y.shape[-1:]:
         raise ValueError("when 1d, distances must match the length of the corresponding dimension")

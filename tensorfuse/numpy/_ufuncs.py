@@ -116,7 +116,8 @@ def _written(out: object, result: Array, where: Any, name: str, casting: Any) ->
         differ(n, m) and n != 1 for n, m in zip(result.shape[::-1], target.shape[::-1], strict=False)
     ):
         raise ValueError(
-            f"non-broadcastable output operand with shape {target.shape} doesn't match the broadcast shape {result.shape}"
+            f"non-broadcastable output operand with shape {target.shape} doesn't match the broadcast shape "
+            f"{result.shape}"
         )
     if where is not True and np.can_cast(result.dtype, target.dtype, casting):
         result = xp.where(as_mask(where), xp.astype(result, target.dtype), target)

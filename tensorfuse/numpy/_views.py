@@ -29,6 +29,7 @@ from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops import shape as primitives
 from tensorfuse.ops.axes import dimshuffle
 from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.index import take
 from tensorfuse.tensor import creation
 
 view = implements(always=True)
@@ -368,7 +369,8 @@ def sliding_window_view(
                 y = xp.stack([y[(*[_ALL] * i, slice(k, k + count))] for k in range(n)], -1)
             else:
                 places = new(dimshuffle(primitives.iota(count), (0, "x")) + primitives.iota(n), (count, n))
-                y = moveaxis(y[(*[_ALL] * i, places)], i + 1, -1)
+                taken = new(take(y._value, places._value, i), (*y.shape[:i], count, n, *y.shape[i + 1 :]))
+                y = moveaxis(taken, i + 1, -1)
         return y._value
 
     strides = a._strides and (*a._strides, *(a._strides[i] for i in axes))

@@ -1,6 +1,7 @@
 """Fourier transforms, in single or double precision.
 
-The real ones are over every axis but the first. Their spectrum is a real array whose last axis, of length 2, holds the real and imaginary parts.
+The real ones are over every axis but the first. Their spectrum is a real array whose last axis, of length 2,
+holds the real and imaginary parts.
 """
 
 from __future__ import annotations

@@ -92,9 +92,17 @@ def _first_wins(g: Any, z: Any, x: Any, y: Any) -> Any:
     return E.switch(first, g, 0), E.switch(first, 0, g)
 
 
+def hypot(x: Variable, y: Variable) -> Variable:
+    """``sqrt(x**2 + y**2)``, without overflow. Both have one float dtype."""
+    a, b = abs(x), abs(y)
+    high, low = E.maximum(a, b), E.switch(a >= b, b, a)
+    length = high * E.sqrt(1 + E.sqr(low / E.switch(E.eq(high, 0), 1, high)))
+    return E.switch(E.isinf(a) | E.isinf(b), like(math.inf, a), length)
+
+
 def _abs(x: Any) -> Any:
     if x.dtype in COMPLEX_DTYPES:
-        return E.sqrt(E.sqr(E.real(x)) + E.sqr(E.imag(x)))
+        return hypot(E.real(x), E.imag(x))
     return E.switch(x < 0, -x, x) if x.dtype in FLOAT_DTYPES + INT_DTYPES else x
 
 

@@ -20,7 +20,10 @@ from tensorfuse.ops.shape import for_each
 
 @dataclass(frozen=True)
 class Ufunc(Primitive):
-    """The ufunc ``kind`` of ``scipy.special`` or else of NumPy. Its operands have one shape, and dtypes that it takes."""
+    """The ufunc ``kind`` of ``scipy.special`` or else of NumPy.
+
+    Its operands have one shape, and dtypes that it takes.
+    """
 
     name = "ufunc"
     kind: str

@@ -130,6 +130,12 @@ def _conj(s: Simplifier, node: Apply) -> Rewritten:
     return x.owner.inputs[0] if made_by(x, "conj") else None
 
 
+@SIMPLIFYING.of("real", "imag")
+def _part(s: Simplifier, node: Apply) -> Rewritten:
+    (z,) = node.inputs
+    return z.owner.inputs[node.op.kind == "imag"] if made_by(z, "complex") else None
+
+
 @SIMPLIFYING.of("cast")
 def _cast(s: Simplifier, node: Apply) -> Rewritten:
     (x,) = node.inputs

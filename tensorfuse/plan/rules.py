@@ -13,7 +13,7 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import Elemwise, cast
-from tensorfuse.ops.index import concat
+from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.primitive import Dims, Rewritten, Size, has
 from tensorfuse.ops.reduce import REDUCTIONS, Reduce
 from tensorfuse.ops.shape import Flip, broadcast, reshape, zeros
@@ -151,7 +151,25 @@ def _flip(s: Simplifier, node: Apply) -> Rewritten:
 @SIMPLIFYING.of("slice")
 def _slice(s: Simplifier, node: Apply) -> Rewritten:
     # A slice is in range, so one that is as long as the axis is all of it.
-    return node.inputs[0] if s.of(node.inputs[0]) == s.of(node.out) else _of_filled(node, s.of(node.out))
+    if s.of(node.inputs[0]) == s.of(node.out):
+        return node.inputs[0]
+    return _of_filled(node, s.of(node.out)) or _of_windows(node)
+
+
+def _of_windows(node: Apply) -> Rewritten:
+    """Windows are gathered by a sum of a column and a row of positions. Only those that a slice keeps are needed."""
+    (x, *bounds), op = node.inputs, node.op
+    index = unmarked(x.owner.inputs[1]) if made_by(x, "gather") and x.owner.nin == 2 else x
+    if index is x or not made_by(index, "add") or op.axes[-1] >= index.ndim:
+        return None
+    if not all(y.ndim and y.broadcastable != index.broadcastable for y in index.owner.inputs):
+        return None
+    terms = []
+    for y in index.owner.inputs:
+        for axis, step, start, length in zip(op.axes, op.steps, bounds[::2], bounds[1::2], strict=True):
+            y = y if y.broadcastable[axis] else slice_axis(y, axis, start, length, step)
+        terms.append(y)
+    return x.owner.op(x.owner.inputs[0], terms[0] + terms[1])
 
 
 @SIMPLIFYING.of("slice_update")

@@ -27,7 +27,7 @@ from tensorfuse.ops.primitive import Dims, Primitive, Size, is_tensor
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import Broadcast
 from tensorfuse.ops.user_op import UserRules
-from tensorfuse.plan import bodies, rules
+from tensorfuse.plan import bodies, complexes, rules
 
 Supports = Callable[[Apply], bool]
 #: The shapes of a graph's inputs, as far as they are known.
@@ -48,6 +48,7 @@ class Target:
     guards: bool = True
     arguments: Collection[Variable] = ()
     sums_pairwise: bool = False
+    splits_complex: bool = False
 
 
 class Simplifier:
@@ -308,7 +309,8 @@ class Simplifier:
             return results
         if target.supports(node) or self._is_shapely(node) and node.out.dtype in DISCRETE_DTYPES:
             return None
-        result = op.decompose(*node.inputs)
+        split = complexes.by_parts(node) if target.splits_complex and complexes.has_complex(node) else None
+        result = op.decompose(*node.inputs) if split is None else split
         return None if result is None else as_list(result)
 
     def _is_shapely(self, node: Apply) -> bool:

@@ -45,7 +45,7 @@ class Program:
         self._careful: Program | None = None
         on_host = [x for i, x in enumerate(task.graph.inputs[: task.n_arguments]) if i not in natives.arguments]
         with rewriting():
-            target = Target(backend.supports, arguments=on_host, sums_pairwise=backend.sums_pairwise)
+            target = Target(backend.supports, True, on_host, backend.sums_pairwise, backend.splits_complex)
             self.plan = make_plan(task, target, speculate, backend.eager)
             self.run = driver.build(self.plan, storages, backend, self.report, natives)
 

@@ -7,6 +7,7 @@ import math
 from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
+from tensorfuse.ops import scalars
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.elemwise import E, cast
@@ -78,10 +79,7 @@ def cbrt(x: TensorLike) -> Variable:
 
 def hypot(x1: TensorLike, x2: TensorLike) -> Variable:
     """``sqrt(x1**2 + x2**2)``, without overflow."""
-    a, b = map(abs, _alike(x1, x2))
-    high, low = E.maximum(a, b), E.switch(a >= b, b, a)
-    length = high * E.sqrt(1 + E.sqr(low / E.switch(E.eq(high, 0), 1, high)))
-    return E.switch(E.isinf(a) | E.isinf(b), like(math.inf, a), length)
+    return scalars.hypot(*_alike(x1, x2))
 
 
 def heaviside(x1: TensorLike, x2: TensorLike) -> Variable:

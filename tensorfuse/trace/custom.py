@@ -120,7 +120,8 @@ class custom_vjp:  # noqa: N801  (JAX's name)
         )
         if not isinstance(found, (tuple, list)) or len(found) != inner.num_children:
             raise TypeError(
-                f"The bwd of {name} must return a tuple of {inner.num_children} cotangents, one for each argument; got {found!r}."
+                f"The bwd of {name} must return a tuple of {inner.num_children} cotangents, one for each argument; "
+                f"got {found!r}."
             )
         slopes = trees.spread(tuple(found), inner.unflatten(given), f"The result of the bwd of {name}")
         terms = [

@@ -85,7 +85,8 @@ class _Linearised:
             if x is not None and not (trees.is_numeric(x) and (allow_int or is_inexact(operand(x)))):
                 got = operand(x).dtype if trees.is_numeric(x) else f"a {type(x).__name__}"
                 raise TypeError(
-                    f"{what} needs floats or complex numbers to differentiate by; got {got}. Convert it, or leave it out of argnums."
+                    f"{what} needs floats or complex numbers to differentiate by; got {got}. "
+                    "Convert it, or leave it out of argnums."
                 )
         self._leaves, given = leaves, [operand(x) for x in leaves if x is not None]
         sources, older, trace = [a._value for a in given], Older(), current()
@@ -205,7 +206,8 @@ def jvp(fun: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_au
     """``fun(*primals)``, and its Jacobian times ``tangents``; then the aux, if it has one."""
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError(
-            f"jvp takes a tuple of arguments and one of tangents; got {type(primals).__name__} and {type(tangents).__name__}."
+            "jvp takes a tuple of arguments and one of tangents; "
+            f"got {type(primals).__name__} and {type(tangents).__name__}."
         )
 
     def pushed(at: Tree, along: Tree) -> tuple[Tree, ...]:

@@ -101,7 +101,8 @@ class Jitted(Generic[P, R]):
         result = self._replay(replay, values, (args, kwargs), call)
         if result is OTHER or result is STALE:
             raise TypeError(
-                f"An argument of {self._name} is not equal to itself, so no trace can be kept for it. Pass plain values."
+                f"An argument of {self._name} is not equal to itself, so no trace can be kept for it. "
+                "Pass plain values."
             )
         return result
 
@@ -158,8 +159,9 @@ class Jitted(Generic[P, R]):
             ]
             warnings.warn(
                 f"{self._name} has been traced {self.traces} times, and each takes far longer than a call. This time "
-                f"{'; '.join(changes[:3]) or 'a global or captured value has changed'}. Pad arrays to a few shapes, pass "
-                "what changes as an argument, and keep numbers that change out of shapes, range() and math's functions.",
+                f"{'; '.join(changes[:3]) or 'a global or captured value has changed'}. Pad arrays to a few shapes, "
+                "pass what changes as an argument, and keep numbers that change out of shapes, range() and math's "
+                "functions.",
                 RetraceWarning,
                 stacklevel=5,
             )
@@ -200,7 +202,8 @@ class Jitted(Generic[P, R]):
             replay = self._latest_replay()
         if not replay.arrays_only:
             raise ValueError(
-                f"An export of {self._name} can take only arrays. Pass example arguments, and draw random numbers outside."
+                f"An export of {self._name} can take only arrays. "
+                "Pass example arguments, and draw random numbers outside."
             )
         function = replay.function.copy()
         function._structure = replay.single
@@ -325,7 +328,7 @@ def jit(
 
 
 def always_traced(function: Callable[..., R], like: object = None) -> Callable[..., R]:
-    """Outside ``jit`` it is traced at each call, so that it sees its closure as it is then; equal graphs compile once."""
+    """Outside ``jit`` it is traced at each call, so that it sees its closure as it is. Equal graphs compile once."""
 
     def call(*args: Any, **kwargs: Any) -> R:
         if _tracer() is not None:

@@ -38,7 +38,8 @@ def vmap(
             raise ValueError("vmap needs an argument to map over, or axis_size; every one of in_axes is None.")
         if any(differ(a.shape[0], rows[0].shape[0]) for a in rows):
             raise ValueError(
-                f"The axes that vmap maps over must be equally long; got {[a.shape[0] for a in rows]}. Use None in in_axes for a shared argument."
+                f"The axes that vmap maps over must be equally long; got {[a.shape[0] for a in rows]}. "
+                "Use None in in_axes for a shared argument."
             )
         found: list[Any] = []
 

@@ -66,7 +66,10 @@ def is_generator(x: object) -> bool:
 
 
 class Recording:
-    """``leaves`` and ``structure`` are those of (args, kwargs). The leaves in ``twins`` are the same array as an earlier one."""
+    """``leaves`` and ``structure`` are those of (args, kwargs).
+
+    The leaves in ``twins`` are the same array as an earlier one.
+    """
 
     def __init__(
         self,
@@ -155,7 +158,8 @@ def _traced(leaf: Any, name: str) -> Any:
         raise escaped()
     if isinstance(leaf, Variable) and not isinstance(leaf, SharedVariable):
         raise TypeError(
-            f"The argument {name} is the symbolic variable '{leaf}'; a traced function takes arrays. Use function() for variables."
+            f"The argument {name} is the symbolic variable '{leaf}'; a traced function takes arrays. "
+            "Use function() for variables."
         )
     if (dtype := dtype_of(leaf)) is None:
         return leaf
@@ -222,6 +226,7 @@ def same_arrays(leaves: Sequence[Any], written: Collection[int], names: Sequence
         for k, x in arrays.items():
             if k not in same and np.may_share_memory(x, arrays[i]) and np.shares_memory(x, arrays[i]):
                 raise TracingError(
-                    f"The function writes into {names[i]}, which overlaps {names[k]}. Pass the whole array and slice it inside, or pass a .copy()."
+                    f"The function writes into {names[i]}, which overlaps {names[k]}. "
+                    "Pass the whole array and slice it inside, or pass a .copy()."
                 )
     return twins

@@ -56,7 +56,10 @@ def compiled(recording: Recording, session: Session, native_outputs: bool, name:
 
 
 class Replay:
-    """``run(leaves, arguments, call)`` gives the function's result, or ``OTHER`` or ``STALE``. ``call`` is ``function``."""
+    """``run(leaves, arguments, call)`` gives the function's result, or ``OTHER`` or ``STALE``.
+
+    ``call`` is ``function``.
+    """
 
     def __init__(
         self,
@@ -106,7 +109,8 @@ class Replay:
         for read, value in watched:
             name = code.ref(value)
             code.line(
-                f"if (now := {code.ref(read)}()) is not {name} and not {code.ref(captured.is_unchanged)}(now, {name}): return STALE"
+                f"if (now := {code.ref(read)}()) is not {name} and not {code.ref(captured.is_unchanged)}(now, "
+                f"{name}): return STALE"
             )
             if type(value) is np.ndarray and value.nbytes <= captured.SMALL_BYTES:
                 code.line(f"if {name}.tobytes() != {code.ref(value.tobytes())}: return STALE")
@@ -133,7 +137,8 @@ class Replay:
         code, written = self._code, recording.written
         if written and sum(isinstance(x, np.ndarray) for x in leaves) > 1:
             code.line(
-                f"if {code.ref(same_arrays)}(leaves, {code.ref(written)}, {code.ref(names)}) != {code.ref(recording.twins)}: return OTHER"
+                f"if {code.ref(same_arrays)}(leaves, {code.ref(written)}, {code.ref(names)}) != "
+                f"{code.ref(recording.twins)}: return OTHER"
             )
         for i in written:
             error = code.ref(

@@ -1,5 +1,6 @@
 """What only the compiled backend has: its own functions, products, threads, cache and targets."""
 
+import math
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from tests.fuzz.programs import Program
 
 pytestmark = pytest.mark.engine("llvm")
 RNG = np.random.default_rng(0)
+TRIGONOMETRIC = " ".join(f"{arc}{name}{h}" for arc in ("", "arc") for name in ("sin", "cos", "tan") for h in ("", "h"))
 
 
 def function(inputs, outputs, **options):
@@ -39,7 +41,7 @@ def guard_zones(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", "exp expm1 log log1p tanh sigmoid erf sin cos".split())
+@pytest.mark.parametrize("name", f"exp exp2 expm1 log log2 log10 log1p sigmoid erf erfc {TRIGONOMETRIC}".split())
 def test_functions_are_within_four_ulp(name, dtype):
     info, x = np.finfo(dtype), T.vector(dtype=dtype)
     sizes = np.exp(RNG.uniform(np.log(info.smallest_subnormal), np.log(info.max), 20000))
@@ -58,8 +60,9 @@ def test_functions_are_within_four_ulp(name, dtype):
         values = np.concatenate([sizes, -sizes, *(RNG.uniform(-r, r, 20000) for r in (1, 6, 85, 750)), corners])
         values = values.astype(dtype)
         got = function([x], (getattr(T, name, None) or T.nnet.sigmoid)(x))(values)
-        wide = values.astype("float64" if name == "erf" else np.longdouble)
-        true = {"sigmoid": lambda v: 1 / (1 + np.exp(-v)), "erf": scipy.special.erf}.get(name) or getattr(np, name)
+        wide = values.astype("float64" if "erf" in name else np.longdouble)
+        special = {"sigmoid": lambda v: 1 / (1 + np.exp(-v)), "erf": scipy.special.erf, "erfc": np.vectorize(math.erfc)}
+        true = special.get(name) or getattr(np, name)
         want = true(wide).astype(dtype)
         ordinary = np.isfinite(want) & (abs(want) >= info.tiny)
         assert (abs(got - true(wide))[ordinary] <= 4 * np.spacing(abs(want[ordinary]))).all()
@@ -67,6 +70,22 @@ def test_functions_are_within_four_ulp(name, dtype):
     assert_array_equal(
         np.signbit(got[values == 0][want[values == 0] == 0]), np.signbit(values[(values == 0) & (want == 0)])
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_of_two_operands(dtype):
+    x, y = T.vector(dtype=dtype), T.vector(dtype=dtype)
+    corners = [0, -0.0, 1, -1, 2, -3, 0.1, 1e-38, 3e38, np.inf, -np.inf, np.nan]
+    a, b = (
+        np.concatenate([grid.ravel(), RNG.normal(size=5000) ** 3]).astype(dtype)
+        for grid in np.meshgrid(corners, corners)
+    )
+    powers = [-4, -3, -2.5, -1.5, 1.5, 3.5]
+    got = function([x, y], [T.arctan2(x, y), x**y, x % y, *(x**p for p in powers)])(a, b)
+    with np.errstate(all="ignore"):
+        wanted = [np.arctan2(a, b), a**b, a % b, *(a**p for p in powers)]
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert_allclose(ours, theirs, 4 * np.finfo(dtype).eps, np.finfo(dtype).tiny)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

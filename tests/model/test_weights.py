@@ -115,3 +115,22 @@ def test_a_bfloat16_file_loads(tmp_path):
     w = shared(np.zeros(2, "float32"), "w")
     Weights(w.sum()).load(tmp_path / "file")
     assert w.get_value().tolist() == [1, -2.5]
+
+
+def test_a_file_with_other_names_is_loaded_in_part(tmp_path):
+    path, (w, b) = tmp_path / "other.npz", (shared(np.zeros(2), "w"), shared(0.0, "b"))
+    weights = Weights(w + b)
+    np.savez(path, **{"net.w": [1.0, 2.0], "net.head": 3.0})
+    for options, message in [
+        ({}, "partial=True"),
+        ({"partial": True}, "It lacks: .*w"),
+        ({"rename": {"w": "net.w"}}, "its keys are the file's names"),
+        ({"rename": lambda name: "w"}, "both 'net.w' and 'net.head'"),
+        ({"rename": {"net.head": "w"}, "partial": True}, "does not match"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            weights.load(path, **options)
+    assert weights.get_flat().tolist() == [0, 0, 0]
+    assert weights.load(path, rename=lambda name: name.removeprefix("net."), partial=True) == ["w"]
+    assert weights.get_flat().tolist() == [1, 2, 0]
+    assert weights.load(path, rename={"net.w": "w", "net.head": "b"}) == ["w", "b"] and b.get_value() == 3

@@ -10,9 +10,11 @@ from tensorfuse.backend.llvm import mathematics
 from tensorfuse.backend.llvm.ir import SIZES, Value
 
 #: Those that are left to the C library, and its names for them.
-IN_C = {name: name for name in "pow tan sinh cosh erfc exp2 log2 log10".split()} | {"gammaln": "lgamma"}
-IN_C |= {f"arc{name}": f"a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()}
-_OWN = "exp expm1 log log1p tanh sin cos erf".split()
+IN_C = {"pow": "pow", "gammaln": "lgamma"}
+_OWN = """
+    exp exp2 expm1 log log2 log10 log1p erf erfc
+    sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh
+""".split()
 #: Roughly, the instructions that each takes, where that is not one.
 COSTS = dict.fromkeys(IN_C, 200) | dict.fromkeys(_OWN, 25) | dict.fromkeys(("true_div", "sqrt"), 4)
 COSTS |= dict.fromkeys(("int_div", "mod"), 40)
@@ -53,7 +55,7 @@ def _int_div(x: Value, y: Value) -> Value:
 
 
 def _mod(x: Value, y: Value) -> Value:
-    rest = mathematics.by_lanes("fmod", x, y) if x.is_float else x % _divisor(y)
+    rest = mathematics.fmod(x, y) if x.is_float else x % _divisor(y)
     if x.is_float:
         rest = rest.equals(0).where(rest.intrinsic("copysign", y), rest)
     return _rounded_up(rest, y).where(rest + y, rest) if x.is_float or x.is_signed else rest
@@ -72,6 +74,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: partial(Value.intrinsic, name=name) for name in "sqrt floor ceil trunc rint".split()},
     "add": lambda x, y: x | y if x.dtype == "bool" else x + y,
     "mul": operator.mul,
+    "pow": mathematics.power,
     "true_div": operator.truediv,
     "and": operator.and_,
     "or": operator.or_,

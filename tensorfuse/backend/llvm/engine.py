@@ -18,6 +18,7 @@ from tensorfuse.backend.numpy.kernels import keep_freed_memory
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.tracing import CACHE_SIZE
 from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.plan.build import rewriting
@@ -100,7 +101,8 @@ def _unusual(layout: Layout, status: int, arrays: Sequence[Array]) -> list[Array
 class Engine(Backend):
     name = "llvm"
     checks_first = True
-    dtypes = SIZES.keys() - {"ptr"}
+    splits_complex = True
+    dtypes = (SIZES.keys() - {"ptr"}).union(COMPLEX_DTYPES)
     lowerings = LOWERINGS
 
     def __init__(self, device: str) -> None:

@@ -16,6 +16,8 @@ from tensorfuse.backend.llvm.jit import address, target
 from tensorfuse.backend.llvm.lowering import Lowering
 from tensorfuse.backend.llvm.nests import as_call
 from tensorfuse.backend.llvm.steps import Branch, Call, Nest, Repeat, Steps, cast
+from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.plan.memory import last_writes
 
 _ALIGNMENT = 64
@@ -39,13 +41,14 @@ class Layout:
                 inputs.append(cast(Array((), integer(known, 0)), x.dtype))
             else:
                 assert isinstance(known, tuple)
-                inputs.append(Array.of(Buffer(x.dtype, prod(known), self.count), known))
+                shape = (*known, 2) if x.dtype in COMPLEX_DTYPES else known
+                inputs.append(Array.of(Buffer(REAL_PART.get(x.dtype, x.dtype), prod(shape), self.count), shape))
                 self.count += 1
         in_place = last_writes(graph, {graph.outputs[k]: graph.inputs[i] for k, i in region.writes.items()})
         lowering = Lowering(graph, inputs).run(in_place)
         steps, finals = lowering.steps, {node.out: lowering.value(old) for node, old in in_place.items()}
         self.results = [
-            steps.buffer(finals[y]).position if y in finals else self._output(steps, lowering.value(y))
+            steps.buffer(finals[y]).position if y in finals else self._output(steps, lowering.value(y), y.dtype)
             for y in graph.outputs
         ]
         # Shared variables are written last, and from copies, since an operand may look at one of them.
@@ -57,12 +60,12 @@ class Layout:
         self.words, self.arena_bytes = self._table.words, self._table.arena_bytes
         self.address = self.words.ctypes.data
 
-    def _output(self, steps: Steps, value: Array) -> int:
+    def _output(self, steps: Steps, value: Array, dtype: str) -> int:
         buffer = value.whole_buffer
         if buffer is None or not buffer.is_temporary or buffer.partners:
             buffer = steps.buffer(steps.stored(value))
         buffer.position, self.count = self.count, self.count + 1
-        self.shapes.append((value.shape, value.dtype))
+        self.shapes.append((value.shape[: -1 if dtype in COMPLEX_DTYPES else None], dtype))
         return buffer.position
 
 

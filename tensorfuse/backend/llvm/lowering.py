@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache
+from functools import cache, partial, reduce
 
 from tensorfuse.backend.llvm import lapack, products, sorting
 from tensorfuse.backend.llvm.arrays import Array, Buffer, Expression, Shape, View, integer, replaced, require, shifted
 from tensorfuse.backend.llvm.elementwise import OPERATIONS
 from tensorfuse.backend.llvm.steps import (
     Branch,
+    Nest,
     Repeat,
     Steps,
+    Store,
     apply,
+    buffers_of,
     cast,
     constant,
     empty,
@@ -21,24 +26,31 @@ from tensorfuse.backend.llvm.steps import (
     positions,
 )
 from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.index import Scatter
+from tensorfuse.ops.linalg import REAL_PART
+from tensorfuse.plan.complexes import has_complex
 from tensorfuse.plan.fuse import Uses
 
 _CHEAP = 2  # an expression that costs no more is computed again wherever it is read
 _MOST = 120  # one that costs more, or is deeper, is stored
+_MANY = 256  # elements
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
 
 
 class Lowering:
-    """One graph. ``owned`` are the variables whose buffers nothing else looks at."""
+    """One graph. ``owned`` are the inputs whose buffers nothing outside it looks at."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Array], owned: Collection[Variable] = ()) -> None:
         self.graph, self.uses, self.steps = graph, Uses(graph), Steps()
-        self.values, self.owned = dict(zip(graph.inputs, inputs, strict=True)), set(owned)
+        self.values = dict(zip(graph.inputs, inputs, strict=True))
+        self.foreign = buffers_of(value.element for x, value in self.values.items() if x not in owned)
+        #: The variables that will be read again, each with the count of nodes that are still to read it.
+        self._readers = Counter([*(x for node in graph.nodes() for x in set(node.inputs)), *graph.roots])
+        self.pending = {x: self._readers[x] for x in graph.inputs}
 
     def run(self, last: Collection[Apply] = ()) -> Lowering:
         """Every node but those that are to come ``last``."""
@@ -51,6 +63,11 @@ class Lowering:
                     once = len(set(self.uses.readers(x))) == 1
                     keep = y.element.cost > (_MOST if once else _CHEAP) or y.element.depth > _MOST
                     self.values[x] = self.steps.stored(y) if keep else y
+                    self.pending[x] = self._readers[x]
+                for x in filter(self.pending.__contains__, set(node.inputs)):
+                    self.pending[x] -= 1
+                    if not self.pending[x]:
+                        del self.pending[x]
                 self._check([x for x in node.outputs if x in checks])
         return self
 
@@ -61,7 +78,7 @@ class Lowering:
     def value(self, x: Variable) -> Array:
         if x not in self.values:
             assert isinstance(x, Constant)
-            self.values[x] = constant(x.data) if x.ndim else number(x.data, x.dtype)
+            self.values[x] = constant(x.data) if x.ndim or x.dtype in COMPLEX_DTYPES else number(x.data, x.dtype)
         return self.values[x]
 
     def known(self, x: Variable) -> int | None:
@@ -79,12 +96,36 @@ class Lowering:
     def stretched(self, x: Array, shape: Shape) -> Array:
         return (self.steps.stored(x) if x.element.cost > _CHEAP and x.shape != shape else x).stretched(shape)
 
-    def writable(self, node: Apply) -> Array:
-        """Operand 0 in memory that may be changed."""
-        x, value = node.inputs[0], self.value(node.inputs[0])
-        self.owned.add(node.out)
-        free = x in self.owned and len(self.uses.readers(x)) == 1 and value.whole_buffer
-        return value if free else self.steps.stored(value)
+    def updated(self, node: Apply) -> Array:
+        """A scatter or an update of a slice. It is made in place if that is less work than a copy."""
+        x, (old, *operands) = node.inputs[0], map(self.value, node.inputs)
+        if (
+            node.op.mode == "set"
+            and set(getattr(node.op, "steps", ())) == {1}
+            and 2 * operands[0].size > old.size > _MANY
+        ):
+            starts = [n for n in map(self.known, node.inputs[2::2]) if n is not None]
+            if len(starts) == len(node.op.axes):
+                return self.write(node, self._margins(node, old, starts, operands[0].shape), operands)
+        buffer = old.whole_buffer
+        free = buffer and buffer.is_temporary and buffer not in self.foreign
+        if not free or self.pending[x] > 1 or node.inputs.count(x) > 1 or len(self.pending) > max(old.size, _MANY):
+            return self.write(node, self.steps.stored(old), operands)
+        watchers = [y for y in self.pending if y is not x and buffer in buffers_of([self.values[y].element])]
+        if sum(self.values[y].size for y in watchers) >= old.size:
+            return self.write(node, self.steps.stored(old), operands)
+        self.values.update((y, self.steps.stored(self.values[y])) for y in watchers)
+        return self.write(node, old, list(map(self.value, node.inputs[1:])))
+
+    def _margins(self, node: Apply, old: Array, starts: Sequence[int], box: Shape) -> Array:
+        """New memory, with ``old``'s elements around the box."""
+        inside = result = empty(old.shape, old.dtype)
+        for axis, start in zip(node.op.axes, starts, strict=True):
+            end = start + box[axis]
+            for first, length in ((0, start), (end, old.shape[axis] - end)):
+                self.steps.assign(inside.window(axis, first, length), old.window(axis, first, length))
+            inside, old = (part.window(axis, start, box[axis]) for part in (inside, old))
+        return result
 
     def write(self, node: Apply, target: Array, operands: Sequence[Array]) -> Array:
         """A scatter or an update of a slice, made in ``target``."""
@@ -139,6 +180,53 @@ def _elementwise(t: Lowering, node: Apply, *operands: Array) -> Array:
     return Array(shape, Expression(node.op.kind, node.out.dtype, [t.stretched(x, shape).element for x in operands]))
 
 
+def _power(t: Lowering, node: Apply, x: Array, y: Array) -> Array:
+    """A small constant exponent that is a whole number or a half takes a few products and a root."""
+    power = float(known.data) if isinstance(known := node.inputs[1], Constant) and not known.ndim else 0.25
+    if (2 * power) % 1 or not 1 <= abs(power) <= 4:
+        return _elementwise(t, node, x, y)
+    base = apply("true_div", x.dtype, number(1, x.dtype), x) if power < 0 else x
+    factors = [base] * int(abs(power))
+    if power % 1:  # as in C, it is positive for -0 and -inf
+        size = apply("abs", x.dtype, base)
+        signed = apply(
+            "switch",
+            x.dtype,
+            apply("eq", "bool", x, number(-math.inf, x.dtype)),
+            size,
+            apply("add", x.dtype, x, number(0, x.dtype)),
+        )
+        nan = apply("lt", "bool", signed, number(0, x.dtype))
+        factors = [
+            apply("switch", x.dtype, nan, number(math.nan, x.dtype), apply("sqrt", x.dtype, size)),
+            *[size] * len(factors),
+        ]
+    return reduce(partial(apply, "mul", x.dtype), factors)
+
+
+def _part(t: Lowering, node: Apply, z: Array) -> Array:
+    rank = len(z.shape) - 1
+    return z.window(rank, int(node.op.kind == "imag"), 1).transposed(range(rank))
+
+
+def _complex(t: Lowering, node: Apply, *parts: Array) -> Array:
+    shape = apply("", "", *parts).shape
+    result = empty((*shape, 2), parts[0].dtype)
+    targets = (result.window(len(shape), k, 1).transposed(range(len(shape))).element for k in (0, 1))
+    t.steps.add(
+        Nest(shape, [Store(target, t.stretched(x, shape).element) for target, x in zip(targets, parts, strict=True)])
+    )
+    return result
+
+
+def _broadcast(t: Lowering, node: Apply, x: Array, *sizes: Array) -> Array:
+    if node.out.dtype not in COMPLEX_DTYPES:
+        return t.stretched(x, t.sizes(node.inputs[1:]))
+    return (x if node.inputs[0].ndim else x.transposed([*["x"] * len(sizes), 0])).stretched(
+        (*t.sizes(node.inputs[1:]), 2)
+    )
+
+
 def _flip(t: Lowering, node: Apply, x: Array) -> Array:
     for axis in node.op.axes:
         x = x.window(axis, x.shape[axis] - 1, x.shape[axis], -1)
@@ -152,7 +240,6 @@ def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
     for part in parts:
         t.steps.assign(result.window(axis, start, part.shape[axis]), part)
         start += part.shape[axis]
-    t.owned.add(node.out)
     return result
 
 
@@ -185,7 +272,7 @@ def _outside(t: Lowering, x: Array) -> Array:
 def _cond(t: Lowering, node: Apply, condition: Array, *operands: Array) -> list[Array]:
     flag, inputs = t.steps.buffer(condition), [_outside(t, x) for x in operands]
     branches = [Lowering(body, inputs).run() for body in node.op.bodies]
-    results = [empty(branches[0].value(y).shape, y.dtype) for y in node.op.true.outputs]
+    results = [empty(y.shape, y.dtype) for y in map(branches[0].value, node.op.true.outputs)]
     for branch in branches:
         for result, y in zip(results, branch.graph.outputs, strict=True):
             branch.steps.assign(result, branch.value(y))
@@ -197,14 +284,17 @@ def _loop(t: Lowering, node: Apply, count: Array, *operands: Array) -> list[Arra
     op: Loop = node.op
     (n,), (firsts, sequences, fixed), inner = t.sizes(node.inputs[:1]), op.split(operands), op.body.inputs[: op.n_carry]
     if not n:
-        return firsts + [empty((0, *map(int, y.broadcastable)), y.dtype) for y in op.results]
+        shapes = [(0, *map(int, y.broadcastable), *[2] * (y.dtype in COMPLEX_DTYPES)) for y in op.results]
+        return firsts + [
+            empty(shape, REAL_PART.get(y.dtype, y.dtype)) for shape, y in zip(shapes, op.results, strict=True)
+        ]
     require(all(x.shape[0] == n for x in sequences))
     counter, carries = empty((), "int64"), [t.steps.stored(x) for x in firsts]
     fixed = [_outside(t, x) for x in fixed]
     # A transposed matrix is put in order once, for all the steps.
     fixed = [t.steps.dense(x) if len(x.shape) == 2 and x.is_strided and all(x.view.strides) else x for x in fixed]
     body = Lowering(op.body, [*carries, *(t.steps.strided(x).pick(counter) for x in sequences), *fixed], inner).run()
-    stacks = [empty((n, *body.value(y).shape), y.dtype) for y in op.results]
+    stacks = [empty((n, *y.shape), y.dtype) for y in map(body.value, op.results)]
     for stack, y in zip(stacks, op.results, strict=True):
         body.steps.assign(stack.pick(counter), body.value(y))
     stop = body.steps.buffer(body.steps.stored(body.value(op.body.outputs[-1]))) if op.until else None
@@ -254,17 +344,21 @@ LOWERINGS: dict[str, Callable[..., Array | list[Array]]] = {
     ),
     **dict.fromkeys(("cumsum", "cumprod"), _cumulative),
     **dict.fromkeys(("concat", "pack"), _concat),
-    **dict.fromkeys(("scatter", "slice_update"), lambda t, node, x, *rest: t.write(node, t.writable(node), rest)),
+    **dict.fromkeys(("scatter", "slice_update"), lambda t, node, x, *rest: t.updated(node)),
     **dict.fromkeys(("rebroadcast", "copy"), lambda t, node, x: x),  # the outputs are copied where they need it
     **dict.fromkeys(("cholesky", "cholesky_or_nan"), lambda t, node, a: lapack.cholesky(t.steps, a)),
     "solve": lambda t, node, a, b: lapack.solve(t.steps, a, b),
     "solve_triangular": lambda t, node, a, b: lapack.solve(t.steps, a, b, node.op.lower),
     "dimshuffle": lambda t, node, x: x.transposed(node.op.new_order),
     "reshape": lambda t, node, x, *sizes: t.steps.reshaped(x, t.sizes(node.inputs[1:])),
-    "broadcast": lambda t, node, x, *sizes: t.stretched(x, t.sizes(node.inputs[1:])),
+    "broadcast": _broadcast,
     "iota": lambda t, node, n: positions(t.sizes(node.inputs), 0),
     "slice": lambda t, node, x, *bounds: t.box(node, x, node.inputs[1:], bounds),
     "flip": _flip,
+    "pow": _power,
+    "real": _part,
+    "imag": _part,
+    "complex": _complex,
     "gather": _gather,
     "argmax": _argmax,
     "argsort": lambda t, node, x: sorting.argsort(t.steps, x),
@@ -279,6 +373,8 @@ LOWERINGS: dict[str, Callable[..., Array | list[Array]]] = {
 
 def can_lower(node: Apply) -> bool:
     name = node.op.name
+    if has_complex(node):
+        return name in ("real", "imag", "complex", "broadcast", "copy", "loop", "cond")
     if name in ("pow", "int_div"):
         return (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
     return getattr(node.op, "groups", 1) == 1

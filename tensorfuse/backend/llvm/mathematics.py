@@ -103,8 +103,9 @@ def tanh(x: Value) -> Value:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def log(x: Value) -> Value:
-    form, (high, low) = _FORMATS[x.dtype], _ln2(x.dtype)
+def _logarithm(x: Value) -> tuple[Value, Value]:
+    """The ``k`` and ``r`` with ``log(x) = k * log(2) + r``, for a positive, finite ``x``."""
+    form = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = _bits(subnormal.where(x * 2.0**60, x))
     k = (bits - _bits(x.like(math.sqrt(0.5)))) >> form.mantissa
@@ -113,8 +114,55 @@ def log(x: Value) -> Value:
     exponent = subnormal.where(exponent - 60, exponent)
     s = f / (f + 2)  # log(1 + f) is 2 * artanh(s), and 2 * s is f - s * f
     rest = s * s * _polynomial(s * s, [2 / (2 * n + 3) for n in range(form.terms[1])])
-    result = exponent.intrinsic("fmuladd", high, exponent.intrinsic("fmuladd", low, f - s * (f - rest)))
+    return exponent, f - s * (f - rest)
+
+
+def _with_poles(x: Value, result: Value) -> Value:
     return (x > 0).where((x < math.inf).where(result, x), x.equals(0).where(x.like(-math.inf), math.nan))
+
+
+def log(x: Value) -> Value:
+    (k, r), (high, low) = _logarithm(x), _ln2(x.dtype)
+    return _with_poles(x, k.intrinsic("fmuladd", high, k.intrinsic("fmuladd", low, r)))
+
+
+def log2(x: Value) -> Value:
+    k, r = _logarithm(x)
+    return _with_poles(x, r.intrinsic("fmuladd", 1 / math.log(2), k))
+
+
+def log10(x: Value) -> Value:
+    """Programs take the floor of it, so near a whole number the C library gives the last digit."""
+    y = log(x) * (1 / math.log(10))
+    near = (y - y.intrinsic("rint")).intrinsic("fabs") < y.intrinsic("fabs") * 2.0 ** (3 - _FORMATS[x.dtype].mantissa)
+    return _unless_in_c(near, y, "log10", x)
+
+
+def exp2(x: Value) -> Value:
+    low, high = (end / math.log(2) for end in _FORMATS[x.dtype].exp_range)
+    whole, k = _nearest(x := _clamped(x, low, high), 1)
+    half = k >> 1
+    return exp((x - whole) * math.log(2)) * _power_of_two(half, x.dtype) * _power_of_two(k - half, x.dtype)
+
+
+def power(x: Value, y: Value) -> Value:
+    """In float32, by way of float64's logarithm, which has digits to spare."""
+    x, y = x.code.alike(x, y)
+    if x.dtype == "float64":
+        return by_lanes("pow", x, y)
+    a, b = (z.converted("fpext", "float64") for z in (x, y))
+    ordinary = (x > 0) & (x < math.inf) & (y.intrinsic("fabs") < math.inf)
+    return _unless_in_c(ordinary.equals(0), exp(b * log(a)).converted("fptrunc", "float32"), "pow", x, y)
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """While the quotient is far from the last digit, a fused product gives the remainder exactly."""
+    x, y = x.code.alike(x, y)
+    a, b = x.intrinsic("fabs"), y.intrinsic("fabs")
+    whole = (a / b).intrinsic("floor")
+    whole = ((-whole).intrinsic("fma", b, a) < 0).where(whole - 1, whole)
+    ordinary = (whole < 2.0 ** (_FORMATS[x.dtype].mantissa - 2)) & (b < math.inf)
+    return _unless_in_c(ordinary.equals(0), (-whole).intrinsic("fma", b, a).intrinsic("copysign", x), "fmod", x, y)
 
 
 def log1p(x: Value) -> Value:
@@ -136,8 +184,13 @@ def _wave(name: str, x: Value) -> Value:
     quarter = k + int(name == "cos")
     y = (quarter & 1).differs(0).where(cosine, x.equals(0).where(x, r * sine))
     y, far = (quarter & 2).differs(0).where(-y, y), x.intrinsic("fabs") > form.turns
-    some = far if x.lanes == 1 else x.code.call(f"llvm.vector.reduce.or.v{x.lanes}i1", "bool", [far])
-    return x.code.unless(some, y, lambda: far.where(by_lanes(name, x), y))
+    return _unless_in_c(far, y, name, x)
+
+
+def _unless_in_c(rare: Value, usual: Value, name: str, *operands: Value) -> Value:
+    """The C library is called only if some lane is ``rare``."""
+    some = rare if rare.lanes == 1 else rare.code.call(f"llvm.vector.reduce.or.v{rare.lanes}i1", "bool", [rare])
+    return rare.code.unless(some, usual, lambda: rare.where(by_lanes(name, *operands), usual))
 
 
 def sin(x: Value) -> Value:
@@ -146,6 +199,93 @@ def sin(x: Value) -> Value:
 
 def cos(x: Value) -> Value:
     return _wave("cos", x)
+
+
+def tan(x: Value) -> Value:
+    return sin(x) / cos(x)
+
+
+def _large_half(size: Value) -> Value:
+    """``exp(size) / 2``, which is finite a little beyond where ``exp`` is."""
+    root = exp(size * 0.5)
+    return root * 0.5 * root
+
+
+def sinh(x: Value) -> Value:
+    grown = expm1(size := x.intrinsic("fabs"))
+    return (size > 40).where(_large_half(size), (grown + grown / (grown + 1)) * 0.5).intrinsic("copysign", x)
+
+
+def cosh(x: Value) -> Value:
+    e = exp(size := x.intrinsic("fabs"))
+    return (size > 40).where(_large_half(size), (e + e.like(1) / e) * 0.5)
+
+
+def arcsinh(x: Value) -> Value:
+    size = x.intrinsic("fabs")
+    near = size + size * size / (size.intrinsic("fmuladd", size, 1).intrinsic("sqrt") + 1)
+    far = size > 1e9
+    return (log1p(far.where(size - 1, near)) + far.where(math.log(2), x.like(0))).intrinsic("copysign", x)
+
+
+def arccosh(x: Value) -> Value:
+    t, far = x - 1, x > 1e9
+    y = log1p(far.where(t, t + (t * (t + 2)).intrinsic("sqrt"))) + far.where(math.log(2), x.like(0))
+    return (x < 1).where(math.nan, y)
+
+
+def arctanh(x: Value) -> Value:
+    size = x.intrinsic("fabs")
+    return (log1p(size * 2 / (size.like(1) - size)) * 0.5).intrinsic("copysign", x)
+
+
+def _angle(opposite: Value, adjacent: Value) -> Value:
+    """Of sides that are not negative. It is brought to within pi / 8 of 0, pi / 4 or pi / 2, for the series."""
+    low, high = opposite > adjacent * (math.sqrt(2) - 1), opposite * (math.sqrt(2) - 1) > adjacent
+    shrink = (opposite > 1).where(0.5, opposite.like(1))  # so that their sum is finite
+    top = high.where(-adjacent, low.where((opposite - adjacent) * shrink, opposite))
+    t = top / high.where(opposite, low.where(opposite * shrink + adjacent * shrink, adjacent))
+    series = (t * t * t).intrinsic("fmuladd", _polynomial(t * t, _arctan_series(t.dtype)), t)
+    eighths = high.where(2, low.where(1, t.like(0)))
+    first = float(np.dtype(t.dtype).type(math.pi / 4))
+    return eighths * first + eighths.intrinsic("fmuladd", float(_HALF_PI / 2 - Fraction(first)), series)
+
+
+@cache
+def _arctan_series(dtype: str) -> list[float]:
+    """(arctan(t) - t) / t**3 by t**2: Taylor's series, economised in exact arithmetic."""
+    terms, end = [Fraction((-1) ** (n + 1), 2 * n + 3) for n in range(26)], Fraction(1716, 10000)
+    chebyshev = [[Fraction(1)], [Fraction(-1), 2 / end]]  # shifted to that range
+    while len(chebyshev) < len(terms):
+        a, b = chebyshev[-1], chebyshev[-2]
+        chebyshev.append([4 / end * p - 2 * q - r for p, q, r in zip([0, *a], [*a, 0], [*b, 0, 0], strict=True)])
+    while len(terms) > (5 if dtype == "float32" else 11):
+        last = chebyshev[len(terms) - 1]
+        terms = [c - terms[-1] / last[-1] * d for c, d in zip(terms[:-1], last, strict=False)]
+    return list(map(float, terms))
+
+
+def arctan(x: Value) -> Value:
+    return _angle(x.intrinsic("fabs"), x.like(1)).intrinsic("copysign", x)
+
+
+def arctan2(y: Value, x: Value) -> Value:
+    y, x = y.code.alike(y, x)
+    a, b = y.intrinsic("fabs"), x.intrinsic("fabs")
+    angle = a.equals(b).where(a.equals(0).where(0, a.like(math.pi / 4)), _angle(a, b))
+    return (_bits(x) < 0).where(angle.like(math.pi) - angle, angle).intrinsic("copysign", y)
+
+
+def _cosine(x: Value) -> Value:
+    return ((x.like(1) - x) * (x + 1)).intrinsic("sqrt")
+
+
+def arcsin(x: Value) -> Value:
+    return _angle(x.intrinsic("fabs"), _cosine(x)).intrinsic("copysign", x)
+
+
+def arccos(x: Value) -> Value:
+    return arctan2(_cosine(x), x)
 
 
 @cache
@@ -166,3 +306,29 @@ def erf(x: Value) -> Value:
     place = (z.like(2) / z - (1 + 1 / flat)) * (1 / (1 - 1 / flat))
     outer = z.like(1) - exp(-(z * z)) * _polynomial(place, far)
     return (size < 1).where(x * _polynomial(x * x, near), outer.intrinsic("copysign", x))
+
+
+@cache
+def _erfc_series(dtype: str) -> list[float]:
+    """``(1 + 2 x) * erfc(x) * exp(x**2) - 1`` by ``(x - 4) / (x + 4)``, which is fitted and then refined once."""
+    places = np.cos(np.pi * (np.arange(600) + 0.5) / 600) * 0.868 - 0.132
+    points = (4 * (1 + places) / (1 - places)).astype("float32").astype(np.longdouble)  # their squares are exact
+    values = np.array([math.erfc(x) for x in points], np.longdouble) * np.exp(points**2) * (1 + 2 * points) - 1
+    basis = np.vander((points - 4) / (points + 4), 11 if dtype == "float32" else 23, increasing=True)
+    terms = np.zeros(basis.shape[1])
+    for _ in range(3):
+        terms += np.linalg.lstsq(basis.astype(float), (values - basis @ terms).astype(float), rcond=None)[0]
+    return terms.tolist()
+
+
+def erfc(x: Value) -> Value:
+    size = _clamped(x.intrinsic("fabs"), 0, 28)
+    square = size * size
+    lost = size.intrinsic("fma", size, -square)
+    excess = _polynomial((size - 4) / (size + 4), _erfc_series(x.dtype))
+    inverse, falling = size.like(1) / size.intrinsic("fmuladd", 2, 1), exp(-square)
+    rough = excess.intrinsic("fmuladd", inverse, inverse)
+    residue = rough.intrinsic("fma", -size, 0.5).intrinsic("fmuladd", 2, excess - rough)  # what dividing rounded off
+    y = rough.intrinsic("fmuladd", falling, (residue * inverse - rough * lost) * falling)
+    near = (-x).intrinsic("fmuladd", _polynomial(square, _erf_series(x.dtype)[0]), 1)
+    return (size < 0.45).where(near, (x < 0).where(y.like(2) - y, y))

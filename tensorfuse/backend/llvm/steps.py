@@ -172,11 +172,13 @@ def _joined(first: Nest, second: Nest) -> Nest | None:
 
 
 def empty(shape: Shape, dtype: str) -> Array:
+    """A complex array, here and everywhere in this backend, is a real one with a last axis of its two parts."""
     return Array.of(Buffer(dtype, prod(shape)), shape)
 
 
 def constant(data: hints.Array) -> Array:
     data = np.require(data, requirements=["C", "A"])
+    data = data[..., None].view(data.real.dtype) if data.dtype.kind == "c" else data
     return Array.of(Buffer(data.dtype.name, data.size, data=data), data.shape)
 
 

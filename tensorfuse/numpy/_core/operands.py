@@ -179,7 +179,8 @@ def known(
             "the function runs. "
             + (
                 fix
-                or "Use the function of tensorfuse.numpy or tensorfuse.scipy, and np.asarray(table)[index] to index a NumPy array."
+                or "Use the function of tensorfuse.numpy or tensorfuse.scipy, and np.asarray(table)[index] to index "
+                "a NumPy array."
             ),
             by_numpy or fix is None,
         )
