@@ -41,7 +41,7 @@ def _float(step: Value) -> Value:
 class State(NamedTuple):
     """The count of steps taken, and for each kind of running average a tree like the parameters'."""
 
-    count: Value  # type: ignore[assignment]
+    count: Value
     averages: tuple[Tree, ...]
 
 

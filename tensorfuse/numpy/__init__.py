@@ -10,6 +10,6 @@ from tensorfuse.numpy._miscellany import vectorize as vectorize
 from tensorfuse.numpy._modules import mirror
 
 if TYPE_CHECKING:
-    from numpy import *  # noqa: F403
+    from numpy import *  # type: ignore[assignment, no-redef]  # noqa: F403
 
 mirror(__name__)

@@ -55,7 +55,7 @@ def _strides(a: Array, order: str | None, shape: Shape) -> layout.Strides:
 
 def _copied(a: Array, dtype: DType, order: str | None) -> Array:
     if a._concrete:
-        return wrap(np.array(unwrapped(a), dtype, order=order))  # type: ignore[call-overload]
+        return wrap(np.array(unwrapped(a), dtype, order=order))  # type: ignore[arg-type]
     result = new(in_dtype(a, dtype), a.shape, _strides(a, order, a.shape), scalar=False)
     if masked := a._masked:
         result._masked = Masked(_copied(masked.whole, dtype, "C"), masked.mask)

@@ -208,9 +208,9 @@ def _numpy_entry(cut: _Cut) -> Any:
 
 
 def _varying_slice(a: Array, axis: int, entry: slice) -> Array:
-    bounds = (x if x is None else in_dtype(operand(x), _INT64) for x in map(_bound, (entry.start, entry.stop)))
+    start, stop = (x if x is None else in_dtype(operand(x), _INT64) for x in map(_bound, (entry.start, entry.stop)))
     step = None if entry.step is None else operator.index(entry.step)
-    key = (*[_ALL] * axis, slice(*bounds, step))
+    key = (*[_ALL] * axis, slice(start, stop, step))
     view = View(lambda x: subtensor(x, key), lambda x, y: update_subtensor(subtensor(x, key), y, "set"), None)
     memo, name = current().memo, ("slice", size_of(a.shape[axis]), key[-1].start, key[-1].stop, step)
     if name not in memo:
@@ -329,7 +329,7 @@ def _advanced(a: Array, entries: list[Any], dots: int | None) -> _Advanced:
                     found = [new(check(x._value, *lengths), x.shape) for x in found]
                 valid.update(range(len(basic), len(basic) + len(found)))
                 masks += [mask] if fits and entry.ndim and not entry._concrete else []
-                spans = [_ALL] * entry.ndim or [None]
+                spans = [_ALL] * entry.ndim if entry.ndim else [None]  # type: ignore[list-item]
             indices.update(enumerate(found, len(basic)))
             basic += spans
         axis += _spans(entry)

@@ -197,7 +197,9 @@ def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
 def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
     a = asarray(array)
     if isinstance(pad_width, dict):
-        pad_width = [np.broadcast_to(pad_width.get(i, pad_width.get(i - a.ndim, 0)), 2) for i in range(a.ndim)]
+        pad_width = [
+            np.broadcast_to(pad_width[i] if i in pad_width else pad_width.get(i - a.ndim, 0), 2) for i in range(a.ndim)
+        ]
     widths = np.broadcast_to(known(asarray(pad_width), "as the widths of pad"), (a.ndim, 2))
     if mode in ("edge", "wrap", "reflect", "symmetric") and kwargs.get("reflect_type", "even") == "even":
         for axis, (before, after) in enumerate(widths.tolist()):  # the margins alone are gathered

@@ -117,10 +117,9 @@ def multi_dot(arrays: Any, *, out: None = None) -> Array:
 
 @numpys
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
-    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
-        raise ValueError(
-            f"Both input arrays must be (arrays of) 3-dimensional vectors; got {np.shape(x1)} and {np.shape(x2)}."
-        )
+    x1, x2 = asarray(x1), asarray(x2)
+    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
+        raise ValueError(f"Both input arrays must be (arrays of) 3-dimensional vectors; got {x1.shape} and {x2.shape}.")
     return xp.cross(x1, x2, axis=axis)
 
 
@@ -136,8 +135,9 @@ def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
 
 @numpys
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
-        raise ValueError(f"Input arrays must be one-dimensional, but they are {np.ndim(x1)} and {np.ndim(x2)}.")
+    x1, x2 = asarray(x1), asarray(x2)
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError(f"Input arrays must be one-dimensional, but they are {x1.ndim} and {x2.ndim}.")
     return xp.outer(x1, x2)
 
 

@@ -105,7 +105,7 @@ def isreal(x: ArrayLike) -> Array:
 
 @implements()
 def iscomplex(x: ArrayLike) -> Array:
-    return xp.imag(x) != 0 if iscomplexobj(x) else xp.zeros(np.shape(x), bool)[()]
+    return xp.imag(x) != 0 if iscomplexobj(x) else xp.zeros(asarray(x).shape, bool)[()]
 
 
 @own
@@ -269,8 +269,8 @@ class vectorize(np.vectorize):  # noqa: N801  (NumPy's name)
     """NumPy's, which on traced arrays traces the function once for all the elements."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = {key: x for key, x in {**dict(enumerate(args)), **kwargs}.items() if key not in self.excluded}
-        if self.pyfunc is np._NoValue or not any(map(is_traced, given.values())):  # type: ignore[attr-defined]
+        given = {key: x for key, x in [*enumerate(args), *kwargs.items()] if key not in self.excluded}
+        if self.pyfunc is np._NoValue or not any(map(is_traced, given.values())):
             return (
                 super().__call__(*args, **kwargs) if active.get() is None else by_numpy(super().__call__, args, kwargs)
             )

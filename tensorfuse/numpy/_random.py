@@ -153,7 +153,7 @@ def _method(plain: Callable[..., Any], name: str) -> Callable[..., Any]:
 class Generator(_Traceable, np.random.Generator):
     """NumPy's ``Generator``. A traced function that uses it draws new numbers at each call."""
 
-    def __reduce__(self) -> tuple[type, tuple[object]]:
+    def __reduce__(self) -> tuple[type, tuple[object]]:  # type: ignore[override]
         return Generator, (self.bit_generator,)
 
 
@@ -165,7 +165,7 @@ class RandomState(_Traceable, np.random.RandomState):
         if active.get() is not None:
             _seeded(self, np.random.RandomState, seed)
 
-    def __reduce__(self) -> tuple[type, tuple[()], object]:
+    def __reduce__(self) -> tuple[type, tuple[()], object]:  # type: ignore[override]
         return RandomState, (), state_of(self)
 
     def seed(self, seed: Any = None) -> None:

@@ -166,7 +166,8 @@ def mean(
     *,
     where: Any = True,
 ) -> Array:
-    kind = inexact(a := asarray(a)) if dtype is None else np.dtype(dtype)
+    a = asarray(a)
+    kind = inexact(a) if dtype is None else np.dtype(dtype)
     total = xp.sum(a, axis, "float32" if dtype is None and kind == "float16" else kind, None, keepdims, where=where)
     return _divided(total, _count(a, axis, keepdims, where)).astype(kind)
 
@@ -252,7 +253,7 @@ def argmin(a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims:
 
 def _running(ufunc: np.ufunc, a: ArrayLike, axis: int | None, dtype: DTypeLike) -> Array:
     a = asarray(a)
-    return ufunc.accumulate(a.ravel() if axis is None or not a.ndim else a, axis or 0, _total(a, dtype))  # type: ignore[call-overload]
+    return ufunc.accumulate(a.ravel() if axis is None or not a.ndim else a, axis or 0, _total(a, dtype))  # type: ignore[arg-type, return-value]
 
 
 @implements()

@@ -145,7 +145,7 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
 def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     a = destination(arr, "put_along_axis")
     if axis is None:
-        return put(a, indices, xp.broadcast_to(values, np.shape(indices)))
+        return put(a, indices, xp.broadcast_to(values, asarray(indices).shape))
     a[_lines(a, indices, one_axis(axis, a.ndim))] = values
 
 
@@ -190,7 +190,7 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
     a = destination(a, "fill_diagonal")
     if a.ndim < 2 or a.ndim > 2 and len(set(a.shape)) > 1:
         raise ValueError(f"array must be at least 2-d, and above that have equal lengths; got {a.shape}")
-    if a.ndim == 2 and not np.ndim(val) and not wrap:
+    if a.ndim == 2 and not asarray(val).ndim and not wrap:
         return fill(a, xp.where(columns_past_rows(a) == 0, xp.array(val, a.dtype), a))
     step = sum(a.shape[-1] ** i for i in range(a.ndim))
     set_flat(a, np.arange(0, a.size if wrap or a.ndim > 2 else min(a.size, a.shape[1] ** 2), step), val)
@@ -252,7 +252,7 @@ def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Arr
     )
     coordinates = []
     for n in lengths[::way]:
-        rest, coordinate = divmod(rest, n)
+        rest, coordinate = rest // n, rest % n
         coordinates.append(coordinate)
     return tuple(coordinates[::way])
 

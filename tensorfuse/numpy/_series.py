@@ -46,7 +46,9 @@ def ediff1d(ary: ArrayLike, to_end: Any = None, to_begin: Any = None) -> Array:
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: int = 1) -> Any:
     f = xp.asarray(f, inexact(asarray(f)))
     axes = axes_of(axis, f.ndim)
-    spacings = list(varargs or [1.0]) * (len(axes) if len(varargs) < 2 and not (varargs and np.ndim(varargs[0])) else 1)
+    spacings = list(varargs or [1.0]) * (
+        len(axes) if len(varargs) < 2 and not (varargs and asarray(varargs[0]).ndim) else 1
+    )
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
@@ -82,7 +84,7 @@ def _slope(y: Array, spacing: Array, edge_order: int) -> Array:
 @implements("trapz")
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     y = xp.moveaxis(y, axis, -1)
-    widths = operand(dx) if x is None else xp.diff(x if np.ndim(x) == 1 else xp.moveaxis(x, axis, -1))
+    widths = operand(dx) if x is None else xp.diff(x if asarray(x).ndim == 1 else xp.moveaxis(x, axis, -1))
     return xp.sum(widths * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
 
 
@@ -176,8 +178,8 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Array:
 
 
 def _lined_up(a: ArrayLike, b: ArrayLike) -> list[Array]:
-    n = max(np.size(a), np.size(b))
-    return [xp.pad(xp.atleast_1d(x), (n - np.size(x), 0)) for x in (a, b)]
+    both = [xp.atleast_1d(a), xp.atleast_1d(b)]
+    return [xp.pad(x, (max(y.size for y in both) - x.size, 0)) for x in both]
 
 
 @implements()

@@ -255,6 +255,6 @@ def histogram2d(
     x: ArrayLike, y: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Array, ...]:
     counts, edges = histogramdd(
-        [x, y], [bins, bins] if np.iterable(bins) and len(bins) > 2 else bins, range, density, weights
+        [x, y], [bins, bins] if np.iterable(bins) and len(list(bins)) > 2 else bins, range, density, weights
     )
     return counts, *edges

@@ -186,7 +186,7 @@ def method(ufunc: np.ufunc, name: str, *args: Any, **options: Any) -> Any:
     if len(args) > (position := _OUT_POSITION[name]):
         options |= dict(zip(("keepdims", "initial", "where"), args[position + 1 :], strict=False))
         args, out = args[:position], args[position]
-    options = {key: x for key, x in options.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+    options = {key: x for key, x in options.items() if x is not np._NoValue}
     if any(map(is_traced, leaves([*args, *options.values()]))):
         result = METHODS[name](ufunc, *args, **options)
         if name != "reduce" or ufunc.__name__ not in _PRIMITIVES:

@@ -165,10 +165,10 @@ def _results(
     # Equal masks are one variable, so that the arrays which they select are known to be equally long.
     key = outs == [bool] and (ufunc, *ins, *(_identity(a) for a in arrays))
     memo = current().memo
-    values = key and memo.get(key) or _computed(ufunc, arrays, ins, outs, shape)
+    computed: Any = key and memo.get(key) or _computed(ufunc, arrays, ins, outs, shape)
     if key:
-        memo[key] = values
-    results = [new(y, shape, strides) for y in values]
+        memo[key] = computed
+    results = [new(y, shape, strides) for y in computed]
     if (found := on_wholes(arrays, shape)) and not (name == "power" and outs[0].kind == "i") and name not in ON_HOST:
         for result, whole in zip(results, _results(ufunc, found[1], dtype, casting), strict=True):
             result._masked = Masked(operand(whole), found[0])

@@ -126,7 +126,7 @@ def in_order(a: Array, order: str | None) -> Array:
 
 
 def _kept(a: Array) -> list[int]:
-    return layout.order_of(np.nditer([layout.miniature(a.shape, strides_of(a)), None]).operands[1].strides)  # type: ignore[list-item]
+    return layout.order_of(np.nditer([layout.miniature(a.shape, strides_of(a)), None]).operands[1].strides)
 
 
 @view
@@ -360,7 +360,7 @@ def sliding_window_view(
     axes = list(range(a.ndim)) if axis is None else [one_axis(i, a.ndim) for i in as_shape(axis)]
 
     def replay(x: Any) -> Any:
-        return np.lib.stride_tricks.sliding_window_view(x, window, axes)
+        return np.lib.stride_tricks.sliding_window_view(x, window, tuple(axes))
 
     def read(y: Array) -> Variable:
         for i, n in zip(axes, window, strict=True):

@@ -8,6 +8,6 @@ from tensorfuse.numpy._random import RandomState as RandomState
 from tensorfuse.numpy._random import default_rng as default_rng
 
 if TYPE_CHECKING:
-    from numpy.random import *  # noqa: F403
+    from numpy.random import *  # type: ignore[assignment]  # noqa: F403
 
 mirror(__name__)

@@ -60,7 +60,7 @@ class Ufunc(Primitive):
         slopes = _SLOPES[self.kind](other, node.outputs[0], *node.inputs)
         terms = [g * slope for g, slope in zip(cotangents, slopes, strict=False) if g is not None]
         at = 0 if self.kind in ("ldexp", "nextafter") else -1
-        missing[at] = E.add(*terms) if terms else None  # type: ignore[call-overload]
+        missing[at] = E.add(*terms) if terms else None  # type: ignore[assignment]
         return missing
 
 

@@ -8,8 +8,8 @@ from tensorfuse.trace.jitted import Jitted, RetraceWarning, jit
 from tensorfuse.trace.mapping import vmap
 
 __all__ = [
-    "Jitted", "RetraceWarning", "TracingError", "checkpoint", "custom_vjp", "grad", "hessian", "jacfwd", "jacrev", "jit",
-    "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap",
+    "Jitted", "RetraceWarning", "TracingError", "checkpoint", "custom_vjp", "grad", "hessian", "jacfwd", "jacrev",
+    "jit", "jvp", "stop_gradient", "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
 
 _as_tensor.install()

@@ -78,7 +78,7 @@ def places(roots: Iterable[object]) -> list[Place]:
         if id(x := pending.pop()) not in seen and not getattr(type(x), "_is_traced", False):
             seen.add(id(x))
             if isinstance(x, FunctionType):
-                if x not in roots and x.__code__.co_filename.startswith(_LIBRARIES):  # type: ignore[operator]
+                if x not in roots and x.__code__.co_filename.startswith(_LIBRARIES):
                     pending += [x.__wrapped__] if hasattr(x, "__wrapped__") else []
                 else:
                     loads, names = _names(x.__code__)

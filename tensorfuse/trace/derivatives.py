@@ -102,6 +102,7 @@ class _Linearised:
                 a[...] = inner
         if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError(f"With has_aux, the function must return a pair (value, aux); got {result!r}.")
+        self.aux: Tree
         self.value, self.aux = result if has_aux else (result, None)
         self._results, self.outer = trees.flatten(self.value)
         self.outputs = [asarray(y) for y in self._results if y is not None]
@@ -244,9 +245,9 @@ def _by_units(
         units = (places[:, None] == places).astype(a.dtype).reshape(n, *a.shape)
         found = mapped(
             what,
-            lambda unit, a=a: function([unit[0] if b is a else xp.zeros(b.shape, b.dtype) for b in arrays]),
+            lambda unit, a=a: function([unit[0] if b is a else xp.zeros(b.shape, b.dtype) for b in arrays]),  # type: ignore[misc]
             [units],
-        )  # type: ignore[misc]
+        )
         blocks.append([y.reshape((*a.shape, *y.shape[1:])) for y in found])
     return blocks
 

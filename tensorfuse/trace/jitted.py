@@ -220,7 +220,7 @@ class Jitted(Generic[P, R]):
         home = getattr(inspect.getmodule(self._function), getattr(self, "__qualname__", ""), None)
         return (
             self.__qualname__ if home is self else (Jitted, (self._function, self._static, self._backend, self._native))
-        )  # type: ignore[attr-defined]
+        )
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"

@@ -45,8 +45,8 @@ def vmap(
 
         def one_case(cases: list[Array]) -> list[Array]:
             given, varying = dict(zip(stacks, cases, strict=False)), {a._value for a in cases}
-            own_args, own_kwargs = structure.unflatten(given.get(i, x) for i, x in enumerate(leaves))
-            result = users(fun)(*own_args, **own_kwargs)
+            own: Any = structure.unflatten(given.get(i, x) for i, x in enumerate(leaves))
+            result = users(fun)(*own[0], **own[1])
             results, outer = trees.flatten(result)
             wanted = trees.spread(tuple(out_axes) if isinstance(out_axes, list) else out_axes, result, "out_axes")
             found[:] = outer, results, wanted

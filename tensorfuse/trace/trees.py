@@ -27,16 +27,15 @@ _seen: set[type] = set()
 
 def _rebuilt(kind: type, names: tuple[str, ...], values: Iterable[object]) -> object:
     """Without ``__init__``, whose checks and conversions have been made once."""
-    instance = object.__new__(kind)
+    instance: object = object.__new__(kind)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(instance, name, value)
     return instance
 
 
 def _attributes(instance: object) -> tuple[list[object], tuple[str, ...], tuple[str, ...]]:
-    names = (
-        tuple(vars(instance)) if hasattr(instance, "__dict__") else tuple(f.name for f in dataclasses.fields(instance))
-    )  # type: ignore[arg-type]
+    fields = vars(instance) if hasattr(instance, "__dict__") else [f.name for f in dataclasses.fields(instance)]  # type: ignore[arg-type]
+    names = tuple(fields)
     return [getattr(instance, name) for name in names], names, names
 
 
@@ -44,7 +43,7 @@ def _register(kinds: set[type]) -> None:
     with _lock:
         for kind in kinds - _seen:
             for namespace in (ORDERED, SORTED) if dataclasses.is_dataclass(kind) else ():
-                optree.register_pytree_node(kind, _attributes, partial(_rebuilt, kind), namespace=namespace)
+                optree.register_pytree_node(kind, _attributes, partial(_rebuilt, kind), namespace=namespace)  # type: ignore[arg-type]
             _seen.add(kind)
 
 

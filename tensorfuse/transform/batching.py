@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from tensorfuse.graph.traversal import Graph, as_list, rebuild, toposort
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -54,7 +53,8 @@ def batched(
     return [(stacks[y], True) if y in stacks else (same.get(y, y), False) for y in outputs]
 
 
-class _Either(NamedTuple):
+@dataclass
+class _Either:
     first: Container[Variable]
     second: Container[Variable]
 

@@ -255,10 +255,11 @@ def _angle(opposite: Value, adjacent: Value) -> Value:
 def _arctan_series(dtype: str) -> list[float]:
     """(arctan(t) - t) / t**3 by t**2: Taylor's series, economised in exact arithmetic."""
     terms, end = [Fraction((-1) ** (n + 1), 2 * n + 3) for n in range(26)], Fraction(1716, 10000)
-    chebyshev = [[Fraction(1)], [Fraction(-1), 2 / end]]  # shifted to that range
+    zero, chebyshev = Fraction(0), [[Fraction(1)], [Fraction(-1), 2 / end]]  # shifted to that range
     while len(chebyshev) < len(terms):
         a, b = chebyshev[-1], chebyshev[-2]
-        chebyshev.append([4 / end * p - 2 * q - r for p, q, r in zip([0, *a], [*a, 0], [*b, 0, 0], strict=True)])
+        columns = zip([zero, *a], [*a, zero], [*b, zero, zero], strict=True)
+        chebyshev.append([4 / end * p - 2 * q - r for p, q, r in columns])
     while len(terms) > (5 if dtype == "float32" else 11):
         last = chebyshev[len(terms) - 1]
         terms = [c - terms[-1] / last[-1] * d for c, d in zip(terms[:-1], last, strict=False)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,8 +54,8 @@ def lift(variables: Sequence[Variable]) -> list[Array]:
         given = {x: as_variable(shared_value(x), x) if isinstance(x, SharedVariable) else x for x in _reached(roots)}
         roots = rebuild(roots, given)
         variables, updates = roots[: len(variables)], roots[len(variables) :]
-        for x, value in zip(firing, updates, strict=True):
-            update_shared(x, arrays_of([value])[0] if is_tensor(value) else value)
+        for target, value in zip(firing, updates, strict=True):
+            update_shared(target, arrays_of([value])[0] if is_tensor(value) else value)
     for x in _reached(variables):
         if x not in trace.shapes and is_tensor(x):
             raise TracingError(
@@ -78,12 +78,12 @@ def arrays_of(variables: Sequence[Variable]) -> list[Array]:
 def shapes_of(variables: Sequence[Variable]) -> list[Shape]:
     """Raises what NumPy would, if shapes do not fit."""
     known, leaves = current().shapes, _reached(variables)
-    unknown = {n._value: n for x in leaves for n in known.get(x, ()) if type(n) is not int}
+    unknown = {cast(Array, n)._value: n for x in leaves for n in known.get(x, ()) if type(n) is not int}
     leaves = list(dict.fromkeys([*unknown, *leaves]))
     graph, s = Graph.cut(leaves, variables), Simplifier(False)
     inner = dict(zip(leaves, graph.inputs, strict=True))
     lengths: dict[object, Length] = {inner[x]: n for x, n in unknown.items()}
-    shapes = [tuple(n if type(n) is int else inner[n._value] for n in known.get(x, ())) for x in leaves]
+    shapes = [tuple(n if type(n) is int else inner[cast(Array, n)._value] for n in known.get(x, ())) for x in leaves]
     result = s.run(graph, shapes)
     if any(isinstance(check, Constant) for check in result.checks):
         _explain(graph, shapes)

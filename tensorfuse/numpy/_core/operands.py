@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -129,7 +129,7 @@ def from_nested(items: Sequence[Any], dtype: DType | None = None) -> Array:
     return new(stack([in_dtype(part, dtype) for part in parts]), (len(parts), *parts[0].shape))
 
 
-def _refilled(items: object, values: Any) -> object:
+def _refilled(items: object, values: Iterator[int]) -> Any:
     return [_refilled(item, values) for item in items] if isinstance(items, (list, tuple)) else next(values)
 
 
@@ -250,7 +250,7 @@ def as_length(n: Any) -> Length:
 
 
 def as_shape(shape: Any) -> Shape:
-    several = isinstance(shape, (list, tuple, range)) or getattr(shape, "ndim", 0)
+    several = isinstance(shape, (list, tuple, range)) or getattr(shape, "ndim", 0) > 0
     return tuple(map(as_length, shape if several else [shape]))
 
 
@@ -282,7 +282,7 @@ def broadcast_shapes(*shapes: Shape, error: type[Exception] = ValueError) -> Sha
             if is_one(m) or type(n) is int:
                 result[axis] = n
             elif type(m) is not int:
-                result[axis] = weak(common_size(m._value, n._value))
+                result[axis] = weak(common_size(operand(m)._value, operand(n)._value))
     return tuple(result)
 
 
@@ -295,7 +295,7 @@ def aligned(a: Array, shape: Shape, dtype: DType | None = None) -> Variable:
     unsure = tuple(i for i, n in enumerate(a.shape, first) if type(n) is not int and n is not shape[i])
     if not unsure:
         return x
-    x = Spread(unsure)(x, *(np.int64(n) if type(n := shape[i]) is int else n._value for i in unsure))
+    x = Spread(unsure)(x, *(np.int64(n) if type(n := shape[i]) is int else operand(n)._value for i in unsure))
     return with_pattern(x, [flag or is_one(n) for flag, n in zip(x.broadcastable, shape, strict=True)])
 
 

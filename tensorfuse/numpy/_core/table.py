@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce, wraps
+from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
@@ -56,7 +56,10 @@ def numpys(path: str) -> Any:
     module, _, name = path.rpartition(".")
     if path.startswith("scipy."):
         return getattr(import_module(module), name, None)
-    return reduce(lambda owner, part: getattr(owner, part, None), path.split("."), np)
+    found: object = np
+    for part in path.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def implements(
@@ -81,7 +84,7 @@ def implements(
             out = options.pop("out", None) if "out" in parameters else None
             if at is not None and len(args) > at:
                 out, args = args[at], (*args[:at], None, *args[at + 1 :])
-            options = {key: x for key, x in options.items() if x is not np._NoValue}  # type: ignore[attr-defined]
+            options = {key: x for key, x in options.items() if x is not np._NoValue}
             given = list(leaves([*args, *options.values()]))
             if always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
                 result = function(*args, **options)
