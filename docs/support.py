@@ -17,6 +17,7 @@ from tensorfuse.graph.traversal import Graph, inputs
 from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ifelse import ifelse
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
+from tensorfuse.ops.fft import FFT
 from tensorfuse.ops.shape import Copy
 from tensorfuse.plan.build import Task, optimise
 from tensorfuse.runtime.schedule import runs_on
@@ -30,8 +31,9 @@ How each backend runs each primitive, on float32 or its nearest kind. **native**
 **decomposed**: it is written in simpler primitives, which the engine runs. **host**: all or part of it runs through
 NumPy, and ``f.explain()`` says so. Other dtypes may differ; each backend's page says where.
 
-On every backend, sparse matrices, ``RandomState`` draws and users' own ops run on the host, and ``dim`` and other
-arithmetic on sizes runs in Python. ``python docs/support.py`` writes this page.
+On every backend, sparse matrices, draws from NumPy's generators, the ufuncs that are not listed here and users' own
+ops run on the host, and ``dim`` and other arithmetic on sizes runs in Python. ``python docs/support.py`` writes this
+page.
 
 .. csv-table::
    :header-rows: 1
@@ -67,7 +69,7 @@ def _expressions() -> list[Any]:
     n, s = T.nlinalg, T.slinalg
     found += [s.cholesky(m), s.Cholesky(on_error="nan")(m), s.solve(m, m), s.solve_lower_triangular(m, m), s.expm(m)]
     found += [n.det(m), T.linalg.slogdet(m)[1], n.eigh(m)[1], n.eig(m)[0], n.svd(m)[0], n.qr(m)[0], n.qr(m, "raw")[0]]
-    return [*found, T.fft.irfft(T.fft.rfft(m))]
+    return [*found, T.fft.irfft(T.fft.rfft(m)), FFT()(c)]
 
 
 def samples() -> dict[str, Apply]:

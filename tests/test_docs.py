@@ -59,6 +59,7 @@ def test_the_support_table_is_current(backend, support, monkeypatch):
 
 
 def test_the_support_table_has_every_primitive(support):
-    families = {"elemwise", "reduce", "cumulative", "dim", "host_draw", "gradient", "unset"}
-    lowered = {name for name, cls in PRIMITIVES.items() if cls.surface is not True and not name.startswith("sparse_")}
+    families = {"elemwise", "reduce", "cumulative", "dim", "host_draw", "generator_draw", "ufunc", "gradient", "unset"}
+    ours = {name: cls for name, cls in PRIMITIVES.items() if cls.__module__.startswith("tensorfuse.ops.")}
+    lowered = {name for name, cls in ours.items() if cls.surface is not True}
     assert (lowered - families) | set(SCALARS) <= set(support["samples"]())

@@ -29,6 +29,7 @@ def composite(definition: FunctionT) -> FunctionT:
     static = [(p.name, object, field(default=p.default)) for p in parameters if p.kind is Parameter.KEYWORD_ONLY]
     members = {"name": definition.__name__, "decompose": lambda op, *operands: definition(*operands, **op.params)}
     kind = make_dataclass(definition.__name__, static, bases=(Composite,), namespace=members, frozen=True)
+    kind.__module__ = definition.__module__
 
     @wraps(definition)
     def apply(*operands: Any, **options: Any) -> Any:

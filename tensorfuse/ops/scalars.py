@@ -135,6 +135,13 @@ def exactly(rough: Variable, true: Variable, where: Variable) -> Variable:
     return rough + E.switch(where, E.rint((true - rough) * scale) / scale, 0)
 
 
+def log10(x: Array, out: Array | None = None) -> Array:
+    """With AVX-512, NumPy's own is inexact for float32 powers of ten."""
+    if x.dtype != np.float32:
+        return np.log10(x, out)
+    return np.log10(x, np.empty_like(x) if out is None else out, dtype=np.float64)[()]
+
+
 def _logarithm(base: int) -> Callable[[Variable], Variable]:
     def log(x: Variable) -> Variable:
         z = cast(x, upcast(x.dtype, "float32"))
@@ -248,7 +255,7 @@ _ROWS = {
     "expm1": Scalar(1, floating, np.expm1, lambda g, z, x: g * E.exp(x)),
     "log": Scalar(1, floating, np.log, lambda g, z, x: g / x),
     "log2": Scalar(1, floating, np.log2, lambda g, z, x: g / (x * like(_LN2, z)), _logarithm(2)),
-    "log10": Scalar(1, floating, np.log10, lambda g, z, x: g / (x * like(_LN10, z)), _logarithm(10)),
+    "log10": Scalar(1, floating, log10, lambda g, z, x: g / (x * like(_LN10, z)), _logarithm(10)),
     "log1p": Scalar(1, floating, np.log1p, lambda g, z, x: g / (1 + x)),
     "sin": Scalar(1, floating, np.sin, lambda g, z, x: g * E.cos(x)),
     "cos": Scalar(1, floating, np.cos, lambda g, z, x: -g * E.sin(x)),

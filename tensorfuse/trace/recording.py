@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -198,7 +199,7 @@ def record(
                 raise refusal from refusal.__cause__
             recording = None
         finally:
-            drawn = [(g, state) for g, state in plain if repr(state_of(g)) != repr(state)]
+            drawn = [(g, state) for g, state in plain if pickle.dumps(state_of(g)) != pickle.dumps(state)]
             for g, state in drawn:
                 set_state(g, state)
         if drawn and adapts:

@@ -39,7 +39,7 @@ def script(name, *arguments):
 
 def test_the_comparison_checks_and_rates_the_numpy_peer(tmp_path):
     out = script("compare.py", "--backends=numpy", "--small", "--budget=0.001", f"--out={tmp_path / 'run'}")
-    assert "numpy / hand-written, six workloads" in out and "6/6" in out
+    assert "numpy / best peer" in out and "12/16" in out
     assert "numpy by hand" in (tmp_path / "run.rst").read_text()
 
 

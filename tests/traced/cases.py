@@ -62,7 +62,7 @@ np.linalg.cross(m.T, n.T); np.linalg.diagonal(t); np.linalg.trace(t); np.linalg.
 np.fft.fft(v); np.fft.ifft(m, 6, 0, "ortho"); r: np.fft.rfft(t); np.fft.irfft(m); np.fft.irfft(v, 7, norm="forward"); np.fft.hfft(v); r: np.fft.ihfft(m); np.fft.fft2(t); np.fft.ifft2(m); np.fft.fftn(t, (2, 5), (0, 1)); np.fft.ifftn(t)
 r: np.fft.rfft2(m); np.fft.irfft2(m); r: np.fft.rfftn(t); np.fft.irfftn(t); np.fft.fftshift(m); np.fft.ifftshift(v); np.fft.fftfreq(5, s[0, 0]); np.fft.rfftfreq(6, s[0, 0])
 f: special.logsumexp(t, 1); f: special.logsumexp(m, b=abs(n), keepdims=True); f: special.softmax(t, (0, 2)); f: special.log_softmax(m, 1); special.polygamma(2, s + 9); special.multigammaln(s.astype(float) + 9, 3); special.factorial(i); special.comb(i + 3, i); special.perm(i + 3, i); special.zeta(s + 9); special.softplus(s)
-linalg.solve_triangular(q, s, 1, True); linalg.cholesky(s); linalg.cho_solve(linalg.cho_factor(s), q); linalg.solve(s, q, assume_a="pos"); linalg.inv(q); linalg.det(q); linalg.expm(q / 9); linalg.block_diag(q, s[0])
+linalg.solve_triangular(q, s, 1, True); linalg.cholesky(s); linalg.cho_solve(linalg.cho_factor(s), q); linalg.solve(s, q, assume_a="pos"); linalg.inv(q); linalg.det(q).dtype.name; linalg.det(q).astype(q.dtype); linalg.expm(q / 9); linalg.block_diag(q, s[0])
 m[1]; m[1, 2]; m[::-1, 1:3]; t[..., None, ::-2]; m[i]; m[i[0]]; m[:, i]; t[i[:2] % 2, :, [0, 3]]; t[0, :, i]; t[:, i, i]; m[m != 0]; t[:, n != 0]; m[v[:3] != 0, 1]; m[i[0] :]; v[: i[0] + 1 : 2]; a[...]; a[()]; a[True]; m[[]]; m.flat[i]
 a.item(0); v.tolist(); a.sum(); a.copy(); m.compress([1, 0, 1], 0); m.sort(0); v.fill(1); m.conj(); m.nbytes; m.dot(n.T); m.view(); i.view("u8"); r: round(v[0] * 1.0); len(m); list(v); a == None
 """

@@ -17,7 +17,7 @@ from tensorfuse.ops.elemwise import SCALARS
 from tensorfuse.ops.reduce import REDUCTIONS
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 
-UFUNCS = {kind: rule.numpy for kind, rule in SCALARS.items() if isinstance(rule.numpy, np.ufunc)}
+UFUNCS = {kind: rule.numpy for kind, rule in SCALARS.items() if isinstance(rule.numpy, np.ufunc) or kind == "log10"}
 _OPERATORS = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "true_div": "{} / {}", "neg": "-{}"}
 _OPERATORS |= {"sqr": "{0} * {0}", "lt": "{} < {}", "le": "{} <= {}", "gt": "{} > {}", "ge": "{} >= {}"}
 
