@@ -203,6 +203,10 @@ def _restore_variable(x: Variable, state: dict[str, Any]) -> None:
         x.type = TensorType(x.type.dtype, shape=lengths)
 
 
+def _reduce_storage(storage: Storage, value: object) -> Any:
+    return _stored("storage", storage.type, value, storage.strict, storage.allow_downcast)
+
+
 def _storage(kind: Any, value: Any, strict: bool, allow_downcast: bool | None) -> Storage:
     storage = Storage(kind, strict, allow_downcast)
     storage.copies = {None: value}
@@ -281,7 +285,7 @@ METHODS: dict[type, dict[str, Callable[..., object]]] = {
     Graph: {"__reduce__": lambda graph: _stored("graph", graph.inputs, graph.outputs, graph.checks)},
     Scratchpad: {"__reduce__": lambda tag: _stored("tag", state=vars(tag))},
     Storage: {
-        "__reduce__": lambda s: _stored("storage", s.type, _portable(s.get()), s.strict, s.allow_downcast),
+        "__reduce__": lambda storage: _reduce_storage(storage, _portable(storage.get())),
         "__deepcopy__": lambda storage, memo: storage.twin(),
     },
     Variable: {

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import hashlib
+import json
 import os
 import shlex
 import signal
@@ -14,7 +15,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
+from pathlib import PureWindowsPath
 
 from tensorfuse import config
 from tensorfuse import runner as hooks
@@ -23,6 +26,30 @@ _USAGE = """tensorfuse run [OPTIONS] script.py [ARGS...]
        tensorfuse run [OPTIONS] -m module [ARGS...]
        tensorfuse run [OPTIONS] -c code [ARGS...]
        tensorfuse run [OPTIONS] -- command [ARGS...]"""
+
+
+_TAKE_VALUES = ("--backend", "--before", "--stub", "--map-path", "--max-steps")
+
+
+def _file(text: str) -> str:
+    if not os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"there is no file {text!r}")
+    return os.path.abspath(text)
+
+
+def _path_pair(text: str) -> tuple[str, str]:
+    old, _, new = map(os.path.expanduser, text.partition("="))
+    if not old.rstrip("/\\") or not new:
+        raise argparse.ArgumentTypeError(f"expected OLD=NEW, as in /data/lisa=./data; got {text!r}")
+    if not os.path.exists(new):
+        raise argparse.ArgumentTypeError(f"{new!r} does not exist. Make it, or name the folder that holds the files")
+    return (old if PureWindowsPath(old).drive else os.path.abspath(old)).rstrip("/\\"), os.path.abspath(new)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0; got {text!r}")
+    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,6 +63,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--py2", action="store_true", help="convert the project's Python 2 files as they are imported")
     parser.add_argument("--no-restore", action="store_true", help="do not restore what Python, NumPy and SciPy dropped")
     parser.add_argument("--bench", action="store_true", help="record the program's calls and time them on each backend")
+    add = partial(parser.add_argument, action="append", default=[])
+    add("--before", metavar="FILE", type=_file, help="run this Python file first, to patch or to set things")
+    add("--stub", metavar="MODULE", help="replace a module, such as one for plots, by one that does nothing")
+    add("--map-path", metavar="OLD=NEW", type=_path_pair, help="open what is below the path OLD from below NEW")
+    parser.add_argument("--max-steps", metavar="N", type=_count, help="print N steps' losses and times, then stop")
+    parser.add_argument("-i", action="store_true", help="a prompt after the program ends, as for python")
     parser.add_argument("-u", action="store_true", help="unbuffered output, as for python")
     return parser
 
@@ -43,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
 def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     """Our options, and the program with its own."""
     for index, word in enumerate(argv):
-        is_value = index > 0 and argv[index - 1] == "--backend"
+        is_value = index > 0 and argv[index - 1] in _TAKE_VALUES
         if word in ("-", "--") or word.startswith(("-m", "-c")) or not (word.startswith("-") or is_value):
             return list(argv[:index]), list(argv[index:])
     return list(argv), []
@@ -66,6 +99,12 @@ def main(argv: Sequence[str]) -> int:
             parser.error(str(error))
     if options.bench:
         env[hooks.BENCH] = "1"
+    overrides = {name: getattr(options, name) for name in ("before", "stub", "map_path", "max_steps")}
+    overrides["stub"] = [name.strip() for names in options.stub for name in names.split(",")]
+    if any(overrides.values()):
+        env[hooks.OVERRIDES] = json.dumps(overrides)
+    if options.i and program[0] == "--":
+        parser.error("-i is for a script, -m or -c. Give it to the python that the command starts")
     if options.u:
         env["PYTHONUNBUFFERED"] = "1"
     if os.name == "posix":
@@ -73,7 +112,8 @@ def main(argv: Sequence[str]) -> int:
     if program[0] == "--" and not (program[1].endswith(".py") and not os.access(program[1], os.X_OK)):
         return _become(program[1:], env)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return _become([sys.executable, *(flag for flag in flags if flag not in ("-I", "-E")), *program], env)
+    flags = [flag for flag in flags if flag not in ("-I", "-E")] + ["-i"] * options.i
+    return _become([sys.executable, *flags, *program], env)
 
 
 def _launchers(py2: bool) -> str:

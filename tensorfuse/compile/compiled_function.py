@@ -25,11 +25,11 @@ from tensorfuse.compile.io import In, Out
 from tensorfuse.compile.mode import get_mode
 from tensorfuse.compile.profiling import ProfileStats
 from tensorfuse.export.exportable import Exportable, unique_names
-from tensorfuse.graph.storage import join_locks
+from tensorfuse.graph.storage import Storage, join_locks
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import to_numpy
-from tensorfuse.graph.variable import SharedVariable, user_line
+from tensorfuse.graph.variable import SharedVariable, Variable, user_line
 from tensorfuse.plan.build import Task
 from tensorfuse.runtime.program import Program
 
@@ -304,9 +304,41 @@ class Function:
         """Theano also spells ``f[key]`` as ``f.value[key]``."""
         return self
 
+    @property
+    def container(self) -> _Containers:
+        """``f.container[key].value`` is ``f[key]``, or the value of a shared variable that the function uses."""
+        return _Containers(self)
+
     def __setitem__(self, key: Any, value: Any) -> None:
         i = self._position(key)
         self._defaults[i] = self._arguments()[i].convert(value)
+
+
+class _Containers:
+    def __init__(self, f: Function) -> None:
+        self._function = f
+
+    def __getitem__(self, key: int | str | Variable) -> Storage | _Default:
+        f = self._function
+        shared = [x for x in f._states if key is x or key == x.name and key not in [spec.name for spec in f._specs]]
+        return shared[0].container if shared else _Default(f, f._position(key))
+
+
+class _Default:
+    """The place of an input's default value."""
+
+    def __init__(self, f: Function, position: int) -> None:
+        self._function, self._position = f, position
+
+    @property
+    def value(self) -> object:
+        return self._function[self._position]
+
+    @value.setter
+    def value(self, value: object) -> None:
+        self._function[self._position] = value
+
+    data = value
 
 
 def _weakly(method: Callable[..., Any]) -> Callable[..., Any]:

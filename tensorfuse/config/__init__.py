@@ -125,7 +125,8 @@ class change_flags(ContextDecorator):
     """Set options for a ``with`` block or a decorated function: ``change_flags(floatX="float32")``."""
 
     def __init__(self, args: Mapping[str, Any] | Iterable[tuple[str, Any]] = (), **values: Any) -> None:
-        self._values = {name: _checked(name, value) for name, value in {**dict(args), **values}.items()}
+        given = {_dotted(name): value for name, value in {**dict(args), **values}.items()}
+        self._values = {name: _checked(name, value) for name, value in given.items()}
         self._saved: list[tuple[dict[str, Any], str | None]] = []
 
     def __enter__(self) -> None:
@@ -135,6 +136,8 @@ class change_flags(ContextDecorator):
 
     def __exit__(self, *error: Any) -> None:
         global _wished_device
+        if not self._saved:  # PyMC3 leaves a block twice
+            return
         values, wished = self._saved.pop()
         for name, value in values.items():
             _set(name, value)
@@ -158,9 +161,14 @@ class _Config(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         # Whatever is not an option may be replaced, by a mock for one, but not added: that is a misspelt option.
         if name in _names or not (name.startswith("_") or name in self.__dict__):
-            _set(name, value)
+            _set(_dotted(name), value)
         else:
             super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if _dotted(name) not in _names:
+            raise AttributeError(f"tensorfuse.config has no option {name!r}.")
+        return _home(_dotted(name))[name.rpartition("__")[2]]
 
     def __str__(self) -> str:
         return "\n".join(f"{name} = {_home(name)[name.rpartition('.')[2]]!r}" for name in _names)
@@ -174,6 +182,11 @@ class _Config(ModuleType):
 
 _names: dict[str, Any] = {"backend": "numpy", **_options.DEFAULTS}
 _added: dict[str, Any] = {}  # the checks of options that programs add with AddConfigVar
+
+
+def _dotted(name: str) -> str:
+    """Theano-PyMC spells ``gcc.cxxflags`` as ``gcc__cxxflags``."""
+    return name if name in _names else name.replace("__", ".")
 
 
 def _home(name: str) -> dict[str, Any]:

@@ -15,13 +15,38 @@ from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
 _test_values_on = ContextVar("test_values_on", default=True)
 
 
-class Op:
+class _Called:
+    """Below ``Op``, because programs call ``super(Op, self).__call__``, as Theano's classes allowed."""
+
+    default_output: int | None = None
+
+    def make_node(self, *inputs: Any) -> Apply:
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Any, name: str | None = None, return_list: bool = False, **options: Any) -> Any:
+        node = self.make_node(*inputs, **options)
+        if config.compute_test_value != "off" and _test_values_on.get():
+            _compute_test_value(node)
+        if config.warn_float64 != "ignore" and _test_values_on.get():
+            for output in node.outputs:
+                if getattr(output.type, "dtype", None) == "float64":
+                    config.report_float64(output)
+        outputs = node.outputs if self.default_output is None else [node.outputs[self.default_output]]
+        if name is not None:
+            outputs[0].name = name
+        return outputs[0] if len(outputs) == 1 and not return_list else list(outputs)
+
+    @staticmethod
+    def _get_test_value(v: object) -> Any:
+        return get_test_value(v)
+
+
+class Op(_Called):
     """Subclass with ``make_node`` (or ``itypes`` and ``otypes``), ``perform`` and, to differentiate, ``grad``.
 
     Ops with equal ``__props__`` attributes are equal, and their nodes are merged.
     """
 
-    default_output: int | None = None
     itypes: Sequence[Any] | None = None
     otypes: Sequence[Any] | None = None
 
@@ -52,19 +77,6 @@ class Op:
     def expand(self, node: Apply) -> list[Variable] | None:
         """The node's outputs in terms of other ops, so that it runs on the engine; None to run ``perform``."""
         return None
-
-    def __call__(self, *inputs: Any, name: str | None = None, return_list: bool = False, **options: Any) -> Any:
-        node = self.make_node(*inputs, **options)
-        if config.compute_test_value != "off" and _test_values_on.get():
-            _compute_test_value(node)
-        if config.warn_float64 != "ignore" and _test_values_on.get():
-            for output in node.outputs:
-                if getattr(output.type, "dtype", None) == "float64":
-                    config.report_float64(output)
-        outputs = node.outputs if self.default_output is None else [node.outputs[self.default_output]]
-        if name is not None:
-            outputs[0].name = name
-        return outputs[0] if len(outputs) == 1 and not return_list else list(outputs)
 
     def _props(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in getattr(self, "__props__", ()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tensorfuse import lazy, runner
@@ -13,13 +14,16 @@ if TYPE_CHECKING:
 __all__ = ["install_as_theano", "load", "load_arrays"]
 
 
-def install_as_theano(restore: bool = True) -> None:
+def install_as_theano(restore: bool = True, py2: bool = False) -> None:
     """From now on ``import theano`` gives tensorfuse, in this process and in those that it starts.
 
     With ``restore``, what old programs need from older Python, NumPy and SciPy is put back, as under the runner.
+    With ``py2``, the project's files that are imported from now on are converted from Python 2.
     """
-    runner.install(restore)
-    os.environ.update(runner.environment(restore, py2=os.environ.get(runner.PY2) == "1"))
+    if py2 and find_spec("fissix") is None:
+        raise ImportError("py2=True needs the fissix library: pip install fissix")
+    runner.install(restore, py2)
+    os.environ.update(runner.environment(restore, runner.state.py2))
 
 
 lazy.provide(__name__, {"legacy.pickles.files": "load load_arrays"})

@@ -25,6 +25,8 @@ _TRANSFERS = {
 }
 _CUDA_TYPES = {_STORED: "CudaNdarray CudaNdarrayType CudaNdarrayVariable CudaNdarrayConstant CudaNdarraySharedVariable"}
 _GPU_TYPES = {_STORED: "GpuArrayType GpuArrayVariable GpuArrayConstant GpuArraySharedVariable"}
+#: Theano-PyMC's names. Under the hook its package ``graph`` is ``gof``.
+_RENAMED_WALKS = "graph_inputs=inputs vars_between=variables applys_between=ops orphans_between=orphans walk"
 _CORR = {_DNN: "GpuCorrMM GpuCorr3dMM"}
 
 TABLE: dict[str, lazy.Table] = {
@@ -39,6 +41,7 @@ TABLE: dict[str, lazy.Table] = {
     },
     "compile": {
         "compile": "SymbolicInput=In SymbolicOutput=Out",
+        _UTILS: "pfunc",
         "compile.builders": "OpFromGraph",
         "compile.ops": "FromFunctionOp",
         "tensor": "Rebroadcast Shape SpecifyShape shape specify_shape",
@@ -56,7 +59,7 @@ TABLE: dict[str, lazy.Table] = {
     "compat.six": {"/six": "*"},
     "compat.six.moves": {"/six.moves": "*"},
     "configdefaults": {_FLAGS: "config local_bitwidth python_int_bitwidth"},
-    "configparser": {_FLAGS: "*"},
+    "configparser": {_FLAGS: "* _config_var_list"},
     "gof": {
         **_NODES,
         **_TYPES,
@@ -66,6 +69,8 @@ TABLE: dict[str, lazy.Table] = {
         _STORED: "Container",
         _UTILS: "generic hashtype",
     },
+    "gof.basic": {"gof.graph": "*", "compile.cloning": "clone_replace=clone", _GRAPH: _RENAMED_WALKS},
+    "gof.compilelock": {_UTILS: "get_lock=no_lock release_lock=no_lock set_lock_status=no_lock"},
     "gof.fg": {"graph.errors": "MissingInputError", _GRAPH: "FunctionGraph"},
     "gof.graph": {**_NODES, "graph.equality": "is_same_graph equal_computations", _GRAPH: "*"},
     "gof.link": {_STORED: "Container"},
@@ -76,6 +81,7 @@ TABLE: dict[str, lazy.Table] = {
     "gof.utils": {
         "graph.errors": "MethodNotDefined",
         "graph.variable": "scratchpad=Scratchpad Scratchpad",
+        "/builtins": "TestValueError=AttributeError",
         _UTILS: "flatten hashtype uniq",
     },
     "gpuarray": {_GPU: f"{_PROBES[_GPU]} {_TRANSFERS[_GPU]}", **_GPU_TYPES},
@@ -89,6 +95,7 @@ TABLE: dict[str, lazy.Table] = {
     "misc": {},
     "misc.pkl_utils": {"legacy.pickles.files": "dump load=load_zip"},
     "misc.safe_asarray": {_UTILS: "_asarray"},
+    "printing": {"printing": "var_descriptor=min_informative_str", "/builtins": "Node=object"},
     "sandbox": {"random": "rng_mrg=mrg_streams"},
     "sandbox.blocksparse": {"tensor.nnet.blocksparse": "*"},
     "sandbox.conv": {"tensor.nnet.conv": "*"},
@@ -107,12 +114,18 @@ TABLE: dict[str, lazy.Table] = {
     "sandbox.linalg": {"tensor.nlinalg": "*", "tensor.slinalg": "*", _UTILS: "psd"},
     "sandbox.linalg.ops": {"tensor.nlinalg": "*", "tensor.slinalg": "*", _UTILS: "psd"},
     "sandbox.neighbours": {"tensor.nnet.neighbours": "*"},
+    "sandbox.rng_mrg": {"random.mrg_streams": "MRG_RandomStream=MRG_RandomStreams"},
     "sandbox.softsign": {"tensor.nnet": "softsign"},
+    "scalar.basic_scipy": {"legacy.scalar": "*"},
+    "scan": {"scan_module": "*"},
+    "scan.op": {"scan_module.scan_op": "*"},
+    "scan.utils": {"scan_module.scan_utils": "*"},
     "scan_module": {"loops": "*", "compile.cloning": "clone"},
     "scan_module.scan": {"loops": "scan"},
     "scan_module.scan_op": {"ops.control": "Scan=Loop"},
     "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.equality": "equal_computations"},
     "scan_module.scan_views": {"loops": "map reduce foldl foldr"},
+    "sparse": {_UTILS: "enable_sparse all_dtypes=sparse_dtypes"},
     "sparse.basic": {"sparse": "*"},
     "tensor": {
         "": "compile gof printing scal=scalar",
@@ -127,6 +140,9 @@ TABLE: dict[str, lazy.Table] = {
     "tensor.basic": {"tensor": "*"},
     "tensor.blas": {"tensor": "batched_dot batched_tensordot"},
     "tensor.elemwise": {"tensor": "*"},
+    "tensor.inplace": {"legacy.shims.inplace": "*"},
+    "tensor.random": {},
+    "tensor.random.utils": {"random.host_streams": "RandomStream=RandomStreams"},
     "tensor.sharedvar": {
         "graph.variable": "SharedVariable TensorSharedVariable ScalarSharedVariable=TensorSharedVariable",
         "compile": "tensor_constructor=shared scalar_constructor=shared",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from operator import attrgetter
 
+from tensorfuse import lazy
 from tensorfuse.graph.storage import Storage
 from tensorfuse.ops.control import Identity, Loop
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
@@ -25,5 +26,6 @@ THEANO_NAMES: dict[type, dict[str, object]] = {
     Loop: _renamed(inputs="body.inputs", outputs="body.outputs"),
     **dict.fromkeys((Conv, ConvInputGrad, ConvFilterGrad), _CONVOLUTION),
     # An elementwise primitive is its own scalar form.
-    **dict.fromkeys((Elemwise, Identity), {"scalar_op": property(lambda op: op)}),
+    Elemwise: {"scalar_op": property(lambda op: op)},
+    Identity: {"scalar_op": property(lambda op: lazy.source("legacy.scalar").identity)},
 }

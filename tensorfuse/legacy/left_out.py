@@ -9,6 +9,8 @@ REASONS = {
     "optimiser": "It belongs to Theano's graph optimiser. tensorfuse plans each graph itself, and takes no rewrites.",
     "C code": "It belongs to Theano's C compiler and linkers. tensorfuse runs an Op's perform method, never its C "
     "code.",
+    "CUDA": "It is CUDA code of Theano's own. tensorfuse puts ordinary operations on the GPU by itself: write the "
+    "operation with tensor's functions.",
     "op internals": "It is a part of how Theano built an operation. The function or operator for that operation "
     "exists.",
     "printers": "It belongs to Theano's graph printers. Use pp, printing.debugprint or printing.pydotprint.",
@@ -37,7 +39,7 @@ TABLE: dict[str, dict[str, str]] = {
         "sandbox.linalg.ops": "Hint hint spectral_radius_bound",
         "scan_module": "scan_opt",
         "sparse": "Usmm opt usmm",
-        "tensor": "inplace opt_uncanonicalize",
+        "tensor": "opt_uncanonicalize",
         "tensor.nnet": "crossentropy_to_* graph_merge_* opt softmax_simplifier",
         "tensor.nnet.bn": "local_*",
         "tensor.nnet.conv3d2d": "local_*",
@@ -55,12 +57,17 @@ TABLE: dict[str, dict[str, str]] = {
         "orig_function predefined_linkers rebuild_collect_shared register_*_c_code register_checker "
         "register_linker register_mode std_fgraph view_tree_set",
         "gof": "CEnumType CLinker COp DualLinker EnumList EnumType HideC Linker LocalLinker OpWiseCLinker OpenMPOp "
-        "Params ParamsType PerformLinker WrapLinker WrapLinkerMany callcache cc cmodule compiledir compilelock "
+        "Params ParamsType PerformLinker WrapLinker WrapLinkerMany callcache cc cmodule compiledir "
         "cutils lazylinker_c params_type sched vm",
         "gpuarray.basic_ops": "CGpuKernelBase GpuKernelBase Kernel",
         "sandbox.cuda": "GpuOp nvcc_compiler",
         "tensor": "ParamsType blas_c blas_headers blas_scipy elemwise_cgen inc_code",
         "tensor.nnet.conv": "gen_conv_code_unroll_batch_kern",
+    },
+    "CUDA": {
+        "gpuarray": "Gpu* ctc elemwise extra_ops fft fp16_help kernel_codegen linalg multinomial neighbours nnet opt "
+        "opt_util pool reduction rng_mrg sort subtensor",
+        "sandbox.cuda": "Gpu* cuda_ndarray cula elemwise extra_ops fftconv neighbours nnet opt rng_curand",
     },
     "op internals": {
         "compile": "ScanProfileStats Shape_i",
@@ -87,7 +94,7 @@ TABLE: dict[str, dict[str, str]] = {
         "tensor.nnet.sigm": "*ScalarSigmoid ScalarSoftplus ultra_fast_scalar_sigmoid",
     },
     "printers": {
-        "printing": "*Printer PrinterState hex_digest position_independent_str var_descriptor",
+        "printing": "*Printer PrinterState hex_digest position_independent_str",
         "": "d3viz",
     },
     "MPI": {

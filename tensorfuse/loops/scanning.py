@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from tensorfuse import config
+from tensorfuse import config, runner
 from tensorfuse.compile.collect import stand_in
 from tensorfuse.graph.errors import MissingInputError
 from tensorfuse.graph.op import without_test_values
@@ -26,7 +26,7 @@ from tensorfuse.loops.arguments import (
 from tensorfuse.loops.updates import OrderedUpdates
 from tensorfuse.ops.axes import Dim, as_size, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
-from tensorfuse.ops.control import Carry, Check, Identity, Mention, OpenLoop, without_mentions
+from tensorfuse.ops.control import AfterFirst, Carry, Check, Identity, Mention, OpenLoop, without_mentions
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, pick, slice_axis
 from tensorfuse.ops.shape import Flip
@@ -154,6 +154,11 @@ class _History:
             )
         return with_pattern(new, self.type.broadcastable)
 
+    def before(self, states: Variable) -> Variable:
+        """``states``, as the later part of an array that starts with the initial ones."""
+        rows = pad_left(self.initial, states.ndim) if self.taps == [-1] else slice_axis(self.initial, 0, 0, self.depth)
+        return AfterFirst()(concat([rows, states], 0), states)
+
     def carries(self, new: Variable) -> list[Carry]:
         following = [*self.inner[1:], new]
         if self.packed:
@@ -215,6 +220,8 @@ def _loop(
             results = [Mention()(y, *unread) for y in results]
         stacked = zip(results[len(carries) :], step.outputs, strict=True)
         outputs = [with_pattern(ys, (False, *y.broadcastable)) for ys, y in stacked]
+        if runner.state.theano and histories:
+            outputs = [history.before(ys) if history else ys for history, ys in zip(histories, outputs, strict=True)]
     return outputs, OrderedUpdates(zip(updates, results, strict=False))
 
 

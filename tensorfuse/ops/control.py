@@ -319,6 +319,27 @@ class Mention(_Identity):
     traits = Identity.traits
 
 
+@dataclass(frozen=True)
+class AfterFirst(Primitive):
+    """Operand 1, a loop's states. Operand 0 has the initial states before them, where Theano's programs look."""
+
+    name = "after_first"
+    surface = True
+    linear = (1,)
+
+    def compute(self, whole: Array, states: Array) -> Array:
+        return states
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable | None]:
+        return [None, g]
+
+    def decompose(self, whole: Variable, states: Variable) -> Rewritten:
+        return states
+
+    def differentiable(self, node: Apply) -> Sequence[int]:
+        return (1,)
+
+
 def without_mentions(
     outputs: Sequence[Variable], sources: Iterable[Variable] | None = None, kept: Iterable[Variable] = ()
 ) -> list[Variable]:

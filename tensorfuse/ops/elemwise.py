@@ -69,7 +69,7 @@ _EXACT: dict[str, Any] = {"add": int.__add__, "sub": int.__sub__, "mul": int.__m
 _EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
 
 
-class _OfScalarOp(type):
+class OfScalarOp(type):
     """``Elemwise(scalar_op)``, as Theano spells it, gives that op's array form."""
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
@@ -80,7 +80,7 @@ class _OfScalarOp(type):
 
 
 @dataclass(frozen=True)
-class Elemwise(Primitive, metaclass=_OfScalarOp):
+class Elemwise(Primitive, metaclass=OfScalarOp):
     """Operands are scalars or have the result's rank; only their broadcastable axes stretch.
 
     In a plan, add and mul have two operands, and operands have the dtypes that ``operand_dtypes`` gives.
@@ -91,7 +91,7 @@ class Elemwise(Primitive, metaclass=_OfScalarOp):
 
     def __post_init__(self) -> None:
         if not isinstance(self.kind, str):  # a user's subclass, given a scalar op
-            if not isinstance(self.kind, Elemwise):
+            if not hasattr(self.kind, "params"):
                 raise TypeError(
                     f"A subclass of Elemwise takes a built-in scalar op; got {self.kind}. Give that a grad."
                 )

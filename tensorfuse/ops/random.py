@@ -196,7 +196,8 @@ class GeneratorDraw(Primitive):
     def compute(self, state: Mapping[str, object], *parameters: Array) -> list[object]:
         generator = generator_with(state)
         given = {name: x[()] for name, x in zip(self.names, parameters, strict=True)}
-        draw = getattr(generator, self.method)(**given, **dict(self.options))
+        first = [given.pop("x")] if self.method == "permutation" else []  # NumPy 1 takes it only by position
+        draw = getattr(generator, self.method)(*first, **given, **dict(self.options))
         return [state_of(generator), draw]
 
     def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable]:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config
+from tensorfuse import config, runner
 from tensorfuse.compile.shared import shared
 from tensorfuse.graph.hints import DTypeLike, ShapeLike, TensorLike
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.ops.axes import as_size, dims, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
-from tensorfuse.ops.control import Check
+from tensorfuse.ops.control import Check, Identity
 from tensorfuse.ops.elemwise import cast
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.mrg import M1, M2, MRGUniform, jump, substreams
@@ -286,6 +286,7 @@ def _sizes(size: ShapeLike, ndim: int | None) -> list[Size]:
 
 def _finished(result: Variable, source: Variable, *parameters: Variable) -> Variable:
     symbolic = [x for x in parameters if not isinstance(x, Constant)]
-    result = Sampled()(result, *symbolic)
+    # Until Theano 0.9 the gradient went through a draw's arithmetic. Since then it has been undefined.
+    result = Sampled()(result, *symbolic) if not (runner.state.theano and symbolic) else Identity()(result)
     vars(result).update(rstate=vars(source)["rstate"], update=vars(source)["update"])
     return result

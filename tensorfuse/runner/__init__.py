@@ -17,6 +17,16 @@ AS_THEANO = "TENSORFUSE_AS_THEANO"
 RESTORE = "TENSORFUSE_RUN_RESTORE"
 PY2 = "TENSORFUSE_RUN_PY2"
 BENCH = "TENSORFUSE_RUN_BENCH"
+#: JSON of the options that stand in for edits: see ``overrides.py``.
+OVERRIDES = "TENSORFUSE_RUN_OVERRIDES"
+
+
+class state:  # noqa: N801
+    """What is installed in this process."""
+
+    restore = py2 = False
+    #: Whether the program has imported theano, and so counts on its habits.
+    theano = False
 
 
 def environment(restore: bool, py2: bool) -> dict[str, str]:
@@ -31,13 +41,17 @@ def environment(restore: bool, py2: bool) -> dict[str, str]:
     }
 
 
-def install(restore: bool) -> None:
+def install(restore: bool, py2: bool = False) -> None:
     from tensorfuse.runner.as_theano import install as install_theano
+    from tensorfuse.runner.loading import install as install_loading
     from tensorfuse.runner.restorations import install as install_restorations
 
     install_theano()
+    state.restore, state.py2 = state.restore or restore, state.py2 or py2
     if restore:
         install_restorations()
+    if restore or py2:
+        install_loading()
 
 
 def start() -> None:
@@ -49,14 +63,14 @@ def start() -> None:
         from importlib.util import find_spec
 
         py2 = find_spec("fissix") is not None  # it is not, in another Python that a command happens to start
-    install(restore)
-    install_tracebacks(py2)
-    if py2:
-        from tensorfuse.runner.py2.loading import install as install_py2
-
-        install_py2()
+    install(restore, py2)
+    install_tracebacks()
     if os.environ.pop(BENCH, None):
         _record()
+    if os.environ.get(OVERRIDES):
+        from tensorfuse.runner.overrides import install as install_overrides
+
+        install_overrides(os.environ[OVERRIDES])
 
 
 def _record() -> None:

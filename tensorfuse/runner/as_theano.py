@@ -24,22 +24,35 @@ _STAR = """
 """
 
 
+def version() -> str:
+    """From 3.10 on, PyMC3 ran on Theano-PyMC, a fork with later versions."""
+    pymc3 = getattr(sys.modules.get("pymc3"), "__version__", "")
+    return "1.1.2" if pymc3.startswith(("3.10", "3.11")) else THEANO_VERSION
+
+
 def _make_theano() -> ModuleType:
     """The one module that is not tensorfuse's own: each of the two has its version to report."""
     tensorfuse = import_module("tensorfuse")
     tensorfuse.config._read_environment()  # programs set THEANO_FLAGS just before they import theano
+    import_module("tensorfuse.legacy.habits").install()
     theano = ModuleType("theano", tensorfuse.__doc__)
     vars(theano).update(
-        __version__=THEANO_VERSION,
+        theano=theano,
         __file__=tensorfuse.__file__,
         __path__=[],
         __package__="theano",
         __spec__=_Finder().find_spec("theano"),
         __all__=_STAR.split(),
-        __getattr__=lambda name: getattr(tensorfuse, name),
+        __getattr__=lambda name: version() if name == "__version__" else getattr(tensorfuse, _ours(name)),
         __dir__=lambda: sorted({*dir(tensorfuse), *_STAR.split()}),
     )
     return theano
+
+
+def _ours(path: str) -> str:
+    """Theano-PyMC's ``graph`` is Theano's ``gof``, not our package of that name."""
+    first, dot, rest = path.partition(".")
+    return {"graph": "gof"}.get(first, first) + dot + rest
 
 
 class _Finder:
@@ -48,25 +61,26 @@ class _Finder:
             return Provide(_make_theano).spec(name, os.path.join(PACKAGE, "__init__.py"))
         if not name.startswith("theano."):
             return None
-        ours = "tensorfuse" + name.removeprefix("theano")
+        ours = f"tensorfuse.{_ours(name.removeprefix('theano.'))}"
         if ours not in sys.modules and find_spec(ours) is None:
             return None
         return Provide(lambda: import_module(ours)).spec(name)
 
 
 class _Ourselves:
-    """Finds tensorfuse in a process that has it nowhere on its path, as when it is run from its own folder."""
+    """Finds the tensorfuse that these hooks belong to, in a process whose path has none or another."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         return PathFinder.find_spec(name, [os.path.dirname(PACKAGE)]) if name == "tensorfuse" else None
 
 
 def _read_old_pickles(pickle: Any) -> None:
-    from tensorfuse.runner.unpickling import Unpickler, load, loads
+    from tensorfuse.runner.unpickling import Unpickler, extend, load, loads
 
     load.__module__ = loads.__module__ = "pickle"  # other libraries pickle these by name
     for module in (pickle, import_module("_pickle")):
         vars(module).update(Unpickler=Unpickler, load=load, loads=loads)
+    extend(pickle._Unpickler)
 
 
 def install() -> None:
@@ -78,5 +92,6 @@ def install() -> None:
             "imports theano."
         )
     sys.meta_path.insert(0, _Finder())
-    sys.meta_path.append(_Ourselves())
+    sys.meta_path.insert(0, _Ourselves())
     when_imported("pickle", _read_old_pickles)
+    when_imported("pip", lambda pip: import_module("tensorfuse.runner.packages").tell_pip(pip))

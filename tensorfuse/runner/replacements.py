@@ -11,7 +11,10 @@ from collections import namedtuple
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
+
+from tensorfuse.runner.loading import loader_for
+from tensorfuse.runner.origins import is_old
 
 ArgSpec = namedtuple("ArgSpec", "args varargs keywords defaults")
 NINF, PZERO, NZERO = -math.inf, 0.0, -0.0
@@ -24,11 +27,9 @@ def getargspec(function: Any) -> Any:
 
 def load_source(name: str, pathname: str, file: Any = None) -> ModuleType:
     """``imp.load_source``, by which old programs read their configuration files."""
-    from importlib.machinery import SourceFileLoader
     from importlib.util import module_from_spec, spec_from_loader
 
-    py2 = sys.modules.get("tensorfuse.runner.py2.loading")
-    loader = (py2.loader_for if py2 else SourceFileLoader)(name, pathname)
+    loader = loader_for(name, pathname)
     spec = spec_from_loader(name, loader)
     assert spec is not None
     sys.modules[name] = module = module_from_spec(spec)
@@ -78,6 +79,29 @@ def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) 
     return _numpy().isin(ar1, ar2, assume_unique, invert).ravel()
 
 
+class MachAr:
+    def __init__(self) -> None:
+        limits = _numpy().finfo(float)
+        self.eps, self.tiny, self.huge, self.precision = limits.eps, limits.tiny, limits.max, limits.precision
+
+
+class Tester:
+    """Packages made one to offer ``package.test()``."""
+
+    def test(self, *args: object, **options: object) -> NoReturn:
+        raise NotImplementedError("NumPy's test runner is gone. Run the package's tests with: tensorfuse run -m pytest")
+
+    bench = test
+
+
+def register_cmap(name: str | None = None, cmap: Any = None) -> None:
+    import_module("matplotlib").colormaps.register(cmap, name=name, force=True)
+
+
+def get_cmap(name: Any = None, lut: int | None = None) -> Any:
+    return import_module("matplotlib.pyplot").get_cmap(name, lut)
+
+
 def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace a function by ``wrapper``, which is given the original first."""
     original = getattr(module, name)
@@ -87,6 +111,38 @@ def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **options)
 
     setattr(module, name, wrapped)
+
+
+def _ragged(np: Any, rows: Any) -> Any:
+    """An object array, with as many axes as all the rows agree on."""
+    shape, items = [], [rows]
+    while all(isinstance(x, (list, tuple)) or getattr(type(x), "__array__", None) and x.ndim for x in items):
+        if len(lengths := set(map(len, items))) != 1:
+            break
+        shape, items = [*shape, *lengths], [part for x in items for part in x]
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def numpy_array(np: Any) -> None:
+    def lenient(original: Any) -> Any:
+        @functools.wraps(original)
+        def array(*args: Any, **options: Any) -> Any:
+            try:
+                return original(*args, **options)
+            except ValueError as error:
+                if not args or not is_old(sys._getframe(1).f_globals):
+                    raise
+                dtype = args[1] if len(args) > 1 else options.get("dtype")
+                if "inhomogeneous" in str(error) and dtype is None:
+                    return _ragged(np, args[0])
+                if options.get("copy") is not False:
+                    raise
+            return original(*args, **{**options, "copy": None})
+
+        return array
+
+    if not np.__version__.startswith("1.23."):
+        np.array, np.asarray = lenient(np.array), lenient(np.asarray)
 
 
 def numpy_load(np: Any) -> None:
@@ -127,7 +183,9 @@ def numpy_fromstring(np: Any) -> None:
     def fromstring(original: Any, string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
         if sep:
             return original(string, dtype, count, sep=sep)
-        return np.frombuffer(string.encode("latin1") if isinstance(string, str) else string, dtype, count).copy()
+        return np.frombuffer(
+            string.encode("latin1", "surrogateescape") if isinstance(string, str) else string, dtype, count
+        ).copy()
 
     _wrap(np, "fromstring", fromstring)
 
@@ -157,6 +215,17 @@ def scipy_names(scipy: Any) -> None:
     scipy.__getattr__ = __getattr__
 
 
+def joblib_load(joblib: Any) -> None:
+    """Python 2's arrays are pickled as its text, which joblib would read as ASCII."""
+
+    def start(original: Any, unpickler: Any, *args: Any, **options: Any) -> None:
+        original(unpickler, *args, **options)
+        unpickler.encoding = "latin1"
+
+    _wrap(joblib.numpy_pickle.NumpyUnpickler, "__init__", start)
+    _wrap(joblib.numpy_pickle_compat.ZipNumpyUnpickler, "__init__", start)
+
+
 def yaml_load(yaml: Any) -> None:
     if hasattr(yaml, "FullLoader"):
         _wrap(yaml, "load", lambda original, stream, Loader=yaml.FullLoader: original(stream, Loader))
@@ -172,6 +241,8 @@ def h5py_2(h5py: Any) -> None:
         text = h5py.check_string_dtype(attrs.get_id(name).dtype)
         if text is None or text.length is not None or text.encoding != "ascii" or isinstance(value, h5py.Empty):
             return value
+        if isinstance(value, str):
+            return value.encode("utf-8", "surrogateescape")
         return _numpy().frompyfunc(lambda item: item.encode("utf-8", "surrogateescape"), 1, 1)(value)
 
     _wrap(h5py.AttributeManager, "__getitem__", attribute)

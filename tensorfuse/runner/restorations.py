@@ -41,8 +41,9 @@ TABLE: list[Any] = [
     Names("fractions", "gcd", "math"),
     Names("base64", "encodestring=encodebytes decodestring=decodebytes", "base64"),
     Names("configparser", "SafeConfigParser=ConfigParser", "configparser"),
+    Names("locale", "format=format_string", "locale"),
     Module("imp", _OURS, "load_source, new_module and reload."),
-    Module("pkg_resources", _PACKAGING, "get_distribution, require, parse_version and resource_filename."),
+    Module("pkg_resources", _PACKAGING, "get_distribution, require, parse_version and the resource functions."),
     Module("distutils", _PACKAGING, "Only the module below."),
     Module("distutils.version", _PACKAGING, "LooseVersion and StrictVersion."),
     Names("numpy", "bool complex float int object str long=int unicode=str", "builtins"),
@@ -56,6 +57,10 @@ TABLE: list[Any] = [
     ),
     Names("numpy", "NINF PZERO NZERO cast asscalar asfarray alen msort in1d typeDict sctypes math warnings", _OURS),
     Names("numpy", "AxisError ComplexWarning VisibleDeprecationWarning", "numpy.exceptions"),
+    Names("numpy", "MachAr", _OURS),
+    Names("numpy.testing", "Tester", _OURS),
+    Module("numpy.distutils", None, "An empty module, where NumPy no longer has it."),
+    Behaviour("numpy", "numpy_array", "array makes an object array of unlike rows, and copy=False copies if it must."),
     Behaviour("numpy", "numpy_load", "load reads object arrays, and Python 2's, by default. They are pickles."),
     Behaviour("numpy", "numpy_save", "save and savez store a list of arrays of unlike shapes as an object array."),
     Behaviour("numpy", "numpy_fromstring", "fromstring reads binary data."),
@@ -71,7 +76,12 @@ TABLE: list[Any] = [
         "tensorfuse.runner.cross_validation",
         "train_test_split, cross_val_score, KFold and StratifiedKFold.",
     ),
-    Module("sklearn.externals.joblib", "joblib", "It is joblib."),
+    Module("sklearn.externals.joblib", "joblib", "It is joblib, with its submodules."),
+    Module("sklearn.externals.six", "six", "It is six."),
+    Behaviour("joblib", "joblib_load", "load reads the files of Python 2."),
+    Names("matplotlib.pyplot", "register_cmap", _OURS),
+    Names("matplotlib.style", "core=style", "matplotlib"),
+    Names("matplotlib.cm", "register_cmap get_cmap", _OURS),
     Behaviour("yaml", "yaml_load", "load needs no Loader, and then uses FullLoader."),
     Behaviour("h5py", "h5py_2", "Dataset.value exists, and attributes that were written as bytes are read as bytes."),
 ]
@@ -113,10 +123,22 @@ class _MissingModules:
         return Provide(lambda: import_module(source) if source else sys.modules[name]).spec(name)
 
 
+class _Submodules:
+    """Comes first: the usual finder would load a second copy, whose classes the first would not know."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        parent, _, child = name.rpartition(".")
+        real = getattr(sys.modules.get(parent), "__name__", parent)
+        if real == parent or not parent.startswith("sklearn.externals."):
+            return None
+        return Provide(lambda: import_module(f"{real}.{child}")).spec(name)
+
+
 def install() -> None:
     if any(isinstance(finder, _MissingModules) for finder in sys.meta_path):
         return
     sys.meta_path.append(_MissingModules())
+    sys.meta_path.insert(0, _Submodules())
     for row in TABLE:
         if not isinstance(row, Module):
             when_imported(row.module, partial(_restore_names if isinstance(row, Names) else _restore_behaviour, row))

@@ -11,22 +11,31 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-class Unpickler(pickle.Unpickler):
-    #: Holds what Theano's names stand for in this pickle. It is made when the first one is met.
-    reader: Any = None
+def extend(kind: Any) -> Any:
+    """Let a class of unpicklers read Theano's names. joblib, for one, builds on the class that is written in Python."""
+    find_usual, load_usual = kind.find_class, kind.load
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self: Any, module: str, name: str) -> Any:
         if module.partition(".")[0] not in ("theano", "cuda_ndarray", "pygpu"):
-            return super().find_class(module, name)
+            return find_usual(self, module, name)
         if self.reader is None:
             self.reader = import_module("tensorfuse.legacy.pickles.reader").Reader()
         return self.reader.find_class(module, name)
 
-    def load(self) -> Any:
-        result = super().load()
+    def load(self: Any) -> Any:
+        result = load_usual(self)
         if self.reader is not None:
             self.reader.finish()
         return result
+
+    # The reader holds what Theano's names stand for in one pickle. It is made when the first of them is met.
+    kind.reader, kind.find_class, kind.load = None, find_class, load
+    return kind
+
+
+@extend
+class Unpickler(pickle.Unpickler):
+    pass
 
 
 def load(file: Any, *, kind: Any = Unpickler, **options: Any) -> Any:

@@ -7,10 +7,12 @@ import os
 import pkgutil
 import re
 from importlib import import_module, metadata
+from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, BinaryIO
 
-from tensorfuse.runner.as_theano import THEANO_VERSION
+from tensorfuse.runner import PACKAGE
+from tensorfuse.runner.as_theano import version
 
 __path__: list[str] = []  # so that distutils.version can be imported from it
 
@@ -46,8 +48,14 @@ StrictVersion = parse_version = LooseVersion
 
 def get_distribution(requirement: str) -> Any:
     name = re.split(r"[^\w.-]", requirement.strip())[0]
-    number = THEANO_VERSION if name.lower() == "theano" else metadata.version(name)
-    return SimpleNamespace(project_name=name, key=name.lower(), version=number, parsed_version=LooseVersion(number))
+    if name.lower().startswith("theano"):
+        number, location = version(), os.path.dirname(PACKAGE)
+    else:
+        number, location = metadata.version(name), str(metadata.distribution(name).locate_file(""))
+    parsed = LooseVersion(number)
+    return SimpleNamespace(
+        project_name=name, key=name.lower(), version=number, parsed_version=parsed, location=location
+    )
 
 
 def require(*requirements: str) -> list[Any]:
@@ -56,6 +64,14 @@ def require(*requirements: str) -> list[Any]:
 
 def resource_filename(package: str, name: str) -> str:
     return os.path.join(os.path.dirname(import_module(package).__file__ or ""), name)
+
+
+def resource_string(package: str, name: str) -> bytes:
+    return Path(resource_filename(package, name)).read_bytes()
+
+
+def resource_stream(package: str, name: str) -> BinaryIO:
+    return open(resource_filename(package, name), "rb")
 
 
 # Libraries that find pkg_resources go on to use these two.

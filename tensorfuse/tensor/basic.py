@@ -9,7 +9,6 @@ from tensorfuse.graph.errors import AsTensorError, NotScalarConstantError
 from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Generic, TensorType, Type
 from tensorfuse.graph.variable import Apply, Constant, TensorConstant, TensorVariable, Variable
-from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.tensor import (
     arithmetic,
     constructors,
@@ -37,7 +36,7 @@ float32_atol = float32_rtol = float64_rtol = 1e-5
 float64_atol = 1e-8
 
 if not TYPE_CHECKING:  # a type checker reads no computed list, and without one it sees every name
-    __all__ = ["Apply", "AsTensorError", "Constant", "Elemwise", "Generic", "NotScalarConstantError", "Op", "Tensor"]
+    __all__ = ["Apply", "AsTensorError", "Constant", "Generic", "NotScalarConstantError", "Op", "Tensor"]
     __all__ += ["TensorConstant", "TensorType", "TensorVariable", "Type", "Variable"]
     for _module in (arithmetic, constructors, creation, indexing, op_classes, products, reductions, shapes, static):
         __all__ += _module.__all__

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorfuse.graph.hints import Axes, TensorLike
+from tensorfuse.graph.op import Op
 from tensorfuse.graph.types import Generic, Type
 from tensorfuse.graph.variable import Constant, Variable
-from tensorfuse.ops import subtensor
+from tensorfuse.ops import elemwise, subtensor
 from tensorfuse.ops.axes import DimShuffle as _DimShuffle
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.index import Shape as _Shape
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.subtensor import FULL, INDEX
@@ -21,15 +21,27 @@ from tensorfuse.tensor.theano_op import op_class, with_parameters
 __all__ = [
     "ARange", "AdvancedBooleanIncSubtensor", "AdvancedBooleanSubtensor", "AdvancedIncSubtensor",
     "AdvancedIncSubtensor1", "AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "AllocDiag", "AllocEmpty", "Argmax",
-    "CAReduce", "Choose", "DimShuffle", "Dot", "ExtractDiag", "Eye", "Flatten", "IncSubtensor", "Join", "MaxAndArgmax",
-    "Mean", "NoneConst", "Nonzero", "PermuteRowElements", "Prod", "Rebroadcast", "Reshape", "ScalarFromTensor", "Shape",
-    "SpecifyShape", "Split", "Subtensor", "Sum", "TensorFromScalar", "Tile", "Tri", "advanced_boolean_inc_subtensor",
-    "advanced_boolean_set_subtensor", "advanced_boolean_subtensor", "advanced_inc_subtensor", "advanced_inc_subtensor1",
-    "advanced_set_subtensor", "advanced_set_subtensor1", "advanced_subtensor", "advanced_subtensor1", "join_",
-    "scalar_from_tensor", "tensor_from_scalar",
+    "CAReduce", "Choose", "DimShuffle", "Dot", "Elemwise", "ExtractDiag", "Eye", "Flatten", "IncSubtensor", "Join",
+    "MaxAndArgmax", "Mean", "NoneConst", "Nonzero", "PermuteRowElements", "Prod", "Rebroadcast", "Reshape",
+    "ScalarFromTensor", "Shape", "SpecifyShape", "Split", "Subtensor", "Sum", "TensorFromScalar", "Tile", "Tri",
+    "advanced_boolean_inc_subtensor", "advanced_boolean_set_subtensor", "advanced_boolean_subtensor",
+    "advanced_inc_subtensor", "advanced_inc_subtensor1", "advanced_set_subtensor", "advanced_set_subtensor1",
+    "advanced_subtensor", "advanced_subtensor1", "join_", "scalar_from_tensor", "tensor_from_scalar",
 ]  # fmt: skip
 
 NoneConst = Constant(Generic(), None, "NoneConst")
+
+
+class _AnyElementwise(elemwise.OfScalarOp):
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        return elemwise.Elemwise(*args, **options) if cls is Elemwise else super().__call__(*args, **options)
+
+    def __instancecheck__(cls, op: object) -> bool:
+        return isinstance(op, Op) and hasattr(op, "scalar_op") if cls is Elemwise else super().__instancecheck__(op)
+
+
+class Elemwise(elemwise.Elemwise, metaclass=_AnyElementwise):
+    """``Elemwise(scalar_op)`` is that op's array form. Every op that has a ``scalar_op`` counts as an instance."""
 
 
 def _rebroadcast(*axes: tuple[int, bool]) -> Callable[..., Variable]:
@@ -89,7 +101,9 @@ join_ = shapes.join
 
 # One primitive indexes by a scalar or by an array, so x[i] passes as both a Subtensor and an AdvancedSubtensor1.
 _READ, _WRITE = subtensor.Subtensor.name, subtensor.IncSubtensor.name
-Subtensor = op_class("Subtensor", lambda idx_list: lambda x, *rest: as_tensor(x)[_key(idx_list, rest)], _READ)
+Subtensor = op_class(
+    "Subtensor", lambda idx_list: lambda x, *rest: as_tensor(x)[_key(idx_list, rest)], f"{_READ} after_first"
+)
 AdvancedSubtensor1 = op_class("AdvancedSubtensor1", lambda sparse_grad=False: advanced_subtensor, _READ, _of_rows)
 AdvancedSubtensor = op_class("AdvancedSubtensor", lambda: advanced_subtensor, _READ, _by_arrays)
 AdvancedBooleanSubtensor = op_class("AdvancedBooleanSubtensor", lambda: advanced_subtensor, _READ, lambda op: False)

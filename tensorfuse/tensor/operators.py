@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -137,8 +136,7 @@ class _Methods:
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Array:
         """An array of one object. NumPy would take a variable that has axes for a scalar, and compute on."""
-        as_theano = sys.modules.get("theano") is sys.modules["tensorfuse"]  # its programs keep variables in arrays
-        if np.dtype(dtype or object).kind != "O" or dtype is None and self.ndim and not as_theano:
+        if np.dtype(dtype or object).kind != "O" or dtype is None and self.ndim:
             raise _NoValue(
                 f"The variable {self} is symbolic, so NumPy and SciPy cannot read it as an array. Use the function of "
                 "tensorfuse.tensor, wrap the call with compile.as_op, or pass a value: x.eval() or x.get_value()."

@@ -92,7 +92,7 @@ class _Namespace:
 
     def __getattr__(self, name):
         found = getattr(self._module, name)
-        if name in ("linalg", "fft"):
+        if name in ("linalg", "fft") and self._module is tensorfuse.numpy:
             return _Namespace(found)
         if isinstance(found, type) and issubclass(found, np.generic):
             return np.dtype(found)

@@ -1,10 +1,14 @@
 import copy
 
 import numpy
+import pytest
 
 import tensorfuse
 from tensorfuse.trace import trees
 
+needs_numpy_2 = pytest.mark.skipif(
+    numpy.lib.NumpyVersion(numpy.__version__) < "2.2.0", reason="NumPy 2 is the reference"
+)
 TOLERANCES = {"e": 2e-2, "f": 2e-4, "F": 2e-4, "d": 1e-8, "D": 1e-8}
 
 

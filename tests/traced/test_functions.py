@@ -17,9 +17,9 @@ from tensorfuse.numpy._ufuncs import UFUNCS
 from tensorfuse.scipy import linalg, special
 from tensorfuse.trace import trees
 from tests.traced.cases import LINES
-from tests.traced.compare import assert_same
+from tests.traced.compare import assert_same, needs_numpy_2
 
-pytestmark = pytest.mark.skipif(numpy.lib.NumpyVersion(numpy.__version__) < "2.2.0", reason="NumPy 2 is the reference")
+pytestmark = needs_numpy_2
 CASES = [case.strip() for line in LINES.strip().splitlines() for case in line.split(";")]
 KINDS = {"f:": "f", "r:": "biuf", "i:": "iu"}
 NAMES = {

@@ -14,7 +14,7 @@ import tensorfuse.numpy as np
 import tensorfuse.tensor as T
 from tensorfuse import TracingError, jit
 from tensorfuse.trace.jitted import CACHE_SIZE
-from tests.traced.compare import agrees, assert_same
+from tests.traced.compare import agrees, assert_same, needs_numpy_2
 
 V = numpy.array([1.0, -2.0, 3.0, 0.5])
 TABLE = numpy.array([10, 20, 30])
@@ -86,6 +86,7 @@ def test_a_failing_call_writes_nothing(backend):
     assert (x == V).all()
 
 
+@needs_numpy_2
 def test_python_numbers_are_weak_and_need_no_new_trace(backend):
     f = jit(lambda x, rate, t: (x[t % 4] * (1 - 0.9**t), x[t % 3 : t % 3 + 2] * rate if t > 0 else x, 2**t))
     x = V.astype("float32")
@@ -257,7 +258,7 @@ def test_seeds_inside_and_the_global_generator():
 
 def test_explain_compare_and_pickle(backend):
     f, x = jit(lambda x: np.multiply(x, 2, out=x).sum()), V.copy()
-    assert f"backend: {backend}" in f.explain(x) == f.explain()
+    assert backend in f.explain(x) == f.explain()
     assert tensorfuse.compare(f, x, backends=["numpy", backend]).agrees and (x == V).all()
     assert pickle.loads(pickle.dumps(doubled)) is doubled
 

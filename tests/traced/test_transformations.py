@@ -5,7 +5,7 @@ import tensorfuse
 import tensorfuse.numpy as np
 import tensorfuse.tensor as T
 from tensorfuse import TracingError, checkpoint, control, custom_vjp, grad, hessian, jacfwd, jacrev, jit, jvp, vjp, vmap
-from tests.traced.compare import agrees, assert_same
+from tests.traced.compare import agrees, assert_same, needs_numpy_2
 
 RNG = numpy.random.default_rng(0)
 V, M, STACK = RNG.normal(size=3), RNG.normal(size=(4, 3)), RNG.normal(size=(4, 3, 3)) + 3 * numpy.eye(3)
@@ -121,6 +121,7 @@ def test_each_case_takes_its_own_steps(backend):
     assert vmap(lambda n: control.fori_loop(0, n, lambda i, t: t + i, 0))(numpy.arange(5)).tolist() == [0, 0, 1, 3, 6]
 
 
+@needs_numpy_2
 def test_control_flow_matches_plain_python(backend):
     def f(x, rng):
         def step(i, u):

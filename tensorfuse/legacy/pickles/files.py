@@ -9,11 +9,14 @@ import itertools
 import os
 import pickle
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import IO, Any
 
 import numpy as np
 
+from tensorfuse import pickling
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.legacy.pickles.reader import Reader, Stored, stand_in
 from tensorfuse.legacy.shims.stored import GpuArray_unpickler
 from tensorfuse.runner import unpickling
@@ -53,6 +56,9 @@ def _unpickle(file: File, kind: Any, strict: bool = True) -> Iterator[Any]:
     if data.startswith((b"\x1f\x8b", b"BZh")):
         data = (bz2 if data.startswith(b"BZh") else gzip).decompress(data)
     archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK\x03\x04") else None
+    if archive is not None and "pkl" not in archive.namelist():  # from numpy.savez
+        yield dict(np.load(io.BytesIO(data)))
+        return
     if archive is not None:
         data = archive.read("pkl")
     if not data.startswith(b"\x80") and data.count(b"\n") == data.count(b"\r\n"):
@@ -95,13 +101,23 @@ def dump(obj: object, file_handler: str | IO[bytes], protocol: int = pickle.DEFA
     """``pkl_utils.dump``: a zip file of the pickle, and of each array as a member that ``numpy.load`` can read."""
     with zipfile.ZipFile(file_handler, "w", zipfile.ZIP_DEFLATED) as archive:
         keys: dict[int, tuple[str, Any]] = {}
+        names: dict[int, tuple[str | None, object]] = {}  # of storages, and of their values
 
         class Pickler(pickle.Pickler):
+            def reducer_override(self, item: object) -> Any:
+                if isinstance(item, SharedVariable):
+                    names[id(item.container)] = item.name, item
+                if not isinstance(item, Storage) or type(value := item.get()) is not np.ndarray:
+                    return NotImplemented
+                names[id(value)] = names.get(id(item), (None,))[0], value
+                return pickling._reduce_storage(item, value)
+
             def persistent_id(self, value: Any) -> str | None:
                 if type(value) is not np.ndarray or value.dtype.hasobject:
                     return None
                 if id(value) not in keys:
-                    keys[id(value)] = (f"array_{len(keys)}", value)
+                    name = names.get(id(value), (None,))[0] or f"array_{len(keys)}"
+                    keys[id(value)] = (_unused(name, ["pkl", *archive.namelist()]), value)
                     with archive.open(keys[id(value)][0], "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, value)
                 return f"ndarray.{keys[id(value)][0]}"
@@ -116,9 +132,13 @@ def load_arrays(file: File) -> dict[str, np.ndarray]:
     objects = list(_unpickle(file, _BareUnpickler))
     arrays: dict[str, np.ndarray] = {}
     for name, array in _arrays(objects[0] if len(objects) == 1 else objects):
-        spellings = itertools.chain([name], (f"{name}_{count}" for count in itertools.count(2)))
-        arrays[next(spelling for spelling in spellings if spelling not in arrays)] = array
+        arrays[_unused(name, arrays)] = array
     return arrays
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    spellings = itertools.chain([name], (f"{name}_{count}" for count in itertools.count(2)))
+    return next(spelling for spelling in spellings if spelling not in taken)
 
 
 def _arrays(root: Any) -> Iterator[tuple[str, np.ndarray]]:

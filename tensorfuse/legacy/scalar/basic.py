@@ -147,6 +147,8 @@ class BinaryScalarOp(ScalarOp):
 
 
 class Identity(UnaryScalarOp):
+    params = E.mul.params  # for a subclass of Elemwise: a product of one factor
+
     def impl(self, x: Any) -> Any:
         return x
 

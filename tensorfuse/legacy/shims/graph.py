@@ -42,6 +42,10 @@ def stack_search(start: Iterable[Any], expand: Callable[[Any], Any], mode: str =
     return (list(found.values()), reached_from) if build_inv else list(found.values())
 
 
+def walk(nodes: Iterable[Any], expand: Callable[[Any], Any], bfs: bool = True) -> list[Any]:
+    return stack_search(nodes, expand, "bfs" if bfs else "dfs")
+
+
 def variables_and_orphans(i: Sequence[Variable], o: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
     stop = set(i)
 

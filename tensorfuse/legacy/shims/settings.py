@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from tensorfuse import config
@@ -27,6 +28,20 @@ def python_int_bitwidth() -> int:
 
 def TheanoConfigParser() -> Any:
     return config
+
+
+class _Option:
+    def __init__(self, fullname: str) -> None:
+        self.fullname = fullname
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        return attrgetter(self.fullname)(config)
+
+    def __set__(self, instance: object, value: object) -> None:
+        setattr(config, self.fullname, value)
+
+
+_config_var_list = list(map(_Option, config._names))
 
 
 class ConfigParam:

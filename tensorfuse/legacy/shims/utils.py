@@ -12,10 +12,11 @@ import numpy as np
 from tensorfuse import config, tensor
 from tensorfuse.compile import function, shared
 from tensorfuse.graph import op
-from tensorfuse.graph.types import Generic, TensorType
+from tensorfuse.graph.types import ALL_DTYPES, Generic, TensorType
 from tensorfuse.graph.variable import Variable
 
-PY3 = True
+PY3 = enable_sparse = True
+sparse_dtypes = set(ALL_DTYPES) - {"bool", "float16"}
 izip, imap, ifilter = zip, map, filter
 generic = Generic()
 _shared = shared
@@ -39,6 +40,10 @@ def sparse_grad(var: Variable) -> Variable:
 def psd(v: Variable) -> Variable:
     """A hint to Theano's optimiser that a matrix is positive semi-definite. It changes no value."""
     return v
+
+
+def no_lock(*args: object, **options: object) -> None:
+    """Theano locked the folder of its C code. Nothing here needs that."""
 
 
 def pfunc(params: Any, *args: Any, **options: Any) -> Any:

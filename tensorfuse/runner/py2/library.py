@@ -10,6 +10,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from tensorfuse.runner.py2 import text
+
 RENAMED = {
     "__builtin__": "builtins",
     "BaseHTTPServer": "http.server",
@@ -69,7 +71,7 @@ def _pickle(pickle: Any) -> dict[str, Any]:
         return pickle.load(_TextReader(file.buffer), **options)
 
     def loads(data: Any, **options: Any) -> Any:
-        return load(io.BytesIO(data.encode("utf-8", "surrogateescape") if isinstance(data, str) else data), **options)
+        return load(io.BytesIO(text.as_bytes(data)), **options)
 
     def binary(file: Any) -> Any:
         if isinstance(file, io.TextIOWrapper):
@@ -119,7 +121,7 @@ def _csv(csv: Any) -> dict[str, Any]:
     def as_text(make: Any) -> Any:
         def wrapped(file: Any, *args: Any, **options: Any) -> Any:
             if isinstance(file, io.BufferedIOBase) and file.readable():
-                file = (line.decode("utf-8", "surrogateescape") for line in file)
+                file = (text.as_bytes(line).decode("utf-8", "surrogateescape") for line in file)
             return make(file, *args, **options)
 
         return wrapped
@@ -129,6 +131,32 @@ def _csv(csv: Any) -> dict[str, Any]:
 
 def _string_io(initial: Any = "") -> Any:
     return io.BytesIO(initial) if isinstance(initial, (bytes, bytearray)) else io.StringIO(initial)
+
+
+def _converting(names: str, given: Callable[[Any], Any], where: slice = slice(None)) -> Callable[[Any], dict[str, Any]]:
+    """For a module whose functions take only bytes, or only text."""
+
+    def lenient(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **options: Any) -> Any:
+            converted = list(args)
+            converted[where] = map(given, converted[where])
+            result = function(*converted, **options)
+            return tuple(map(text.held, result)) if type(result) is tuple else text.held(result)
+
+        return call
+
+    return lambda real: {name: lenient(getattr(real, name)) for name in names.split()}
+
+
+def _gzip(gzip: Any) -> dict[str, Any]:
+    kind = type("GzipFile", (text.Lines, gzip.GzipFile), {})
+
+    def open(filename: Any, mode: str = "rb", *args: Any, **options: Any) -> Any:
+        return (kind if mode in ("r", "rb") and isinstance(filename, str) else gzip.open)(
+            filename, mode, *args, **options
+        )
+
+    return {"GzipFile": kind, "open": open}
 
 
 def _string(string: Any) -> dict[str, Any]:
@@ -160,6 +188,13 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "cPickle": _pickle,
     "random": _random,
     "csv": _csv,
+    "gzip": _gzip,
+    "struct": _converting("pack unpack unpack_from", text.as_bytes, slice(1, None)),
+    "hashlib": _converting("md5 sha1 sha256", text.as_bytes),
+    "zlib": _converting("adler32 compress crc32 decompress", text.as_bytes),
+    "base64": _converting("b64decode b64encode", text.as_bytes),
+    "binascii": _converting("crc32 hexlify unhexlify", text.as_bytes),
+    "re": _converting("findall finditer match search split sub subn", text.as_text),
     "string": _string,
     "types": _types,
     "operator": _operator,

@@ -91,6 +91,20 @@ class _Meaning(ast.NodeTransformer):
                 node.args = [_call("shown_alone", node.args[0])]
         return node
 
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ops[0], (ast.In, ast.NotIn)) and _is_text(node.comparators[0]):
+            node.left = _call("as_text", node.left)
+        return node
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> Any:
+        self.generic_visit(node)
+        assigned = [target for line in node.body if isinstance(line, ast.Assign) for target in line.targets]
+        if any(getattr(target, "id", None) == "__slots__" for target in assigned):
+            members = ast.Call(ast.Name("locals", ast.Load()), [], [])
+            node.body.append(ast.Assign([ast.Name("__slots__", ast.Store())], _call("slots", members)))
+        return node
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         self.depth += 1
         self.generic_visit(node)

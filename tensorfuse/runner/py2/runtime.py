@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import builtins
-import codecs
 import functools
 import importlib
 import io
@@ -15,6 +14,8 @@ import weakref
 from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
 from numbers import Integral
 from typing import Any
+
+from tensorfuse.runner.py2 import text
 
 # Arithmetic
 
@@ -96,8 +97,11 @@ def shown(value: Any) -> Any:
     return tuple(map(shown_alone, value)) if type(value) is tuple else shown_alone(value)
 
 
-def formatter(text: str) -> Callable[..., str]:
-    return lambda *args, **named: text.format(*shown(args), **{key: shown_alone(x) for key, x in named.items()})
+as_text = text.as_text
+
+
+def formatter(pattern: str) -> Callable[..., str]:
+    return lambda *args, **named: pattern.format(*shown(args), **{key: shown_alone(x) for key, x in named.items()})
 
 
 _owed_space: weakref.WeakSet[Any] = weakref.WeakSet()  # files whose last print statement ended with a comma
@@ -110,9 +114,10 @@ def _print(*values: Any, end: str = "\n", file: Any = None, **others: Any) -> No
     except TypeError:
         owed = False
     for value in values:
-        text = value.decode("utf-8", "replace") if isinstance(value, bytes) else str(shown_alone(value))
-        file.write(" " + text if owed else text)
-        owed = not text.endswith(("\n", "\r", "\t"))
+        words = text.as_text(value) if isinstance(value, bytes) else str(shown_alone(value))
+        words = text.readable(words) if file in (sys.stdout, sys.stderr) and not words.isascii() else words
+        file.write(" " + words if owed else words)
+        owed = not words.endswith(("\n", "\r", "\t"))
     if end == "\n":
         file.write(end)
     try:
@@ -140,18 +145,13 @@ def _listed(bound: Any, *args: Any, **options: Any) -> Any:
     return list(result) if isinstance(result, (KeysView, ValuesView, ItemsView)) else result
 
 
-def _decode(text: str, encoding: str = "ascii", errors: str = "strict") -> Any:
-    """Text is decoded already, but some codecs were never about that."""
-    if codecs.lookup(encoding.replace("string", "unicode")).name in ("hex", "base64", "unicode-escape"):
-        return codecs.decode(text.encode("latin1", "backslashreplace"), encoding.replace("string", "unicode"))
-    return text
-
-
-METHODS = frozenset("keys values items next sort decode tostring isAlive".split())
+METHODS = frozenset("keys values items next sort tostring isAlive".split()) | text.METHODS
 _RENAMED = {"next": "__next__", "has_key": "__contains__", "tostring": "tobytes", "isAlive": "is_alive"}
 
 
 def method(owner: Any, name: str) -> Any:
+    if name in text.METHODS:
+        return text.method(owner, name) or getattr(owner, name)
     if name in ("keys", "values", "items"):
         return functools.partial(_listed, getattr(owner, name))
     if name == "sort" and isinstance(owner, list) and type(owner).sort is list.sort:
@@ -159,8 +159,6 @@ def method(owner: Any, name: str) -> Any:
     if not hasattr(owner, name):
         if name.startswith("iter") and (isinstance(owner, Mapping) or hasattr(owner, name[4:])):
             return lambda: iter(getattr(owner, name[4:])())
-        if name == "decode" and isinstance(owner, str):
-            return functools.partial(_decode, owner)
         if hasattr(owner, _RENAMED.get(name, name)):
             return getattr(owner, _RENAMED[name])
     return getattr(owner, name)
@@ -194,6 +192,12 @@ def _build_class(*args: Any, **options: Any) -> Any:
     return cls
 
 
+def slots(namespace: Mapping[str, Any]) -> list[str]:
+    """A class's own attribute used to take the place of a slot of the same name."""
+    names = namespace["__slots__"]
+    return [name for name in ([names] if isinstance(names, str) else names) if name not in namespace]
+
+
 def _by_cmp(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda self, other: test(self.__cmp__(other), 0)
 
@@ -201,19 +205,14 @@ def _by_cmp(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 # Files
 
 
-class _Writer(io.BufferedWriter):
-    """A str was bytes, so it could be written to a binary file."""
-
-    def write(self, data: Any) -> int:
-        return super().write(data.encode("utf-8", "surrogateescape") if isinstance(data, str) else data)
-
-
 def _open(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> Any:
     newline = None if "U" in mode or sys.platform == "win32" else "\n"
     mode = mode.replace("U", "") or "r"
     mode = mode[0] + ("+" if "+" in mode else "") + ("b" if "b" in mode else "")  # 'rw' and 'wr' were accepted
     if mode in ("wb", "ab") and buffering:
-        return _Writer(open(name, mode, 0))
+        return text.Writer(open(name, mode, 0))
+    if mode == "rb":
+        return text.Reader(open(name, mode, 0))
     if "b" in mode:
         return open(name, mode, buffering)
     options = {"encoding": "utf-8", "errors": "surrogateescape", "newline": newline, **options}
@@ -251,7 +250,9 @@ class _UnicodeType(type):
     def __call__(cls, value: Any = "", encoding: str = "utf-8", errors: str = "strict") -> str:
         if hasattr(type(value), "__unicode__"):
             return str(value.__unicode__())
-        return value.decode(encoding, errors) if isinstance(value, bytes) else str(shown_alone(value))
+        if isinstance(value, (str, bytes)):
+            return text.decode(text.as_text(value), encoding, errors)
+        return str(shown_alone(value))
 
 
 def _reload(module: Any) -> Any:
@@ -268,6 +269,8 @@ BUILTINS: dict[str, Any] = {
     "StandardError": Exception,
     "apply": lambda function, args=(), kwargs=None: function(*args, **(kwargs or {})),
     "basestring": (str, bytes),
+    "chr": text.character,
+    "ord": text.code_of,
     "cmp": lambda x, y: int(x > y) - int(x < y),
     "file": _FileType("file", (), {}),
     "filter": _filter,

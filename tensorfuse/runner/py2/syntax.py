@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import functools
 import io
+import os
 import re
+import tempfile
 import tokenize
 import warnings
 from typing import Any
@@ -16,6 +18,13 @@ _FIXERS = "except exec metaclass ne numliterals paren print raise repr throw tup
 
 @functools.cache
 def _tool() -> Any:
+    try:
+        import fissix.refactor
+    except OSError:  # it makes a folder for its cache as it is imported
+        from unittest import mock
+
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, XDG_CACHE_HOME=folder, HOME=folder):
+            import fissix.refactor  # noqa: F401
     from fissix.refactor import RefactoringTool
 
     return RefactoringTool([f"fissix.fixes.fix_{name}" for name in _FIXERS.split()])
@@ -31,12 +40,13 @@ def _decode(source: bytes) -> str:
 
 
 def _read(text: str, path: str) -> Any:
+    driver = _tool().driver
     from fissix import pygram
     from fissix.pgen2.parse import ParseError
     from fissix.pgen2.tokenize import TokenError
     from fissix.refactor import _detect_future_features
 
-    features, driver = _detect_future_features(text), _tool().driver
+    features = _detect_future_features(text)
     new_print = "print_function" in features
     driver.grammar = pygram.python_grammar_no_print_statement if new_print else pygram.python_grammar
     try:
@@ -64,6 +74,8 @@ def _mend_tokens(tree: Any) -> None:
             leaf.value += "_"
         elif leaf.type == token.STRING and leaf.value[0] in "'\"":
             leaf.value = re.sub(r"\\\\|\\(?=N(?!\{))", r"\\\\", leaf.value)  # as in 'C:\New'
+            if "unicode_literals" not in tree.future_features:  # a byte above 127: see text.py
+                leaf.value = re.sub(r"(\\\\)|\\x([89a-fA-F]\w)", lambda m: m[1] or rf"\udc{m[2]}", leaf.value)
 
 
 def _old_lines(tree: Any) -> list[int]:
