@@ -13,6 +13,7 @@ __all__ = ["main"]
 # Each is a module of this package with a function main(argv), imported only when it is used.
 _COMMANDS = {
     "run": "run a program, with `import theano` giving tensorfuse",
+    "check": "list what would stop an old program, without running it",
     "bench": "time the backends and compare their results",
     "info": "show the installed backends and the settings",
 }

@@ -107,6 +107,7 @@ TABLE: dict[str, lazy.Table] = {
     "sandbox.cuda.basic_ops": _TRANSFERS,
     "sandbox.cuda.blas": _CORR,
     "sandbox.cuda.dnn": {_DNN: "*"},
+    "sandbox.cuda.rng_curand": {"random.mrg_streams": "CURAND_RandomStreams=MRG_RandomStreams"},
     "sandbox.cuda.type": {_STORED: "CudaNdarrayType CudaNdarray_unpickler"},
     "sandbox.cuda.var": {**_CUDA_TYPES, _GPU: "float32_shared_constructor"},
     "sandbox.gpuarray": {"gpuarray": "*"},

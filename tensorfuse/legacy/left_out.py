@@ -67,7 +67,8 @@ TABLE: dict[str, dict[str, str]] = {
     "CUDA": {
         "gpuarray": "Gpu* ctc elemwise extra_ops fft fp16_help kernel_codegen linalg multinomial neighbours nnet opt "
         "opt_util pool reduction rng_mrg sort subtensor",
-        "sandbox.cuda": "Gpu* cuda_ndarray cula elemwise extra_ops fftconv neighbours nnet opt rng_curand",
+        "sandbox.cuda": "Gpu* cuda_ndarray cula elemwise extra_ops fftconv neighbours nnet opt",
+        "misc": "pycuda_*",
     },
     "op internals": {
         "compile": "ScanProfileStats Shape_i",

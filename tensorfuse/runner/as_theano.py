@@ -43,13 +43,13 @@ def _make_theano() -> ModuleType:
         __package__="theano",
         __spec__=_Finder().find_spec("theano"),
         __all__=_STAR.split(),
-        __getattr__=lambda name: version() if name == "__version__" else getattr(tensorfuse, _ours(name)),
+        __getattr__=lambda name: version() if name == "__version__" else getattr(tensorfuse, our_path(name)),
         __dir__=lambda: sorted({*dir(tensorfuse), *_STAR.split()}),
     )
     return theano
 
 
-def _ours(path: str) -> str:
+def our_path(path: str) -> str:
     """Theano-PyMC's ``graph`` is Theano's ``gof``, not our package of that name."""
     first, dot, rest = path.partition(".")
     return {"graph": "gof"}.get(first, first) + dot + rest
@@ -61,7 +61,7 @@ class _Finder:
             return Provide(_make_theano).spec(name, os.path.join(PACKAGE, "__init__.py"))
         if not name.startswith("theano."):
             return None
-        ours = f"tensorfuse.{_ours(name.removeprefix('theano.'))}"
+        ours = f"tensorfuse.{our_path(name.removeprefix('theano.'))}"
         if ours not in sys.modules and find_spec(ours) is None:
             return None
         return Provide(lambda: import_module(ours)).spec(name)

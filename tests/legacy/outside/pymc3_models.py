@@ -40,7 +40,7 @@ def conjugate():
 
 @model
 def log_densities():
-    pm.Gamma("g", 2, 3, transform=None), pm.StudentT("t", 4, 1, 2), pm.Beta("b", 2, 5, transform=None)
+    pm.Gamma("g", 2, 3, transform=None), pm.StudentT("t", 4, 1, sigma=2), pm.Beta("b", 2, 5, transform=None)
     expected = scipy.stats.gamma(2, scale=1 / 3).logpdf(0.7) + scipy.stats.t(4, 1, 2).logpdf(-1)
     near(pm.modelcontext(None).logp(g=0.7, t=-1.0, b=0.2), expected + scipy.stats.beta(2, 5).logpdf(0.2), 1e-9)
 

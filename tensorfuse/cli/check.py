@@ -1,0 +1,49 @@
+"""``tensorfuse check``: list all that would stop an old program, without running it, and the command to try."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorfuse.legacy import survey
+from tensorfuse.runner.packages import DISPENSABLE
+
+_ORDER = (survey.PYTHON2, survey.UNREADABLE, survey.MISSING, survey.LACKING, survey.CUDA, survey.PATHS, survey.TRAPS)
+
+
+def _command(found: survey.Survey) -> str:
+    def subjects(kind: str) -> list[str]:
+        return sorted({finding.subject for finding in found.findings if finding.kind == kind})
+
+    words = ["tensorfuse", "run", *["--py2"] * bool(subjects(survey.PYTHON2))]
+    words += [word for name in subjects(survey.MISSING) if name in DISPENSABLE for word in ("--stub", name)]
+    folders = subjects(survey.PATHS)
+    outermost = [path for path in folders if not any(path.startswith(f"{other}/") for other in folders)]
+    words += [word for path in outermost[:3] for word in ("--map-path", f"{path}=FOLDER")]
+    return shlex.join([*words, "--max-steps", "5", max(found.scripts, key=found.scripts.__getitem__, default="SCRIPT")])
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("tensorfuse check", description=__doc__)
+    parser.add_argument("path", metavar="DIR", type=Path, help="the project's folder, or one file")
+    path = parser.parse_args(argv).path
+    if not path.exists():
+        parser.error(f"{path} does not exist. Name the project's folder.")
+    found = survey.survey(path.resolve())
+    if not found.files:
+        parser.error(f"{path} holds no .py file. For a notebook, first run: jupyter nbconvert --to script FILE")
+    for kind in _ORDER:
+        places: dict[tuple[str, str], list[str]] = {}
+        for finding in dict.fromkeys(finding for finding in found.findings if finding.kind == kind):
+            places.setdefault((finding.subject, finding.advice), []).append(finding.place)
+        if places:
+            print(kind)
+        for (subject, advice), where in sorted(places.items()):
+            more = f" and {len(where) - 3} more" if len(where) > 3 else ""
+            print(f"  {subject} ({', '.join(where[:3])}{more})\n      {advice}")
+    print(f"\n{found.files} {'file was' if found.files == 1 else 'files were'} read.", end=" ")
+    print("Try:" if found.findings else "Nothing in them is known to block a run. Try:")
+    print(f"  cd {shlex.quote(str(path if path.is_dir() else path.parent))} && {_command(found)}")
+    return 0
