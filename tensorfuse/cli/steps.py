@@ -57,6 +57,10 @@ def limit(steps: int) -> None:
         _say(f"step {counts[name]} of {name}: {_numbers(result)} ({1000 * (perf_counter() - start):.3g} ms)")
         return result
 
+    def at_end() -> None:
+        if not counts and not hasattr(sys, "last_value"):  # an error speaks for itself
+            _say("--max-steps saw no step: no function updated a shared variable.")
+
     _kept.enter_context(intercepting(around))
     if sys.modules.get("__mp_main__") in (None, sys.modules["__main__"]):  # not in a spawned worker
-        atexit.register(lambda: counts or _say("--max-steps saw no step: no function updated a shared variable."))
+        atexit.register(at_end)

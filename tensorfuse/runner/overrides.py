@@ -70,7 +70,9 @@ class _Stubs:
 def mapped(path: Any, pairs: Sequence[Sequence[str]]) -> Any:
     """The longest folder or file name that matches decides."""
     text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
-    for old, new in sorted(pairs, key=lambda pair: -len(pair[0])) if isinstance(text, str) else ():
+    if not isinstance(text, str):
+        return path
+    for old, new in sorted(pairs, key=lambda pair: -len(pair[0])):
         for spelling in (text, os.path.abspath(text)):
             if spelling == old or spelling.startswith((f"{old}/", f"{old}\\")):
                 rest = spelling[len(old) :].replace("\\", os.sep)

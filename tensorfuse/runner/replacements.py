@@ -115,7 +115,8 @@ def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
 
 def _ragged(np: Any, rows: Any) -> Any:
     """An object array, with as many axes as all the rows agree on."""
-    shape, items = [], [rows]
+    shape: list[int] = []
+    items = [rows]
     while all(isinstance(x, (list, tuple)) or getattr(type(x), "__array__", None) and x.ndim for x in items):
         if len(lengths := set(map(len, items))) != 1:
             break

@@ -58,8 +58,9 @@ def _hint(error: BaseException) -> str | None:
         from tensorfuse.runner.packages import remedy
 
         return f"{error.name} is missing. {remedy(error.name)}"
-    if isinstance(error, FileNotFoundError) and isinstance(error.filename, str) and os.path.isabs(error.filename):
-        if not os.path.exists(folder := os.path.dirname(error.filename)):
+    if isinstance(error, FileNotFoundError):
+        path = str(error.filename or str(error).removesuffix(" not found."))  # NumPy's names it in the message alone
+        if os.path.isabs(path) and not os.path.exists(folder := os.path.dirname(path)):
             return f"If the files of {folder} are elsewhere, add: --map-path {folder}=FOLDER"
     if type(error).__name__ in ("URLError", "HTTPError"):
         return "The program could not download a file. Put a copy where it looks for one before it downloads."

@@ -212,7 +212,7 @@ def _open(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> An
     if mode in ("wb", "ab") and buffering:
         return text.Writer(open(name, mode, 0))
     if mode == "rb":
-        return text.Reader(open(name, mode, 0))
+        return text.Reader(open(name, "rb", 0))
     if "b" in mode:
         return open(name, mode, buffering)
     options = {"encoding": "utf-8", "errors": "surrogateescape", "newline": newline, **options}

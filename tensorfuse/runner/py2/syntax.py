@@ -14,6 +14,7 @@ from typing import Any
 
 # Only those that change syntax. Names and methods keep their old meaning at run time, where their types are known.
 _FIXERS = "except exec metaclass ne numliterals paren print raise repr throw tuple_params unicode urllib"
+_BYTE = r"\N{byte}"  # it stands in for an escape that the fixers would double
 
 
 @functools.cache
@@ -75,7 +76,7 @@ def _mend_tokens(tree: Any) -> None:
         elif leaf.type == token.STRING and leaf.value[0] in "'\"":
             leaf.value = re.sub(r"\\\\|\\(?=N(?!\{))", r"\\\\", leaf.value)  # as in 'C:\New'
             if "unicode_literals" not in tree.future_features:  # a byte above 127: see text.py
-                leaf.value = re.sub(r"(\\\\)|\\x([89a-fA-F]\w)", lambda m: m[1] or rf"\udc{m[2]}", leaf.value)
+                leaf.value = re.sub(r"(\\\\)|\\x([89a-fA-F]\w)", lambda m: m[1] or _BYTE + m[2], leaf.value)
 
 
 def _old_lines(tree: Any) -> list[int]:
@@ -99,7 +100,7 @@ def parse(source: bytes, path: str) -> ast.Module:
     tree = _read(text, path)
     _mend_tokens(tree)
     _tool().refactor_tree(tree, path)
-    lines, before, after = _old_lines(tree), text.split("\n"), str(tree).split("\n")
+    lines, before, after = _old_lines(tree), text.split("\n"), str(tree).replace(_BYTE, r"\udc").split("\n")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # escapes such as '\d' were unremarkable

@@ -104,7 +104,7 @@ def decode(text: str, encoding: str = "ascii", errors: str = "strict") -> Any:
 
 def encode(text: str, encoding: str = "ascii", errors: str = "strict") -> Any:
     if codecs.lookup(encoding).name in ("hex", "base64", "zlib"):
-        return held(codecs.encode(as_bytes(text), encoding))  # type: ignore[call-overload]
+        return held(codecs.encode(as_bytes(text), encoding))
     return Bytes(text.encode(encoding, "surrogateescape" if errors == "strict" else errors))
 
 

@@ -1,0 +1,113 @@
+"""What the real Theano, old NumPy and Python 2 did that programs lean on. It holds under the runner alone."""
+
+import numpy as np
+import pytest
+
+import tensorfuse
+import tensorfuse.tensor as T
+
+THEANO = """
+    import numpy as np, theano, theano.tensor as T
+    from theano.sandbox.rng_mrg import MRG_RandomStreams
+
+    h, x = T.dmatrix(), T.dvector()
+    gate = T.alloc(1.0, h.shape[0], 1)[:, None]
+    assert gate.ndim == 2 and (gate * h).sum().eval({h: np.ones((3, 2))}) == 6
+    assert np.atleast_1d(x)[0] is x and np.array([x, h])[1] is h
+
+    pick = MRG_RandomStreams(1).multinomial(pvals=h, dtype="float64")
+    assert T.grad((pick + 3 * h).sum(), h).eval({h: [[0.25, 0.75]]}).tolist() == [[3, 3]]
+
+    sums, _ = theano.scan(lambda a, s: s + a, x, T.zeros((), "float64"))
+    assert isinstance(sums.owner.op, T.Subtensor) and sums.owner.inputs[0].eval({x: [1, 2]}).tolist() == [0, 1, 3]
+    assert T.grad(sums.sum(), x).eval({x: [1, 2]}).tolist() == [2, 1]
+
+    T.tanh.name, T.tanh.params = "squash", []
+    assert T.tanh.name == "squash" and abs(T.tanh(x).eval({x: [1]}) - np.tanh(1)) < 1e-14
+
+    theano.config.device = "gpu"
+    assert (theano.shared(1) + 1).eval() == 2
+"""
+
+
+def test_theanos_habits(run, backend):
+    if backend == "theano":
+        pytest.skip("the real Theano cannot run beneath the hook")
+    run("--backend", backend, "old.py", files={"old.py": THEANO}, CUDA_VISIBLE_DEVICES="")
+
+
+def test_a_new_program_keeps_its_meaning():
+    assert T.alloc(1.0, 3, 1)[:, None].ndim == 3
+
+
+OLD_NUMPY = """
+    import numpy as np
+
+    rows = np.asarray([[1, 2], [3]])
+    assert rows.dtype == object and rows[1] == [3] and np.array([np.ones(2), np.ones(3)]).shape == (2,)
+    a = np.arange(6).reshape(2.0, 3)
+    assert np.zeros(6 / 2).shape == (3,) and np.linspace(0, 1, 3.0)[1] == 0.5
+    assert a[1.0, 2] == 5 and a[[slice(None), 1]].tolist() == [1, 4] and a[[1, 0]][0, 0] == 3
+    a[0, : 4 / 2] = 9
+    a[1, 1] = np.array([7])
+    assert a.tolist() == [[9, 9, 2], [3, 7, 5]] and float(np.array([[2.0]])) == 2
+    assert np.vstack(row for row in a).shape == (2, 3)
+    assert (1 if a == None else 2) == 2 and a != [] and not a == "auto" and (a == None).shape == (2, 3)
+    try:
+        [1, 2][1.0]
+    except TypeError:
+        print("lists are as they were")
+"""
+
+
+def test_old_numpy(run):
+    assert "as they were" in run("old.py", files={"old.py": OLD_NUMPY}).stdout
+    run("--no-restore", "old.py", status=1)
+
+
+def test_old_numpy_reaches_libraries_that_were_made_for_theano(run):
+    files = {"go.py": "import sys; sys.path.append('site-packages'); import old; print(old.n); import new"}
+    for name, about in (("old", "Requires-Dist: Theano"), ("new", "")):
+        files[f"site-packages/{name}/__init__.py"] = "import numpy; n = len(numpy.zeros(2.0))"
+        files[f"site-packages/{name}-1.dist-info/METADATA"] = about
+    done = run("go.py", files=files, status=1)
+    assert done.stdout == "2\n" and "TypeError" in done.stderr
+
+
+BYTES = r"""
+    import struct, numpy as np
+    with open('vectors.bin', 'wb') as f:
+        f.write('2 1\n' + 'caf\xc3\xa9 '.decode('latin1').encode('latin1') + struct.pack('f', 1.5))
+    f = open('vectors.bin', 'rb')
+    count, size = map(int, f.readline().split())
+    word = []
+    while True:
+        letter = f.read(1)
+        if letter == ' ':
+            break
+        word.append(letter)
+    print count, len(word), np.fromstring(f.read(4), 'float32')[0], ord(word[-1]), f.read(1) == ''
+    print [line.split(' ')[0] for line in open('vectors.bin', 'rb')][0], 'ab'.encode('hex')
+    class Note(object):
+        __slots__ = ['pitch']
+        pitch = property(lambda self: 60)
+    print Note().pitch
+"""
+
+
+def test_python_2_has_one_type_for_bytes_and_text(run):
+    assert run("--py2", "old.py", files={"old.py": BYTES}).stdout == "2 5 1.5 169 True\n2 6162\n60\n"
+
+
+def test_inplace_ops_and_containers(backend):
+    from tensorfuse.tensor import inplace
+
+    x, w = T.dvector("x"), tensorfuse.shared(np.ones(2), "w")
+    f = tensorfuse.function([x], inplace.add_inplace(x * 1, w))
+    f.container[w].value = np.array([2.0, 3.0])
+    assert f([1, 1]).tolist() == [3, 4] and w.get_value().tolist() == [2, 3]
+
+
+def test_arrays_of_an_npz(tmp_path):
+    np.savez(tmp_path / "weights.npz", W=np.eye(2))
+    assert tensorfuse.legacy.load_arrays(tmp_path / "weights.npz")["W"].tolist() == [[1, 0], [0, 1]]
