@@ -205,11 +205,8 @@ class IfElse(Primitive):
         half, inner = len(values) // 2, [value.type() for value in values]
         return Cond(Graph(inner, inner[:half]), Graph(inner, inner[half:]))(condition, *values, return_list=True)
 
-    def differentiable(self, node: Apply) -> Sequence[int]:
-        return range(1, len(node.inputs))
-
     def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
-        return [1 + k + half for k in outputs for half in (0, node.nout)]
+        return [0, *(1 + k + half for k in outputs for half in (0, node.nout))]
 
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
         """Where the cases may choose differently, both branches are computed."""

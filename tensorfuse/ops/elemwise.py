@@ -131,6 +131,8 @@ class Elemwise(Primitive, metaclass=OfScalarOp):
             raise TypeError(f"{self.kind} takes {arity} operands; got {len(operands)}.")
         if self.kind == "true_div" and all(item.dtype in DISCRETE_DTYPES for item in operands):
             return _integer_quotient(*operands)
+        if self.kind in _ORDERS and any(item.dtype in COMPLEX_DTYPES for item in operands):
+            return _complex_order(self.kind, *operands).owner
         rank = max(item.type.ndim for item in operands)
         operands = [pad_left(item, rank) if item.type.ndim else item for item in operands]
         return Apply(self, operands, [self.types(*operands)()])
@@ -218,6 +220,18 @@ _MISMATCH = (
     "Input dimension mis-match: only an axis that is declared broadcastable (see dimshuffle and addbroadcast) "
     "stretches, so the lengths of axis {}"
 )
+
+
+_ORDERS = ("lt", "le", "gt", "ge", "maximum", "minimum")
+
+
+def _complex_order(kind: str, x: Variable, y: Variable) -> Variable:
+    """NumPy's order, which no engine has: by real parts, then by imaginary ones."""
+    x, y = (cast(z, upcast(x.dtype, y.dtype)) for z in (x, y))
+    if kind in ("maximum", "minimum"):
+        return E.switch((x >= y if kind == "maximum" else x <= y) | E.neq(x, x), x, y)
+    a, b, compare = E.real(x), E.real(y), Elemwise(kind)
+    return E.switch(E.eq(a, b), compare(E.imag(x), E.imag(y)), compare(a, b) & E.eq(x, x) & E.eq(y, y))
 
 
 def _integer_quotient(x: Variable, y: Variable) -> Apply:

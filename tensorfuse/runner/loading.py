@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import sys
+import warnings
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 def _compiled(tree: ast.Module, path: str) -> CodeType:
     if state.restore:
         tree = import_module("tensorfuse.runner.old_numpy").rewrite(tree)
-    return compile(tree, path, "exec", dont_inherit=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntaxWarning)  # about a style that was usual, in files that nobody will edit
+        return compile(tree, path, "exec", dont_inherit=True)
 
 
 def _parsed(source: bytes, path: str) -> ast.Module:

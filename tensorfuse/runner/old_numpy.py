@@ -120,6 +120,11 @@ def compared(x: Any, literal: object) -> Any:
     return x
 
 
+def truth(x: Any) -> object:
+    """An empty array was false."""
+    return False if _is_array(x) and not x.size else x
+
+
 def _helper(name: str, like: ast.expr, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.expr:
     function = ast.Attribute(ast.Name("__old_numpy__", ast.Load()), name, ast.Load())
     return ast.copy_location(ast.Call(function, list(args), keywords or []), like)
@@ -132,6 +137,14 @@ def _is_plain(key: ast.expr | None) -> bool:
     return isinstance(key, ast.Constant) and not isinstance(key.value, float)
 
 
+def _tested(test: ast.expr) -> ast.expr:
+    if isinstance(test, ast.BoolOp):
+        test.values = list(map(_tested, test.values))
+    elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        test.operand = _tested(test.operand)
+    return _helper("truth", test, test) if isinstance(test, (ast.Name, ast.Attribute)) else test
+
+
 class _Rewriter(ast.NodeTransformer):
     def generic_visit(self, node: Any) -> Any:
         kept = {name: getattr(node, name) for name in ("annotation", "returns") if hasattr(node, name)}
@@ -140,6 +153,7 @@ class _Rewriter(ast.NodeTransformer):
         vars(node).update(kept)
         if isinstance(node, (ast.If, ast.IfExp, ast.While, ast.Assert)):
             self._condition(node.test)
+            node.test = _tested(node.test)
         elif isinstance(node, ast.BoolOp) or isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             for part in ast.iter_child_nodes(node):
                 self._condition(part)

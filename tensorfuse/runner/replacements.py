@@ -244,6 +244,6 @@ def h5py_2(h5py: Any) -> None:
             return value
         if isinstance(value, str):
             return value.encode("utf-8", "surrogateescape")
-        return _numpy().frompyfunc(lambda item: item.encode("utf-8", "surrogateescape"), 1, 1)(value)
+        return _numpy().char.encode(value.astype(str), "utf-8", "surrogateescape")
 
     _wrap(h5py.AttributeManager, "__getitem__", attribute)

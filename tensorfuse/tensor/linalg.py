@@ -197,7 +197,7 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Var
     dtype, (m, n) = upcast(a.dtype, b.dtype), dims(a)
     a, b = L.in_double(cast(a, dtype)), L.in_double(cast(b, dtype))
     cut = _default_cut(a) if rcond is None else _cut(rcond)
-    cut = E.switch(cut < 0, np.finfo("float64").eps, cut)
+    cut = E.switch((cut <= 0) | (cut >= 1), np.finfo("float64").eps, cut)  # as in LAPACK
     x, s = L.product(L.PseudoInverse()(a, cut), b), L.SVD()(a)[1]
     rank = L.significant(s, cut).sum()
     error = abs(b - L.product(a, x))

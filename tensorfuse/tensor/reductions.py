@@ -137,19 +137,29 @@ def std(
 def _ordered(x: TensorLike, axis: Axes) -> tuple[Variable, tuple[int, ...]]:
     x = as_tensor(x)
     if x.dtype in COMPLEX_DTYPES:
-        raise TypeError(f"{x} is complex, so it has no order. Take the real part or the absolute value first.")
+        raise TypeError(
+            f"{x} is complex, and its extremes have no position here. Take the real part or the absolute value first."
+        )
     return x, _axes(x, axis) or tuple(range(x.ndim))
+
+
+def _extreme(kind: str, x: Variable, axis: Axes, keepdims: bool) -> Variable:
+    if x.dtype in COMPLEX_DTYPES:  # by real parts, then by imaginary ones
+        real = E.switch(E.eq(x, x), E.real(x), float("nan"))
+        behind = E.neq(real, _extreme(kind, real, axis, True))
+        imag = E.switch(behind, float("-inf" if kind == "max" else "inf"), E.imag(x))
+        return E.complex(_extreme(kind, real, axis, keepdims), _extreme(kind, imag, axis, keepdims))
+    x, axes = _ordered(x, axis)
+    return _kept(Reduce(kind, axes, x.dtype, x.dtype)(x), axes, keepdims)
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """NaN if any element is. Every element that equals the maximum gets the whole gradient."""
-    x, axes = _ordered(x, axis)
-    return _kept(Reduce("max", axes, x.dtype, x.dtype)(x), axes, keepdims)
+    return _extreme("max", as_tensor(x), axis, keepdims)
 
 
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
-    x, axes = _ordered(x, axis)
-    return _kept(Reduce("min", axes, x.dtype, x.dtype)(x), axes, keepdims)
+    return _extreme("min", as_tensor(x), axis, keepdims)
 
 
 def argmax(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:

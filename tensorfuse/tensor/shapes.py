@@ -13,7 +13,7 @@ from tensorfuse.graph.hints import Axes, ShapeLike, TensorLike
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops import shape as primitives
 from tensorfuse.ops.axes import Dim, DimShuffle, as_size, dims, with_pattern
-from tensorfuse.ops.constants import as_tensor, is_integer
+from tensorfuse.ops.constants import as_tensor, constant, is_integer
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import Shape, concat, slice_axis
@@ -45,9 +45,11 @@ def shape(x: TensorLike) -> Variable:
 
 def specify_shape(x: TensorLike, shape: ShapeLike) -> Variable:
     """``x``, checked at run time to have this shape."""
+    check = Check("AssertionError", "The tensor does not have the shape that specify_shape was given")
+    if isinstance(x, Variable) and hasattr(x.type, "format"):  # sparse
+        return x * check(constant(1, x.dtype), *(E.eq(x.shape[i], n) for i, n in enumerate(as_sizes(shape, 2))))
     x = as_tensor(x)
-    fits = [E.eq(Dim(axis)(x), n) for axis, n in enumerate(as_sizes(shape, x.ndim))]
-    return Check("AssertionError", "The tensor does not have the shape that specify_shape was given")(x, *fits)
+    return check(x, *(E.eq(Dim(axis)(x), n) for axis, n in enumerate(as_sizes(shape, x.ndim))))
 
 
 def transfer(var: TensorLike, target: str) -> Variable:

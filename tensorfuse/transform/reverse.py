@@ -98,7 +98,7 @@ def _pull_back(node: Apply, flowing: dict[int, list[_Term]], wanted: Sequence[in
         return [
             (i, ((*guards, _Guard(node.inputs[0], i <= count, True)), g))
             for i in wanted
-            if (g := cotangents[(i - 1) % count]) is not None
+            if i and (g := cotangents[(i - 1) % count]) is not None
         ]
     if elementwise:
         return _pull_back_elementwise(node, cotangents[0], guards, wanted)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import tensorfuse
 import tensorfuse.tensor as T
@@ -53,6 +54,8 @@ OLD_NUMPY = """
     assert a.tolist() == [[9, 9, 2], [3, 7, 5]] and float(np.array([[2.0]])) == 2
     assert np.vstack(row for row in a).shape == (2, 3)
     assert (1 if a == None else 2) == 2 and a != [] and not a == "auto" and (a == None).shape == (2, 3)
+    none = a[:0]
+    assert not none and (1 if none or none.T else 2) == 2
     try:
         [1, 2][1.0]
     except TypeError:
@@ -91,12 +94,14 @@ BYTES = r"""
     class Note(object):
         __slots__ = ['pitch']
         pitch = property(lambda self: 60)
-    print Note().pitch
+        class __metaclass__(type):
+            kind = 'event'
+    print Note().pitch, Note.kind
 """
 
 
 def test_python_2_has_one_type_for_bytes_and_text(run):
-    assert run("--py2", "old.py", files={"old.py": BYTES}).stdout == "2 5 1.5 169 True\n2 6162\n60\n"
+    assert run("--py2", "old.py", files={"old.py": BYTES}).stdout == "2 5 1.5 169 True\n2 6162\n60 event\n"
 
 
 def test_inplace_ops_and_containers(backend):
@@ -111,3 +116,35 @@ def test_inplace_ops_and_containers(backend):
 def test_arrays_of_an_npz(tmp_path):
     np.savez(tmp_path / "weights.npz", W=np.eye(2))
     assert tensorfuse.legacy.load_arrays(tmp_path / "weights.npz")["W"].tolist() == [[1, 0], [0, 1]]
+
+
+def test_complex_numbers_have_numpys_order(backend):
+    if backend == "mxnet":
+        pytest.skip("MXNet has no complex numbers")
+    x, y = T.zvectors("x", "y")
+    a, b = np.array([1 + 1j, 1 + 2j, 0 + 9j, 1 + 2j]), np.array([1 + 2j, 1 + 2j, 1 - 9j, complex(0, np.nan)])
+    names = ["less", "less_equal", "greater", "greater_equal", "maximum", "minimum"]
+    found = tensorfuse.function([x, y], [*(getattr(T, name)(x, y) for name in names), x.max(), x.min()])(a, b)
+    with np.errstate(invalid="ignore"):
+        expected = [*(getattr(np, name)(a, b) for name in names), a.max(), a.min()]
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+def test_the_gradient_by_a_condition_is_zero(backend):
+    c, x = T.dscalar("c"), T.dvector("x")
+    slopes = T.grad(tensorfuse.ifelse.ifelse(c, x, 2 * x).sum(), [c, x])
+    assert [g.tolist() for g in tensorfuse.function([c, x], slopes)(0, [1, 1])] == [0, [2, 2]]
+
+
+def test_lstsq_takes_a_cutoff_of_one_for_none(backend):
+    solution = T.nlinalg.lstsq()(np.c_[[0.0, 1, 2], np.ones(3)], np.array([1.0, 3, 5]), 1)[0]
+    np.testing.assert_allclose(solution.eval(), [2, 1], 1e-6)
+
+
+def test_the_shape_of_a_sparse_matrix_is_checked(backend):
+    x = tensorfuse.sparse.csr_matrix("x", "float64")
+    f = tensorfuse.function([x], T.specify_shape(x, (2, 2)))
+    assert f(scipy.sparse.eye(2, format="csr")).sum() == 2
+    with pytest.raises(AssertionError, match="specify_shape"):
+        f(scipy.sparse.eye(3, format="csr"))

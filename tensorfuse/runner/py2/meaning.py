@@ -103,6 +103,11 @@ class _Meaning(ast.NodeTransformer):
         if any(getattr(target, "id", None) == "__slots__" for target in assigned):
             members = ast.Call(ast.Name("locals", ast.Load()), [], [])
             node.body.append(ast.Assign([ast.Name("__slots__", ast.Store())], _call("slots", members)))
+        for line in node.body:
+            if isinstance(line, (ast.ClassDef, ast.FunctionDef)) and line.name == "__metaclass__":
+                node.body[node.body.index(line)] = ast.Pass()
+                node.keywords = [ast.keyword("metaclass", ast.Name(line.name, ast.Load()))]
+                return [line, node]
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:

@@ -62,6 +62,8 @@ def results(build):
             model.save_weights(f"{folder}/weights.h5")
             model.set_weights([0 * weight for weight in model.get_weights()])
             model.load_weights(f"{folder}/weights.h5")
+            model.save(f"{folder}/model.h5")
+            model = keras.models.load_model(f"{folder}/model.h5")
     found = {"fit": losses, "evaluate": model.evaluate(x, y, 16, verbose=0), "predict": model.predict(x[:2])}
     return {step: np.asarray(values, float).tolist() for step, values in found.items()}
 
