@@ -47,7 +47,7 @@ def load(name: str) -> ModuleType:
     name = config.backend_name(name)
     if name in ENGINES and not _is_installed(name):
         raise ImportError(f"The {name} backend needs {' or '.join(ENGINES[name])}. {install_hint(name)}")
-    if name in ENGINES or name == "auto":
+    if name in ENGINES or name in ("auto", "cgt"):
         return _imported("tensorfuse.runtime.auto" if name == "auto" else f"tensorfuse.backend.{name}")
     return _plugins()[name].load()
 

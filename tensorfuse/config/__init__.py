@@ -39,19 +39,14 @@ def backend_name(mode: str) -> str:
         raise TypeError(f"A backend is named by a string such as 'jax'; got {mode!r}.")
     name = mode.strip().lower() or "numpy"
     name = _ALIASES.get(name, name)
-    if name in BACKENDS or name == "auto":
+    if name in BACKENDS or name in ("auto", "cgt"):  # CGT is no package, so it is never found installed
         return name
     from importlib.metadata import entry_points
 
     plugins = [point.name for point in entry_points(group="tensorfuse.backends")]
     if name in plugins:
         return name
-    valid = ", ".join([*BACKENDS, *_ALIASES, "auto", *plugins])
-    if name == "cgt":
-        raise ValueError(
-            "The mode 'cgt' is not available: CGT ran only on Python 2 and was never released on PyPI. "
-            f"Set TENSORFUSE_MODE to one of: {valid}."
-        )
+    valid = ", ".join([*BACKENDS, *_ALIASES, "auto", "cgt", *plugins])
     raise ValueError(f"Unknown mode {mode!r}. Set TENSORFUSE_MODE (or backend=) to one of: {valid}.")
 
 
@@ -83,7 +78,7 @@ def is_torch() -> bool:
 
 
 def is_cgt() -> bool:
-    return False
+    return backend == "cgt"
 
 
 def _backend_setting(name: str, chosen: Mapping[str, object]) -> Any:

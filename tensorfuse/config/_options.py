@@ -167,6 +167,7 @@ OF_BACKENDS: dict[str, tuple[Any, Check]] = {
     "torch_compile": (False, boolean),
     "theano_mode": ("tuned", _word_of("tuned", "quick")),
     "auto_backends": ((), _names),
+    "cgt_path": ("", lambda option, value: os.fspath(value)),
     "cache_dir": ("", lambda option, value: os.fspath(value)),
 }
 DEFAULTS: dict[str, Any] = {name: default for name, (default, _) in HONOURED.items()} | INERT

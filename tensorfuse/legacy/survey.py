@@ -218,7 +218,8 @@ def _is_installed(top: str) -> bool:
     if top in sys.stdlib_module_names or top in _restored() or top == "__main__":
         return True
     spec = find_spec(top)
-    return spec is not None and spec.origin is not None  # a bare folder of that name is no package
+    is_bare = spec is not None and spec.origin is None and top not in ("mpl_toolkits", "google")
+    return spec is not None and not is_bare  # a bare folder of that name is no package
 
 
 @cache

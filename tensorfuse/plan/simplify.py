@@ -307,7 +307,8 @@ class Simplifier:
                 self._guarding = False
             self.require(valid)
             return results
-        if target.supports(node) or self._is_shapely(node) and node.out.dtype in DISCRETE_DTYPES:
+        # A short vector of integers would be packed again, for ever.
+        if target.supports(node) or (self._is_shapely(node) or op.name == "pack") and node.out.dtype in DISCRETE_DTYPES:
             return None
         split = complexes.by_parts(node) if target.splits_complex and complexes.has_complex(node) else None
         result = op.decompose(*node.inputs) if split is None else split

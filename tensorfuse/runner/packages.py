@@ -20,7 +20,8 @@ _FOR_THEANO = {
     "theano_lstm": "theano-lstm",
     "nolearn": "--no-deps nolearn tabulate",
     "parmesan": f"{_GIT}casperkaae/parmesan",
-    "pymc3": "--no-deps pymc3==3.11.6 arviz==0.12.1 cachetools==5.3.3 deprecat dill fastprogress==1.0.3 semver wrapt",
+    "pymc3": "--no-deps pymc3==3.11.6 arviz==0.12.1 cachetools==5.3.3 deprecat dill fastprogress==1.0.3 semver wrapt"
+    " && pip install matplotlib netcdf4 pandas patsy xarray xarray-einstats",
 }
 _RENAMED = {
     "PIL": "pillow", "Image": "pillow", "cv2": "opencv-python-headless", "sklearn": "scikit-learn", "yaml": "pyyaml",
@@ -30,7 +31,9 @@ _RENAMED = {
 }  # fmt: skip
 _CLONED = {"pylearn2": "lisa-lab/pylearn2", "midi": "vishnubob/python-midi", "cgt": "joschu/cgt"}
 #: A program trains without these.
-DISPENSABLE = frozenset("matplotlib pylab mpl_toolkits seaborn bokeh ipdb pudb IPython pydot visdom Tkinter".split())
+DISPENSABLE = frozenset(
+    "matplotlib pylab mpl_toolkits seaborn bokeh ipdb pudb IPython pydot visdom Tkinter climate tensorboard_logger".split()
+)
 CUDA_ONLY = frozenset("pycuda pygpu skcuda cudamat gnumpy cuda_ndarray warpctc".split())
 
 
@@ -41,6 +44,8 @@ def remedy(module: str) -> str:
         return f"Clone https://github.com/{_CLONED[module]}, and put the folder of its package on PYTHONPATH."
     if module in _FOR_THEANO:
         return f"Get it with: tensorfuse run -m pip install --no-build-isolation {_FOR_THEANO[module]}"
+    if module == "climate":
+        return "The logging package of that name is gone from PyPI. Add --stub climate."
     if module in DISPENSABLE:
         return f"Add --stub {module}, or get it with: pip install {_RENAMED.get(module, module)}"
     if module in _RENAMED:

@@ -26,8 +26,7 @@ def test_import_is_quiet_and_loads_no_engine():
 def test_modes():
     assert [config.backend_name(mode) for mode in ("", " PyTorch", "TensorFlow")] == ["numpy", "torch", "tensorflow"]
     assert "numpy, tensorflow, theano" in python("import tensorfuse", "caffe").stderr
-    with pytest.raises(ValueError, match="Python 2"):
-        config.backend_name("cgt")
+    assert "TENSORFUSE_CGT_PATH" in python("import tensorfuse; (tensorfuse.shared(1.0) * 2).eval()", "cgt").stderr
     with pytest.raises(AttributeError):
         config.no_such_option = 1
     assert config.is_cgt() is False and T.vector().dtype == "float64"

@@ -91,7 +91,10 @@ def _pickle(pickle: Any) -> dict[str, Any]:
             self._file = file  # dropping it would close its buffer
             super().__init__(binary(file), protocol)
 
-    return {"load": load, "loads": loads, "dump": dump, "Unpickler": Unpickler, "Pickler": Pickler}
+    def dumps(obj: Any, protocol: int | None = None) -> bytes:
+        return text.Bytes(pickle.dumps(obj, protocol))
+
+    return {"load": load, "loads": loads, "dump": dump, "dumps": dumps, "Unpickler": Unpickler, "Pickler": Pickler}
 
 
 def _random(random: Any) -> dict[str, Any]:
@@ -148,6 +151,20 @@ def _converting(names: str, given: Callable[[Any], Any], where: slice = slice(No
     return lambda real: {name: lenient(getattr(real, name)) for name in names.split()}
 
 
+class _Hash:
+    def __init__(self, start: Callable[[bytes], Any], data: str | bytes = b"") -> None:
+        self._real = start(text.as_bytes(data))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def update(self, data: str | bytes) -> None:
+        self._real.update(text.as_bytes(data))
+
+    def digest(self) -> bytes:
+        return text.Bytes(self._real.digest())
+
+
 def _gzip(gzip: Any) -> dict[str, Any]:
     kind = type("GzipFile", (text.Lines, gzip.GzipFile), {})
 
@@ -190,7 +207,7 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "csv": _csv,
     "gzip": _gzip,
     "struct": _converting("pack unpack unpack_from", text.as_bytes, slice(1, None)),
-    "hashlib": _converting("md5 sha1 sha256", text.as_bytes),
+    "hashlib": lambda real: {name: functools.partial(_Hash, getattr(real, name)) for name in ("md5", "sha1", "sha256")},
     "zlib": _converting("adler32 compress crc32 decompress", text.as_bytes),
     "base64": _converting("b64decode b64encode", text.as_bytes),
     "binascii": _converting("crc32 hexlify unhexlify", text.as_bytes),
