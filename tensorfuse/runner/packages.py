@@ -32,7 +32,8 @@ _RENAMED = {
 _CLONED = {"pylearn2": "lisa-lab/pylearn2", "midi": "vishnubob/python-midi", "cgt": "joschu/cgt"}
 #: A program trains without these.
 DISPENSABLE = frozenset(
-    "matplotlib pylab mpl_toolkits seaborn bokeh ipdb pudb IPython pydot visdom Tkinter climate tensorboard_logger".split()
+    "matplotlib pylab mpl_toolkits seaborn bokeh visdom pydot Tkinter".split()
+    + "ipdb pudb IPython climate tensorboard_logger".split()
 )
 CUDA_ONLY = frozenset("pycuda pygpu skcuda cudamat gnumpy cuda_ndarray warpctc".split())
 
