@@ -118,7 +118,7 @@ def fine_tune(params, heads, tokens, steps, rate):
     for i in range(steps):
         began = time.perf_counter()
         loss, params, state = step(params, state, tokens)
-        losses.append(float(np.asarray(loss)))
+        losses.append(float(loss))
         print(f"step {i + 1}: loss {losses[-1]:.3f} in {time.perf_counter() - began:.2f} s")
     return params, losses
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import tensorfuse
 from tensorfuse.ops.elemwise import SCALARS
 from tensorfuse.ops.primitive import PRIMITIVES
 
@@ -52,7 +53,7 @@ def support():
 def test_the_support_table_is_current(backend, support, monkeypatch):
     monkeypatch.setenv("TENSORFUSE_THEANO_MODE", "tuned")
     monkeypatch.setenv("TENSORFUSE_TF_JIT", "auto")
-    backend = "numpy" if backend == "auto" else backend  # which it starts on
+    backend = tensorfuse.get_session().engine.home if backend == "auto" else backend
     # Without the real Theano, its mode runs PyTensor.
     real = backend != "theano" or find_spec("theano")
     assert support["read"]()[backend if real else "pytensor"] == support["column"](backend)

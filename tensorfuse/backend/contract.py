@@ -73,6 +73,8 @@ class Backend:
     checks_first: ClassVar[bool] = False
     #: Its kernels finish all of their writes or none. Any other backend is given only partial writes to make in place.
     writes_at_once: ClassVar[bool] = False
+    #: Each new set of shapes costs it a long compile, so users are warned if those keep coming.
+    compiles_each_shape: ClassVar[bool] = False
     #: The error of its sum of a whole array grows only as the logarithm of the size.
     sums_pairwise: ClassVar[bool] = False
     #: It holds complex arrays, but has only ``real``, ``imag`` and ``complex`` for them.

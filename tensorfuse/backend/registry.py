@@ -17,7 +17,8 @@ ENGINES = {name: row.packages for name, row in ROWS.items()}
 
 
 def install_hint(name: str) -> str:
-    return f'Install it from a checkout of tensorfuse with: pip install ".[{name}]"'
+    needs = f"It needs {ROWS[name].needs}. " if name in ROWS and ROWS[name].needs else ""
+    return f'{needs}Install it from a checkout of tensorfuse with: pip install ".[{name}]"'
 
 
 def _plugins() -> dict[str, Any]:

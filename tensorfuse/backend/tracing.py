@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
@@ -19,6 +20,7 @@ from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.specialise import Shape, specialise, static_shapes
 
 CACHE_SIZE = 128  # specialised kernels kept for each region
+MANY_SHAPES = 12
 
 
 class Tracer:
@@ -52,6 +54,24 @@ def static(x: Variable) -> int | None:
     return int(x.data) if isinstance(x, Constant) else None
 
 
+class ShapeCount:
+    """Counts a region's compiles, and warns once when they keep coming."""
+
+    def __init__(self) -> None:
+        self.compiles = 0
+
+    def count(self, engine: str) -> None:
+        self.compiles += 1
+        if self.compiles == MANY_SHAPES:
+            warnings.warn(
+                f"The {engine} backend has compiled a function for {MANY_SHAPES} sets of shapes, and each new one "
+                "takes far longer than a call. Pad the arrays to a few lengths and mask the padding, or use a backend "
+                "that takes any shape: llvm, torch or numpy.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+
 class Specialised:
     """For engines with static shapes. ``call`` is a kernel that builds another for each set of shapes that it meets.
 
@@ -61,7 +81,7 @@ class Specialised:
     def __init__(self, backend: Backend, region: Region, build: Callable[[Region, list[Shape]], Kernel]) -> None:
         self.backend, self.region, self.build = backend, region, build
         self.kernels: dict[tuple[Any, ...], Kernel] = {}
-        self._lock = threading.Lock()
+        self._lock, self._shapes = threading.Lock(), ShapeCount()
         code = Source({"get": self.kernels.get, "add": self._add})
         names = [code.fresh("a") for _ in region.forms]
         pairs = list(zip(names, region.forms, strict=True))
@@ -75,6 +95,8 @@ class Specialised:
     def _add(self, key: tuple[Any, ...]) -> Kernel:
         with self._lock:
             if key not in self.kernels:
+                if self.backend.compiles_each_shape:
+                    self._shapes.count(self.backend.name)
                 kernel = self.build(*specialised_region(self.backend, self.region, key))
                 if len(self.kernels) >= CACHE_SIZE:
                     del self.kernels[next(iter(self.kernels))]

@@ -115,9 +115,9 @@ class Worker:
         self._owned.close()
 
 
-def backend_worker(backend: str, python: str | None = None) -> Worker:
+def backend_worker(backend: str, python: str | None = None, device: str | None = None) -> Worker:
     command = [python or sys.executable, "-c", _BOOTSTRAP, tensorfuse.__file__, backend]
-    return Worker(backend, command, {"TENSORFUSE_MODE": backend})
+    return Worker(backend, command, {"TENSORFUSE_MODE": backend} | ({"TENSORFUSE_DEVICE": device} if device else {}))
 
 
 def machine() -> Message:

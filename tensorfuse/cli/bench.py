@@ -20,12 +20,14 @@ from pathlib import Path
 
 import tensorfuse
 from tensorfuse import config
+from tensorfuse.backend.session import device_name
 from tensorfuse.bench import report, runner, workloads
 from tensorfuse.bench.recorder import Recorder
 from tensorfuse.bench.user import benchmark, intercepting
 
 __all__ = ["benchmark", "main", "recording"]
 
+_CPU_ONLY = ("numpy", "llvm", "theano", "pytensor")
 _OPTIONS = "TENSORFUSE_BENCH_OPTIONS"
 
 
@@ -54,6 +56,11 @@ def _parser() -> argparse.ArgumentParser:
     add("files", nargs="*", metavar="FILE", help="files of @benchmark functions (default: the standard workloads)")
     add("--backends", type=_words, metavar="A,B", help="default: every installed backend, and auto")
     add("--workloads", type=_words, metavar="A,B", help="names of workloads, or: standard, extra, all")
+    add(
+        "--device",
+        metavar="NAME",
+        help="check and time the backends that can use it, such as cuda; NumPy stays on the CPU",
+    )
     add("--python", action="append", default=[], metavar="BACKEND=PATH", help="run a backend with another Python")
     add("--budget", type=_seconds, default=1.0, metavar="S", help="seconds of timed calls for each measurement (1)")
     add("--timeout", type=_seconds, default=600.0, metavar="S", help="limit for each measurement, with compiling (600)")
@@ -75,8 +82,13 @@ def _workers(options: argparse.Namespace) -> list[runner.Worker]:
         if not (found := shutil.which(os.path.expanduser(path))):
             raise ValueError(f"--python {item}: {path} is not a program")
         pythons[config.backend_name(backend)] = found
-    asked = options.backends or [*tensorfuse.available_backends(), *pythons, "auto"]
-    return [runner.backend_worker(name, pythons.get(name)) for name in dict.fromkeys(map(config.backend_name, asked))]
+    device, installed = device_name(options.device or config.device), tensorfuse.available_backends()
+    able = [name for name in installed if device == "cpu" or name == "numpy" or name not in _CPU_ONLY]
+    names = dict.fromkeys(map(config.backend_name, options.backends or [*able, *pythons, "auto"]))
+    if options.device:
+        config.device = device  # for the report
+    devices = {name: "cpu" if name in _CPU_ONLY else options.device and device for name in names}
+    return [runner.backend_worker(name, pythons.get(name), devices[name]) for name in names]
 
 
 def _file_jobs(path: str, options: argparse.Namespace) -> list[runner.Message]:

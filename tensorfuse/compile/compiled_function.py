@@ -159,6 +159,10 @@ class Function:
         """Drop the compiled code and its buffers. The next call compiles again."""
         self._forget()
 
+    def __repr__(self) -> str:
+        inputs = ", ".join(repr(spec.variable) for spec in self._specs)
+        return f"<function {self.name or ''}({inputs}) on {self.backend}>"
+
     def _repr_svg_(self) -> str | None:
         return import_module("tensorfuse.printing.picture").notebook_svg(self)
 

@@ -165,6 +165,7 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
 OF_BACKENDS: dict[str, tuple[Any, Check]] = {
     "tf_jit": ("auto", _word_of("auto", "always", "never")),
     "torch_compile": (False, boolean),
+    "tf32": (False, boolean),
     "theano_mode": ("tuned", _word_of("tuned", "quick")),
     "auto_backends": ((), _names),
     "cgt_path": ("", lambda option, value: os.fspath(value)),

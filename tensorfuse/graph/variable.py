@@ -85,6 +85,17 @@ class Variable(Methods):
         self.name = name
 
     def __repr__(self) -> str:
+        return self._described()
+
+    def _described(self) -> str:
+        """With the dtype, and each length that is known."""
+        holder: Any = getattr(self, "container", None) or getattr(self, "data", self.type)
+        if (shape := getattr(holder, "shape", None)) is None or not hasattr(self.type, "dtype"):
+            return str(self)
+        label = "" if self.name is None and self.owner is None and not hasattr(self, "data") else f"{self}: "
+        return f"<{label}{self.type.dtype}[{', '.join('?' if n is None else str(n) for n in shape)}]>"
+
+    def __str__(self) -> str:
         if self.name is not None:
             return self.name
         if self.owner is not None:
@@ -115,7 +126,7 @@ class Constant(Variable):
     def value(self) -> Any:
         return self.data
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         if self.name is not None:
             return self.name
         text = " ".join(str(self.data).split())

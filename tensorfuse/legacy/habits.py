@@ -100,6 +100,7 @@ def install() -> None:
         (TensorOperators, "__getitem__", _indexing),
         (TensorOperators, "__array__", _as_object),
         (TensorOperators, "__array_function__", _functions),
+        (Variable, "__repr__", lambda usual: lambda x: str(x)),  # programs print lists of parameters
         (type(config), "__setattr__", _wishing),
         *((cls, "__setattr__", _labelling) for cls in PRIMITIVES.values()),
     ]

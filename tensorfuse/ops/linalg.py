@@ -27,6 +27,7 @@ from tensorfuse.ops.matmul import MatMul, swap_last
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import broadcast, by_merging, for_each, full_like, iota, reshape
+from tensorfuse.ops.switches import without_scipys_threads
 
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
@@ -59,6 +60,12 @@ class _OnMatrices(Primitive):
         except ValueError as error:
             raise LinAlgError(*error.args) from None
         return (*batch, n, n)
+
+
+def _of_scipy(name: str, work: int) -> Callable[..., Array]:
+    """Its threads are left on only where they gain more than the tenth of a second for which they then spin."""
+    function = getattr(import_module("scipy.linalg"), name)
+    return function if work > 5e9 else without_scipys_threads(function)
 
 
 def _result(x: Variable, rank: int, real: bool = False) -> Any:
@@ -150,7 +157,7 @@ class SolveTriangular(Solve):
     def compute(self, a: Array, b: Array) -> Array:
         if a.ndim == 3 or not b.size:
             return _each(self.compute, a, b)
-        return import_module("scipy.linalg").solve_triangular(a, b, lower=self.lower, check_finite=False)
+        return _of_scipy("solve_triangular", a.size * b.shape[-1])(a, b, lower=self.lower, check_finite=False)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         by_b = SolveTriangular(not self.lower)(swap_last(node.inputs[0]), g)
@@ -384,7 +391,7 @@ class Expm(_OnMatrices):
     def compute(self, x: Array) -> Array:
         if x.ndim == 3 or not x.size:
             return _each(self.compute, x)
-        return import_module("scipy.linalg").expm(x) if np.isfinite(x).all() else np.full_like(x, np.nan)
+        return _of_scipy("expm", 10 * x.size * x.shape[-1])(x) if np.isfinite(x).all() else np.full_like(x, np.nan)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         # The derivative is a corner of a block matrix's exponential. It is linear in g, which is scaled so that

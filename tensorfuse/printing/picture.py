@@ -4,16 +4,43 @@ from __future__ import annotations
 
 import os
 import tempfile
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
-from tensorfuse.graph.traversal import toposort
-from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+import numpy as np
+
+from tensorfuse.graph.traversal import rebuild, toposort
+from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
 from tensorfuse.printing.text import variables_of
+
+if TYPE_CHECKING:
+    from tensorfuse.compile import Function
 
 _NOTEBOOK_NODES = 200
 
 
-def _digraph(outputs: list[Variable], simple: bool, compact: bool, longest: int, bodies: bool) -> Any:
+def _sizes(nodes: Sequence[Apply]) -> set[Variable]:
+    """Integers that are worked out from shapes and constants alone."""
+    found: set[Variable] = set()
+    for node in nodes:
+        known = [x in found for x in node.inputs if not isinstance(x, Constant)]
+        if getattr(node.op, "name", "") in ("dim", "shape") or known and all(known):
+            small = (y for y in node.outputs if getattr(y.type, "dtype", "") in ("int64", "bool") and y.ndim <= 1)
+            found.update(small if getattr(node.op, "name", "") not in ("iota", "arange", "broadcast") else ())
+    return found
+
+
+def _roots(thing: object) -> tuple[list[Variable], dict[Variable, Variable]]:
+    """The results, and for each shared variable that a function updates, its new value."""
+    task = getattr(thing, "_task", None)
+    if task is None:
+        return variables_of(thing), {}
+    states = dict(zip(task.graph.inputs[task.n_arguments :], cast("Function", thing).get_shared(), strict=True))
+    outputs, olds = rebuild(task.graph.outputs, states), list(states.values())
+    return outputs[: task.n_results], dict(zip((olds[i] for i in task.updated), outputs[task.n_results :], strict=True))
+
+
+def _digraph(thing: object, simple: bool, compact: bool, longest: int, bodies: bool) -> Any:
     try:
         import graphviz
     except ImportError:
@@ -25,7 +52,8 @@ def _digraph(outputs: list[Variable], simple: bool, compact: bool, longest: int,
         # Graphviz would read entities, backslash escapes and <...> in a name as markup.
         return graphviz.escape(text.replace("&", "&amp;"))
 
-    picture = graphviz.Digraph(node_attr={"fontname": "Helvetica", "fontsize": "11"}, edge_attr={"fontsize": "9"})
+    font = {"fontname": "Helvetica", "fontsize": "11"}
+    picture = graphviz.Digraph(graph_attr=font, node_attr=font, edge_attr={"fontsize": "9"})
     drawn: set[Variable] = set()
 
     def source(canvas: Any, x: Variable, is_output: bool = False) -> str:
@@ -35,25 +63,37 @@ def _digraph(outputs: list[Variable], simple: bool, compact: bool, longest: int,
             drawn.add(x)
             colour = "lightblue" if is_output else "white" if x.owner else "palegreen"
             colour = "cyan" if isinstance(x, SharedVariable) else "gray90" if isinstance(x, Constant) else colour
-            text = str(x) if simple and (x.name or not x.owner) else f"{x.name or ''} {x.type}".strip()
+            if isinstance(x, Constant) and not x.name and np.size(x.data) <= 4:
+                text = np.array2string(np.asarray(x.data), precision=6)
+            else:
+                text = x.name if simple and x.name else x._described().strip("<>")
             canvas.node(f"v{id(x)}", label(text), shape="box", style="filled", fillcolor=colour)
             if x.owner is not None:
                 canvas.edge(f"n{id(x.owner)}", f"v{id(x)}")
         return f"v{id(x)}"
 
-    def draw(canvas: Any, roots: list[Variable]) -> None:
-        for x in roots:
+    def draw(canvas: Any, results: Sequence[Variable], others: Sequence[Variable] = ()) -> None:
+        roots = [*results, *others]
+        sizes = _sizes(toposort(roots)) if compact else set()
+        hidden = set() if sizes.intersection(roots) else sizes
+        for x in results:
             source(canvas, x, is_output=True)
-        for node in toposort(roots):
+        for node in toposort(roots, hidden):
             canvas.node(f"n{id(node)}", label(str(node.op)))
             for i, x in enumerate(node.inputs):
-                canvas.edge(source(canvas, x), f"n{id(node)}", str(i) if node.nin > 1 else None)
+                if x not in hidden:
+                    canvas.edge(source(canvas, x), f"n{id(node)}", str(i) if node.nin > 1 else None)
             for body in getattr(node.op, "bodies", ()) if bodies else ():
                 with canvas.subgraph(name=f"cluster{id(body)}") as inner:
                     inner.attr(label=label(f"body of {node.op}"))
                     draw(inner, body.outputs)
+                for y in dict.fromkeys(body.outputs):
+                    canvas.edge(f"v{id(y)}", f"n{id(node)}", style="dotted")
 
-    draw(picture, outputs)
+    results, updates = _roots(thing)
+    draw(picture, results, list(updates.values()))
+    for old, new in updates.items():
+        picture.edge(source(picture, new), source(picture, old), "update", style="dashed", constraint="false")
     return picture
 
 
@@ -76,7 +116,7 @@ def pydotprint(
 
     ``format="dot"`` needs no Graphviz program. Theano's options for colours and ids leave the picture as it is.
     """
-    picture = _digraph(variables_of(fct), var_with_name_simple, compact, max_label_size, scan_graphs)
+    picture = _digraph(fct, var_with_name_simple, compact, max_label_size, scan_graphs)
     try:
         image: bytes = picture.source.encode() if format in ("dot", "gv") else picture.pipe(format=format)
     except RuntimeError as error:
@@ -99,10 +139,10 @@ def pydotprint(
 
 def notebook_svg(thing: Any) -> str | None:
     """What a notebook shows for a variable or function; None, for plain text, if it cannot or should not be drawn."""
-    outputs = variables_of(thing)
-    if not 0 < len(toposort(outputs)) <= _NOTEBOOK_NODES:
+    results, updates = _roots(thing)
+    if not 0 < len(toposort([*results, *updates.values()])) <= _NOTEBOOK_NODES:
         return None
     try:
-        return _digraph(outputs, True, True, 70, True).pipe(format="svg", encoding="utf-8")
+        return _digraph(thing, True, True, 70, True).pipe(format="svg", encoding="utf-8")
     except (ImportError, RuntimeError):
         return None

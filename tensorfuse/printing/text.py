@@ -149,4 +149,5 @@ def debugprint(
 
 
 def min_informative_str(obj: Any) -> str:
+    """The variable as text, for a message."""
     return debugprint(obj, file="str", stop_on_name=True) if isinstance(obj, Variable) else str(obj)

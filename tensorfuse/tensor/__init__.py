@@ -6,7 +6,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorfuse import config as config
-from tensorfuse.tensor import basic, extra_ops, operators  # noqa: F401
+from tensorfuse.tensor import _help, basic, extra_ops, operators  # noqa: F401
 from tensorfuse.tensor.arrays import *
 from tensorfuse.tensor.basic import *
 from tensorfuse.tensor.basic import float16_atol, float16_rtol, float32_atol, float32_rtol, float64_atol, float64_rtol  # noqa: F401

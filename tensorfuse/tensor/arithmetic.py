@@ -80,11 +80,13 @@ def clip(x: TensorLike, min: Any, max: Any) -> Variable:
 
 
 def round_half_to_even(a: TensorLike) -> Variable:
+    """To whole numbers, with halves going to the even neighbour."""
     a = as_tensor(a)
     return tensor_copy(a) if a.dtype in DISCRETE_DTYPES else E.rint(a)
 
 
 def round_half_away_from_zero(a: TensorLike) -> Variable:
+    """To whole numbers, with halves going away from zero."""
     a = as_tensor(a)
     if a.dtype in DISCRETE_DTYPES:
         return tensor_copy(a)
@@ -111,22 +113,27 @@ def around(a: TensorLike, decimals: int = 0) -> Variable:
 
 
 def iround(a: TensorLike, mode: str | None = None) -> Variable:
+    """``round``, as int64."""
     return cast(round(a, mode), "int64")
 
 
 def power(x: TensorLike, y: TensorLike) -> Variable:
+    """The first operand to the power of the second."""
     return E.pow(x, y)
 
 
 def isnan(a: TensorLike) -> Variable:
+    """Whether each element is NaN."""
     return E.isnan(a)
 
 
 def isinf(a: TensorLike) -> Variable:
+    """Whether each element is infinite."""
     return E.isinf(a)
 
 
 def mod_check(x: TensorLike, y: TensorLike) -> Variable:
+    """The remainder, with the divisor's sign."""
     return E.mod(x, y)
 
 
@@ -137,6 +144,7 @@ def div_proxy(x: TensorLike, y: TensorLike) -> Variable:
 
 
 def divmod(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
+    """The floor of the quotient, and the remainder."""
     return E.int_div(x, y), E.mod(x, y)
 
 
@@ -147,12 +155,14 @@ def ceil_intdiv(a: TensorLike, b: TensorLike) -> Variable:
 
 
 def smallest(*args: Any) -> Variable:
+    """The elementwise minimum of any number of operands."""
     if len(args) == 2:
         return E.switch(E.lt(*args), *args)
     return stack([as_tensor(item) for item in args]).min(axis=0)
 
 
 def largest(*args: Any) -> Variable:
+    """The elementwise maximum of any number of operands."""
     if len(args) == 2:
         return E.switch(E.gt(*args), *args)
     return stack([as_tensor(item) for item in args]).max(axis=0)
@@ -166,10 +176,12 @@ def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8
 
 
 def deg2rad(a: TensorLike) -> Variable:
+    """Degrees in radians."""
     return (a := floating(a)) * like(math.pi / 180, a)
 
 
 def rad2deg(a: TensorLike) -> Variable:
+    """Radians in degrees."""
     return (a := floating(a)) * like(180 / math.pi, a)
 
 
@@ -180,6 +192,7 @@ def angle(z: TensorLike) -> Variable:
 
 
 def complex_from_polar(abs: Any, angle: Any) -> Variable:
+    """The complex number of this modulus and angle."""
     if any(as_tensor(x).dtype in COMPLEX_DTYPES for x in (abs, angle)):
         raise TypeError(f"A modulus and an angle are real; got {abs} and {angle}.")
     return E.complex(E.cos(angle) * abs, E.sin(angle) * abs)
@@ -205,16 +218,20 @@ def _bessel(function: Any, order: int, x: TensorLike) -> Variable:
 
 
 def j0(x: TensorLike) -> Variable:
+    """The Bessel function of the first kind, of order 0."""
     return _bessel(E.jv, 0, x)
 
 
 def j1(x: TensorLike) -> Variable:
+    """The Bessel function of the first kind, of order 1."""
     return _bessel(E.jv, 1, x)
 
 
 def i0(x: TensorLike) -> Variable:
+    """The modified Bessel function of the first kind, of order 0."""
     return _bessel(E.iv, 0, x)
 
 
 def i1(x: TensorLike) -> Variable:
+    """The modified Bessel function of the first kind, of order 1."""
     return _bessel(E.iv, 1, x)

@@ -35,14 +35,17 @@ array = asarray
 
 
 def copy(a: TensorLike) -> Variable:
+    """A new variable with the same value."""
     return as_tensor(a).copy()
 
 
 def ndim(a: TensorLike) -> int:
+    """The number of axes, as a Python int."""
     return as_tensor(a).ndim
 
 
 def size(a: TensorLike, axis: int | None = None) -> Variable:
+    """The number of elements, or the length of one axis."""
     a = as_tensor(a)
     return a.size if axis is None else Dim(one_axis(a, axis))(a)
 
@@ -55,6 +58,7 @@ def full(shape: ShapeLike, fill_value: TensorLike, dtype: DTypeLike = None) -> V
 
 
 def full_like(a: TensorLike, fill_value: TensorLike, dtype: DTypeLike = None) -> Variable:
+    """A tensor of the operand's shape, filled with one value."""
     return creation.fill(a, asarray(fill_value, as_tensor(a).dtype if dtype is None else dtype))
 
 
@@ -64,17 +68,20 @@ def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
 
 
 def identity(n: Size, dtype: DTypeLike = None) -> Variable:
+    """The square matrix with ones on its diagonal."""
     return creation.eye(n, dtype=dtype)
 
 
 def logspace(
     start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: DTypeLike = None
 ) -> Any:
+    """Powers of ``base`` with evenly spaced exponents."""
     exponents = linspace(start, stop, num, endpoint)
     return asarray(asarray(base, exponents.dtype) ** exponents, dtype)
 
 
 def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy", copy: bool = True) -> list[Variable]:
+    """The coordinates of every point of a grid, from those along each axis."""
     one_of("indexing", indexing, "xy", "ij")
     order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else list(range(len(xi)))
     vectors = [flatten(x) for x in xi]
@@ -83,20 +90,25 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy", copy: bool = 
 
 
 def indices(dimensions: Any, dtype: DTypeLike = "int64") -> Variable:
+    """For each axis of a grid, every element's position along it."""
     return shapes.stack(meshgrid(*(cast(iota(n), dtype) for n in as_sizes(dimensions)), indexing="ij"))
 
 
 def tril_indices(n: Size, k: Size = 0, m: TensorLike | None = None) -> Any:
+    """The rows and columns of a matrix's lower triangle."""
     return indexing.nonzero(creation.tri(n, m, k, "bool"))
 
 
 def triu_indices(n: Size, k: Size = 0, m: TensorLike | None = None) -> Any:
+    """The rows and columns of a matrix's upper triangle."""
     return indexing.nonzero(~creation.tri(n, m, k - 1, "bool"))
 
 
 def argwhere(a: TensorLike) -> Variable:
+    """The positions of the non-zero elements, one in each row."""
     return indexing.nonzero(a, return_matrix=True).T
 
 
 def diagflat(v: TensorLike, k: Size = 0) -> Variable:
+    """A matrix with the flattened operand on a diagonal."""
     return creation.diag(flatten(v), k)

@@ -32,10 +32,12 @@ def alloc(value: TensorLike, *shape: Any) -> Variable:
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = None) -> Variable:
+    """Zeros of this shape; by default of dtype floatX."""
     return alloc(constant(0, dtype_name(dtype)), *as_sizes(shape))
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike = None) -> Variable:
+    """Ones of this shape; by default of dtype floatX."""
     return alloc(constant(1, dtype_name(dtype)), *as_sizes(shape))
 
 
@@ -63,10 +65,12 @@ def _like(model: Any, value: int, dtype: DTypeLike, opt: bool) -> Variable:
 
 
 def zeros_like(model: Any, dtype: DTypeLike = None, opt: bool = False) -> Variable:
+    """Zeros of the operand's shape, and by default of its dtype."""
     return _like(model, 0, dtype, opt)
 
 
 def ones_like(model: Any, dtype: DTypeLike = None, opt: bool = False) -> Variable:
+    """Ones of the operand's shape, and by default of its dtype."""
     return _like(model, 1, dtype, opt)
 
 
@@ -156,6 +160,7 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
 
 
 def identity_like(x: TensorLike) -> Variable:
+    """Ones on the diagonal of a matrix of the operand's shape and dtype."""
     x = as_tensor(x)
     return eye(x.shape[0], x.shape[1], dtype=x.dtype)
 

@@ -51,10 +51,12 @@ def fmax(x1: TensorLike, x2: TensorLike) -> Variable:
 
 
 def fmin(x1: TensorLike, x2: TensorLike) -> Variable:
+    """The lesser of each pair, passing a NaN over."""
     return E.switch(E.le(x1, x2) | E.isnan(x2), x1, x2)
 
 
 def copysign(x1: TensorLike, x2: TensorLike) -> Variable:
+    """The first operand's magnitude, with the second's sign."""
     size = abs(_alike(x1, x2)[0])
     return E.switch(signbit(x2), -size, size)
 
@@ -70,10 +72,12 @@ def fmod(x1: TensorLike, x2: TensorLike) -> Variable:
 
 
 def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
+    """The power, in at least double precision."""
     return cast(x1, upcast(as_tensor(x1).dtype, "float64")) ** x2
 
 
 def cbrt(x: TensorLike) -> Variable:
+    """The real cube root."""
     return E.sgn(x := floating(x)) * abs(x) ** like(1 / 3, x)
 
 
@@ -97,6 +101,7 @@ def sinc(x: TensorLike) -> Variable:
 
 
 def logit(x: TensorLike) -> Variable:
+    """``log(p / (1 - p))``, the inverse of the sigmoid."""
     return E.log(x := floating(x)) - E.log1p(-x)
 
 
@@ -108,6 +113,7 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Variable:
 
 
 def logaddexp2(x1: TensorLike, x2: TensorLike) -> Variable:
+    """``log2(2**a + 2**b)``, without overflow."""
     a, b = _alike(x1, x2)
     scale = like(math.log(2), a)
     return logaddexp(a * scale, b * scale) / scale

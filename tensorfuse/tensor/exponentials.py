@@ -37,4 +37,5 @@ def softmax(x: TensorLike, axis: int | None = -1) -> Variable:
 
 
 def log_softmax(x: TensorLike, axis: int | None = -1) -> Variable:
+    """The logarithm of ``softmax``, without underflow."""
     return _over(LogSoftmax(), x, axis)

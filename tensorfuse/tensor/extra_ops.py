@@ -58,6 +58,7 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Variable:
 
 
 def cumprod(x: TensorLike, axis: int | None = None) -> Variable:
+    """Running products along ``axis``, in the operand's dtype; with none, of the flattened tensor."""
     return _running("cumprod", x, axis)
 
 
@@ -146,6 +147,7 @@ def fill_diagonal(a: TensorLike, val: TensorLike) -> Variable:
 
 
 def fill_diagonal_offset(a: TensorLike, val: TensorLike, offset: Any) -> Variable:
+    """A copy of the matrix, with the value on the diagonal at this offset."""
     a = as_tensor(a)
     if a.ndim != 2:
         raise TypeError(f"Expected a matrix; {a} has {a.ndim} axes.")

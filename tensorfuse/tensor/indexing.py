@@ -130,11 +130,13 @@ def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:
 
 
 def flatnonzero(a: TensorLike) -> Variable:
+    """The positions of the non-zero elements in the flattened tensor."""
     a = as_tensor(a)
     return nonzero(flatten(a) if a.ndim else a)[0]
 
 
 def nonzero_values(a: TensorLike) -> Variable:
+    """The non-zero elements, as a vector."""
     return flatten(a)[flatnonzero(a)]
 
 
@@ -175,5 +177,6 @@ def permute_row_elements(x: TensorLike, y: TensorLike, inverse: Any = 0) -> Vari
 
 
 def inverse_permutation(perm: Any) -> Variable:
+    """The permutation that undoes this one, for each row."""
     perm = integers(perm, "A permutation")
     return cast(ArgSort()(perm), perm.dtype)

@@ -31,31 +31,38 @@ def _at_least(rank: int, arrays: Sequence[Any]) -> Any:
 
 
 def atleast_1d(*arys: Any) -> Any:
+    """Each operand, with an axis added if it has none."""
     return _at_least(1, arys)
 
 
 def atleast_2d(*arys: Any) -> Any:
+    """Each operand, with leading axes added until it has two."""
     return _at_least(2, arys)
 
 
 def atleast_3d(*arys: Any) -> Any:
+    """Each operand with at least three axes, placed as NumPy places them."""
     return _at_least(3, arys)
 
 
 def hstack(tup: Sequence[Any]) -> Variable:
+    """Join along the second axis, or vectors end to end."""
     parts = [atleast_1d(x) for x in tup]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
 def vstack(tup: Sequence[Any]) -> Variable:
+    """Join along the first axis; vectors become rows."""
     return concatenate([atleast_2d(x) for x in tup], 0)
 
 
 def dstack(tup: Sequence[Any]) -> Variable:
+    """Join along the third axis, which is added where it is missing."""
     return concatenate([atleast_3d(x) for x in tup], 2)
 
 
 def column_stack(tup: Sequence[Any]) -> Variable:
+    """Vectors as the columns of a matrix; matrices are joined as they are."""
     return concatenate([x if x.ndim > 1 else pad_left(x, 2).T for x in map(as_tensor, tup)], 1)
 
 
@@ -79,6 +86,7 @@ def block(arrays: Any) -> Variable:
 
 
 def append(arr: TensorLike, values: Any, axis: int | None = None) -> Variable:
+    """The values after the array, along ``axis``; with none, both flattened."""
     return concatenate([arr, values], axis)
 
 
@@ -90,16 +98,20 @@ def delete(arr: TensorLike, obj: Any, axis: int | None = None) -> Variable:
 
 
 def array_split(ary: TensorLike, indices_or_sections: Any, axis: int = 0) -> list[Variable]:
+    """Parts along an axis, by count or at positions. Their lengths may differ by one."""
     return shapes.split_at(ary, indices_or_sections, axis, equal=False)
 
 
 def vsplit(ary: TensorLike, indices_or_sections: Any) -> list[Variable]:
+    """``split`` along the rows."""
     return shapes.split_at(ary, indices_or_sections, 0)
 
 
 def hsplit(ary: TensorLike, indices_or_sections: Any) -> list[Variable]:
+    """``split`` along the columns."""
     return shapes.split_at(ary, indices_or_sections, 1 if as_tensor(ary).ndim > 1 else 0)
 
 
 def dsplit(ary: TensorLike, indices_or_sections: Any) -> list[Variable]:
+    """``split`` along the third axis."""
     return shapes.split_at(ary, indices_or_sections, 2)

@@ -23,30 +23,37 @@ __all__ = [
 
 
 def logical_and(x1: TensorLike, x2: TensorLike) -> Variable:
+    """Whether both are non-zero."""
     return truth(x1) & truth(x2)
 
 
 def logical_or(x1: TensorLike, x2: TensorLike) -> Variable:
+    """Whether either is non-zero."""
     return truth(x1) | truth(x2)
 
 
 def logical_xor(x1: TensorLike, x2: TensorLike) -> Variable:
+    """Whether just one is non-zero."""
     return truth(x1) ^ truth(x2)
 
 
 def logical_not(x: TensorLike) -> Variable:
+    """Whether each element is zero."""
     return ~truth(x)
 
 
 def isfinite(x: TensorLike) -> Variable:
+    """Whether each element is neither infinite nor NaN."""
     return ~(E.isnan(x) | E.isinf(x))
 
 
 def isposinf(x: TensorLike) -> Variable:
+    """Whether each element is plus infinity."""
     return E.isinf(x) & E.gt(x, 0)
 
 
 def isneginf(x: TensorLike) -> Variable:
+    """Whether each element is minus infinity."""
     return E.isinf(x) & E.lt(x, 0)
 
 
@@ -78,11 +85,13 @@ def _shift_operands(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable]
 
 
 def left_shift(x1: TensorLike, x2: TensorLike) -> Variable:
+    """The bits of integers, moved up."""
     x, count = _shift_operands(x1, x2)
     return x * constant(2, x.dtype) ** count
 
 
 def right_shift(x1: TensorLike, x2: TensorLike) -> Variable:
+    """The bits of integers, moved down, keeping the sign."""
     x, count = _shift_operands(x1, x2)
     two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
     first = E.minimum(count, most)  # in two steps, so that no divisor overflows

@@ -65,11 +65,16 @@ def _key(idx_list: Sequence[Any], operands: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def advanced_subtensor(x: TensorLike, *index: Any) -> Variable:
+    """``x[index]``."""
     return as_tensor(x)[index]
 
 
 def _writer(inplace: bool = False, set_instead_of_inc: bool = False) -> Callable[..., Variable]:
-    return lambda x, y, *index: indexing.inc_subtensor(as_tensor(x)[index], y, inplace, set_instead_of_inc)
+    def write(x: TensorLike, y: TensorLike, *index: object) -> Variable:
+        """``inc_subtensor(x[index], y)``, or ``set_subtensor`` if its name says so."""
+        return indexing.inc_subtensor(as_tensor(x)[index], y, inplace, set_instead_of_inc)
+
+    return write
 
 
 def _box_writer(

@@ -59,4 +59,5 @@ def check_equal_numpy(x: TensorLike, y: TensorLike) -> bool:
 
 
 def values_eq_approx_always_true(a: TensorLike, b: TensorLike) -> bool:
+    """True, whatever the values."""
     return True

@@ -22,6 +22,7 @@ newaxis = None
 
 
 def ravel(a: TensorLike) -> Variable:
+    """All the elements as a vector, in row-major order."""
     return flatten(a)
 
 
@@ -41,6 +42,7 @@ def expand_dims(a: TensorLike, axis: Axes) -> Variable:
 
 
 def moveaxis(a: TensorLike, source: Any, destination: Any) -> Variable:
+    """The axes ``source`` at the places ``destination``; the others keep their order."""
     a = as_tensor(a)
     sources, places = _distinct(a, source), _distinct(a, destination)
     if len(sources) != len(places):
@@ -50,30 +52,36 @@ def moveaxis(a: TensorLike, source: Any, destination: Any) -> Variable:
 
 
 def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Variable:
+    """One axis moved to stand before ``start``."""
     a = as_tensor(a)
     axis, start = one_axis(a, axis), start + a.ndim if start < 0 else start
     return moveaxis(a, axis, start - (axis < start))
 
 
 def matrix_transpose(x: TensorLike) -> Variable:
+    """The last two axes exchanged."""
     return shapes.swapaxes(x, -1, -2)
 
 
 def flip(m: TensorLike, axis: Axes = None) -> Variable:
+    """The elements in reverse order along ``axis``; by default along all."""
     m = as_tensor(m)
     axes = tuple(sorted(_distinct(m, axis)))
     return Flip(axes)(m) if axes else m
 
 
 def fliplr(m: TensorLike) -> Variable:
+    """The second axis reversed."""
     return flip(m, 1)
 
 
 def flipud(m: TensorLike) -> Variable:
+    """The first axis reversed."""
     return flip(m, 0)
 
 
 def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Variable:
+    """Turned by quarter turns, from the first of two axes towards the second."""
     first, other = _distinct(m := as_tensor(m), axes)
     turned = flip(m, [[], [other], [first, other], [first]][k % 4])
     return shapes.swapaxes(turned, first, other) if k % 2 else turned

@@ -131,6 +131,7 @@ def var(
 def std(
     input: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
+    """The square root of ``var``."""
     return _named(E.sqrt(var(input, axis, ddof, keepdims, corrected)), "std")
 
 
@@ -159,6 +160,7 @@ def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
 
 
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The least element along ``axis``; NaN if any is."""
     return _extreme("min", as_tensor(x), axis, keepdims)
 
 
@@ -174,11 +176,13 @@ def argmax(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable
 
 
 def argmin(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The first position of the minimum."""
     x = as_tensor(x)
     return argmax(~x if x.dtype in _TOTALS else -x, axis, keepdims)  # ~ reverses integers without overflow
 
 
 def max_and_argmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> list[Variable]:
+    """The maximum and its first position."""
     return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
 
 
@@ -193,16 +197,19 @@ def truth(x: TensorLike) -> Variable:
 
 
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Whether every element along ``axis`` is true."""
     axes = _axes(x := as_tensor(x), axis)
     return _kept(Reduce("all", axes, "bool", "bool")(truth(x)), axes, keepdims)
 
 
 def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """Whether some element along ``axis`` is true."""
     axes = _axes(x := as_tensor(x), axis)
     return _kept(Reduce("any", axes, "bool", "bool")(truth(x)), axes, keepdims)
 
 
 def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Variable:
+    """Whether ``isclose`` holds for every element."""
     return all(isclose(a, b, rtol, atol, equal_nan))
 
 

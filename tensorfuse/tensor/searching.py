@@ -21,11 +21,13 @@ __all__ = ["array_equal", "digitize", "isin", "unique"]
 def unique(
     ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: Any = None
 ) -> Any:
+    """The distinct elements in ascending order; on request their positions, the inverse and their counts."""
     result = extra_ops.Unique(return_index, return_inverse, return_counts, axis)(ar)
     return tuple(result) if isinstance(result, list) else result
 
 
 def isin(element: Any, test_elements: Any, invert: bool = False) -> Variable:
+    """Whether each element is among the others."""
     x, wanted = as_tensor(element), flatten(test_elements)
     if "complex" in x.dtype + wanted.dtype:  # these have no order to search by
         found = reductions.any(E.eq(x[..., None], wanted), -1)

@@ -66,6 +66,7 @@ def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Variable:
 
 
 def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Variable:
+    """The cross-correlation of two vectors."""
     a, v = flatten(a), E.conj(flatten(v))
     result = convolve(a, v[::-1], mode)
     # NumPy centres "same" from the other end when the second vector is the longer.

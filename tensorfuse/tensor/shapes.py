@@ -53,6 +53,7 @@ def specify_shape(x: TensorLike, shape: ShapeLike) -> Variable:
 
 
 def transfer(var: TensorLike, target: str) -> Variable:
+    """The tensor itself, for the target "cpu". The session decides where values live."""
     if target != "cpu":
         raise ValueError(f"Cannot transfer to {target!r}: the session's device decides where values live. Use 'cpu'.")
     return as_tensor(var)
@@ -77,16 +78,19 @@ def transpose(x: Any, axes: Any = None) -> Variable:
 
 
 def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Variable:
+    """Two axes exchanged."""
     y = as_tensor(y)
     a, b = (one_axis(y, axis, error=IndexError) for axis in (axis1, axis2))
     return dimshuffle(y, [b if i == a else a if i == b else i for i in range(y.ndim)])
 
 
 def shape_padleft(t: Any, n_ones: int = 1) -> Variable:
+    """With broadcastable axes added in front."""
     return dimshuffle(t := as_tensor(t), ["x"] * n_ones + [*range(t.ndim)])
 
 
 def shape_padright(t: Any, n_ones: int = 1) -> Variable:
+    """With broadcastable axes added at the end."""
     return dimshuffle(t := as_tensor(t), [*range(t.ndim)] + ["x"] * n_ones)
 
 
@@ -111,11 +115,13 @@ def addbroadcast(x: TensorLike, *axes: int) -> Variable:
 
 
 def unbroadcast(x: TensorLike, *axes: int) -> Variable:
+    """The same tensor, with these axes no longer declared broadcastable."""
     chosen = axis_list(x := as_tensor(x), axes)
     return with_pattern(x, [flag and i not in chosen for i, flag in enumerate(x.broadcastable)])
 
 
 def patternbroadcast(x: TensorLike, broadcastable: Sequence[Any]) -> Variable:
+    """The same tensor, declared with this broadcast pattern."""
     x, pattern = as_tensor(x), tuple(map(bool, broadcastable))
     if any(flag not in (True, False) for flag in broadcastable):
         raise ValueError(
@@ -158,6 +164,7 @@ def flatten(x: TensorLike, ndim: int | None = None, outdim: int | None = None) -
 
 
 def is_flat(var: Any, ndim: int | None = None, outdim: int | None = None) -> bool:
+    """Whether the tensor has this number of axes, by default one."""
     return var.ndim == _flat_rank(ndim, outdim)
 
 
@@ -211,10 +218,12 @@ def _join_matrices(axis: int, parts: Sequence[Any]) -> Variable:
 
 
 def horizontal_stack(*args: Any) -> Variable:
+    """Join matrices along their columns."""
     return _join_matrices(1, args)
 
 
 def vertical_stack(*args: Any) -> Variable:
+    """Join matrices along their rows."""
     return _join_matrices(0, args)
 
 

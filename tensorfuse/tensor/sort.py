@@ -75,12 +75,14 @@ def topk_and_argtopk(
 def topk(
     x: TensorLike, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
 ) -> Variable:
+    """The ``kth`` largest elements along an axis, in ascending order; for a negative ``kth``, the smallest."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
 def argtopk(
     x: TensorLike, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: DTypeLike = "int64"
 ) -> Variable:
+    """The positions of the elements that ``topk`` gives."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[1]
 
 

@@ -33,6 +33,7 @@ def _inexact(x: TensorLike) -> Variable:
 
 
 def count_nonzero(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The number of non-zero elements along ``axis``."""
     return reductions.sum(reductions.truth(a), axis, keepdims=keepdims)
 
 
@@ -55,19 +56,23 @@ def _instead_of_nan(a: TensorLike, value: float) -> Variable:
 
 
 def nansum(a: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False) -> Variable:
+    """The sum of the elements that are not NaN."""
     return reductions.sum(_instead_of_nan(a, 0), axis, dtype, keepdims)
 
 
 def nanprod(a: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False) -> Variable:
+    """The product of the elements that are not NaN."""
     return reductions.prod(_instead_of_nan(a, 1), axis, dtype, keepdims)
 
 
 def nanmean(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The mean of the elements that are not NaN."""
     a = _inexact(a)
     return nansum(a, axis, None, keepdims) / cast(count_nonzero(~E.isnan(a), axis, keepdims), a.dtype)
 
 
 def nanvar(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False) -> Variable:
+    """The variance of the elements that are not NaN."""
     a = _inexact(a)
     centred = E.switch(E.isnan(a), 0, a - nanmean(a, axis, True))
     count = E.maximum(count_nonzero(~E.isnan(a), axis, keepdims) - ddof, 0)
@@ -75,6 +80,7 @@ def nanvar(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = Fa
 
 
 def nanstd(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False) -> Variable:
+    """The standard deviation of the elements that are not NaN."""
     return E.sqrt(nanvar(a, axis, ddof, keepdims))
 
 
@@ -86,10 +92,12 @@ def _nan_extreme(function: Any, neutral: float, a: TensorLike, axis: Axes, keepd
 
 
 def nanmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """``max``, passing NaN over."""
     return _nan_extreme(amax, -math.inf, a, axis, keepdims)
 
 
 def nanmin(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """``min``, passing NaN over."""
     return _nan_extreme(amin, math.inf, a, axis, keepdims)
 
 
@@ -99,10 +107,12 @@ def _nan_position(function: Any, neutral: float, a: TensorLike, axis: Axes, keep
 
 
 def nanargmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """``argmax``, passing NaN over."""
     return _nan_position(reductions.argmax, -math.inf, a, axis, keepdims)
 
 
 def nanargmin(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """``argmin``, passing NaN over."""
     return _nan_position(reductions.argmin, math.inf, a, axis, keepdims)
 
 
@@ -121,16 +131,19 @@ def quantile(a: TensorLike, q: TensorLike, axis: Axes = None, keepdims: bool = F
 
 
 def percentile(a: TensorLike, q: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """``quantile``, for shares from 0 to 100."""
     return quantile(
         a, (cast(q, "float64") if isinstance(q, Variable) else constant(q, "float64")) / 100, axis, keepdims
     )
 
 
 def median(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
+    """The middle value along ``axis``, or the mean of the middle two."""
     return quantile(a, 0.5, axis, keepdims)
 
 
 def corrcoef(x: TensorLike, y: TensorLike | None = None, rowvar: bool = True) -> Variable:
+    """The matrix of Pearson's correlation coefficients."""
     c = products.cov(x, y, rowvar)
     scale = E.sqrt(creation.diagonal(c) if c.ndim else c)
     return c / (products.outer(scale, scale) if c.ndim else E.sqr(scale))

@@ -154,7 +154,10 @@ def op_class(
     name: str, make: Callable[..., Any], primitives: str = "", test: Callable[[Any], bool] | None = None
 ) -> type[TheanoOp]:
     """An op class from ``make``. It stands for the ``primitives``, or for those of them that pass the ``test``."""
-    members = {"make": staticmethod(make), "stands_for": tuple(primitives.split()), "__doc__": make.__doc__}
+    doc = (
+        make.__doc__ or f"Theano's op class {name}. An instance builds that operation; its function is simpler to use."
+    )
+    members = {"make": staticmethod(make), "stands_for": tuple(primitives.split()), "__doc__": doc}
     members |= {"__props__": tuple(signature(make).parameters), "__module__": sys._getframe(1).f_globals["__name__"]}
     if test is not None:
         members["matches"] = staticmethod(test)

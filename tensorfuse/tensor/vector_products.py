@@ -19,24 +19,29 @@ __all__ = ["cross", "inner", "kron", "trace", "vdot", "vecdot"]
 
 
 def trace(a: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> Variable:
+    """The sum along a diagonal."""
     return reductions.sum(creation.diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
 def inner(a: TensorLike, b: TensorLike) -> Variable:
+    """Sums of products over the last axis of each operand."""
     a, b = as_tensor(a), as_tensor(b)
     return products.tensordot(a, b, [-1, -1]) if a.ndim and b.ndim else a * b
 
 
 def vdot(a: TensorLike, b: TensorLike) -> Variable:
+    """The dot product of the flattened operands, the first conjugated."""
     return products.dot(E.conj(flatten(a)), flatten(b))
 
 
 def vecdot(x1: TensorLike, x2: TensorLike, axis: int = -1) -> Variable:
+    """Dot products along one axis, the first operand conjugated; the other axes broadcast."""
     terms = E.conj(moveaxis(x1, axis, -1)) * moveaxis(x2, axis, -1)
     return reduce("sum", terms, [terms.ndim - 1])
 
 
 def kron(a: TensorLike, b: TensorLike) -> Variable:
+    """The Kronecker product."""
     rank = max(as_tensor(a).ndim, as_tensor(b).ndim)
     a, b = pad_left(as_tensor(a), rank), pad_left(as_tensor(b), rank)
     blocks = dimshuffle(a, [k for i in range(rank) for k in (i, "x")])

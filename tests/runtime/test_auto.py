@@ -93,3 +93,17 @@ def test_compiling_for_ever_new_shapes_counts(timed, monkeypatch):
 def test_tune_needs_the_auto_mode():
     with pytest.raises(ValueError, match="TENSORFUSE_MODE=auto"):
         model(backend="numpy")[1].tune(X)
+
+
+def test_native_outputs_are_those_of_the_engine_in_use(timed):
+    _, predict = model(native_outputs=True)
+    assert type(predict(X)) is np.ndarray and predict.tune(X) == "jax"
+    assert type(predict(X)).__module__.startswith("jax") and np.asarray(predict(X)).tolist() == [3] * 4
+
+
+@pytest.mark.skipif("llvm" not in tensorfuse.available_backends(), reason="llvmlite is not installed")
+def test_it_starts_on_llvm_and_loads_nothing_for_elementwise_work(tmp_path):
+    x = T.vector()
+    with tensorfuse.Session("auto", cache_dir=tmp_path) as session:
+        f = tensorfuse.function([x], T.exp(x).sum())
+        assert f([0, 0]) == 2 and f.tune(np.ones(10**5)) == "llvm" and list(session.engine.engines) == ["llvm"]

@@ -266,8 +266,8 @@ def test_explain_compare_and_pickle(backend):
 @pytest.mark.engine("jax")
 def test_export_tune_and_native_outputs():
     f = jit(lambda x, k: np.tanh(x) * k)
-    exported = f.export("jax", V.astype("float32"), 3.0)
-    assert numpy.allclose(exported.function(exported.params, V.astype("float32")), numpy.tanh(V) * 3)
+    apply, params = f.export("jax", V.astype("float32"), 3.0)
+    assert numpy.allclose(apply(params, V.astype("float32")), numpy.tanh(V) * 3)
     native = jit(lambda x: x + 1, backend="jax", native_outputs=True)
     assert type(native(V)) is not numpy.ndarray and native(native(V))[0] == 3
     with tensorfuse.Session("auto"):

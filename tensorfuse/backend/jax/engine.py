@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Sequence
+from contextvars import copy_context
 from math import prod
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.jax.lowering import LOWERINGS, QUIRKS, JaxTracer, can_lower
+from tensorfuse.backend.jax.windows import precision
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.tracing import Specialised
 from tensorfuse.graph.traversal import Graph
@@ -28,6 +31,8 @@ _EXACT = {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": Fa
 
 def _find_device(name: str) -> Any:
     platform, _, number = name.partition(":")
+    if platform != "cpu":  # or JAX takes three quarters of the memory at once
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         devices = jax.local_devices(backend=platform)
     except RuntimeError:
@@ -64,6 +69,7 @@ def _aligned_copy(array: Any) -> np.ndarray:
 class Engine(Backend):
     name = "jax"
     writes_at_once = True
+    compiles_each_shape = True
     sums_pairwise = True
     lowerings = LOWERINGS
     quirks = QUIRKS
@@ -71,6 +77,7 @@ class Engine(Backend):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self.jax_device = _find_device(device)
+        self._tf32 = self.setting("tf32")
         self._sharding = jax.sharding.SingleDeviceSharding(self.jax_device)
         self._constants: weakref.WeakKeyDictionary[Variable, Any] = weakref.WeakKeyDictionary()
 
@@ -97,11 +104,14 @@ class Engine(Backend):
         def region_function(*values: Any) -> list[Any]:
             given: dict[Variable, Any] = dict(zip(large, values[len(shapes) :], strict=True))
             tracer = JaxTracer(given, on_cpu=self.device == "cpu")
-            results = tracer.trace(graph, values[: len(shapes)])
+            context = copy_context()
+            if self._tf32:
+                context.run(precision.set, jax.lax.Precision.DEFAULT)
+            results = context.run(tracer.trace, graph, values[: len(shapes)])
             return [results[k] for k in order]
 
         all_shapes = [*shapes, *(x.data.shape for x in large)]
-        with jax.enable_x64(True), jax.disable_jit(False), jax.default_device(self.jax_device):
+        with jax.enable_x64(True), jax.disable_jit(False), jax.default_device(self.jax_device), jax.set_mesh(None):
             types = [
                 jax.ShapeDtypeStruct(shape, x.dtype, sharding=self._sharding)
                 for x, shape in zip([*graph.inputs, *large], all_shapes, strict=True)

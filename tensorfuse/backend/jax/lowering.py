@@ -12,6 +12,7 @@ from jax import lax
 
 from tensorfuse.backend.jax import elementwise, linalg, windows
 from tensorfuse.backend.jax.elementwise import convert, like, stretch
+from tensorfuse.backend.jax.windows import precision
 from tensorfuse.backend.tracing import Tracer, static
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -118,7 +119,7 @@ def _argsort(t: JaxTracer, node: Apply, x: jax.Array) -> Any:
 
 def _matmul(t: JaxTracer, node: Apply, a: jax.Array, b: jax.Array) -> Any:
     batch = (0,) if a.ndim == 3 else ()
-    return lax.dot_general(a, b, (((a.ndim - 1,), (len(batch),)), (batch, batch)), lax.Precision.HIGHEST)
+    return lax.dot_general(a, b, (((a.ndim - 1,), (len(batch),)), (batch, batch)), precision.get())
 
 
 def _windowed(t: JaxTracer, node: Apply[ChannelsLast], *operands: Any) -> Any:

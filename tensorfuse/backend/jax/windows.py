@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import product
 from math import prod
 from typing import Any
@@ -18,6 +19,9 @@ _FEW_TAPS = 49  # a larger window is not written out place by place
 _PATCH_BYTES = 2**25  # the most that a convolution's windows may take when they are copied out
 
 Pads = list[tuple[int, int]]
+
+#: Of the products and convolutions that are being traced. JAX's own default is TF32 on a GPU.
+precision = ContextVar("precision", default=lax.Precision.HIGHEST)
 
 
 def _padded(x: Any, pads: Pads, fill: float = 0, steps: Sequence[int] | None = None) -> Any:
@@ -38,7 +42,7 @@ def _places(window: Sequence[int]) -> Iterator[tuple[int, ...]]:
 def _convolve(x: Any, w: Any, specs: Sequence[tuple[int, int]], *geometry: Any, **groups: int) -> Any:
     """Each of ``specs`` has the two axes that are not spatial, as ``lax.ConvDimensionNumbers`` orders them."""
     numbers = lax.ConvDimensionNumbers(*((*spec, *range(1, x.ndim - 1)) for spec in specs))
-    return lax.conv_general_dilated(x, w, *geometry, numbers, precision=lax.Precision.HIGHEST, **groups)
+    return lax.conv_general_dilated(x, w, *geometry, numbers, precision=precision.get(), **groups)
 
 
 def _conv(t: Any, op: Any, pads: Pads, sizes: list[int], x: Any, w: Any) -> Any:
@@ -75,9 +79,7 @@ def _conv_filter_grad(t: Any, op: Any, pads: Pads, sizes: list[int], x: Any, y: 
     if t.on_cpu and small and op.groups == 1:
         # XLA's own form is a convolution with the whole of y as its filter, which its CPU kernel is slow at.
         patches = lax.reshape(_patches(op, _padded(x, pads), kernel, counts), (rows, prod(kernel) * channels))
-        total = lax.dot_general(
-            lax.reshape(y, (rows, y.shape[-1])), patches, (((0,), (0,)), ((), ())), lax.Precision.HIGHEST
-        )
+        total = lax.dot_general(lax.reshape(y, (rows, y.shape[-1])), patches, (((0,), (0,)), ((), ())), precision.get())
         return lax.reshape(total, (y.shape[-1], *kernel, channels))
     margins = [
         (low, span + (o - 1) * step - n - low)

@@ -21,6 +21,7 @@ from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed
+from tensorfuse.ops.switches import without_scipys_threads
 from tensorfuse.plan.build import rewriting
 
 Key = tuple[Shape | int, ...]
@@ -120,7 +121,10 @@ class Engine(Backend):
         return super().supports(node) and can_lower(node)
 
     def compile(self, region: Region) -> Kernel:
-        return _Layouts(region, self.arenas).kernel()
+        kernel = _Layouts(region, self.arenas).kernel()
+        # With LAPACK's own threads, a result's last bits would depend on their number.
+        by_lapack = any(node.op.name in ("cholesky", "solve", "solve_triangular") for node in region.graph.all_nodes())
+        return without_scipys_threads(kernel) if by_lapack else kernel
 
     def describe(self, kernel: Kernel) -> str:
         return f"native code with {jit.target().vector_bytes * 8}-bit vectors, on {machine.threads()} thread(s)"

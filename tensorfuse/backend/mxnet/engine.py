@@ -28,6 +28,7 @@ _PLANNED_ELEMENTS = 2**26  # a region's graphs keep their memory between calls, 
 
 class Engine(Backend):
     name = "mxnet"
+    compiles_each_shape = True
     writes_at_once = True
     lowerings = LOWERINGS
     dtypes = tuple(HELD_AS)

@@ -21,7 +21,7 @@ from tensorfuse.backend.source import Source
 from tensorfuse.backend.tensorflow import kernels
 from tensorfuse.backend.tensorflow.lowering import quirks, supports
 from tensorfuse.backend.tensorflow.runtime import Runtime
-from tensorfuse.backend.tracing import CACHE_SIZE, specialised_region
+from tensorfuse.backend.tracing import CACHE_SIZE, ShapeCount, specialised_region
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.plan.quirks import mend
@@ -63,7 +63,7 @@ class Choice:
         self.hopeful = self.policy == "always" or self.policy == "auto" and _may_gain(region)
         self.patience = PATIENCE
         self.on_xla: dict[Key, None] = {}
-        self.refusal = ""
+        self.refusal, self.shapes = "", ShapeCount()
         self.kernels: dict[Key, Kernel] = {}
         self.lock = threading.RLock()
         self._plain: Kernel | None = None
@@ -168,6 +168,8 @@ class _Contest:
     def _compile(self, arguments: Sequence[Any]) -> Sequence[Any] | None:
         """The results of XLA's first call, which compiles; None if it cannot, and then nothing has run."""
         choice, start = self.choice, perf_counter()
+        if choice.policy == "always":
+            choice.shapes.count("tensorflow")
         if choice.hopeful:
             try:
                 xla = choice.specialised(self.key, True)

@@ -16,9 +16,13 @@ from tensorfuse.backend.tensorflow import lowering
 from tensorfuse.backend.tensorflow.choice import Choice
 from tensorfuse.backend.tensorflow.runtime import State, is_eager, make_runtime
 from tensorfuse.graph.variable import Apply
+from tensorfuse.ops.switches import Switch
 
 #: The engines that have a graph.
 owners: weakref.WeakSet[Engine] = weakref.WeakSet()
+_TF32 = Switch(
+    tf.config.experimental.tensor_float_32_execution_enabled, tf.config.experimental.enable_tensor_float_32_execution
+)
 
 
 class Engine(Backend):
@@ -40,7 +44,8 @@ class Engine(Backend):
         return lowering.supports(node)
 
     def compile(self, region: Region) -> Kernel:
-        return Choice(self.runtime, region, self.setting("tf_jit")).kernel()
+        kernel = Choice(self.runtime, region, self.setting("tf_jit")).kernel()
+        return kernel if self.runtime.on_cpu else _TF32.around(kernel, self.setting("tf32"))
 
     def describe(self, kernel: Any) -> str:
         return str(kernel.choice.describe())

@@ -7,7 +7,7 @@ this is in this file, each with a public stand-in.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -35,6 +35,9 @@ def device_path(device: str) -> str:
             f"The device {device!r} is not there: TensorFlow sees {count} GPUs. "
             'Set TENSORFUSE_DEVICE=cpu, or install a build with CUDA: pip install "tensorflow[and-cuda]".'
         )
+    with suppress(RuntimeError, ValueError):  # the user has started or set up the devices already
+        for gpu in tf.config.get_visible_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)  # or TensorFlow takes nearly all of it at once
     return f"/job:localhost/replica:0/task:0/device:GPU:{number}"
 
 

@@ -12,10 +12,11 @@ import torch
 from tensorfuse.backend import integers
 from tensorfuse.backend.eager import Emitter
 from tensorfuse.backend.integers import is_int, is_scalar_step
-from tensorfuse.backend.torch import fusion, kernels, lowering
+from tensorfuse.backend.torch import deferred, fusion, kernels, lowering
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.index import Wrap
+from tensorfuse.plan.memory import Aliases
 
 # The public class wraps this one in Python, at the cost of a small call.
 _InferenceMode = getattr(torch._C, "_InferenceMode", torch.inference_mode)
@@ -42,6 +43,7 @@ class TorchEmitter(Emitter):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self.setting, self.on_cpu = setting, setting.device.type == "cpu"
+        self.defers = not self.on_cpu and not setting.pure and not setting.exported
         self.device = self.ref(setting.device)
         #: Whether to switch off autograd's bookkeeping and the caller's autocast. That costs as much as an operation.
         self.inference = False
@@ -118,6 +120,11 @@ class TorchEmitter(Emitter):
             fits = base.type == node.out.type and not isinstance(base, Constant) and base not in node.inputs[1:]
             return [base] if fits else []
         return super()._targets(node)
+
+    def _write(self, tails: dict[Apply, Variable], aliases: Aliases) -> None:
+        if tails and self.defers:
+            self.code.line(f"{self.ref(deferred.settle)}()")
+        super()._write(tails, aliases)
 
     def _inner(self, inputs: Sequence[Variable], operands: Sequence[Variable]) -> tuple[Emitter, list[str]]:
         inner, names = super()._inner(inputs, operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ import torch
 
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source, listed
-from tensorfuse.backend.torch import kernels
+from tensorfuse.backend.torch import deferred, kernels
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
 from tensorfuse.backend.torch.fusion import matcher
 from tensorfuse.backend.torch.lowering import LOWERINGS, QUIRKS, can_lower
 from tensorfuse.graph.traversal import Graph, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.switches import Switch
 from tensorfuse.plan.fuse import fuse
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.quirks import mend
@@ -36,6 +37,13 @@ def _find_device(name: str) -> Any:
             "Set TENSORFUSE_DEVICE (or device=) to cpu, or install a build of PyTorch for your GPU."
         )
     return torch.device("cuda", number)
+
+
+@cache
+def _tf32_switches() -> list[Switch[str]]:
+    """PyTorch's own default for convolutions is TF32."""
+    owners = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    return [Switch(partial(getattr, x, "fp32_precision"), partial(setattr, x, "fp32_precision")) for x in owners]
 
 
 class Engine(Backend):
@@ -58,6 +66,14 @@ class Engine(Backend):
         return all(map(self.holds, (*node.inputs, *node.outputs))) and can_lower(node, self.device == "cpu")
 
     def compile(self, region: Region) -> Kernel:
+        kernel = self._kernel(region)
+        if self.torch_device.type != "cpu":
+            kernel = deferred.settling(kernel)
+            for switch in _tf32_switches():
+                kernel = switch.around(kernel, "tf32" if self.setting("tf32") else "ieee")
+        return kernel
+
+    def _kernel(self, region: Region) -> Kernel:
         graph = mend(region.graph, self.quirks)
         nodes = graph.nodes()
         has_bodies = any(node.op.bodies for node in nodes)

@@ -180,6 +180,8 @@ def _addmm(e: TorchEmitter, node: Apply, into: str | None) -> str:
     if left.ndim == 1:
         a, b = f"{b}.t()", a
     known = _number(factor[0]) if factor else 1
+    if known is None and not e.on_cpu:  # reading the factor would wait for the device
+        return call(e, torch.addcmul, base, f"{a} @ {b}", e.value(factor[0]), f"value={sign}")
     alpha = e.ref(sign * known) if known is not None else e.code.let(f"{sign} * {e.value(factor[0])}.item()")
     name = {1: "addmv", 2: "addmm", 3: "baddbmm"}[node.out.ndim]
     fused = method(e, name, [base, a, b], into, *([f"alpha={alpha}"] if factor or sign < 0 else []))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorfuse.backend.eager import Lowering
-from tensorfuse.backend.torch import kernels, windows
+from tensorfuse.backend.torch import deferred, kernels, windows
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.composite import Composite
@@ -227,7 +227,7 @@ def _wrap(e: TorchEmitter, node: Apply, into: str | None) -> str:
         return e.upload(call(e, node.op.compute, e.arguments[index], e.int(n)), node.out)
     if e.setting.exported:  # torch.export and vmap cannot read values; the indexing itself refuses one out of range
         return call(e, kernels.wrapped, e.value(index), e.int(n), node.op.labels)
-    return call(e, kernels.wrap, e.value(index), e.int(n), node.op.labels)
+    return call(e, deferred.wrap if e.defers else kernels.wrap, e.value(index), e.int(n), node.op.labels)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -76,6 +76,7 @@ def get_debug_values(*args: Any) -> list[Any]:
 
 
 def hashtype(self: Any) -> int:
+    """A hash of the object's class."""
     return hash(type(self))
 
 

@@ -14,8 +14,10 @@ from contextlib import nullcontext
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from tensorfuse.backend.contract import Natives
 from tensorfuse.config._backends import ROWS, Row
 from tensorfuse.graph.storage import Storage
+from tensorfuse.ops.order import ArgSort, Sort
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.build import Task
 from tensorfuse.runtime.auto import cache
@@ -37,10 +39,10 @@ def costs(name: str) -> tuple[float, float, float]:
 class AutoProgram:
     """Stands where a ``Program`` does, and passes calls on to the one that is now chosen."""
 
-    def __init__(self, auto: Engine, task: Task, storages: Sequence[Storage]) -> None:
-        self.auto, self.task, self.storages = auto, task, storages
-        self.on_numpy = self.current = auto.engine("numpy").program(task, storages)
-        self.chosen, self.why = "numpy", "it needs no compiling, and the function has not run long enough to try others"
+    def __init__(self, auto: Engine, task: Task, storages: Sequence[Storage], natives: Natives) -> None:
+        self.auto, self.task, self.storages, self.natives, self.home = auto, task, storages, natives, auto.home
+        self.at_home = self.current = auto.engine(self.home).program(task, storages, natives)
+        self.chosen, self.why = self.home, "it starts soonest, and the function has not run long enough to try others"
         self.trials: dict[str, Trial] = {}
         self.calls, self.spent, self.review_at = 0, 0.0, 0.0
         self.samples: dict[Any, Sequence[Any]] = {}  # the arguments of a few calls, by their shapes
@@ -51,6 +53,11 @@ class AutoProgram:
         self._moved_at = (0, 0.0)
         self._reviewing = threading.Lock()
         self._nodes = self.current.plan.graph.all_nodes()
+        # On the CPU, other engines have beaten our own compiler only with their libraries' kernels.
+        by_library = self.current.host_nodes or any(
+            getattr(node.op, "bilinear", False) or isinstance(node.op, (Sort, ArgSort)) for node in self._nodes
+        )
+        self._unbeatable = self.home == "llvm" and auto.device == "cpu" and not auto.asked and not by_library
         if not all(isinstance(node.op, Primitive) for node in self._nodes):
             self._settle("the graph has Python ops, which trials would run again with whatever effects they have")
 
@@ -69,7 +76,7 @@ class AutoProgram:
         results = self.current.run(*arguments)
         self.spent += perf_counter() - start
         self.calls += 1
-        if self.chosen == "numpy":
+        if self.chosen == self.home:
             self._note(arguments)
         return results
 
@@ -80,7 +87,7 @@ class AutoProgram:
                 self.samples[shapes] = [x.copy() if hasattr(x, "copy") else x for x in arguments]
 
     def _settle(self, why: str) -> None:
-        """Stay on NumPy for good, with nothing in the way of a call."""
+        """Stay at home for good, with nothing in the way of a call."""
         self.why = why
         self.run = self.current.run  # type: ignore[method-assign]
 
@@ -91,7 +98,7 @@ class AutoProgram:
         return results
 
     def retreat(self) -> None:
-        self._abandoned, self.current, self.chosen = self.current, self.on_numpy, "numpy"
+        self._abandoned, self.current, self.chosen = self.current, self.at_home, self.home
         self._settle("this process was forked, which the other engines do not survive")
 
     @property
@@ -106,7 +113,7 @@ class AutoProgram:
         if self._key is None and self.samples:
             shapes = [storage.shape for storage in self.storages]
             self._key = cache.key(
-                self.on_numpy.plan.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked
+                self.at_home.plan.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked
             )
             self.trials = self.trials or cache.load(self._folder, self._key)
             self.remembered = bool(self.trials)
@@ -117,16 +124,18 @@ class AutoProgram:
         return (0 if loaded else importing) + 0.4 + per_node * len(self._nodes) + 6 * self.spent / max(self.calls, 1)
 
     def _untried(self) -> list[str]:
-        call = self.trials["numpy"].seconds if "numpy" in self.trials else self.spent / self.calls
+        call = self.trials[self.home].seconds if self.home in self.trials else self.spent / self.calls
+        if self._unbeatable:
+            return []
         floors = {name: costs(name)[2] for name in self.auto.candidates}
         return [name for name, floor in floors.items() if name not in self.trials and floor < call]
 
     def _review(self, arguments: Sequence[Any]) -> None:
         self._recall()
         others = [p for p in self.family if p is not self]
-        leader = next((p.chosen for p in others if p.chosen != "numpy"), None)
+        leader = next((p.chosen for p in others if p.chosen != self.home), None)
         untried = self._untried()
-        if self.chosen != "numpy" and self._slower_than_promised():
+        if self.chosen != self.home and self._slower_than_promised():
             self.trials[self.chosen] = Trial(refusal="its calls were slower than in the trial, as with ever new shapes")
             self._choose()
         elif leader is not None and leader not in self.trials:
@@ -139,28 +148,28 @@ class AutoProgram:
             for program in (self, *others):
                 program._try(untried[0])
             self._choose()
-        elif self.chosen == "numpy" and not others:
-            return self._settle(self.why if self.trials else "its calls are too short for another engine to win")
+        elif self.chosen == self.home and not others:
+            return self._settle(self.why if self.trials else "no other engine could win")
         untried = self._untried()
         self.review_at = self.spent + (self._trial_cost(untried[0]) if untried else max(self.spent, 1.0))
 
     def _slower_than_promised(self) -> bool:
         calls, spent = self.calls - self._moved_at[0], self.spent - self._moved_at[1]
         allowance = self._trial_cost(self.chosen) + len(self.shapes) * self.trials[self.chosen].per_shape
-        return spent > 2 * (allowance + calls * self.trials["numpy"].seconds) + 1
+        return spent > 2 * (allowance + calls * self.trials[self.home].seconds) + 1
 
     def _try(self, name: str) -> None:
         self._recall()
         if not self.samples or name in self.trials or "run" in vars(self):
             return
-        samples, numpy = list(self.samples.values()), self.auto.engine("numpy")
+        samples = list(self.samples.values())
         try:
-            expected = reference(self.task, self.storages, numpy, samples[0])
+            expected = reference(self.task, self.storages, self.auto.judge, samples[0])
         except Exception:
             self.samples.clear()  # they no longer fit the shared variables
             self.shapes.clear()
             return
-        for key in {"numpy": None, name: None}:
+        for key in {self.home: None, name: None}:
             if key not in self.trials:
                 try:
                     self.trials[key] = run_trial(self.task, self.storages, self.auto.engine(key), samples, expected)
@@ -184,7 +193,7 @@ class AutoProgram:
         scale = (horizon or max(4 * self.calls, 1000 * self.remembered)) / max(self.calls, 1)
         totals = {
             name: sum(p._expected(name, max(1, round(scale * max(p.calls, 1)))) for p in known)
-            for name in ("numpy", *self.auto.candidates)
+            for name in (self.home, *self.auto.candidates)
         }
         best = min(totals, key=totals.__getitem__)
         for program in family:
@@ -197,7 +206,9 @@ class AutoProgram:
         if name != self.chosen:
             try:
                 engine = self.auto.engine(name)
-                self.current = self.on_numpy if name == "numpy" else engine.program(self.task, self.storages)
+                self.current = (
+                    self.at_home if name == self.home else engine.program(self.task, self.storages, self.natives)
+                )
             except (ImportError, ValueError) as error:
                 self.trials[name] = Trial(refusal=f"it cannot be used ({error})")
                 return
@@ -210,7 +221,7 @@ class AutoProgram:
         with self._reviewing:
             if all(isinstance(node.op, Primitive) for node in self._nodes):
                 vars(self).pop("run", None)
-                with Rehearsal(self.task, self.storages, self.auto.engine("numpy")) as rehearsal:
+                with Rehearsal(self.task, self.storages, self.auto.engine(self.home)) as rehearsal:
                     rehearsal.call(arguments)  # an error in the arguments is the caller's to see
                 shapes = tuple(getattr(x, "shape", None) for x in arguments)
                 earlier = {key: value for key, value in self.samples.items() if key != shapes}
@@ -218,14 +229,14 @@ class AutoProgram:
                 self._key = None
                 self._recall()
                 self.trials = {}
-                self._try("numpy")
+                self._try(self.home)
                 for name in self._untried():
                     if name in self.auto.asked or self._trial_cost(name) < _TUNE_LIMIT:
                         for program in self.family:
                             program._try(name)
                 self._choose(_TUNE_HORIZON)
                 self.review_at = self.spent + _TUNE_LIMIT
-                if self.chosen == "numpy" and self.trials["numpy"].seconds < 1e-4 and len(self.family) == 1:
+                if self.chosen == self.home and self.trials[self.home].seconds < 1e-4 and len(self.family) == 1:
                     self._settle(self.why)
         return self.chosen
 

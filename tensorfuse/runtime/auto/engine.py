@@ -29,7 +29,11 @@ class Engine(Backend):
         if "pytensor" in installed and "theano" in installed:
             installed.remove("theano")  # as a rule the same engine
         names = sorted(self.asked or installed, key=costs)
-        self.candidates = [name for name in names if name not in ("numpy", "auto")]
+        #: Where functions start, and where they stay if nothing else is tried.
+        self.home = "llvm" if "llvm" in names and "llvm" in installed else "numpy"
+        self.candidates = [name for name in dict.fromkeys(["numpy", *names]) if name not in (self.home, "auto")]
+        #: It gives the results that each engine's are held against.
+        self.judge = start(registry.load("numpy").Engine, "cpu", self.settings)
         if device != "cpu":
             self.candidates = list(filter(self._has_device, self.candidates))
             if not self.candidates:
@@ -49,12 +53,12 @@ class Engine(Backend):
     def engine(self, name: str) -> Backend:
         with self.lock:
             if name not in self.engines:
-                device = "cpu" if name == "numpy" else self.device
+                device = "cpu" if name == self.home else self.device
                 self.engines[name] = start(registry.load(name).Engine, device, self.settings)
             return self.engines[name]
 
     def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Any:
-        program = AutoProgram(self, task, storages)
+        program = AutoProgram(self, task, storages, Natives(results=bool(natives and natives.results)))
         with self.lock:
             self.programs.add(program)
         return program
@@ -63,7 +67,7 @@ class Engine(Backend):
         return array
 
     def after_fork(self) -> bool:
-        """Functions go back to NumPy from an engine that did not survive, and stay there."""
+        """Functions go back home from an engine that did not survive, and stay there."""
         self.lock = threading.RLock()
         lost = [name for name, engine in self.engines.items() if not engine.after_fork()]
         if lost:
