@@ -57,6 +57,7 @@ def function(
     options = {"backend": backend, "native_outputs": native_outputs}
     f = Function(task, states, specs, keys if keys is not None else single, options, get_session(backend))
     f.name, f._mode = name, get_mode(mode)
+    profile = getattr(f._mode, "profile", None) if profile is None else profile
     if profile or profile is None and config.profile:
         message = profile if isinstance(profile, str) else name
         f.profile = profile if isinstance(profile, ProfileStats) else ProfileStats(message=message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.compile.profiling import ProfileStats
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import describe, evaluate, observing, replaying
@@ -58,6 +60,24 @@ class Mode:
                 replaying.reset(token)
 
         return watch
+
+
+class ProfileMode(Mode):
+    """Theano's way to profile until 0.8: one ``ProfileStats`` for all the functions that have this mode."""
+
+    def __init__(self, linker: Any = None, optimizer: Any = "default") -> None:
+        super().__init__(linker, optimizer)
+        self.profile = ProfileStats(atexit_print=False)
+
+    def print_summary(self, **limits: int) -> None:
+        self.profile.summary(sys.stdout, **limits)
+
+
+class Linker:
+    """A choice of how Theano ran a graph, which here is the backend's. It can only be given to a ``Mode``."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        pass
 
 
 class NanGuardMode(Mode):
@@ -121,7 +141,7 @@ _BY_NAME: dict[str, Callable[[], Mode]] = {
     "NanGuardMode": NanGuardMode,
 }
 _BY_NAME |= {"Mode": lambda: FAST_RUN, "FAST_RUN": lambda: FAST_RUN, "FAST_COMPILE": lambda: FAST_COMPILE}
-_BY_NAME |= {"ProfileMode": Mode, "PROFILE_MODE": Mode}
+_BY_NAME |= {"ProfileMode": ProfileMode, "PROFILE_MODE": ProfileMode}
 
 
 def get_mode(mode: Any) -> Mode:

@@ -32,6 +32,7 @@ _CORR = {_DNN: "GpuCorrMM GpuCorr3dMM"}
 TABLE: dict[str, lazy.Table] = {
     "": {
         "compile": "Mode ProfileStats as_op SymbolicInput=In SymbolicOutput=Out",
+        "compile.mode": "ProfileMode OpWiseCLinker=Linker PerformLinker=Linker",
         "graph.types": "Generic",
         "loops": "OrderedUpdates scan_checkpoints",
         "tensor": "get_scalar_constant_value",
@@ -43,6 +44,7 @@ TABLE: dict[str, lazy.Table] = {
         "compile": "SymbolicInput=In SymbolicOutput=Out",
         _UTILS: "pfunc",
         "compile.builders": "OpFromGraph",
+        "compile.mode": "ProfileMode",
         "compile.ops": "FromFunctionOp",
         "tensor": "Rebroadcast Shape SpecifyShape shape specify_shape",
     },
@@ -50,6 +52,7 @@ TABLE: dict[str, lazy.Table] = {
     "compile.function": _FUNCTION,
     "compile.function_module": _FUNCTION,
     "compile.monitormode": {"compile": "MonitorMode"},
+    "compile.profilemode": {"compile.mode": "ProfileMode"},
     "compile.nanguardmode": {"compile.mode": "NanGuardMode"},
     "compile.ops": {"tensor": "Rebroadcast Shape SpecifyShape shape specify_shape"},
     "compile.pfunc": {"compile": "In Param", _UTILS: "pfunc"},
@@ -64,6 +67,7 @@ TABLE: dict[str, lazy.Table] = {
         **_NODES,
         **_TYPES,
         **_OPS,
+        "compile.mode": "OpWiseCLinker=Linker PerformLinker=Linker",
         "graph.errors": "MethodNotDefined MissingInputError",
         _GRAPH: "FunctionGraph",
         _STORED: "Container",

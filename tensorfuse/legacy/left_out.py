@@ -17,7 +17,7 @@ REASONS = {
     "MPI": "It passes messages between processes from inside a graph. Call mpi4py between calls of your functions.",
     "CTC": "It binds the external C library warp-ctc. Write the loss with scan.",
     "Fourier": "It is an experimental transform that tensor.fft replaced. Use tensor.fft.",
-    "retired": "Theano itself dropped it before 1.0. Use profile=True, nnet.conv3d or scan.",
+    "retired": "Theano itself dropped it before 1.0. Use nnet.conv3d or scan.",
     "lists": "A list of tensors is not a value in tensorfuse's graphs. Use a Python list of variables, or pad and "
     "mask.",
     "housekeeping": "It serves Theano's own logging and tests.",
@@ -50,14 +50,13 @@ TABLE: dict[str, dict[str, str]] = {
         "tensor.opt": "local_* register_*",
     },
     "C code": {
-        "": "CLinker DualLinker FunctionMaker Linker LocalLinker OpWiseCLinker OpenMPOp PerformLinker function_dump "
-        "pathparse predefined_linkers",
+        "": "CLinker DualLinker FunctionMaker Linker LocalLinker OpenMPOp function_dump pathparse predefined_linkers",
         "compile": "AliasedMemoryError FunctionMaker alias_root check_equal convert_function_input "
         "fgraph_updated_vars function_dump get_info_on_inputs infer_reuse_pattern insert_deepcopy "
         "orig_function predefined_linkers rebuild_collect_shared register_*_c_code register_checker "
         "register_linker register_mode std_fgraph view_tree_set",
-        "gof": "CEnumType CLinker COp DualLinker EnumList EnumType HideC Linker LocalLinker OpWiseCLinker OpenMPOp "
-        "Params ParamsType PerformLinker WrapLinker WrapLinkerMany callcache cc cmodule compiledir "
+        "gof": "CEnumType CLinker COp DualLinker EnumList EnumType HideC Linker LocalLinker OpenMPOp "
+        "Params ParamsType WrapLinker WrapLinkerMany callcache cc cmodule compiledir "
         "cutils lazylinker_c params_type sched vm",
         "gpuarray.basic_ops": "CGpuKernelBase GpuKernelBase Kernel",
         "sandbox.cuda": "GpuOp nvcc_compiler",
@@ -109,8 +108,6 @@ TABLE: dict[str, dict[str, str]] = {
         "sandbox": "fourier",
     },
     "retired": {
-        "": "ProfileMode",
-        "compile": "ProfileMode profilemode",
         "tensor.nnet": "Conv3D conv3D",
         "sandbox": "scan",
     },

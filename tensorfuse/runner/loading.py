@@ -82,7 +82,7 @@ class _Python2(SourceFileLoader):
 
 def loader_for(name: str, path: str) -> SourceFileLoader:
     own = origins.is_own(path)
-    if own and state.py2:
+    if state.py2 and (own or origins.is_python2_library(name, path)):
         return _Python2(name, path)
     return (_Python3 if state.restore and (own or origins.is_old_library(name, path)) else SourceFileLoader)(name, path)
 

@@ -58,6 +58,27 @@ def is_old_library(module: str, path: str) -> bool:
     return _names_theano(path.rpartition(os.sep + package + os.sep)[0], package)
 
 
+@functools.cache
+def _holds_python2(folder: str) -> bool:
+    import ast
+    import re
+    from pathlib import Path
+
+    for path in Path(folder).rglob("*.py"):
+        if re.search(rb"(?m)^\s*(print [^(=]|except [\w.]+, |raise \w+, )", source := path.read_bytes()):
+            try:
+                ast.parse(source)
+            except SyntaxError:
+                return True
+    return False
+
+
+def is_python2_library(module: str, path: str) -> bool:
+    """An installed one that was made for Theano, and has a file that only Python 2 can read."""
+    package = os.sep + module.partition(".")[0] + os.sep
+    return is_old_library(module, path) and _holds_python2(path.rpartition(package)[0] + package)
+
+
 def is_old(namespace: dict[str, object]) -> bool:
     """Whether these are the globals of old code. Code that has no file, as in a notebook, is the user's own."""
     path = namespace.get("__file__")

@@ -9,7 +9,7 @@ import sys
 from collections import namedtuple
 from functools import partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from tensorfuse.runner.importing import Provide, when_imported
@@ -76,6 +76,9 @@ TABLE: list[Any] = [
         "tensorfuse.runner.cross_validation",
         "train_test_split, cross_val_score, KFold and StratifiedKFold.",
     ),
+    Module("sklearn.grid_search", "sklearn.model_selection", "It is model_selection."),
+    Module("sklearn.learning_curve", "sklearn.model_selection", "It is model_selection."),
+    Module("sklearn.datasets.base", "sklearn.datasets._base", "Like each module of scikit-learn that became private."),
     Module("sklearn.externals.joblib", "joblib", "It is joblib, with its submodules."),
     Module("sklearn.externals.six", "six", "It is six."),
     Behaviour("joblib", "joblib_load", "load reads the files of Python 2."),
@@ -117,9 +120,11 @@ class _MissingModules:
     sources = {row.module: row.source for row in TABLE if isinstance(row, Module)}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.sources:
+        source, hidden = self.sources.get(name), "._".join(name.rsplit(".", 1))
+        if source is None and name.startswith("sklearn.") and PathFinder.find_spec(hidden, path):
+            source = hidden
+        if source is None:
             return None
-        source = self.sources[name]
         return Provide(lambda: import_module(source) if source else sys.modules[name]).spec(name)
 
 

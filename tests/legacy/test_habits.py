@@ -148,3 +148,16 @@ def test_the_shape_of_a_sparse_matrix_is_checked(backend):
     assert f(scipy.sparse.eye(2, format="csr")).sum() == 2
     with pytest.raises(AssertionError, match="specify_shape"):
         f(scipy.sparse.eye(3, format="csr"))
+
+
+def test_profile_mode_and_scikit_learns_old_modules(run):
+    code = """
+        import theano, theano.tensor as T
+        from sklearn.preprocessing.label import LabelBinarizer
+        from sklearn.grid_search import GridSearchCV
+        mode, x = theano.ProfileMode(optimizer="fast_run", linker=theano.gof.OpWiseCLinker()), T.vector()
+        f = theano.function([x], T.tanh(x), mode=mode)
+        f([1]), f([2]), mode.print_summary()
+        assert mode.profile.fct_callcount == 2
+    """
+    assert "tanh" in run("old.py", files={"old.py": code}).stdout

@@ -85,3 +85,11 @@ def test_every_way_to_import_and_to_pickle(run):
         """,
     }
     assert run("--py2", "go.py", files=files).stdout == "3 3 3\n3 False\nheader [12 13 14] [1]\n[12 13 14]\n"
+
+
+def test_an_installed_library_for_theano_is_converted_if_it_is_python_2(run):
+    files = {"go.py": "import sys; sys.path.append('site-packages'); import old, both; print old.half, both.half"}
+    for name, text in (("old", "print 'loading'"), ("both", "print('loading')")):
+        files[f"site-packages/{name}/__init__.py"], files[f"site-packages/{name}/data.py"] = "half = 1 / 2", text
+        files[f"site-packages/{name}-1.dist-info/METADATA"] = "Requires-Dist: Theano"
+    assert run("--py2", "go.py", files=files).stdout == "0 0.5\n"
