@@ -50,7 +50,8 @@ def _names_theano(folder: str, package: str) -> bool:
     if description is None or package in _CURRENT or not os.path.isfile(description):
         return False
     with open(description, "rb") as file:
-        return b"theano" in file.read().lower()
+        text = file.read().lower()
+    return b"theano" in text or b"lasagne" in text
 
 
 def is_old_library(module: str, path: str) -> bool:
