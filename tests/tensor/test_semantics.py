@@ -151,3 +151,12 @@ def test_new_values_and_offsets_compile_nothing(backend, monkeypatch):
     for k in range(1000):
         data.set_value(np.arange(6.0) + k)
         assert window(k % 3) == 4 * (k % 3) + 1 + 2 * k
+
+
+def test_complex_slices_of_one_element_are_joined(backend):
+    if backend == "mxnet":
+        pytest.skip("MXNet has no complex numbers")
+    a, b = T.dvectors("a", "b")
+    z = T.complex(a, b)
+    rolled = T.concatenate([z[1:], z[:1]]) + 30
+    assert rolled.eval({a: [1, 2], b: [3, 4]}).tolist() == [32 + 4j, 31 + 3j]

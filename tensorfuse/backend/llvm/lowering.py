@@ -374,7 +374,7 @@ LOWERINGS: dict[str, Callable[..., Array | list[Array]]] = {
 def can_lower(node: Apply) -> bool:
     name = node.op.name
     if has_complex(node):
-        return name in ("real", "imag", "complex", "broadcast", "copy", "loop", "cond")
+        return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond")
     if name in ("pow", "int_div"):
         return (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
     return getattr(node.op, "groups", 1) == 1
