@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import itertools
 import os
 import platform
 import tempfile
@@ -89,6 +90,9 @@ def _machine_code(name: str, text: str) -> bytes:
     return code
 
 
+_kept = itertools.count()
+
+
 def _keep(place: Path, name: str, content: bytes) -> None:
     place.mkdir(0o700, parents=True, exist_ok=True)
     if not _is_private(place):
@@ -96,7 +100,8 @@ def _keep(place: Path, name: str, content: bytes) -> None:
     with tempfile.NamedTemporaryFile(dir=place, delete=False) as file:
         file.write(content)
     os.replace(file.name, place / name)
-    if len(names := os.listdir(place)) > MOST_FILES:
+    # Listing a full folder takes as long as a compile, so it is done for the first file and then now and again.
+    if next(_kept) % (MOST_FILES // 100 + 1) == 0 and len(names := os.listdir(place)) > MOST_FILES:
         for old in sorted((place / each for each in names), key=os.path.getmtime)[: len(names) - MOST_FILES * 3 // 4]:
             old.unlink(missing_ok=True)
 
