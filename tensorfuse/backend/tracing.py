@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
+from tensorfuse.backend.by_shapes import CACHE_SIZE as CACHE_SIZE
+from tensorfuse.backend.by_shapes import ByShapes, Key
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
-from tensorfuse.backend.source import Source
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.evaluate import CheckFailed, describe
@@ -19,7 +19,6 @@ from tensorfuse.plan.quirks import mend
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.specialise import Shape, specialise, static_shapes
 
-CACHE_SIZE = 128  # specialised kernels kept for each region
 MANY_SHAPES = 12
 
 
@@ -72,36 +71,22 @@ class ShapeCount:
             )
 
 
-class Specialised:
+class Specialised(ByShapes):
     """For engines with static shapes. ``call`` is a kernel that builds another for each set of shapes that it meets.
 
     ``build(region, shapes)`` gets a region with no SIZE input, in which every size operand is a constant.
     """
 
     def __init__(self, backend: Backend, region: Region, build: Callable[[Region, list[Shape]], Kernel]) -> None:
-        self.backend, self.region, self.build = backend, region, build
-        self.kernels: dict[tuple[Any, ...], Kernel] = {}
-        self._lock, self._shapes = threading.Lock(), ShapeCount()
-        code = Source({"get": self.kernels.get, "add": self._add})
-        names = [code.fresh("a") for _ in region.forms]
-        pairs = list(zip(names, region.forms, strict=True))
-        key = [name if form is Form.SIZE else "()" if form is Form.INT else f"{name}.shape" for name, form in pairs]
-        with code.block(f"def call({', '.join(names)})"):
-            code.line(f"key = ({''.join(part + ', ' for part in key)})")
-            code.line(f"return (get(key) or add(key))({', '.join(n for n, form in pairs if form is not Form.SIZE)})")
-        self.call: Any = code.function("call")
+        super().__init__(region)
+        self.backend, self.build, self._shapes = backend, build, ShapeCount()
+        self.call = self.kernel()
         vars(self.call)["specialised"] = self
 
-    def _add(self, key: tuple[Any, ...]) -> Kernel:
-        with self._lock:
-            if key not in self.kernels:
-                if self.backend.compiles_each_shape:
-                    self._shapes.count(self.backend.name)
-                kernel = self.build(*specialised_region(self.backend, self.region, key))
-                if len(self.kernels) >= CACHE_SIZE:
-                    del self.kernels[next(iter(self.kernels))]
-                self.kernels[key] = kernel
-            return self.kernels[key]
+    def make(self, key: Key) -> Kernel:
+        if self.backend.compiles_each_shape:
+            self._shapes.count(self.backend.name)
+        return self.build(*specialised_region(self.backend, self.region, key))
 
 
 def specialised_region(backend: Backend, region: Region, key: Sequence[Any]) -> tuple[Region, list[Shape]]:

@@ -34,13 +34,8 @@ class Program:
     def __init__(
         self, task: Task, storages: Sequence[Storage], backend: Backend, natives: Natives, speculate: bool = True
     ) -> None:
-        self.task, self.storages, self.backend, self.natives, self.speculate = (
-            task,
-            storages,
-            backend,
-            natives,
-            speculate,
-        )
+        self.task, self.storages, self.backend = task, storages, backend
+        self.natives, self.speculate = natives, speculate
         self.report = driver.Report()
         self._careful: Program | None = None
         on_host = [x for i, x in enumerate(task.graph.inputs[: task.n_arguments]) if i not in natives.arguments]
@@ -51,7 +46,9 @@ class Program:
 
     def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
         """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
-        if self.speculate and (isinstance(error, CheckFailed) or self._assumed_wrongly(error, arguments)):
+        if not (checked := isinstance(error, CheckFailed)):
+            self._diagnose(error, arguments)
+        if self.speculate and (checked or self._assumed_wrongly(arguments)):
             careful = self._careful = self._careful or Program(
                 self.task, self.storages, self.backend, self.natives, False
             )
@@ -62,19 +59,19 @@ class Program:
             else:
                 self.run, self.plan, self.report, self.speculate = careful.run, careful.plan, careful.report, False
                 return results
-        self._diagnose(error, arguments)
+        if checked:
+            self._diagnose(error, arguments)
         if isinstance(error, CheckFailed):
             raise ValueError(f"A check on shapes or values failed on the {self.backend.name} backend.") from None
         raise error
 
-    def _assumed_wrongly(self, error: Exception, arguments: Sequence[Any]) -> bool:
+    def _assumed_wrongly(self, arguments: Sequence[Any]) -> bool:
         """Where a size is known late, an engine may trip before the check does. A signal's handler is no such case."""
-        self._diagnose(error, arguments)
         try:
             self._interpret(self.plan.graph, arguments)
         except (CheckFailed, IndexError, ValueError):
             return True
-        raise error
+        return False
 
     def _diagnose(self, error: Exception, arguments: Sequence[Any]) -> None:
         """Raise the error in the user's terms, unless the interpreter finds nothing wrong with the call."""

@@ -152,7 +152,7 @@ def test_a_dropped_function_leaves_nothing_registered():
         s = tensorfuse.shared(np.ones(3))
         f = function([], updates=[(s, T.tanh(s * 2) + 1)])
         f()
-        return weakref.ref(f._program.report.kernels[0][1].choice)
+        return weakref.ref(f._program.report.kernels[0][1].maker)
 
     use(), gc.collect()
     before = context().list_function_names()

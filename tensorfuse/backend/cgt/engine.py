@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.backend.cgt import checkout
-from tensorfuse.backend.contract import Backend, Kernel, Region, cpu_only
+from tensorfuse.backend.contract import Kernel, Region
+from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.backend.tracing import Specialised, Tracer
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.plan.specialise import Shape, static_shapes
@@ -85,19 +86,14 @@ class _Tracer(Tracer):
         self.cgt.set_precision("single" if dtype == "float32" else "double")
 
 
-class Engine(Backend):
+class Engine(HostBackend):
     name = "cgt"
     dtypes = ("float32", "float64")
     lowerings = LOWERINGS
 
     def __init__(self, device: str) -> None:
-        cpu_only(self.name, device)
         super().__init__(device)
         self.cgt = checkout.load(self.setting("cgt_path"))
-
-    @property
-    def place(self) -> None:
-        return None
 
     def supports(self, node: Apply) -> bool:
         if not super().supports(node) or node.op.name == "matmul" and max(x.ndim for x in node.inputs) > 2:
@@ -123,9 +119,3 @@ class Engine(Backend):
 
     def describe(self, kernel: Kernel) -> str:
         return "a CGT function, on its Python executor"
-
-    def upload(self, array: Any) -> Any:
-        return array
-
-    def download(self, value: Any) -> np.ndarray:
-        return np.asarray(value)

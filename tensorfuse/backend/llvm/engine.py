@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorfuse import config
-from tensorfuse.backend.contract import Backend, Form, Kernel, Region, cpu_only
+from tensorfuse.backend.by_shapes import ByShapes, Key
+from tensorfuse.backend.contract import Form, Kernel, Region
 from tensorfuse.backend.llvm import jit, machine
-from tensorfuse.backend.llvm.arrays import Shape
 from tensorfuse.backend.llvm.ir import SIZES
 from tensorfuse.backend.llvm.layout import Layout
 from tensorfuse.backend.llvm.lowering import LOWERINGS, can_lower
-from tensorfuse.backend.numpy.kernels import keep_freed_memory
+from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.backend.source import Source, listed
-from tensorfuse.backend.tracing import CACHE_SIZE
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES
-from tensorfuse.graph.variable import Apply
+from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.switches import without_scipys_threads
 from tensorfuse.plan.build import rewriting
-
-Key = tuple[Shape | int, ...]
 
 
 class Arenas:
@@ -44,33 +40,19 @@ class Arenas:
         return memory[-memory.ctypes.data % 64 :]
 
 
-class _Layouts:
-    """A region's kernel: it finds or makes the layout for the shapes that it is given, and runs that."""
-
+class _Layouts(ByShapes):
     def __init__(self, region: Region, arenas: Arenas) -> None:
-        self.region, self.arenas, self.lock = region, arenas, threading.Lock()
-        self.calls: dict[Key, Kernel] = {}
+        super().__init__(region)
+        self.arenas = arenas
 
-    def kernel(self) -> Kernel:
-        code = Source({"get": self.calls.get, "add": self._add, "array": np.asarray})
-        names, key, arrays = [code.fresh("a") for _ in self.region.forms], [], []
-        for name, form, x in zip(names, self.region.forms, self.region.graph.inputs, strict=True):
-            key.append(name if form is Form.SIZE else f"{name}.shape" if x.ndim else "()")
-            if form is not Form.SIZE:
-                arrays.append(name if x.ndim else f"array({name}, {code.ref(np.dtype(x.dtype))})")
-        with code.block(f"def call({', '.join(names)})"):
-            code.line(f"key = ({''.join(part + ', ' for part in key)})")
-            code.line(f"return (get(key) or add(key))({', '.join(arrays)})")
-        return code.function("call")
+    def operand(self, code: Source, name: str, x: Variable, form: Form) -> str | None:
+        is_number = not x.ndim and form is not Form.SIZE
+        as_array = f"{code.ref(np.asarray)}({name}, {code.ref(np.dtype(x.dtype))})"
+        return as_array if is_number else super().operand(code, name, x, form)
 
-    def _add(self, key: Key) -> Kernel:
+    def make(self, key: Key) -> Kernel:
         with rewriting():
-            call = _caller(Layout(self.region, key), self.arenas)
-        with self.lock:
-            if len(self.calls) >= CACHE_SIZE:
-                del self.calls[next(iter(self.calls))]
-            self.calls[key] = call
-        return call
+            return _caller(Layout(self.region, key), self.arenas)
 
 
 def _caller(layout: Layout, arenas: Arenas) -> Kernel:
@@ -99,7 +81,7 @@ def _unusual(layout: Layout, status: int, arrays: Sequence[Array]) -> list[Array
     return [arrays[2 + (position or 0)] for position in layout.results]
 
 
-class Engine(Backend):
+class Engine(HostBackend):
     name = "llvm"
     checks_first = True
     splits_complex = True
@@ -107,15 +89,9 @@ class Engine(Backend):
     lowerings = LOWERINGS
 
     def __init__(self, device: str) -> None:
-        cpu_only(self.name, device)
         super().__init__(device)
         self.arenas = Arenas()
         jit.folder = config._cache_folder(self.setting("cache_dir")) / "llvm"
-        keep_freed_memory()
-
-    @property
-    def place(self) -> None:
-        return None
 
     def supports(self, node: Apply) -> bool:
         return super().supports(node) and can_lower(node)
@@ -128,15 +104,6 @@ class Engine(Backend):
 
     def describe(self, kernel: Kernel) -> str:
         return f"native code with {jit.target().vector_bytes * 8}-bit vectors, on {machine.threads()} thread(s)"
-
-    def upload(self, array: Array) -> Array:
-        return array
-
-    def download(self, value: Array) -> Array:
-        return np.asarray(value)
-
-    def stack(self, values: Sequence[Array]) -> Array:
-        return np.array(values)
 
     def close(self) -> None:
         self.arenas.idle.clear()

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorfuse.backend.contract import Backend, Kernel, Region, cpu_only
+from tensorfuse.backend.contract import Kernel, Region
 from tensorfuse.backend.eager import Emitter
 from tensorfuse.backend.numpy.fusion import matcher
-from tensorfuse.backend.numpy.kernels import keep_freed_memory
 from tensorfuse.backend.numpy.lowering import LOWERINGS, UFUNCS
+from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.plan.fuse import fuse
 
@@ -66,20 +66,11 @@ class NumpyEmitter(Emitter):
             self.code.line(f"{self.ref(_restore)}({token})")
 
 
-class Engine(Backend):
+class Engine(HostBackend):
     name = "numpy"
     sums_pairwise = True
     eager = True
     lowerings = LOWERINGS
-
-    def __init__(self, device: str) -> None:
-        cpu_only(self.name, device)
-        super().__init__(device)
-        keep_freed_memory()
-
-    @property
-    def place(self) -> None:
-        return None
 
     def supports(self, node: Apply) -> bool:
         """Any primitive with a NumPy meaning, which runs where there is no lowering."""
@@ -91,12 +82,3 @@ class Engine(Backend):
 
     def describe(self, kernel: Kernel) -> str:
         return "generated NumPy code"
-
-    def upload(self, array: Any) -> Any:
-        return array
-
-    def download(self, value: Any) -> np.ndarray:
-        return np.asarray(value)
-
-    def stack(self, values: Sequence[Any]) -> Any:
-        return np.array(values)

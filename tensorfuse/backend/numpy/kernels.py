@@ -132,12 +132,3 @@ def _add_flat(x: Array, index: Any, y: Array) -> None:
         return np.add.at(x, index, y)
     width = y[0].size
     add_rows(x.reshape(-1), (index[:, None] * width + np.arange(width)).ravel(), y.ravel())
-
-
-def keep_freed_memory() -> None:
-    """Let the allocator reuse temporaries from call to call.
-
-    glibc hands each large block back to the system, to be faulted in again, until it has seen one at least as large
-    freed. No page of this one is touched.
-    """
-    np.empty(31 * 2**20, "uint8")

@@ -6,7 +6,6 @@ of the real calls, and the faster of the two stays. No call is ever run twice, s
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,13 +15,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from tensorfuse.backend.by_shapes import ByShapes, Key
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source
 from tensorfuse.backend.tensorflow import kernels
 from tensorfuse.backend.tensorflow.lowering import quirks, supports
 from tensorfuse.backend.tensorflow.runtime import Runtime
-from tensorfuse.backend.tracing import CACHE_SIZE, ShapeCount, specialised_region
-from tensorfuse.graph.variable import Apply
+from tensorfuse.backend.tracing import ShapeCount, specialised_region
+from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.plan.quirks import mend
 from tensorfuse.plan.rounding import rounds_inexact_values
@@ -33,7 +33,6 @@ TRIALS = 5  # timed calls for each of the two
 _REFUSALS = tuple(
     getattr(tf.errors, f"{kind}Error") for kind in ("InvalidArgument", "Unimplemented", "Internal", "NotFound")
 )
-Key = tuple[Any, ...]
 
 
 def _may_gain(region: Region) -> bool:
@@ -55,30 +54,21 @@ class _Target(Backend):
         return supports(node, self.xla)
 
 
-class Choice:
-    """``call`` is the region's kernel. Nothing is built until it is called."""
-
+class Choice(ByShapes):
     def __init__(self, runtime: Runtime, region: Region, policy: str) -> None:
-        self.runtime, self.region, self.policy = runtime, region, policy
+        super().__init__(region)
+        self.runtime, self.policy = runtime, policy
         self.hopeful = self.policy == "always" or self.policy == "auto" and _may_gain(region)
         self.patience = PATIENCE
         self.on_xla: dict[Key, None] = {}
         self.refusal, self.shapes = "", ShapeCount()
-        self.kernels: dict[Key, Kernel] = {}
-        self.lock = threading.RLock()
         self._plain: Kernel | None = None
 
-    def kernel(self) -> Kernel:
-        code = Source({"get": self.kernels.get, "add": self._add})
-        names = [code.fresh("a") for _ in self.region.forms]
-        parts = {Form.SIZE: "{}", Form.INT: "()", Form.ENGINE: "tuple({}.shape.as_list())"}
-        key = [parts.get(form, "{}.shape").format(name) for name, form in zip(names, self.region.forms, strict=True)]
-        with code.block(f"def call({', '.join(names)})"):
-            code.line(f"key = ({''.join(part + ', ' for part in key)})")
-            code.line(f"return (get(key) or add(key))({', '.join(names)})")
-        call: Any = code.function("call")
-        call.choice = self
-        return call
+    def shape_of(self, name: str, x: Variable, form: Form) -> str:
+        return f"tuple({name}.shape.as_list())" if form is Form.ENGINE else super().shape_of(name, x, form)
+
+    def operand(self, code: Source, name: str, x: Variable, form: Form) -> str:
+        return name  # the plain graph takes the sizes too
 
     def describe(self) -> str:
         if self.refusal:
@@ -89,16 +79,14 @@ class Choice:
             return f"XLA for {len(self.on_xla)} set(s) of shapes, a plain TensorFlow graph for others"
         return "a plain TensorFlow graph" + (", unless XLA proves faster" if self.hopeful else "")
 
-    def _add(self, key: Key) -> Kernel:
-        with self.lock:
-            if key not in self.kernels:
-                if len(self.kernels) >= CACHE_SIZE:
-                    oldest = next((old for old in self.kernels if old not in self.on_xla), next(iter(self.kernels)))
-                    del self.kernels[oldest]
-                    self.on_xla.pop(oldest, None)
-                # The kernels that refer back do so weakly, so that a dropped function is freed at once.
-                self.kernels[key] = _Contest(weakref.proxy(self), key).call if self.hopeful else self.plain(key)
-            return self.kernels[key]
+    def make(self, key: Key) -> Kernel:
+        # The kernels that refer back do so weakly, so that a dropped function is freed at once.
+        return _Contest(weakref.proxy(self), key).call if self.hopeful else self.plain(key)
+
+    def evict(self) -> None:
+        oldest = next((old for old in self.kernels if old not in self.on_xla), next(iter(self.kernels)))
+        del self.kernels[oldest]
+        self.on_xla.pop(oldest, None)
 
     def plain(self, key: Key) -> Kernel:
         """Several of TensorFlow's kernels refuse empty arrays, and a specialised graph has none."""

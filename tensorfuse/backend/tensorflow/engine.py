@@ -48,7 +48,7 @@ class Engine(Backend):
         return kernel if self.runtime.on_cpu else _TF32.around(kernel, self.setting("tf32"))
 
     def describe(self, kernel: Any) -> str:
-        return str(kernel.choice.describe())
+        return str(kernel.maker.describe())
 
     # Values. Wherever one comes in, it may be an eager tensor or variable, and then it is not copied.
 
