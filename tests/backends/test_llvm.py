@@ -201,3 +201,22 @@ def test_neither_threads_nor_a_fork_nor_the_cache_changes_a_bit(tmp_path):
     files[0].unlink()
     (tmp_path / "llvm").chmod(0o777)
     assert run(2) == first and (os.name != "posix" or not files[0].exists())
+
+
+NARROW = """
+import sys, pytest
+from tensorfuse.backend.llvm import jit, layout, products
+avx2 = jit.Target(jit.target().triple, "haswell", "+avx2,+fma")
+jit.target = layout.target = products.target = lambda: avx2
+sys.exit(pytest.main(["-p", "no:cacheprovider", "--backends=llvm", "--slice=4:0", "-k", "not narrower", sys.argv[1]]))
+"""
+
+
+@pytest.mark.slow
+def test_narrower_vectors_are_run_too():
+    from tensorfuse.backend.llvm import jit
+
+    if jit.target().vector_bytes < 64:
+        pytest.skip("the other tests run this processor's own vectors")
+    done = subprocess.run([sys.executable, "-c", NARROW, __file__], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
