@@ -18,8 +18,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.config._backends import DISTRIBUTIONS
-
 ROUNDS = 5
 
 
@@ -123,9 +121,9 @@ def measure(
     return cell | {"peak_memory": peak, "base_memory": base}
 
 
-def _versions() -> dict[str, str]:
+def _versions(packages: list[str]) -> dict[str, str]:
     found = {"python": sys.version.split()[0]}
-    for package in DISTRIBUTIONS:
+    for package in packages:
         if package.split("-")[0] in sys.modules:
             with suppress(metadata.PackageNotFoundError):
                 found[package] = metadata.version(package)
@@ -139,11 +137,12 @@ def serve(start: Callable[[], Callable[[dict[str, Any]], dict[str, Any]]]) -> No
     os.dup2(2, 1)  # what the measured code prints is no reply
     handle = None
     for line in requests:
+        request = json.loads(line)
         try:
             handle = handle or start()
-            reply = handle(json.loads(line))
+            reply = handle(request)
         except Exception as error:
             traceback.print_exc()
             status = "missing" if handle is None and isinstance(error, ImportError) else "error"
             reply = {"status": status, "detail": f"{type(error).__name__}: {error}"[:500]}
-        print(json.dumps(reply | {"versions": _versions()}), file=replies, flush=True)
+        print(json.dumps(reply | {"versions": _versions(request["packages"])}), file=replies, flush=True)

@@ -23,6 +23,7 @@ import tensorfuse
 from tensorfuse import runner as hooks
 from tensorfuse.bench.agreement import disagreement
 from tensorfuse.bench.report import VERSION, Report
+from tensorfuse.config._backends import DISTRIBUTIONS
 
 Message = dict[str, Any]
 
@@ -88,7 +89,7 @@ class Worker:
             self.close()
             return {"status": "missing", "detail": f"cannot run {self.command[0]}: {error.strerror}"}
         with suppress(OSError):  # if it has died, that shows below
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            self._process.stdin.write(json.dumps(request | {"packages": DISTRIBUTIONS}).encode() + b"\n")
             self._process.stdin.flush()
         try:
             if line := self._replies.get(timeout=timeout):

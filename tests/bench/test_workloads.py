@@ -46,3 +46,8 @@ def test_the_comparison_checks_and_rates_the_numpy_peer(tmp_path):
 def test_the_scaling_and_memory_scripts_run():
     assert "all three" in script("scaling.py", "--nodes", "10", "100", "--steps", "2", "20")
     assert "4 models" in script("memory.py", "numpy", "--calls=4", "--shapes=4", "--models=4", "--loads=4")
+
+
+def test_a_peer_needs_no_tensorfuse():
+    code = "import sys; sys.modules['tensorfuse'] = None; import peers"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2] / "benchmarks", check=True)
