@@ -11,7 +11,7 @@ from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.types import DisconnectedType
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.control import GradMarker
+from tensorfuse.ops.control import GradMarker, Mention
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.forward import forward
@@ -51,7 +51,8 @@ def Rop(  # noqa: N802  (Theano's name)
             if return_disconnected.lower() != "zero":
                 results.append(None if return_disconnected.lower() == "none" else DisconnectedType()())
                 continue
-        results.append(zeros_for(y) if tangent is None else tangent)
+        tangent = zeros_for(y) if tangent is None else tangent
+        results.append(Mention()(tangent, y) if is_tensor(tangent) and is_tensor(y) else tangent)
     return shaped_as(f, results)
 
 

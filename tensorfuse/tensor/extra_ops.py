@@ -212,7 +212,7 @@ class Unique:
     return_counts: bool = False
     axis: int | None = None
 
-    def __call__(self, x: TensorLike) -> Any:
+    def __call__(self, x: TensorLike, return_list: bool = False) -> Any:
         x, axis = _or_flat(x, self.axis)
         n = Dim(axis)(x)
         keys = (
@@ -227,7 +227,7 @@ class Unique:
             results.append(_histogram(order, n, group))
         if self.return_counts:
             results.append(_histogram(group, Dim(0)(starts)))
-        return results if len(results) > 1 else results[0]
+        return results if return_list or len(results) > 1 else results[0]
 
 
 def _run_starts(ordered: Variable) -> Variable:

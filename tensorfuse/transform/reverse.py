@@ -62,8 +62,11 @@ def backward(
     live = set(wrt)
     for node in nodes:
         if not live.isdisjoint(node.inputs):
-            if any(node.inputs[i] in live for i in connected_operands(node, range(len(node.outputs)))):
-                live.update(node.outputs)
+            # A user's op may say which of its outputs each operand reaches.
+            every = range(len(node.outputs))
+            for group in [[k] for k in every] if hasattr(node.op, "connection_pattern") else [list(every)]:
+                if any(node.inputs[i] in live for i in connected_operands(node, group)):
+                    live.update(node.outputs[k] for k in group)
 
     terms: dict[Variable, list[_Term]] = {key: [((), value)] for key, value in seeds.items()}
     for node in reversed(nodes):

@@ -161,3 +161,23 @@ def test_profile_mode_and_scikit_learns_old_modules(run):
         assert mode.profile.fct_callcount == 2
     """
     assert "tanh" in run("old.py", files={"old.py": code}).stdout
+
+
+def test_an_input_that_only_the_function_reads_is_not_unused_by_its_rop(backend):
+    x, v = T.dvectors("x", "v")
+    assert tensorfuse.function([x, v], T.Rop(3 * x, x, v))([5], [2]).tolist() == [6]
+
+
+def test_a_connection_pattern_cuts_an_undefined_gradient_off():
+    class Pair(tensorfuse.Op):
+        itypes, otypes = [T.dscalar], [T.dscalar] * 2
+
+        def connection_pattern(self, node):
+            return [[True, False]]
+
+        def grad(self, inputs, cotangents):
+            return cotangents[:1]
+
+    x = T.dscalar("x")
+    first, second = Pair()(x)
+    assert T.grad(3 * first + tensorfuse.gradient.undefined_grad(second), x).eval({x: 1}) == 3
