@@ -24,10 +24,11 @@ from tensorfuse.backend.session import device_name
 from tensorfuse.bench import report, runner, workloads
 from tensorfuse.bench.recorder import Recorder
 from tensorfuse.bench.user import benchmark, intercepting
+from tensorfuse.config._backends import ROWS
 
 __all__ = ["benchmark", "main", "recording"]
 
-_CPU_ONLY = ("numpy", "llvm", "theano", "pytensor")
+_CPU_ONLY = [name for name, row in ROWS.items() if row.cpu_only]
 _OPTIONS = "TENSORFUSE_BENCH_OPTIONS"
 
 

@@ -18,17 +18,18 @@ class Row(NamedTuple):
     distributions: tuple[str, ...] = ()
     #: Where its extra installs nothing, what it would take.
     needs: str = ""
+    cpu_only: bool = False
 
 
 _RECENT = "Python 3.11 or later" if sys.version_info < (3, 11) else ""
 ROWS = {
-    "numpy": Row(("numpy",), (0.0, 0.0, 0.0), distributions=("scipy",)),
+    "numpy": Row(("numpy",), (0.0, 0.0, 0.0), distributions=("scipy",), cpu_only=True),
     "tensorflow": Row(("tensorflow",), (4.0, 0.004, 20e-6), ("tf",), ("keras", "tf_keras"), ("tensorflow-cpu",)),
-    "theano": Row(("theano", "pytensor"), (60.0, 0.5, 10e-6), needs=_RECENT),
-    "pytensor": Row(("pytensor",), (60.0, 0.5, 10e-6), distributions=("numba",), needs=_RECENT),
+    "theano": Row(("theano", "pytensor"), (60.0, 0.5, 10e-6), needs=_RECENT, cpu_only=True),
+    "pytensor": Row(("pytensor",), (60.0, 0.5, 10e-6), distributions=("numba",), needs=_RECENT, cpu_only=True),
     "mxnet": Row(("mxnet",), (2.0, 0.002, 100e-6), needs="Linux or an Intel Mac, and NumPy 1"),
     "jax": Row(("jax",), (1.5, 0.004, 10e-6), relatives=("jaxlib",), distributions=("jaxlib",), needs=_RECENT),
     "torch": Row(("torch",), (2.0, 0.0005, 8e-6), ("pytorch",)),
-    "llvm": Row(("llvmlite",), (0.1, 0.003, 2e-6)),
+    "llvm": Row(("llvmlite",), (0.1, 0.003, 2e-6), cpu_only=True),
 }
 DISTRIBUTIONS = tuple(name for row in ROWS.values() for name in (row.packages[0], *row.distributions))

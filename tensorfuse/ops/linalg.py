@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -29,6 +30,7 @@ from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import broadcast, by_merging, for_each, full_like, iota, reshape
 from tensorfuse.ops.switches import without_scipys_threads
 
+_MUCH_WORK = 5e9  # multiplications: from here on SciPy's threads gain more than their spinning afterwards costs
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
 
@@ -62,10 +64,10 @@ class _OnMatrices(Primitive):
         return (*batch, n, n)
 
 
-def _of_scipy(name: str, work: int) -> Callable[..., Array]:
-    """Its threads are left on only where they gain more than the tenth of a second for which they then spin."""
+@cache
+def _of_scipy(name: str, is_large: bool) -> Callable[..., Array]:
     function = getattr(import_module("scipy.linalg"), name)
-    return function if work > 5e9 else without_scipys_threads(function)
+    return function if is_large else without_scipys_threads(function)
 
 
 def _result(x: Variable, rank: int, real: bool = False) -> Any:
@@ -157,7 +159,8 @@ class SolveTriangular(Solve):
     def compute(self, a: Array, b: Array) -> Array:
         if a.ndim == 3 or not b.size:
             return _each(self.compute, a, b)
-        return _of_scipy("solve_triangular", a.size * b.shape[-1])(a, b, lower=self.lower, check_finite=False)
+        solve = _of_scipy("solve_triangular", a.size * b.shape[-1] > _MUCH_WORK)
+        return solve(a, b, lower=self.lower, check_finite=False)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         by_b = SolveTriangular(not self.lower)(swap_last(node.inputs[0]), g)
@@ -391,7 +394,8 @@ class Expm(_OnMatrices):
     def compute(self, x: Array) -> Array:
         if x.ndim == 3 or not x.size:
             return _each(self.compute, x)
-        return _of_scipy("expm", 10 * x.size * x.shape[-1])(x) if np.isfinite(x).all() else np.full_like(x, np.nan)
+        expm = _of_scipy("expm", 10 * x.size * x.shape[-1] > _MUCH_WORK)
+        return expm(x) if np.isfinite(x).all() else np.full_like(x, np.nan)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         # The derivative is a corner of a block matrix's exponential. It is linear in g, which is scaled so that

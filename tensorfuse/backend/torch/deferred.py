@@ -9,6 +9,7 @@ from functools import wraps
 import torch
 
 from tensorfuse.backend.contract import Kernel
+from tensorfuse.backend.torch.kernels import wrapped
 from tensorfuse.ops.evaluate import CheckFailed
 
 _call = threading.local()
@@ -18,9 +19,8 @@ def wrap(index: torch.Tensor, n: int, labels: bool) -> torch.Tensor:
     """A bad index is replaced by a harmless one, and noted for ``settle``."""
     if not n and index.numel():
         raise CheckFailed
-    index = index.long()
-    index = index if labels else torch.where(index < 0, index + n, index)
-    safe = index.clamp(0, max(n - 1, 0))
+    index = wrapped(index, n, labels)
+    safe = index.clamp(max=max(n - 1, 0))
     bad = (safe != index).any()
     _call.bad = bad if _call.bad is None else _call.bad | bad
     return safe
