@@ -114,8 +114,12 @@ class Array(NamedTuple):
     element: Expression
 
     @classmethod
-    def of(cls, buffer: Buffer, shape: Shape) -> Array:
-        return cls(shape, Expression("load", buffer.dtype, view=View(buffer, 0, dense_strides(shape))))
+    def of(cls, buffer: Buffer, shape: Shape, order: Shape = ()) -> Array:
+        strides = dense_strides(shape)
+        if order:
+            moved = dense_strides(tuple(shape[axis] for axis in order))
+            strides = tuple(moved[order.index(axis)] for axis in range(len(shape)))
+        return cls(shape, Expression("load", buffer.dtype, view=View(buffer, 0, strides)))
 
     @property
     def dtype(self) -> str:
@@ -141,6 +145,22 @@ class Array(NamedTuple):
         if not self.is_strided:
             return False
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.view.strides, dense_strides(self.shape)))  # noqa: B905
+
+    @property
+    def order(self) -> Shape:
+        """Its axes as most of its full-sized operands have them in memory, outermost first. Empty if there are none."""
+        long = [axis for axis, n in enumerate(self.shape) if n > 1]
+        loads = [x.view.strides for x in walk([self.element]) if x.view and x.view.buffer] if long[1:] else []
+        full = [[-abs(strides[axis]) for axis in long] for strides in loads if all(strides[axis] for axis in long)]
+        votes = [[axis for _, axis in sorted(zip(keys, long, strict=True))] for keys in full]
+        if not votes:
+            return ()
+        moved = iter(max(votes, key=votes.count))
+        return tuple(next(moved) if n > 1 else axis for axis, n in enumerate(self.shape))
+
+    @property
+    def in_order(self) -> Array:
+        return self.transposed(order) if (order := self.order) else self
 
     @property
     def whole_buffer(self) -> Buffer | None:

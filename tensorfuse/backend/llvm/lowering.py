@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial, reduce
 
-from tensorfuse.backend.llvm import lapack, products, sorting
+from tensorfuse.backend.llvm import convolution, lapack, products, sorting
 from tensorfuse.backend.llvm.arrays import Array, Buffer, Expression, Shape, View, integer, replaced, require, shifted
 from tensorfuse.backend.llvm.elementwise import OPERATIONS
 from tensorfuse.backend.llvm.steps import (
@@ -62,7 +62,7 @@ class Lowering:
                 for x, y in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
                     once = len(set(self.uses.readers(x))) == 1
                     keep = y.element.cost > (_MOST if once else _CHEAP) or y.element.depth > _MOST
-                    self.values[x] = self.steps.stored(y) if keep else y
+                    self.values[x] = self.steps.kept(y) if keep else y
                     self.pending[x] = self._readers[x]
                 for x in filter(self.pending.__contains__, set(node.inputs)):
                     self.pending[x] -= 1
@@ -94,38 +94,27 @@ class Lowering:
         return found
 
     def stretched(self, x: Array, shape: Shape) -> Array:
-        return (self.steps.stored(x) if x.element.cost > _CHEAP and x.shape != shape else x).stretched(shape)
+        return (self.steps.kept(x) if x.element.cost > _CHEAP and x.shape != shape else x).stretched(shape)
 
     def updated(self, node: Apply) -> Array:
         """A scatter or an update of a slice. It is made in place if that is less work than a copy."""
         x, (old, *operands) = node.inputs[0], map(self.value, node.inputs)
-        if (
-            node.op.mode == "set"
-            and set(getattr(node.op, "steps", ())) == {1}
-            and 2 * operands[0].size > old.size > _MANY
-        ):
-            starts = [n for n in map(self.known, node.inputs[2::2]) if n is not None]
-            if len(starts) == len(node.op.axes):
-                return self.write(node, self._margins(node, old, starts, operands[0].shape), operands)
-        buffer = old.whole_buffer
+        y, is_slice = operands[0], not isinstance(node.op, Scatter)
+        order = (old.order or y.order) if is_slice else ()
+        if is_slice and node.op.mode == "set" and set(node.op.steps) == {1} and 2 * y.size > old.size > _MANY:
+            given = dict(zip(node.op.axes, map(self.known, node.inputs[2::2]), strict=True))
+            starts = tuple(n for axis in range(x.ndim) if (n := given.get(axis, 0)) is not None)
+            if len(starts) == x.ndim:
+                return self.write(node, self.steps.framed(old, starts, y.shape, order)[0], operands)
+        buffer = (old.in_order if is_slice else old).whole_buffer
         free = buffer and buffer.is_temporary and buffer not in self.foreign
         if not free or self.pending[x] > 1 or node.inputs.count(x) > 1 or len(self.pending) > max(old.size, _MANY):
-            return self.write(node, self.steps.stored(old), operands)
-        watchers = [y for y in self.pending if y is not x and buffer in buffers_of([self.values[y].element])]
-        if sum(self.values[y].size for y in watchers) >= old.size:
-            return self.write(node, self.steps.stored(old), operands)
-        self.values.update((y, self.steps.stored(self.values[y])) for y in watchers)
+            return self.write(node, self.steps.stored(old, order), operands)
+        watchers = [z for z in self.pending if z is not x and buffer in buffers_of([self.values[z].element])]
+        if sum(self.values[z].size for z in watchers) >= old.size:
+            return self.write(node, self.steps.stored(old, order), operands)
+        self.values.update((z, self.steps.kept(self.values[z])) for z in watchers)
         return self.write(node, old, list(map(self.value, node.inputs[1:])))
-
-    def _margins(self, node: Apply, old: Array, starts: Sequence[int], box: Shape) -> Array:
-        """New memory, with ``old``'s elements around the box."""
-        inside = result = empty(old.shape, old.dtype)
-        for axis, start in zip(node.op.axes, starts, strict=True):
-            end = start + box[axis]
-            for first, length in ((0, start), (end, old.shape[axis] - end)):
-                self.steps.assign(inside.window(axis, first, length), old.window(axis, first, length))
-            inside, old = (part.window(axis, start, box[axis]) for part in (inside, old))
-        return result
 
     def write(self, node: Apply, target: Array, operands: Sequence[Array]) -> Array:
         """A scatter or an update of a slice, made in ``target``."""
@@ -236,7 +225,8 @@ def _flip(t: Lowering, node: Apply, x: Array) -> Array:
 def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
     axis, start = getattr(node.op, "axis", 0), 0
     parts = tuple(part if part.shape else part.stretched((1,)) for part in parts)  # the scalars of a pack
-    result = empty(replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts)), node.out.dtype)
+    shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    result = empty(shape, node.out.dtype, parts[0].order)
     for part in parts:
         t.steps.assign(result.window(axis, start, part.shape[axis]), part)
         start += part.shape[axis]
@@ -363,9 +353,13 @@ LOWERINGS: dict[str, Callable[..., Array | list[Array]]] = {
     "argmax": _argmax,
     "argsort": lambda t, node, x: sorting.argsort(t.steps, x),
     "matmul": lambda t, node, a, b: products.matmul(t.steps, a, b),
-    "conv": lambda t, node, x, w, *sizes: products.conv(t.steps, node.op, x, w, _pads(t, node)[0]),
-    "conv_input_grad": lambda t, node, g, w, *sizes: products.input_gradient(t.steps, node.op, g, w, *_pads(t, node)),
-    "conv_filter_grad": lambda t, node, x, g, *sizes: products.filter_gradient(t.steps, node.op, x, g, *_pads(t, node)),
+    "conv": lambda t, node, x, w, *sizes: convolution.forward(t.steps, node.op, x, w, _pads(t, node)[0]),
+    "conv_input_grad": lambda t, node, g, w, *sizes: convolution.input_gradient(
+        t.steps, node.op, g, w, *_pads(t, node)
+    ),
+    "conv_filter_grad": lambda t, node, x, g, *sizes: convolution.filter_gradient(
+        t.steps, node.op, x, g, *_pads(t, node)
+    ),
     "loop": _loop,
     "cond": _cond,
 }
@@ -375,6 +369,4 @@ def can_lower(node: Apply) -> bool:
     name = node.op.name
     if has_complex(node):
         return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond")
-    if name in ("pow", "int_div"):
-        return (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
-    return getattr(node.op, "groups", 1) == 1
+    return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")

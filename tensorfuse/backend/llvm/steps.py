@@ -15,6 +15,7 @@ from tensorfuse.graph import hints
 _LOOK_BACK = 12  # steps
 _MOST_PARTS = 100  # of the expressions of one nest: beyond it, the code is slow to compile and runs out of registers
 _SMALL = 256  # elements: such nests are joined even if they have nothing in common, to save a call
+_LARGE, _PARTS = 2**15, 32  # a reduction of so many elements is made in at least so many parts
 
 
 class Kernel(Protocol):
@@ -119,13 +120,26 @@ class Steps:
         assert target.dtype == value.dtype, f"a store of {value.dtype} in {target.dtype}"
         self.add(Nest(value.shape, [Store(target.element, value.element)], combine, (), ordered))
 
-    def stored(self, value: Array) -> Array:
+    def stored(self, value: Array, order: Shape = ()) -> Array:
         """A copy in a buffer of its own."""
-        self.assign(result := empty(value.shape, value.dtype), value)
+        self.assign(result := empty(value.shape, value.dtype, order), value)
         return result
 
+    def kept(self, value: Array) -> Array:
+        """A copy that lies as its operands do. So images keep their channels last from one convolution to the next."""
+        return self.stored(value, value.order)
+
     def strided(self, value: Array) -> Array:
-        return value if value.is_strided else self.stored(value)
+        return value if value.is_strided else self.kept(value)
+
+    def framed(self, outside: Array, starts: Shape, box: Shape, order: Shape) -> tuple[Array, Array]:
+        """New memory with ``outside``'s elements around a box, and that box, which is still to be written."""
+        inside = result = empty(outside.shape, outside.dtype, order)
+        for axis, (start, n) in enumerate(zip(starts, box, strict=True)):
+            for first, length in ((0, start), (start + n, outside.shape[axis] - start - n)):
+                self.assign(inside.window(axis, first, length), outside.window(axis, first, length))
+            inside, outside = inside.window(axis, start, n), outside.window(axis, start, n)
+        return result, inside
 
     def dense(self, value: Array) -> Array:
         return value if value.is_dense else self.stored(value)
@@ -136,13 +150,36 @@ class Steps:
         return found
 
     def reshaped(self, value: Array, shape: Sequence[int]) -> Array:
-        found = value.reshaped(tuple(shape)) or self.stored(value).reshaped(tuple(shape))
+        new, order = tuple(shape), value.order
+        found = value.reshaped(new)
+        if found is None:
+            fits = order and empty(value.shape, value.dtype, order).reshaped(new)
+            found = self.stored(value, order if fits else ()).reshaped(new)
         assert found is not None
         return found
 
     def reduced(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
+        """A large array with a small result is reduced in parts, which threads share. They follow from its shape."""
+        terms = prod(value.shape[axis] for axis in axes)
+        if value.size < _LARGE or terms < _LARGE // _PARTS or value.size > terms * _SMALL or combine == "mul":
+            return self._total(combine, value, axes)
+        first = next(axis for axis in value.order or sorted(axes) if axis in axes and value.shape[axis] > 1)
+        if value.size // terms >= _PARTS and (value.order or range(len(value.shape)))[-1] in axes:
+            return self._total(combine, value, axes)  # its rows are parts enough
+        size = max(value.shape[first] // _PARTS, 1)
+        whole, rest = divmod(value.shape[first], size)
+        shape = (*value.shape[:first], whole, size, *value.shape[first + 1 :])
+        parts = self.reshaped(value.window(first, 0, whole * size), shape)
+        totals = self._total(combine, parts, [axis + (axis >= first) for axis in axes])
+        total = self._total(combine, totals, [first - sum(axis < first for axis in axes)])
+        if not rest:
+            return total
+        return apply(combine, value.dtype, total, self._total(combine, value.window(first, whole * size, rest), axes))
+
+    def _total(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
         kept = [axis for axis in range(len(value.shape)) if axis not in axes]
-        result = empty(tuple(value.shape[axis] for axis in kept), value.dtype)
+        order = tuple(kept.index(axis) for axis in value.order if axis in kept)
+        result = empty(tuple(value.shape[axis] for axis in kept), value.dtype, order)
         if not value.size:
             return number(neutral(combine, value.dtype), value.dtype).stretched(result.shape)
         target = result.transposed([kept.index(axis) if axis in kept else "x" for axis in range(len(value.shape))])
@@ -171,9 +208,9 @@ def _joined(first: Nest, second: Nest) -> Nest | None:
     return joined if fits and joined.reads.isdisjoint(first.writes) else None
 
 
-def empty(shape: Shape, dtype: str) -> Array:
+def empty(shape: Shape, dtype: str, order: Shape = ()) -> Array:
     """A complex array, here and everywhere in this backend, is a real one with a last axis of its two parts."""
-    return Array.of(Buffer(dtype, prod(shape)), shape)
+    return Array.of(Buffer(dtype, prod(shape)), shape, order)
 
 
 def constant(data: hints.Array) -> Array:

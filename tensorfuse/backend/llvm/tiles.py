@@ -2,66 +2,78 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorfuse.backend.llvm.ir import SIZES, KernelCode, Value, type_of
 
-DEPTH = 1024  # the most terms of one product's sums, which bounds the panel
+DEPTH = 512  # the terms of each sum that one panel holds
 BLOCK = 48  # the tiles, one above another, in one unit of work
 
 
 class ProductKernel(NamedTuple):
-    """``c = a @ b`` for a stack, with ``c`` dense. As in a nest, the last tiles are moved back to fit."""
+    """``c = a @ b`` for a stack, with ``c`` dense. As in a nest, the last tiles are moved back to fit.
+
+    Two units may so share elements of ``c``. Only finished sums are stored there, so that both store the same.
+    """
 
     dtype: str
     rows: int  # of a tile
     columns: int
     stack_axes: int
-    inner_axes: int  # the rows of b may be several axes, as the places of a window are
+    tables: tuple[bool, bool]  # a's rows, and its columns, are found by a table of offsets, as an image's windows are
     contiguous: bool  # the elements of a row of b
 
     def code(self) -> str:
         code, dtype, rows, columns = KernelCode(), self.dtype, self.rows, self.columns
-        panel = code.emit("ptr", 1, f"alloca [{DEPTH * columns} x {type_of(dtype)}], align 64")
+        panel, sums = (
+            code.emit("ptr", 1, f"alloca [{height * columns} x {type_of(dtype)}], align 64")
+            for height in (DEPTH, BLOCK * rows)
+        )
         starts = [code.buffer().at(code.argument() + code.buffer().load(), dtype) for _ in "abc"]
-        m, n, depth, a_row, a_column, b_column = (code.argument() for _ in range(6))
-        inner = [(code.argument(), code.argument()) for _ in range(self.inner_axes)]
+        m, n, depth, b_row, b_column = (code.argument() for _ in range(5))
+        a_row, a_column = (_offsets(code, table) for table in self.tables)
         stack = [[code.argument() for _ in range(4)] for _ in range(self.stack_axes)]
-        tiles, panels = (m + (rows - 1)) / rows, (n + (columns - 1)) / columns
-        blocks = (tiles + (BLOCK - 1)) / BLOCK
+        tiles, panels, layers = (m + (rows - 1)) / rows, (n + (columns - 1)) / columns, (depth + (DEPTH - 1)) / DEPTH
+        blocks, nothing = (tiles + (BLOCK - 1)) / BLOCK, code.constant(0, dtype, columns)
         with code.loop(code.start, code.stop) as unit:
             column = (unit.index % panels * columns).intrinsic("smin", n - columns)
-            first, rest = unit.index / panels % blocks * BLOCK, unit.index / panels / blocks
+            block, rest = unit.index / panels % blocks, unit.index / panels / blocks
+            first, end = tiles * block / blocks, tiles * (block + 1) / blocks
             for length, *strides in stack[::-1]:
                 starts = [p.at(rest % length * stride, dtype) for p, stride in zip(starts, strides, strict=True)]
                 rest = rest / length
             a, b, c = starts
-            self._pack(code, b.at(column * b_column, dtype), b_column, inner, panel)
-            with code.loop(first, (first + BLOCK).intrinsic("smin", tiles)) as tile:
-                row = (tile.index * rows).intrinsic("smin", m - rows)
-                lines = [a.at((row + i) * a_row, dtype) for i in range(rows)]
-                with code.loop(0, depth, [code.constant(0, dtype, columns)] * rows) as k:
-                    right, along = panel.at(k.index * columns, dtype).load(dtype, columns), k.index * a_column
-                    k.carried = [
-                        right.intrinsic("fmuladd", line.at(along, dtype).load(dtype), total)
-                        for line, total in zip(lines, k.carried, strict=True)
-                    ]
-                for i, total in enumerate(k.carried):
-                    c.at((row + i) * n + column, dtype).store(total)
+            with code.loop(0, layers) as layer:
+                low, high = depth * layer.index / layers, depth * (layer.index + 1) / layers
+                with code.loop(low, high) as k:
+                    line = b.at(k.index * b_row + column * b_column, dtype)
+                    panel.at((k.index - low) * columns, dtype).store(self._row(code, line, b_column))
+                with code.loop(first, end) as tile:
+                    row = (tile.index * rows).intrinsic("smin", m - rows)
+                    lines = [a.at(a_row(row + i), dtype) for i in range(rows)]
+                    with code.loop(low, high, [nothing] * rows) as k:
+                        right = panel.at((k.index - low) * columns, dtype).load(dtype, columns)
+                        along = a_column(k.index)
+                        k.carried = [
+                            right.intrinsic("fmuladd", line.at(along, dtype).load(dtype), total)
+                            for line, total in zip(lines, k.carried, strict=True)
+                        ]
+                    for i, total in enumerate(k.carried):
+                        so_far = sums.at(((tile.index - first) * rows + i) * columns, dtype)
+                        total = code.unless(low > 0, total, lambda: total + so_far.load(dtype, columns))  # noqa: B023
+                        high.equals(depth).where(c.at((row + i) * n + column, dtype), so_far).store(total)
         return code.text()
 
-    def _pack(self, code: KernelCode, b: Value, step: Value, inner: list[tuple[Value, Value]], panel: Value) -> None:
-        dtype, row = self.dtype, code.integer(0)
-        with ExitStack() as loops:
-            for length, stride in inner:
-                index = loops.enter_context(code.loop(0, length)).index
-                b, row = b.at(index * stride, dtype), row * length + index
-            if self.contiguous:
-                values = b.load(dtype, self.columns)
-            else:
-                values = code.pack([b.at(step * j, dtype).load(dtype) for j in range(self.columns)])
-            panel.at(row * self.columns, dtype).store(values)
+    def _row(self, code: KernelCode, b: Value, step: Value) -> Value:
+        if self.contiguous:
+            return b.load(self.dtype, self.columns)
+        return code.pack([b.at(step * j, self.dtype).load(self.dtype) for j in range(self.columns)])
+
+
+def _offsets(code: KernelCode, is_table: bool) -> Callable[[Value], Value]:
+    given = code.buffer() if is_table else code.argument()
+    return lambda position: given.at(position).load() if is_table else position * given
 
 
 def tile_shape(dtype: str, vector_bytes: int) -> tuple[int, int]:
