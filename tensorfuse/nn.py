@@ -13,7 +13,7 @@ from tensorfuse.graph.tracing import active
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import asarray
-from tensorfuse.ops import nets
+from tensorfuse.ops import norms
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
 from tensorfuse.ops.constants import as_tensor, constant, is_integer
 from tensorfuse.ops.elemwise import E
@@ -130,7 +130,7 @@ def layer_norm(x: Value, scale: Value | None = None, bias: Value | None = None, 
 def rms_norm(x: Value, scale: Value | None = None, epsilon: float = 1e-6) -> Value:
     """Divide by the root mean square over as many last axes as ``scale`` has, by default one; then scale."""
     x = floating(x)
-    return nets.root_mean_square_norm(x, _or_filled(scale, 1, x, dims(x)[-1:]), epsilon=float(epsilon))
+    return norms.root_mean_square_norm(x, _or_filled(scale, 1, x, dims(x)[-1:]), epsilon=float(epsilon))
 
 
 @_for_arrays_too
@@ -165,7 +165,7 @@ def batch_norm(
     scale, bias = per_channel(scale, 1), per_channel(bias)
     if mean is not None:
         return (x - per_channel(mean)) * (scale / E.sqrt(per_channel(variance) + like(epsilon, x))) + bias
-    y, mean, variance, _ = nets.batch_norm(
+    y, mean, variance, _ = norms.batch_norm(
         x, scale, bias, like(epsilon, x), axes=tuple(i for i in range(x.ndim) if i != axis)
     )
     return y, dimshuffle(mean, [axis]), dimshuffle(variance, [axis])

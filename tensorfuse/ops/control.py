@@ -317,6 +317,19 @@ class Mention(_Identity):
 
 
 @dataclass(frozen=True)
+class Cotangent(_Identity):
+    """Operand 0, which is what operand 1, the cotangent of a spelled-out composite, adds to that of one of its leaves.
+
+    Then come the composite's result and its leaves: see ``transform.spelled``.
+    """
+
+    name = "cotangent"
+    traits = Identity.traits
+    leaf: int
+    size: int  # the nodes of the form, so that it is not taken for another of the same leaves
+
+
+@dataclass(frozen=True)
 class AfterFirst(Primitive):
     """Operand 1, a loop's states. Operand 0 has the initial states before them, where Theano's programs look."""
 

@@ -97,35 +97,26 @@ class LogSoftmaxGrad(_FromResult):
         return g - E.exp(logs) * _row_sums(g)
 
 
-def _mean(x: Variable, axes: Sequence[int]) -> Variable:
-    count = as_size(math.prod(dims(x)[axis] for axis in axes))
-    return reduce("sum", x, axes, keepdims=True) / cast(count, x.dtype)
+@dataclass(frozen=True)
+class Relu(SameShape, Composite):
+    """Of a float array. The slope at 0 is a half."""
+
+    name = "relu"
+    traits = Trait.BY_ROWS | Trait.NONNEGATIVE
+
+    def decompose(self, x: Variable) -> Variable:
+        return E.maximum(x, like(0, x))
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [ReluGrad()(g, *node.inputs)]
 
 
-@composite
-def layer_norm(x: Variable, scale: Variable, bias: Variable, *, epsilon: float) -> Variable:
-    """Over as many last axes as ``scale`` and ``bias`` have."""
-    axes = range(x.ndim - scale.ndim, x.ndim)
-    centred = x - _mean(x, axes)
-    return centred * E.inv(E.sqrt(_mean(E.sqr(centred), axes) + like(epsilon, x))) * scale + bias
+@dataclass(frozen=True)
+class ReluGrad(Composite):
+    name = "relu_grad"
 
-
-@composite
-def root_mean_square_norm(x: Variable, scale: Variable, *, epsilon: float) -> Variable:
-    """Over as many last axes as ``scale`` has."""
-    return x * E.inv(E.sqrt(_mean(E.sqr(x), range(x.ndim - scale.ndim, x.ndim)) + like(epsilon, x))) * scale
-
-
-@composite
-def batch_norm(
-    x: Variable, scale: Variable, bias: Variable, epsilon: Variable, *, axes: tuple[int, ...]
-) -> list[Variable]:
-    """The result, and the batch's mean, variance and inverse deviation. All have ``x``'s rank, as the parameters do."""
-    mean = x.mean(axis=axes, keepdims=True)
-    centred = x - mean
-    variance = E.sqr(centred).mean(axis=axes, keepdims=True)
-    inverse = E.inv(E.sqrt(variance + cast(epsilon, variance.dtype)))
-    return [centred * (scale * inverse) + bias, mean, variance, inverse]
+    def decompose(self, g: Variable, x: Variable) -> Variable:
+        return g * (E.sgn(x) * like(0.5, x) + like(0.5, x))
 
 
 @composite

@@ -14,6 +14,7 @@ from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.primitive import Dims, is_tensor
+from tensorfuse.plan.composites import with_composites
 from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import loop_passes
 from tensorfuse.plan.memory import with_own_outputs
@@ -84,7 +85,12 @@ def stages(
     graph: Graph, speculate: bool, eager: bool, binds: Supports | None = None, shapes: Known = None
 ) -> Iterator[Graph]:
     """The graph after each of those passes."""
-    for step in (stabilise_graph, make_lazy, partial(Simplifier(speculate, binds=binds).run, shapes=shapes)):
+    for step in (
+        stabilise_graph,
+        with_composites,
+        make_lazy,
+        partial(Simplifier(speculate, binds=binds).run, shapes=shapes),
+    ):
         yield (graph := step(graph))
     if any(isinstance(node.op, Loop) for node in graph.all_nodes()):
         for change in loop_passes(speculate, eager, shapes):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.composite import Composite
+from tensorfuse.ops.constants import uniform_value
 from tensorfuse.ops.primitive import PRIMITIVES, Primitive
 from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.user_op import Terms
@@ -30,7 +31,10 @@ class Gradient(Composite):
         return self.name
 
     def decompose(self, *operands: Variable) -> list[Variable]:
-        terms = through_decomposition(self.forward, operands[: self.count], operands[self.count :])
+        given = [None if uniform_value(g) == 0 else g for g in operands[self.count :]]
+        terms = through_decomposition(
+            self.forward, operands[: self.count], given if any(given) else operands[self.count :]
+        )
         return [or_zeros(terms[i], operands[i]) for i in self.wanted]
 
 

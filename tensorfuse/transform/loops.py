@@ -20,6 +20,7 @@ from tensorfuse.ops.primitive import Primitive, Size, is_tensor, operands_of
 from tensorfuse.ops.shape import full_like, iota
 from tensorfuse.ops.user_op import Terms, sources
 from tensorfuse.transform.reverse import backward, is_continuous, pull_back
+from tensorfuse.transform.spelled import recognise
 from tensorfuse.transform.steps import (
     close_lazily,
     fill_test_values,
@@ -209,6 +210,8 @@ def _activations(op: Loop, terms: list[Variable]) -> list[Variable]:
     for node in nodes:
         if not lost.isdisjoint(node.inputs):
             lost.update(x for x in node.outputs if not is_tensor(x))
+    # The backward step then holds each spelled-out composite whole, so that the plan can find it there too.
+    spelled = {node for form in recognise(nodes).values() for node in form.inside}
 
     def again(x: Variable) -> bool:
         node = x.owner
@@ -217,7 +220,7 @@ def _activations(op: Loop, terms: list[Variable]) -> list[Variable]:
         cheap = isinstance(node.op, Primitive) and (node.op.view or isinstance(node.op, (Dim, Shape)))
         # Slice bounds such as 2 * t and 2 * (t + 1), if saved, would no longer show that the length is fixed.
         cheap |= getattr(node.op, "name", None) in _BOUND_ARITHMETIC and all(map(_is_index, (x, *node.inputs)))
-        return cheap or x in resized or node not in always or not is_tensor(x)
+        return cheap or node in spelled or x in resized or node not in always or not is_tensor(x)
 
     saved: list[Variable] = []
     seen, stack = set(elements), terms[::-1]

@@ -11,12 +11,13 @@ from tensorfuse.graph.traversal import as_list, toposort
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, NullType
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import with_pattern
-from tensorfuse.ops.control import Identity, IfElse
+from tensorfuse.ops.control import Cotangent, Identity, IfElse
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.primitive import Primitive, has_own_gradient, is_tensor
 from tensorfuse.ops.reduce import sum_like
 from tensorfuse.ops.shape import Broadcast, full_like
 from tensorfuse.ops.user_op import Terms, conjugated, rules_of
+from tensorfuse.transform.spelled import Spelled, recognise
 
 
 class _Guard(NamedTuple):
@@ -50,7 +51,10 @@ def connected_operands(node: Apply, outputs: Sequence[int]) -> Sequence[int]:
 
 
 def backward(
-    seeds: Mapping[Variable, Variable], wrt: Sequence[Variable], constants: Collection[Variable] = ()
+    seeds: Mapping[Variable, Variable],
+    wrt: Sequence[Variable],
+    constants: Collection[Variable] = (),
+    marks: bool = True,
 ) -> dict[Variable, Variable | None]:
     """The cotangent of each of ``wrt``, given those of the ``seeds``. Nothing flows through ``constants``.
 
@@ -59,6 +63,7 @@ def backward(
     """
     constants = set(constants)
     nodes = toposort(seeds, constants)
+    forms, barriers = recognise(nodes) if marks else {}, constants.union(wrt)
     live = set(wrt)
     for node in nodes:
         if not live.isdisjoint(node.inputs):
@@ -76,9 +81,32 @@ def backward(
             terms.setdefault(node.inputs[i], [])
         flowing = {k: terms[out] for k in reached if terms[out := node.outputs[k]] and is_continuous(out)}
         if wanted and flowing:
+            form = forms.get(node.outputs[0])
+            if form and _is_plain(flowing[0]) and barriers.isdisjoint(inner.out for inner in form.inside[:-1]):
+                for x, term in _pull_back_form(form, flowing[0], live):
+                    terms.setdefault(x, []).append(term)
+                continue
             for i, term in _pull_back(node, flowing, wanted):
                 terms[node.inputs[i]].append(term)
     return {x: _total(x, terms[x], ()) if terms[x] else None for x in wrt if x in terms}
+
+
+def _shared_guards(terms: list[_Term]) -> tuple[_Guard, ...]:
+    return tuple(guard for guard in terms[0][0] if all(guard in others for others, _ in terms))
+
+
+def _is_plain(terms: list[_Term]) -> bool:
+    """Whether their sum can be had now. A switch's guard may have to keep a NaN out further down."""
+    return all(guard.lazy for guard in _shared_guards(terms)) and all(is_tensor(value) for _, value in terms)
+
+
+def _pull_back_form(form: Spelled, terms: list[_Term], live: set[Variable]) -> Iterable[tuple[Variable, _Term]]:
+    y, guards = form.result, _shared_guards(terms)
+    g = cast(_total(y, terms, guards), y.dtype)
+    found = backward({y: g}, [x for x in form.leaves if x in live], form.leaves, marks=False)
+    for i, x in enumerate(form.leaves):
+        if (term := found.get(x)) is not None:
+            yield x, (guards, Cotangent(i, len(form.inside))(term, g, y, *form.leaves))
 
 
 def _pull_back(node: Apply, flowing: dict[int, list[_Term]], wanted: Sequence[int]) -> Iterable[tuple[int, _Term]]:
@@ -87,7 +115,7 @@ def _pull_back(node: Apply, flowing: dict[int, list[_Term]], wanted: Sequence[in
     for _, value in every:
         if isinstance(value.type, NullType):
             return [(i, ((), value)) for i in wanted]
-    guards = tuple(guard for guard in every[0][0] if all(guard in others for others, _ in every))
+    guards = _shared_guards(every)
     elementwise = isinstance(op, Elemwise) and not has_own_gradient(op)
     if not elementwise:
         guards = tuple(guard for guard in guards if guard.lazy)

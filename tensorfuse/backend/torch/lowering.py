@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorfuse.backend.eager import Lowering
-from tensorfuse.backend.torch import deferred, kernels, windows
+from tensorfuse.backend.torch import deferred, kernels, nets, windows
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.composite import Composite
@@ -208,19 +208,6 @@ def _sized(name: str) -> Lowering:
     return lambda e, node, into: f"{e.value(node.inputs[0])}.{name}({as_tuple(map(e.int, node.inputs[1:]))})"
 
 
-def _from_result(kernel: Any) -> Lowering:
-    return lambda e, node, into: call(e, kernel, *e.operands(node), -1, e.dtype(node.out.dtype))
-
-
-def _approximation(gelu: Any) -> str:
-    return "approximate='tanh'" if gelu.approximate else "approximate='none'"
-
-
-def _layer_norm(e: TorchEmitter, node: Apply, into: str | None) -> str:
-    x, scale, bias = e.operands(node)
-    return call(e, torch.nn.functional.layer_norm, x, f"{scale}.shape", scale, bias, e.ref(node.op.epsilon))
-
-
 def _wrap(e: TorchEmitter, node: Apply, into: str | None) -> str:
     index, n = node.inputs
     if index in e.arguments:  # checked before it leaves the host, which is quicker and on a GPU needs no wait
@@ -232,6 +219,7 @@ def _wrap(e: TorchEmitter, node: Apply, into: str | None) -> str:
 
 LOWERINGS: dict[str, Lowering] = {
     **windows.LOWERINGS,
+    **nets.LOWERINGS,
     **dict.fromkeys(METHODS, _elemwise),
     **dict.fromkeys(_FUNCTIONS, _function),
     "sqr": lambda e, node, into: method(e, "mul", e.operands(node) * 2, into),
@@ -266,15 +254,6 @@ LOWERINGS: dict[str, Lowering] = {
     "argmax": _template("{0}.argmax({op.axis})"),
     "cumsum": _cumulative,
     "cumprod": _cumulative,
-    "softmax": _template("{0}.softmax(-1)"),
-    "log_softmax": _template("{0}.log_softmax(-1)"),
-    "softmax_grad": _from_result(torch._softmax_backward_data),
-    "log_softmax_grad": _from_result(torch._log_softmax_backward_data),
-    "gelu": lambda e, node, into: call(e, torch.nn.functional.gelu, *e.operands(node), _approximation(node.op)),
-    "gelu_grad": lambda e, node, into: call(
-        e, torch.ops.aten.gelu_backward.default, *e.operands(node)[::-1], _approximation(node.op.forward)
-    ),
-    "layer_norm": _layer_norm,
     "sort": _template("{0}.sort(-1)[0]"),
     "argsort": _template("{0}.argsort(dim=-1, stable=True)"),
     "matmul": _matmul,
@@ -294,10 +273,8 @@ def can_lower(node: Apply, on_cpu: bool, pure: bool = False) -> bool:
     dtype = node.inputs[0].dtype if node.inputs else None
     if name in windows.LOWERINGS:
         return windows.can_lower(node, pure)
-    if isinstance(node.op, Composite):  # its kernels neither promote nor stretch
-        x = node.inputs[0]
-        alike = all(y.dtype == x.dtype and y.broadcastable == x.broadcastable[x.ndim - y.ndim :] for y in node.inputs)
-        return name in LOWERINGS and alike and dtype in FLOAT_DTYPES and x.ndim > 0
+    if isinstance(node.op, Composite):
+        return nets.can_lower(node, pure)
     if name == "iv":
         return known_order(node) is not None
     if name in ("max", "min", "argmax", "sort", "argsort"):

@@ -13,7 +13,7 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, restore_axes, with_pattern
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.nets import batch_norm
+from tensorfuse.ops.norms import batch_norm
 from tensorfuse.scopes import scoped
 from tensorfuse.tensor.nnet._common import common_dtype
 from tensorfuse.tensor.theano_op import TheanoOp

@@ -6,7 +6,7 @@ from math import prod
 
 from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops import nets
+from tensorfuse.ops import nets, norms
 from tensorfuse.ops.axes import as_size, dims, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, is_integer
 from tensorfuse.ops.elemwise import E, cast
@@ -33,7 +33,7 @@ def layer_norm(x: TensorLike, scale: TensorLike, bias: TensorLike, epsilon: floa
             f"layer_norm needs a scale and a bias shaped like the last axes of {x}, which has {x.ndim}; "
             f"{scale} has {scale.ndim} axes and {bias} has {bias.ndim}."
         )
-    return nets.layer_norm(x, scale, bias, epsilon=float(epsilon))
+    return norms.layer_norm(x, scale, bias, epsilon=float(epsilon))
 
 
 @scoped
