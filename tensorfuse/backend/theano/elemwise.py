@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tensorfuse.backend.theano.dialects import Dialect
 from tensorfuse.backend.theano.tracer import TheanoTracer
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
+from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.plan.quirks import Quirks, Widen
 
 _SAME_NAME = """
@@ -60,7 +63,25 @@ def _elemwise(t: TheanoTracer, node: Apply, *values: Any) -> Any:
     if kind == "iv" and t.dialect.name == "pytensor":  # its own multiplies by exp(x), which overflows first
         half = t.T.exp(abs(operands[1]) / 2)
         return half * t.T.ive(*operands) * half
+    if kind in ("int_div", "mod") and t.dialect.uses_c and node.out.dtype in ("int32", "int64"):
+        quotient = _floor_quotient(t, *operands)
+        return quotient if kind == "int_div" else operands[0] - quotient * operands[1]
     return getattr(t.T, _NAMES.get(kind) or _RENAMED[t.dialect.name][kind])(*operands)
+
+
+def _floor_quotient(t: TheanoTracer, x: Any, y: Any) -> Any:
+    """Theano's C code negates its operands, so the lowest integer must not reach it."""
+    lowest, one = (t.number(n, x.dtype, x.ndim) for n in (np.iinfo(x.dtype).min, 1))
+    moved, by_lowest = t.cast(t.T.eq(x, lowest), x.dtype), t.T.eq(y, lowest)
+    divisor = t.T.switch(by_lowest, one, y)
+    usual = (x + moved * abs(divisor)) // divisor - moved * t.T.sgn(divisor)
+    return t.T.switch(by_lowest, moved - t.cast(x >= one, x.dtype), usual)
+
+
+def _cast(t: TheanoTracer, node: Apply, x: Any) -> Any:
+    """Theano's complex numbers in C cannot be made from booleans or unsigned integers."""
+    dtype = node.op.dtype
+    return t.cast(t.cast(x, REAL_PART[dtype]) if dtype in COMPLEX_DTYPES and x.dtype in DISCRETE_DTYPES else x, dtype)
 
 
 def _complex(t: TheanoTracer, node: Apply, x: Any, y: Any) -> Any:
@@ -70,6 +91,6 @@ def _complex(t: TheanoTracer, node: Apply, x: Any, y: Any) -> Any:
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys([*_NAMES, "abs", "sgn"], _elemwise),
-    "cast": lambda t, node, x: t.cast(x, node.op.dtype),
+    "cast": _cast,
     "complex": _complex,
 }
