@@ -45,12 +45,12 @@ def key(graph: Graph, *facts: object) -> str:
     return hashlib.sha256(repr((_machine(), facts, fingerprint(graph))).encode()).hexdigest()[:32]
 
 
-def load(where: Path, name: str) -> dict[str, Trial]:
+def load(where: Path, name: str, home: str) -> dict[str, Trial]:
     with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
         stored = json.loads((where / f"{name}.json").read_text())
         if stored["version"] == VERSION:
             trials = {backend: Trial(**fields) for backend, fields in stored["trials"].items()}
-            if "numpy" in trials and all(t.seconds >= 0 and t.per_shape >= 0 for t in trials.values()):
+            if home in trials and all(t.seconds >= 0 and t.per_shape >= 0 for t in trials.values()):
                 return trials
     return {}
 

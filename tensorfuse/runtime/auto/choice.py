@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from tensorfuse.backend.by_shapes import CACHE_SIZE
 from tensorfuse.backend.contract import Natives
 from tensorfuse.config._backends import ROWS, Row
 from tensorfuse.graph.storage import Storage
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
 
 _TUNE_LIMIT = 60.0  # ``tune`` leaves out an engine that is expected to take longer, unless it is asked for by name
 _TUNE_HORIZON = 100_000  # the calls that ``tune`` assumes will follow
-_MARGIN = 0.97  # to move, an engine must be faster by more than noise
+_MARGIN = 0.92  # to move, an engine must be faster by more than noise
 
 
 def costs(name: str) -> tuple[float, float, float]:
@@ -46,7 +49,7 @@ class AutoProgram:
         self.trials: dict[str, Trial] = {}
         self.calls, self.spent, self.review_at = 0, 0.0, 0.0
         self.samples: dict[Any, Sequence[Any]] = {}  # the arguments of a few calls, by their shapes
-        self.shapes: dict[int, int] = {}  # for each set of shapes, the call that first had it
+        self.shapes: Counter[int] = Counter()  # the calls with each set of shapes
         self.remembered = False
         self._key: str | None = None
         self._folder = cache.folder(auto.setting("cache_dir"))
@@ -60,6 +63,8 @@ class AutoProgram:
         self._unbeatable = self.home == "llvm" and auto.device == "cpu" and not auto.asked and not by_library
         if not all(isinstance(node.op, Primitive) for node in self._nodes):
             self._settle("the graph has Python ops, which trials would run again with whatever effects they have")
+        elif self._unbeatable and not storages:
+            self._settle("no other engine could win")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.current, name)  # plan, host_nodes
@@ -76,15 +81,15 @@ class AutoProgram:
         results = self.current.run(*arguments)
         self.spent += perf_counter() - start
         self.calls += 1
-        if self.chosen == self.home:
-            self._note(arguments)
+        self._note(arguments)
         return results
 
     def _note(self, arguments: Sequence[Any]) -> None:
         shapes = tuple([getattr(x, "shape", None) for x in arguments])
-        if len(self.shapes) < 10_000 and self.shapes.setdefault(hash(shapes), self.calls) == self.calls:
-            if len(self.samples) < 2:
-                self.samples[shapes] = [x.copy() if hasattr(x, "copy") else x for x in arguments]
+        if (key := hash(shapes)) in self.shapes or len(self.shapes) < 10_000:
+            self.shapes[key] += 1
+        if len(self.samples) < 2 and shapes not in self.samples:
+            self.samples[shapes] = [x.copy() if hasattr(x, "copy") else x for x in arguments]
 
     def _settle(self, why: str) -> None:
         """Stay at home for good, with nothing in the way of a call."""
@@ -115,7 +120,7 @@ class AutoProgram:
             self._key = cache.key(
                 self.at_home.plan.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked
             )
-            self.trials = self.trials or cache.load(self._folder, self._key)
+            self.trials = self.trials or cache.load(self._folder, self._key, self.home)
             self.remembered = bool(self.trials)
 
     def _trial_cost(self, name: str) -> float:
@@ -164,7 +169,7 @@ class AutoProgram:
             return
         samples = list(self.samples.values())
         try:
-            expected = reference(self.task, self.storages, self.auto.judge, samples[0])
+            expected = reference(self.task, self.storages, self.auto.engine("numpy"), samples[0])
         except Exception:
             self.samples.clear()  # they no longer fit the shared variables
             self.shapes.clear()
@@ -175,6 +180,10 @@ class AutoProgram:
                     self.trials[key] = run_trial(self.task, self.storages, self.auto.engine(key), samples, expected)
                 except (ImportError, ValueError) as error:
                     self.trials[key] = Trial(refusal=f"it cannot be used ({error})")
+        home, other = self.trials[self.home], self.trials[name]
+        if not other.refusal and other.seconds < home.seconds:  # the machine may have been busy during the first trial
+            again = run_trial(self.task, self.storages, self.auto.engine(self.home), samples[:1], expected)
+            self.trials[self.home] = replace(home, seconds=min(home.seconds, again.seconds or home.seconds))
         self.remembered = False
         cache.save(self._folder, self._key or "", self.trials)
 
@@ -183,8 +192,13 @@ class AutoProgram:
         trial = self.trials.get(name)
         if trial is None or trial.refusal:
             return float("inf")
-        recent = sum(first > max(self.calls // 2, 2) for first in self.shapes.values())
-        new_shapes = len(self.shapes) + horizon * recent / max(self.calls / 2, 1)
+        counts = Counter(self.shapes.values())
+        once, twice = counts[1], counts[2]
+        # Shapes seen once tell how often a call brings a new one; with those seen twice, how many are left.
+        coming = horizon * once / max(self.calls, 1)
+        if len(self.shapes) <= CACHE_SIZE:
+            coming = min(coming, once * (once - 1) / (2 * twice + 2))
+        new_shapes = len(self.shapes) + coming
         return horizon * trial.seconds * (_MARGIN if name == self.chosen else 1) + new_shapes * trial.per_shape
 
     def _choose(self, horizon: int | None = None) -> None:
@@ -236,7 +250,11 @@ class AutoProgram:
                             program._try(name)
                 self._choose(_TUNE_HORIZON)
                 self.review_at = self.spent + _TUNE_LIMIT
-                if self.chosen == self.home and self.trials[self.home].seconds < 1e-4 and len(self.family) == 1:
+                if (
+                    self.chosen == self.home
+                    and len(self.family) == 1
+                    and (self._unbeatable or self.trials[self.home].seconds < 1e-4)
+                ):
                     self._settle(self.why)
         return self.chosen
 

@@ -32,10 +32,8 @@ class Engine(Backend):
         #: Where functions start, and where they stay if nothing else is tried.
         self.home = "llvm" if "llvm" in names and "llvm" in installed else "numpy"
         self.candidates = [name for name in dict.fromkeys(["numpy", *names]) if name not in (self.home, "auto")]
-        #: It gives the results that each engine's are held against.
-        self.judge = start(registry.load("numpy").Engine, "cpu", self.settings)
         if device != "cpu":
-            self.candidates = list(filter(self._has_device, self.candidates))
+            self.candidates = [name for name in self.candidates if name != "numpy" and self._has_device(name)]
             if not self.candidates:
                 raise ValueError(f"No installed engine finds the device {device!r}. Set TENSORFUSE_DEVICE=cpu.")
 
@@ -53,7 +51,7 @@ class Engine(Backend):
     def engine(self, name: str) -> Backend:
         with self.lock:
             if name not in self.engines:
-                device = "cpu" if name == self.home else self.device
+                device = "cpu" if name in (self.home, "numpy") else self.device
                 self.engines[name] = start(registry.load(name).Engine, device, self.settings)
             return self.engines[name]
 
