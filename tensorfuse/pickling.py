@@ -215,7 +215,7 @@ def _storage(kind: Any, value: Any, strict: bool, allow_downcast: bool | None) -
 
 def _reduce_function(f: Function) -> Any:
     specs = [
-        (s.variable, s.name, _portable(f._defaults.get(i)), s.update, s.strict, s.allow_downcast)
+        (s.variable, s.name, _portable(f._defaults[i].value), s.update, s.strict, s.allow_downcast)
         for i, s in enumerate(f._specs)
     ]
     extra = {key: value for key, value in vars(f).items() if not key.startswith("_") and key != "profile"}

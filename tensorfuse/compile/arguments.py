@@ -7,7 +7,9 @@ from typing import Any
 from tensorfuse.backend.contract import Backend
 from tensorfuse.backend.source import Source
 from tensorfuse.compile.io import In
+from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.types import LengthError, TensorType
+from tensorfuse.graph.variable import SharedVariable
 
 
 class NativeArgument(Exception):
@@ -47,3 +49,26 @@ class Argument:
             kind = next(kind for kind in (LengthError, TypeError, ValueError) if isinstance(error, kind))
             raise kind(f"{label} {error}") from None
         return value
+
+
+class Default:
+    """The place of an input's default value. Functions share it by ``In(x, value=f.container[x])``."""
+
+    def __init__(self, argument: Argument) -> None:
+        self._argument, self._held = argument, argument.spec.value
+
+    @property
+    def value(self) -> object:
+        held = self._held
+        return held if held is None or isinstance(held, SharedVariable) else self._argument.convert(held)
+
+    @value.setter
+    def value(self, value: object) -> None:
+        self._held = self._argument.convert(value)
+
+    data = value
+
+
+def default_of(argument: Argument) -> Default | Storage:
+    given = argument.spec.value
+    return given if isinstance(given, (Default, Storage)) else Default(argument)

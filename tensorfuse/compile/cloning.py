@@ -27,8 +27,7 @@ def clone(
     replace = replacements(replace, strict)
     outputs = rebuild(outputs, replace, copy=True)
     if not (share_inputs if copy_inputs is None else copy_inputs):
-        kept = set(inputs(replace.values()))
-        leaves = [x for x in inputs(outputs) if x not in kept and not isinstance(x, Constant)]
+        leaves = [x for x in inputs(outputs) if not isinstance(x, Constant)]
         outputs = rebuild(outputs, {x: x.clone() for x in leaves})
     return outputs if isinstance(output, (list, tuple)) else outputs[0]
 

@@ -8,7 +8,7 @@ from typing import Any
 from tensorfuse.graph.errors import MissingInputError
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph, ancestors, rebuild, toposort
-from tensorfuse.graph.types import TensorType
+from tensorfuse.graph.types import NullType, TensorType
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.control import without_mentions
@@ -101,6 +101,8 @@ def collect(
 
     roots = [*results, *new.values()]
     for x in found:
+        if isinstance(x.type, NullType):
+            raise TypeError(f"A result needs a gradient that cannot be computed. {x.type.why_null}")
         if x not in stop and not isinstance(x, (Constant, SharedVariable)):
             raise MissingInputError(_missing(x, roots))
     # Clones of a shared variable are one variable here.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,7 +21,7 @@ from tensorfuse.backend.contract import Natives
 from tensorfuse.backend.registry import available_backends, install_hint
 from tensorfuse.backend.session import Session, get_session
 from tensorfuse.backend.source import Source
-from tensorfuse.compile.arguments import Argument, NativeArgument
+from tensorfuse.compile.arguments import Argument, Default, NativeArgument, default_of
 from tensorfuse.compile.io import In, Out
 from tensorfuse.compile.mode import get_mode
 from tensorfuse.compile.profiling import ProfileStats
@@ -60,7 +61,7 @@ class Function:
         self.trust_input = False  # arguments are always checked: it costs less than a branch on this would
         self._task, self._states, self._specs, self._structure = task, states, specs, structure
         self._options, self._session, self._origin, self._mode = options, session, user_line(), get_mode(None)
-        self._defaults = {i: spec.value for i, spec in enumerate(specs) if spec.value is not None}
+        self._defaults = [default_of(argument) for argument in self._arguments()]
         self._group = join_locks(state.container for state in states)
         self._count = len(specs)
         self._program: Program | None = None
@@ -151,7 +152,8 @@ class Function:
             task = replace(task, graph=Graph(task.graph.inputs, task.graph.outputs[: task.n_results]), updated=())
         states = [swap.get(state, state) for state in self._states]
         other = Function(task, states, self._specs, self._structure, self._options, self._session)
-        other.name, other._mode, other._defaults = name or self.name, self._mode, dict(self._defaults)
+        other.name, other._mode = name or self.name, self._mode
+        other._defaults = [copy.copy(x) if isinstance(x, Default) else x for x in self._defaults]
         other.profile = ProfileStats(message=other.name) if profile is True else profile or None
         return other
 
@@ -258,7 +260,7 @@ class Function:
 
     def _arranged(self, code: Source) -> str:
         for i in reversed([i for i, spec in enumerate(self._specs) if spec.update is not None]):
-            code.line(f"{code.ref(self._defaults)}[{i}] = results.pop()")
+            code.line(f"{code.ref(self._defaults[i])}.value = results.pop()")
         if isinstance(self._structure, list):
             return f"dict(zip({code.ref(self._structure)}, results))"
         return "results[0]" if self._structure else "results"
@@ -283,12 +285,11 @@ class Function:
             given[i] = value
         for i, spec in enumerate(self._specs):
             if i not in given:
-                if i not in self._defaults:
+                if (default := self._defaults[i].value) is None:
                     raise TypeError(
                         f"Missing required input: {spec.name or spec.variable}. "
                         f"Pass it to {self._where}, which takes ({self._signature()})."
                     )
-                default = self._defaults[i]
                 given[i] = default.get_value() if isinstance(default, SharedVariable) else default
         return tuple(given[i] for i in range(self._count))
 
@@ -297,11 +298,7 @@ class Function:
 
     def __getitem__(self, key: Any) -> Any:
         """The default value of an input."""
-        i = self._position(key)
-        default = self._defaults.get(i)
-        return (
-            default if default is None or isinstance(default, SharedVariable) else self._arguments()[i].convert(default)
-        )
+        return self._defaults[self._position(key)].value
 
     @property
     def value(self) -> Function:
@@ -314,35 +311,17 @@ class Function:
         return _Containers(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        i = self._position(key)
-        self._defaults[i] = self._arguments()[i].convert(value)
+        self._defaults[self._position(key)].value = value
 
 
 class _Containers:
     def __init__(self, f: Function) -> None:
         self._function = f
 
-    def __getitem__(self, key: int | str | Variable) -> Storage | _Default:
+    def __getitem__(self, key: int | str | Variable) -> Storage | Default:
         f = self._function
         shared = [x for x in f._states if key is x or key == x.name and key not in [spec.name for spec in f._specs]]
-        return shared[0].container if shared else _Default(f, f._position(key))
-
-
-class _Default:
-    """The place of an input's default value."""
-
-    def __init__(self, f: Function, position: int) -> None:
-        self._function, self._position = f, position
-
-    @property
-    def value(self) -> object:
-        return self._function[self._position]
-
-    @value.setter
-    def value(self, value: object) -> None:
-        self._function[self._position] = value
-
-    data = value
+        return shared[0].container if shared else f._defaults[f._position(key)]
 
 
 def _weakly(method: Callable[..., Any]) -> Callable[..., Any]:

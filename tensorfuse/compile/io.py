@@ -29,6 +29,12 @@ class In:
     ) -> None:
         if not isinstance(variable, Variable):
             raise TypeError(f"An input must be a symbolic variable, such as T.matrix('x'); got {variable!r}.")
+        if not isinstance(name, (str, type(None))):
+            raise TypeError(f"The name of the input {variable} must be a string; got {name!r}.")
+        if isinstance(update, Variable) and getattr(update.type, "ndim", None) != getattr(variable.type, "ndim", None):
+            raise TypeError(
+                f"The update of the input {variable} must have its type, {variable.type}; got {update.type}."
+            )
         self.variable = variable
         self.name = variable.name if name is None and autoname else name
         self.value, self.update = value, update

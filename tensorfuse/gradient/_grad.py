@@ -16,7 +16,7 @@ from tensorfuse.ops.constants import as_tensor, constant
 from tensorfuse.ops.control import Mention
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import Stabilised
-from tensorfuse.transform.reverse import backward, zero_cotangent
+from tensorfuse.transform.reverse import backward, is_continuous, zero_cotangent
 from tensorfuse.transform.steps import fill_test_values
 
 _SYMBOLIC_DEFAULTS = ("raise", True, None, "zero", "raise")
@@ -100,6 +100,9 @@ def grad(
             moved[output] = moved[output] + seed if output in moved else seed
         found = backward(moved, [stable[x] for x in targets], [stable[x] for x in constants])
     found = dict(zip(found, stable.restored(found.values()), strict=True))
+    for y, seed in moved.items():
+        if isinstance(seed.type, NullType) and not is_continuous(y):  # which reverse mode would take for zero
+            found.update(dict.fromkeys(backward({y: seed}, list(found), [stable[x] for x in constants]), seed))
     fill_test_values(found.values())
 
     results: list[Variable | None] = []
@@ -132,6 +135,7 @@ def _seeds(cost: Variable | None, known_grads: Mapping[Variable, Any] | None) ->
             seeds[cost] = Mention()(constant(1, "floatX" if cost.dtype in DISCRETE_DTYPES else cost.dtype), cost)
     for x, g in (known_grads or {}).items():
         if isinstance(getattr(g, "type", None), DisconnectedType):
+            seeds.pop(x, None)
             continue
         g = g if isinstance(g, Variable) else as_tensor(g)
         if is_tensor(g) and (g.dtype in DISCRETE_DTYPES or g.ndim != x.ndim):

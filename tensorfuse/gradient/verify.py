@@ -48,6 +48,8 @@ class GradientError(Exception):
 class numeric_grad:  # noqa: N801  (Theano's name)
     """``gf``: the gradient of the scalar function ``f`` at ``pt`` (an array or a list), by forward differences."""
 
+    type_eps = _STEP
+
     def __init__(self, f: Callable[..., Any], pt: Any, eps: float | None = None, out_type: Any = None) -> None:
         point = [np.array(value) for value in listed(pt)]
         dtypes = [value.dtype.name for value in point] + ([] if out_type is None else [np.dtype(out_type).name])
@@ -143,3 +145,6 @@ def verify_grad(
 
 
 verify_grad.E_grad = GradientError  # type: ignore[attr-defined]
+
+
+vars(verify_grad)["E_grad"] = GradientError  # where Theano's programs find it

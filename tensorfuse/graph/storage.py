@@ -163,6 +163,14 @@ class Storage:
         with self.group.held():
             self.copies, self.lent = {None: value}, borrow
 
+    @property
+    def value(self) -> object:
+        return self.get(borrow=True)
+
+    @value.setter
+    def value(self, value: object) -> None:
+        self.set(value, borrow=True)
+
     def evict(self, place: Place) -> None:
         """Take the value off an engine that is about to be closed."""
         with self.group.held():

@@ -16,12 +16,11 @@ def _renamed(**paths: str) -> dict[str, object]:
     return {name: property(attrgetter(path)) for name, path in paths.items()}
 
 
-_VALUE = property(lambda storage: storage.get(borrow=True), lambda storage, value: storage.set(value, borrow=True))
 _CONVOLUTION = _renamed(subsample="stride", filter_dilation="dilation", num_groups="groups")
 
 #: ``tensorfuse.assembly`` attaches these.
 THEANO_NAMES: dict[type, dict[str, object]] = {
-    Storage: {"value": _VALUE, "data": _VALUE, "storage": property(lambda storage: [storage.get(borrow=True)])},
+    Storage: {"data": Storage.value, "storage": property(lambda storage: [storage.get(borrow=True)])},
     Reduce: _renamed(axis="axes"),
     Loop: _renamed(inputs="body.inputs", outputs="body.outputs"),
     **dict.fromkeys((Conv, ConvInputGrad, ConvFilterGrad), _CONVOLUTION),

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from inspect import getattr_static
+from types import ModuleType
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tensorfuse.graph.variable import TensorOperators, Variable
 from tensorfuse.ops.primitive import PRIMITIVES, Primitive
 from tensorfuse.runner import HOME, PACKAGE, state
 from tensorfuse.runner.as_theano import THEANO_VERSION, version
+from tensorfuse.runner.importing import when_imported
 
 
 def _called_by_program() -> bool:
@@ -92,10 +94,17 @@ def _labelling(usual: Callable[[Primitive, str, object], None]) -> Callable[[Pri
     return __setattr__
 
 
-def install() -> None:
+def _export(module: ModuleType, names: Mapping[str, object]) -> None:
+    vars(module).update(names, __all__=[*module.__all__, *names])
+
+
+def install(theano: ModuleType) -> None:
     if state.theano:
         return
     state.theano = True
+    # ``from theano.tensor import *`` also brought the modules that Theano's own code had imported.
+    leaked = {"np": np, "numpy": np, "theano": theano}
+    when_imported("tensorfuse.tensor", lambda module: _export(module, leaked))
     changes: list[tuple[type, str, Callable[..., object]]] = [
         (TensorOperators, "__getitem__", _indexing),
         (TensorOperators, "__array__", _as_object),

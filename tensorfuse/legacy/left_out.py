@@ -72,13 +72,13 @@ TABLE: dict[str, dict[str, str]] = {
     "op internals": {
         "compile": "ScanProfileStats Shape_i",
         "gof": "CachedConstantError",
-        "sandbox": "multinomial",
+        "sandbox.multinomial": "ChoiceFromUniform MultinomialWOReplacementFromUniform",
         "scan_module.scan_utils": "expand_empty forced_replace map_variables reconstruct_graph safe_new scan_args "
         "traverse",
         "sparse": "Add* CSMGrad CSMProperties Cast ColScaleCSC ConstructSparseFromList Diag Dot EnsureSortedIndices "
         "*EqualS[SD] GetItem* *ThanS[SD] HStack Mul* Neg Remove0 RowScaleCSC SamplingDot SpSum "
         "SparseConstantSignature SquareDiagonal Structured* Transpose TrueDot VStack [bwilfdcz]cast "
-        "*_s_[sd] add_s_s_data construct_sparse_from_list csm_grad get_item_* hash_from_sparse sandbox "
+        "*_s_[sd] csm_grad get_item_* hash_from_sparse sandbox "
         "sdg_cs[cr] sharedvar structured_dot_grad structured_monoid utils",
         "tensor": "AdvancedBooleanIndexingError BaseAdvancedIncSubtensor BaseAdvancedSubtensor "
         "Default MakeSlice NoneTypeT SliceConstant SliceType SubtensorPrinter "

@@ -37,6 +37,8 @@ class Scalar:
     decomposition: Callable[..., Variable | None] | None = None
     result: Callable[[str], str] | None = None
     traits: Trait = Trait.NONE
+    #: What stands for it on complex operands, where no engine has it.
+    of_complex: Callable[..., Variable] | None = None
 
 
 SCALARS: dict[str, Scalar] = {}
@@ -131,8 +133,11 @@ class Elemwise(Primitive, metaclass=OfScalarOp):
             raise TypeError(f"{self.kind} takes {arity} operands; got {len(operands)}.")
         if self.kind == "true_div" and all(item.dtype in DISCRETE_DTYPES for item in operands):
             return _integer_quotient(*operands)
-        if self.kind in _ORDERS and any(item.dtype in COMPLEX_DTYPES for item in operands):
-            return _complex_order(self.kind, *operands).owner
+        if any(item.dtype in COMPLEX_DTYPES for item in operands):
+            if self.kind in _ORDERS:
+                return _complex_order(self.kind, *operands).owner
+            if (other := SCALARS[self.kind].of_complex) is not None:
+                return other(*operands).owner
         rank = max(item.type.ndim for item in operands)
         operands = [pad_left(item, rank) if item.type.ndim else item for item in operands]
         return Apply(self, operands, [self.types(*operands)()])

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.elemwise import SCALARS, E, Scalar, cast
 from tensorfuse.ops.scalars import exactly, like, real
+from tensorfuse.ops.ufuncs import Ufunc
 
 
 def _trigamma(x: Any) -> Any:
@@ -116,3 +119,11 @@ _ROWS = {
     "iv": _bessel("iv", 1),
 }
 SCALARS.update(_ROWS)
+
+
+def _on_host(kind: str, z: Variable) -> Variable:
+    result: Variable = Ufunc(kind, True, (z.dtype,))(z)
+    return result
+
+
+SCALARS.update((kind, replace(_ROWS[kind], of_complex=partial(_on_host, kind))) for kind in ("erf", "erfc", "erfcx"))

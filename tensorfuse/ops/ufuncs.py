@@ -12,7 +12,7 @@ from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import tensor_type
-from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.elemwise import SCALARS, E
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes
 from tensorfuse.ops.scalars import like
 from tensorfuse.ops.shape import for_each
@@ -51,6 +51,8 @@ class Ufunc(Primitive):
 
     def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable | None]:
         missing = [NullType(f"{self} has no derivative by that operand here.")() for _ in node.inputs]
+        if self.kind in SCALARS and SCALARS[self.kind].of_complex and (rule := SCALARS[self.kind].derivative):
+            return [rule(*cotangents, *node.outputs, *node.inputs)]
         if self.kind not in _SLOPES:
             return missing
 

@@ -119,7 +119,8 @@ def choice(
     dtype: DTypeLike = "int64",
 ) -> list[Variable]:
     """Elements of the vector ``a``, or of ``arange(a)``, with the probabilities ``p``."""
-    a, p = as_tensor(a), constant(np.zeros(0)) if p is None else as_tensor(p)
+    uniform = p is None or isinstance(p, int) and p == 0  # as Theano has it
+    a, p = as_tensor(a), constant(np.zeros(0)) if uniform else as_tensor(p)
     if a.ndim > 1 or p.ndim != 1:
         raise ValueError(f"choice needs a scalar or vector a and a vector p; they have {a.ndim} and {p.ndim} axes.")
     sizes, pattern = _sample_shape(size, ndim, [])

@@ -34,8 +34,8 @@ def _make_theano() -> ModuleType:
     """The one module that is not tensorfuse's own: each of the two has its version to report."""
     tensorfuse = import_module("tensorfuse")
     tensorfuse.config._read_environment()  # programs set THEANO_FLAGS just before they import theano
-    import_module("tensorfuse.legacy.habits").install()
     theano = ModuleType("theano", tensorfuse.__doc__)
+    import_module("tensorfuse.legacy.habits").install(theano)
     vars(theano).update(
         theano=theano,
         __file__=tensorfuse.__file__,

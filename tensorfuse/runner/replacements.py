@@ -67,6 +67,14 @@ def asscalar(a: Any) -> Any:
     return a.item()
 
 
+def find_common_type(array_types: list[str], scalar_types: list[str]) -> object:
+    """Scalars count only if they are of a higher kind than every array."""
+    np, kinds = _numpy(), "buifcO"
+    arrays = [np.dtype(dtype) for dtype in array_types]
+    top = max((kinds.index(dtype.kind) for dtype in arrays), default=-1)
+    return np.result_type(*arrays, *(dtype for dtype in scalar_types if kinds.index(np.dtype(dtype).kind) > top))
+
+
 def asfarray(a: Any, dtype: Any = "float64") -> Any:
     return _numpy().asarray(a, dtype if _numpy().dtype(dtype).kind in "fc" else "float64")
 

@@ -57,7 +57,7 @@ TABLE: list[Any] = [
     ),
     Names("numpy", "NINF PZERO NZERO cast asscalar asfarray alen msort in1d typeDict sctypes math warnings", _OURS),
     Names("numpy", "AxisError ComplexWarning VisibleDeprecationWarning", "numpy.exceptions"),
-    Names("numpy", "MachAr", _OURS),
+    Names("numpy", "MachAr find_common_type", _OURS),
     Names("numpy.testing", "Tester", _OURS),
     Module("numpy.distutils", None, "An empty module, where NumPy no longer has it."),
     Behaviour("numpy", "numpy_array", "array makes an object array of unlike rows, and copy=False copies if it must."),

@@ -39,7 +39,7 @@ __all__ = [
     "square_diagonal", "structured_add", "structured_add_s_v", "structured_dot", "structured_exp", "structured_log",
     "structured_maximum", "structured_minimum", "structured_pow", "structured_sigmoid", "sub", "transpose", "true_dot",
     "vstack", "arcsin", "arcsinh", "arctan", "arctanh", "ceil", "conj", "deg2rad", "expm1", "floor", "log1p", "rad2deg",
-    "rint", "sgn", "sin", "sinh", "sqr", "sqrt", "tan", "tanh", "trunc",
+    "rint", "sgn", "sin", "sinh", "sqr", "sqrt", "tan", "tanh", "trunc", "add_s_s_data", "construct_sparse_from_list",
 ]  # fmt: skip
 
 sparse_formats = ["csc", "csr"]
@@ -227,6 +227,13 @@ def square_diagonal(x: Any) -> Variable:
     return S.Assemble("csc", True)(x, iota(n), iota(n), n, n)
 
 
+def construct_sparse_from_list(x: Any, values: Any, ilist: Any) -> Variable:
+    """A "csc" matrix of the dense ``x``'s shape, with the rows of ``values`` added at the rows ``ilist``."""
+    values, (m, n) = as_tensor(values), map(as_size, dims(as_tensor(x)))
+    rows, columns = (broadcast(i, dims(values)).flatten() for i in (_vector(ilist, "ilist")[:, None], iota(n)[None]))
+    return S.Assemble("csc", True)(values.flatten(), rows, columns, m, n)
+
+
 def _getitem(x: Variable, key: Any) -> Variable:
     """Two integers, or two vectors of them, give dense elements. Otherwise the result keeps both axes."""
     key = key if isinstance(key, tuple) else (key,)
@@ -277,6 +284,11 @@ def add(x: Any, y: Any) -> Variable:
     if is_tensor(x) or is_tensor(y):
         return S.densified(x, structured=True) + S.densified(y, structured=True)
     return S.Pairwise("add")(x, y)
+
+
+def add_s_s_data(x: Any, y: Any) -> Variable:
+    """The sum of two matrices that store the same places."""
+    return S.with_data(as_sparse(x), csm_data(x) + csm_data(y))
 
 
 def neg(x: Any) -> Variable:

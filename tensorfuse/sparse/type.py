@@ -73,6 +73,10 @@ class SparseType(Type):
     def values_eq(self, a: Any, b: Any) -> bool:
         return bool(a.shape == b.shape and (a != b).nnz == 0)
 
+    def values_eq_approx(self, a: Any, b: Any, eps: float = 1e-6) -> bool:
+        """Whether they differ by less than ``eps`` for each stored value, on average."""
+        return bool(a.shape == b.shape and abs(a - b).sum() <= eps * a.nnz)
+
 
 class SparseOperators:
     """The base that gives sparse variables their operators; see ``tensorfuse.sparse.basic``."""

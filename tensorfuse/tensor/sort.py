@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
-from tensorfuse.graph.types import COMPLEX_DTYPES, INTEGER_DTYPES, dtype_name
+from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, dtype_name
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, as_size, dimshuffle, with_pattern
 from tensorfuse.ops.constants import as_tensor
@@ -31,6 +31,8 @@ def _along(op: Any, a: TensorLike, axis: Axes, kind: str | None, order: Any) -> 
         raise TypeError(f"{a} is complex, so it has no order. Take the real part or the absolute value first.")
     if axis is None:
         a, axis = flatten(a), 0
+    elif isinstance(axis, Variable) and axis.dtype in FLOAT_DTYPES:  # Theano takes a T.scalar() here
+        axis = Check("ValueError", "An axis must be a whole number.")(cast(axis, "int64"), E.eq(axis, E.floor(axis)))
 
     def build(axis: int) -> list[Variable]:
         swap = [a.ndim - 1 if i == axis else axis if i == a.ndim - 1 else i for i in range(a.ndim)]

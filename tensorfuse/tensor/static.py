@@ -19,7 +19,7 @@ from tensorfuse.ops.control import Check, IfElse
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.evaluate import describe
 from tensorfuse.ops.index import stack
-from tensorfuse.ops.primitive import Primitive, Size, is_tensor
+from tensorfuse.ops.primitive import Primitive, Size
 from tensorfuse.ops.subtensor import INDEX, OPERAND
 from tensorfuse.ops.traits import Trait
 from tensorfuse.transform.steps import fill_test_values
@@ -53,12 +53,17 @@ def known_value(x: TensorLike, depth: int = _DEPTH, elemwise: bool = True) -> An
     if moves or kind == "check" and all(known_value(c, depth - 1) for c in inputs[1:]):
         return known_value(inputs[0], depth - 1, elemwise)
     if kind == "dim":
-        length = inputs[0].type.shape[x.owner.op.axis] if is_tensor(inputs[0]) else None
+        shape = inputs[0].data.shape if isinstance(inputs[0], Constant) else getattr(inputs[0].type, "shape", None)
+        length = shape and shape[x.owner.op.axis]
         return None if length is None else np.array(length, "int64")
     if kind == "subtensor" and x.owner.op.pattern == (INDEX,) and not x.ndim:
         position, items = known_value(inputs[1], depth - 1), _parts(inputs[0], depth - 1)
         if position is not None and items is not None and -len(items) <= position < len(items):
             return known_value(items[position], depth - 1, elemwise)
+    if kind == "subtensor" and not x.ndim and isinstance(inputs[0], Constant):
+        key = [known_value(item, depth - 1) for item in inputs[1:]]
+        if all(i is not None and -n <= i < n for i, n in zip(key, inputs[0].data.shape, strict=False)):
+            return perform(x.owner, [inputs[0].data, *key])[0]
     if elemwise and kind in _FOLDED:
         values = []
         for item in inputs:
@@ -128,7 +133,9 @@ def get_scalar_constant_value(
     """The one value that fills ``orig_v``, or ``NotScalarConstantError``."""
     value = known_value(orig_v, 0 if only_process_constants else max_recur, elemwise)
     if value is None:
-        empty = isinstance(orig_v, Constant) and np.size(orig_v.data) == 0
+        empty = (
+            isinstance(data := orig_v.data if isinstance(orig_v, Constant) else orig_v, np.ndarray) and not data.size
+        )
         raise (EmptyConstantError if empty else NotScalarConstantError)(f"{orig_v} is not a known scalar constant.")
     return value
 

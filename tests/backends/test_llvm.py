@@ -96,13 +96,23 @@ def test_products_of_awkward_sizes(guard_zones, dtype):
         agree([a, b], [a @ b, b.T @ a.T, a[::-1] @ b[:, ::2]], *values)
 
 
-@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
-def test_large_convolutions(guard_zones, stride, dilation):
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2), (3, 2), (2, 2)])
+@pytest.mark.parametrize("groups", [1, 3])
+def test_large_convolutions(guard_zones, stride, dilation, groups):
     x, w = T.dtensor4(), T.dtensor4()
-    border = "half" if dilation == 1 else "valid"
-    y = T.nnet.conv2d(x, w, border_mode=border, subsample=(stride, stride), filter_dilation=(dilation, dilation))
-    for image, filters in [((3, 2, 37, 41), (7, 2, 3, 3)), ((2, 131, 5, 6), (3, 131, 3, 3))]:
-        agree([x, w], [y, *T.grad(T.sqr(y).sum(), [x, w])], RNG.normal(size=image), RNG.normal(size=filters))
+    options = {"subsample": (stride, stride), "filter_dilation": (dilation, dilation), "num_groups": groups}
+    y = T.nnet.conv2d(x, w, border_mode="half" if dilation == stride else "valid", **options)
+    for (batch, channels, *image), maps in [((3, 2, 37, 41), 7), ((2, 131, 5, 6), 3), ((2, 9, 20, 31), 1)]:
+        values = RNG.normal(size=(batch, channels * groups, *image)), RNG.normal(size=(maps * groups, channels, 3, 3))
+        agree([x, w], [y, *T.grad(T.sqr(y).sum(), [x, w])], *values)
+
+
+def test_long_reductions_in_any_order_of_the_axes(guard_zones):
+    x = T.dtensor3()
+    y = T.tanh(x.dimshuffle(1, 2, 0))
+    totals = [reduce(axes) for reduce in (y.sum, y.max) for axes in (None, (0, 2), (1, 2), 2, 0)]
+    for shape in [(1, 4099, 17), (67, 35, 33), (40_003, 2, 1)]:
+        agree([x], [y, T.concatenate([y, y], 1), T.inc_subtensor(y[1:], 1), *totals], RNG.normal(size=shape))
 
 
 @pytest.mark.parametrize("seed", range(300, 330))

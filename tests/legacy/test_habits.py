@@ -26,6 +26,10 @@ THEANO = """
     T.tanh.name, T.tanh.params = "squash", []
     assert T.tanh.name == "squash" and abs(T.tanh(x).eval({x: [1]}) - np.tanh(1)) < 1e-14
 
+    star = {}
+    exec("from theano.tensor import *", star)
+    assert star["theano"] is theano and star["np"].pi == np.pi
+
     theano.config.device = "gpu"
     assert (theano.shared(1) + 1).eval() == 2
 """
@@ -181,3 +185,57 @@ def test_a_connection_pattern_cuts_an_undefined_gradient_off():
     x = T.dscalar("x")
     first, second = Pair()(x)
     assert T.grad(3 * first + tensorfuse.gradient.undefined_grad(second), x).eval({x: 1}) == 3
+
+
+def test_functions_share_an_inputs_container(backend):
+    x, s = T.dscalars("x", "s")
+    up = tensorfuse.function([x, tensorfuse.In(s, value=10.0, update=s + x)], [])
+    down = tensorfuse.function([x, tensorfuse.In(s, value=up.container[s], update=s - 2 * x)], [])
+    up(3), down(1)
+    assert up[s] == down[s] == 11
+    apart = up.copy()
+    apart(1)
+    assert (up[s], apart[s]) == (11, 12)
+    with pytest.raises(TypeError, match="update of the input s"):
+        tensorfuse.In(s, update=T.dvector())
+
+
+def test_known_gradients_that_are_null_or_disconnected():
+    i = T.iscalar("i")
+    null, cost = tensorfuse.gradient.NullType()(), i + 1
+    with pytest.raises(tensorfuse.gradient.NullTypeGradError):
+        T.grad(cost, i, known_grads={cost: null})
+    with pytest.raises(tensorfuse.gradient.DisconnectedInputError):
+        T.grad(cost, i, known_grads={cost: tensorfuse.gradient.DisconnectedType()()})
+    with pytest.raises(TypeError, match="cannot be computed"):
+        tensorfuse.function([], null)
+
+
+def test_erf_of_complex_numbers_and_a_float_axis(backend):
+    z, x, axis = T.zvector(), T.dmatrix(), T.dscalar()
+    assert np.allclose(T.erf(z).eval({z: [1j]}), 1.6504257587975428j)
+    assert np.allclose(T.grad(T.erf(x * 1j).imag.sum(), x).eval({x: [[1]]}), 2 * np.e / np.sqrt(np.pi))
+    f = tensorfuse.function([x, axis], T.sort(x, axis))
+    assert f([[2, 1], [0, 3]], 0).tolist() == [[0, 1], [2, 3]]
+    with pytest.raises(ValueError, match="whole number"):
+        f([[2, 1]], 0.5)
+
+
+def test_clone_can_copy_every_input_and_constants_can_be_indexed():
+    x, y, other = T.vectors("x", "y", "other")
+    copy = tensorfuse.clone(x + y, {y: other}, share_inputs=False)
+    assert [z.name for z in copy.owner.inputs] == ["x", "other"] and {x, other}.isdisjoint(copy.owner.inputs)
+    assert T.get_scalar_constant_value(T.constant([[1, 2], [3, 4]])[1, 0]) == 3
+
+
+def test_rarer_sparse_functions_and_draws_from_given_numbers(backend):
+    from tensorfuse.sandbox.multinomial import MultinomialFromUniform
+
+    from tensorfuse import sparse
+
+    a = sparse.as_sparse(scipy.sparse.csr_matrix([[0.0, 2], [3, 0]]))
+    assert tensorfuse.dot(a, a).eval().toarray().tolist() == [[6, 0], [0, 6]]
+    assert sparse.add_s_s_data(a, a).eval().toarray().tolist() == [[0, 4], [6, 0]]
+    rows = sparse.construct_sparse_from_list(np.zeros((3, 2)), [[1.0, 2], [3, 4]], [2, 2])
+    assert rows.eval().toarray().tolist() == [[0, 0], [0, 0], [4, 6]]
+    assert MultinomialFromUniform("auto")([[0.25, 0.75]] * 2, [0.2, 0.3]).eval().tolist() == [[1, 0], [0, 1]]

@@ -12,13 +12,16 @@ import numpy as np
 from tensorfuse import config, tensor
 from tensorfuse.compile import function, shared
 from tensorfuse.graph import op
+from tensorfuse.graph.hints import Size, TensorLike
 from tensorfuse.graph.types import ALL_DTYPES, Generic, TensorType
 from tensorfuse.graph.variable import Variable
+from tensorfuse.random._sampling import counts
 
 PY3 = enable_sparse = True
 sparse_dtypes = set(ALL_DTYPES) - {"bool", "float16"}
 izip, imap, ifilter = zip, map, filter
 generic = Generic()
+_STORED = ("data", "indices", "indptr")
 _shared = shared
 
 
@@ -27,9 +30,36 @@ def _asarray(a: Any, dtype: Any, order: Any = None) -> np.ndarray:
 
 
 def dot(l: Any, r: Any) -> Any:  # noqa: E741
-    """The product of dense or sparse operands."""
+    """The product of dense or sparse operands, as their ``dot`` method gives it."""
     dense = all(isinstance(x.type, TensorType) if isinstance(x, Variable) else not hasattr(x, "tocsr") for x in (l, r))
-    return (tensor if dense else import_module("tensorfuse.sparse")).dot(l, r)
+    return tensor.dot(l, r) if dense else import_module("tensorfuse.sparse").structured_dot(l, r)
+
+
+def exc_message(error: BaseException) -> object:
+    return exc_message(error.args[0]) if isinstance(error.args[0], BaseException) else error.args[0]
+
+
+def may_share_memory(a: object, b: object, raise_other_type: bool = True) -> bool:
+    """Of arrays and of SciPy's compressed matrices."""
+    parts = [[x] if isinstance(x, np.ndarray) else [getattr(x, name, None) for name in _STORED] for x in (a, b)]
+    if all(isinstance(part, np.ndarray) for group in parts for part in group):
+        return any(np.may_share_memory(x, y) for x in parts[0] for y in parts[1])
+    if raise_other_type:
+        raise TypeError(f"may_share_memory takes arrays and sparse matrices; got a {type(a)} and a {type(b)}.")
+    return False
+
+
+class MultinomialFromUniform:
+    """The counts of each row's outcomes in ``n`` trials, given a uniform number for each trial of each row."""
+
+    def __init__(self, odtype: str) -> None:
+        self.odtype = odtype
+
+    def __call__(self, pvals: TensorLike, unis: TensorLike, n: Size = 1) -> Variable:
+        p, u = tensor.as_tensor_variable(pvals), tensor.as_tensor_variable(unis)
+        if (p.ndim, u.ndim) != (2, 1):
+            raise NotImplementedError(f"MultinomialFromUniform takes a matrix and a vector; got {p.type} and {u.type}.")
+        return counts(p, u, n).astype(p.dtype if self.odtype == "auto" else self.odtype)
 
 
 def sparse_grad(var: Variable) -> Variable:
