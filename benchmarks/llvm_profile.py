@@ -37,7 +37,7 @@ def profile(call, rounds=7):
 
     def making(table, *args):
         make_table(table, *args)
-        tables[table.words.ctypes.data] = table
+        tables.update((words.ctypes.data, table) for words in (table.words, table.last_words) if words is not None)
 
     layout._Table._call, layout._Table.__init__ = noting, making
     machine.runner, usual = lambda: lambda arrays: runs.append(arrays) or run(arrays), machine.runner
@@ -50,7 +50,8 @@ def profile(call, rounds=7):
         for arrays in (arrays for arrays in runs if not run(arrays)):
             words, pool, arena = arrays[:3]
             table = tables[words.ctypes.data]
-            at = first = words.ctypes.data + 8 * (len(words) - len(table.code))
+            first = table.words.ctypes.data + 8 * (len(table.words) - len(table.code))
+            at = first if words is table.words else int(words[-1])
             while at > machine.INTERRUPTED:
                 step = INSTRUCTION(ctypes.c_int64.from_address(at).value)
                 name, operands = names.get((table, (at - first) // 8), "control"), (arena.ctypes.data, pool.ctypes.data)

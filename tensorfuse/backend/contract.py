@@ -73,6 +73,8 @@ class Backend:
     checks_first: ClassVar[bool] = False
     #: Its kernels finish all of their writes or none. Any other backend is given only partial writes to make in place.
     writes_at_once: ClassVar[bool] = False
+    #: Its kernels leave whole updates, and unless it is eager all of their writes, to ``interrupts.at_last``.
+    defers_writes: ClassVar[bool] = False
     #: Each new set of shapes costs it a long compile, so users are warned if those keep coming.
     compiles_each_shape: ClassVar[bool] = False
     #: The error of its sum of a whole array grows only as the logarithm of the size.

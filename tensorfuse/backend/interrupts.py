@@ -1,7 +1,8 @@
 """Keep a call all or nothing while it writes into shared variables' own memory.
 
 Signal handlers wait until the variables are rebound. An eager kernel also notes how to undo each write, for the
-exceptions that cannot wait. The driver ends both in the statement that rebinds, which nothing can interrupt.
+exceptions that cannot wait, or leaves its writes to one last call. The driver ends all of that in the statement that
+rebinds, which nothing can interrupt.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ class _Writing(threading.local):
     held = False
     undo: tuple[Callable[[], object], ...] = ()
     swapped: tuple[int, ...] = ()
+    last: Callable[[], object] = tuple
+    afterwards: Callable[[], object] = tuple
 
 
 writing = _Writing()
@@ -57,6 +60,12 @@ def on_failure(undo: Callable[[], object]) -> None:
     writing.undo += (undo,)
 
 
+def at_last(write: Callable[[], object], afterwards: Callable[[], object] = tuple) -> None:
+    """Have the driver call ``write`` just before it rebinds. It must run no Python, and must not be able to fail."""
+    hold()
+    writing.last, writing.afterwards = write, afterwards
+
+
 def release() -> None:
     """Undo the writes of a call that did not finish, and let the handlers run."""
     try:
@@ -64,12 +73,14 @@ def release() -> None:
             undo()
     finally:
         swapped, writing.swapped, writing.undo, writing.held = writing.swapped, (), (), False
+        afterwards, writing.last, writing.afterwards = writing.afterwards, tuple, tuple
         if swapped:
             try:
                 for number in swapped:
                     signal(number, _handlers[number])
             finally:
                 _run_pending()
+        afterwards()
 
 
 def _run_pending() -> None:

@@ -159,6 +159,9 @@ class _Driver:
         """One statement, whose stores call nothing: no handler runs between them, and none of them can fail."""
         targets = [f"{self.code.ref(self.storages[old])}.copies" for old in variables]
         values = list(map(self._stored, variables))
+        if targets and self.writes and self.backend.defers_writes:
+            values = list(map(self.code.let, values))
+            self.code.line("writing.last()")
         if targets and self.writes:
             targets, values = [*targets, "writing.undo", "writing.held"], [*values, "()", "False"]
         if targets:
@@ -272,7 +275,7 @@ class _Driver:
         ]
         self.last_kernel = kernel, operands, outputs
         self.writes |= bool(written)
-        if at_once := bool(written) and not self.backend.eager:
+        if at_once := bool(written) and not self.backend.eager and not self.backend.defers_writes:
             # The old buffers will be gone, so all that could still fail comes first.
             for x in self.results:
                 if x not in made:
@@ -302,10 +305,8 @@ class _Driver:
         aliases = Aliases(self.schedule.nodes)
         held = [x for x in (*inputs, *self.wants) if x.owner is not None and x not in made]
         seen = set().union(*(aliases[x] for x in held))
-        # A whole new value takes the place of a temporary just as well, and then needs no undoing.
-        fit = {
-            old: new for old, new in self.in_place.items() if self.backend.writes_at_once or partial_writes(new, old)
-        }
+        whole = self.backend.writes_at_once or self.backend.defers_writes
+        fit = {old: new for old, new in self.in_place.items() if whole or partial_writes(new, old)}
         return {old: new for old, new in fit.items() if new in made and old not in seen}
 
     # Loops and conditionals that the engine cannot run alone. Their bodies still run on it.

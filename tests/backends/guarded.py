@@ -5,7 +5,7 @@ The zones are all ones: a write there is seen at once, and a read gives a NaN or
 
 import numpy as np
 
-from tensorfuse.backend.llvm import engine, layout, machine
+from tensorfuse.backend.llvm import engine, layout, machine, updates
 from tensorfuse.backend.llvm.ir import SIZES
 
 ZONE = 256
@@ -22,11 +22,13 @@ def caller(plan, arenas):
             copy[...] = x
         everything = (plan.words, machine.pool, *arrays)
         status = machine.runner()(everything)
+        if not status and plan.last_words is not None:
+            machine.runner()((plan.last_words, *everything[1:]))
         zones = [zone for block in blocks for zone in (block[:ZONE], block[-ZONE:])]
         zones += [arrays[0][at + b.size * SIZES[b.dtype] :][:ZONE] for b, at in table.offsets.items()]
         if not all((zone == 255).all() for zone in zones):
             raise SystemExit("A kernel wrote outside its buffer.")  # which nothing takes for the call's own error
-        return engine._unusual(plan, status, everything)
+        return [engine._unusual(status, everything)[2 + position] for position in plan.results]
 
     return call
 
@@ -34,5 +36,5 @@ def caller(plan, arenas):
 if __name__ == "__main__":
     from tests.fuzz.__main__ import main
 
-    engine._caller, layout.guard = caller, ZONE
+    engine._caller, layout.guard, updates._LARGE = caller, ZONE, 1  # so that small updates are in place too
     main()

@@ -38,6 +38,7 @@ def guard_zones(monkeypatch):
 
     monkeypatch.setattr(guarded.engine, "_caller", guarded.caller)
     monkeypatch.setattr(guarded.layout, "guard", guarded.ZONE)
+    monkeypatch.setattr(guarded.updates, "_LARGE", 1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

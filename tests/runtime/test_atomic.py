@@ -21,7 +21,7 @@ def counters():
     """A step, and the count of its calls as each variable has it. Its updates are of every kind."""
     i = T.lvector()
     w, rows, head, calls = *(shared(np.zeros((200, 50))) for _ in range(3)), shared(0)
-    many = [shared(np.zeros(3000)) for _ in range(6)]
+    many = [shared(np.zeros(n)) for n in (3000, 40_001) * 3]
     updates = [(w, T.dot(T.eye(200), w) + 1), (rows, T.inc_subtensor(rows[i], 1)), (calls, calls + 1)]
     updates += [(head, T.set_subtensor(head[:2], head[:2] + 1)), *((x, x + 1) for x in many)]
     step = function([i], [], updates=updates)
@@ -55,12 +55,14 @@ def test_sigterm_leaves_every_variable_old_or_every_one_new(backend, pytestconfi
         signal.signal(signal.SIGTERM, before)
 
 
-@pytest.mark.engine("numpy")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # it may strike in a finaliser
-@pytest.mark.parametrize("engine", ["numpy", pytest.param("torch", marks=pytest.mark.engine("torch"))])
-def test_running_out_of_memory_in_any_call_of_an_eager_step_changes_nothing(engine):
+@pytest.mark.parametrize("engine", [pytest.param(x, marks=pytest.mark.engine(x)) for x in ("numpy", "torch", "llvm")])
+def test_running_out_of_memory_in_any_call_of_a_step_changes_nothing(engine):
     i, count, table, head = T.lvector(), shared(np.zeros(3)), shared(np.zeros((9, 2))), shared(np.zeros(9))
     updates = [(count, count + 1), (table, T.inc_subtensor(table[i], 1)), (head, T.inc_subtensor(head[:2], 1))]
+    p, m, v, g = (shared(np.full(40_000, value)) for value in (0.0, 1.0, 1.0, 1.0))
+    new_m, new_v = 0.5 * m + 0.5 * g, 0.5 * v + 0.5 * g**2
+    updates += [(m, new_m), (v, new_v), (p, p - 2 * new_m / (T.sqrt(new_v) + 1))]  # Adam's form; p falls by 1
     step = function([i], [], updates=updates, backend=engine)
     step([0, 1])
     for doomed in itertools.count():
@@ -77,7 +79,7 @@ def test_running_out_of_memory_in_any_call_of_an_eager_step_changes_nothing(engi
             pass
         finally:
             sys.setprofile(None)
-        assert count.get_value()[0] == table.get_value()[1, 1] == head.get_value()[1], doomed
+        assert count.get_value()[0] == table.get_value()[1, 1] == head.get_value()[1] == -p.get_value()[-1], doomed
         if next(made) <= doomed:
             break
     assert doomed > 5
@@ -107,11 +109,11 @@ def test_a_reader_sees_all_of_an_update_or_none(backend):
 
 
 def test_a_borrowed_array_is_left_alone(backend):
-    w, table = shared(np.zeros(3)), shared(np.zeros(3))
+    w, table = shared(np.zeros(40_000)), shared(np.zeros(3))
     step = function([], [], updates={w: w + 1, table: T.inc_subtensor(table[:2], 1)})
     held = [x.get_value(borrow=True) for x in (w, table)]
     step()
-    assert not np.any(held)
+    assert not any(map(np.any, held))
 
 
 def test_a_result_is_not_the_functions_own_constant(backend):
@@ -129,6 +131,40 @@ def test_an_update_in_place_may_read_its_own_variable(backend):
     function([i], [], updates=updates | {index: T.set_subtensor(index[index], index * 10)})([1, 2, 0])
     assert (rows.get_value() == start + start[[2, 0, 1]]).all() and (window.get_value() == start + start[::-1]).all()
     assert index.get_value().tolist() == [0, 10, 20]
+
+
+def test_whole_updates_may_read_each_other_anywhere(backend):
+    def step(a, b, c, d, e):
+        return [a.T + b, a - b, c[::-1] * 2, d / d.sum() + c, (e + 1) * (a + b).max()]
+
+    values = list(np.random.RandomState(0).rand(5, 203, 203))
+    variables = [shared(value) for value in values]
+    news = step(*variables)
+    f = function([], news[1][0], updates=list(zip(variables, news, strict=True)))
+    for _ in range(2):
+        values = step(*values)
+        np.testing.assert_allclose(f(), values[1][0])
+        np.testing.assert_allclose([x.get_value() for x in variables], values)
+
+
+@pytest.mark.parametrize("kept", [0.9, 0.7])
+@pytest.mark.parametrize("corrected", [False, True])
+def test_adam_as_programs_spell_it(backend, kept, corrected):
+    def step(p, m, v, t, sqrt):
+        g = (p**3 - 1).T * 0.5
+        m, v, t = kept * m + 0.1 * g, 0.001 * g**2 + 0.999 * v, t + 1
+        if corrected:
+            return [p - 0.01 * (m / (1 - 0.9**t)) / (sqrt(v / (1 - 0.999**t)) + 1e-3), m, v, t]
+        return [p - 0.01 * sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (1e-3 + sqrt(v)), m, v, t]
+
+    values = [*np.random.RandomState(0).rand(3, 190, 190), 0.0]
+    variables = [shared(value) for value in values]
+    f = function([], [], updates=list(zip(variables, step(*variables, T.sqrt), strict=True)))
+    for _ in range(3):
+        values = step(*values, np.sqrt)
+        f()
+    for x, expected in zip(variables, values, strict=True):
+        np.testing.assert_allclose(x.get_value(), expected, 1e-12, 1e-14)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no alarm")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.backend import interrupts
 from tensorfuse.backend.by_shapes import ByShapes, Key
 from tensorfuse.backend.contract import Form, Kernel, Region
 from tensorfuse.backend.llvm import jit, machine
@@ -57,20 +58,24 @@ class _Layouts(ByShapes):
 
 def _caller(layout: Layout, arenas: Arenas) -> Kernel:
     code = Source({"empty": np.empty, "run": machine.runner(), "take": arenas.take, "give": arenas.idle.append})
+    code.namespace |= {"partial": partial, "layout": layout}  # the layout keeps the constants alive
     names = [code.fresh("a") for _ in range(layout.count - 1 - len(layout.shapes))]
     with code.block(f"def call({', '.join(names)})"):
         arrays = [code.let(f"take({layout.arena_bytes})"), *names]
         arrays += [code.let(f"empty({shape}, {code.ref(np.dtype(dtype))})") for shape, dtype in layout.shapes]
-        results = code.let(listed(arrays[position or 0] for position in layout.results))
         code.line(f"arrays = {code.ref(layout.words)}, {code.ref(machine.pool)}, {', '.join(arrays)},")
         with code.block("if status := run(arrays)"):
-            code.line(f"{results} = {code.ref(_unusual)}({code.ref(layout)}, status, arrays)")
-        code.line(f"give({arrays[0]})")
-        code.line(f"return {results}")
+            code.line(f"arrays = {code.ref(_unusual)}(status, arrays)")
+        if layout.last_words is None:
+            code.line(f"give({arrays[0]})")
+        else:
+            write = f"partial(run, ({code.ref(layout.last_words)}, *arrays[1:]))"
+            code.line(f"{code.ref(interrupts.at_last)}({write}, partial(give, {arrays[0]}))")
+        code.line(f"return {listed(f'arrays[{2 + (position or 0)}]' for position in layout.results)}")
     return code.function("call")
 
 
-def _unusual(layout: Layout, status: int, arrays: Sequence[Array]) -> list[Array]:
+def _unusual(status: int, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
     if status == machine.SCATTERED:
         arrays = tuple(np.require(x, requirements=["C", "A"]) for x in arrays)
         status = machine.runner()(arrays)
@@ -78,12 +83,12 @@ def _unusual(layout: Layout, status: int, arrays: Sequence[Array]) -> list[Array
         machine.raise_again(arrays[2])
     if status:
         raise CheckFailed
-    return [arrays[2 + (position or 0)] for position in layout.results]
+    return arrays
 
 
 class Engine(HostBackend):
     name = "llvm"
-    checks_first = True
+    checks_first = defers_writes = True
     splits_complex = True
     dtypes = (SIZES.keys() - {"ptr"}).union(COMPLEX_DTYPES)
     lowerings = LOWERINGS

@@ -16,6 +16,7 @@ from tensorfuse.backend.llvm.jit import address, target
 from tensorfuse.backend.llvm.lowering import Lowering
 from tensorfuse.backend.llvm.nests import as_call
 from tensorfuse.backend.llvm.steps import Branch, Call, Nest, Repeat, Steps, cast
+from tensorfuse.backend.llvm.updates import moved_in_place
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.plan.memory import last_writes
@@ -30,43 +31,55 @@ class Layout:
     """``key`` has each input's shape, or its value if it is a size.
 
     A call's arrays are the arena, the inputs that are no sizes, and a new one for each of ``shapes``. ``results`` has
-    the position of each output among them.
+    the position of each output among them. ``last_words``, if there are any, are a second table for the same arrays,
+    which writes into shared variables and cannot fail.
     """
 
     def __init__(self, region: Region, key: Sequence[Shape | int]) -> None:
-        graph, inputs, self.count = region.graph, [], 1
-        self.shapes: list[tuple[Shape, str]] = []
+        graph, inputs, given = region.graph, [], list[Buffer]()
         for x, form, known in zip(graph.inputs, region.forms, key, strict=True):
             if form is Form.SIZE and isinstance(known, int):
                 inputs.append(cast(Array((), integer(known, 0)), x.dtype))
             else:
                 assert isinstance(known, tuple)
                 shape = (*known, 2) if x.dtype in COMPLEX_DTYPES else known
-                inputs.append(Array.of(Buffer(REAL_PART.get(x.dtype, x.dtype), prod(shape), self.count), shape))
-                self.count += 1
+                given.append(Buffer(REAL_PART.get(x.dtype, x.dtype), prod(shape), len(given) + 1))
+                inputs.append(Array.of(given[-1], shape))
         in_place = last_writes(graph, {graph.outputs[k]: graph.inputs[i] for k, i in region.writes.items()})
         lowering = Lowering(graph, inputs).run(in_place)
         steps, finals = lowering.steps, {node.out: lowering.value(old) for node, old in in_place.items()}
-        self.results = [
-            steps.buffer(finals[y]).position if y in finals else self._output(steps, lowering.value(y), y.dtype)
+        fresh: dict[Buffer, tuple[Shape, str]] = {}
+        outputs = [
+            steps.buffer(finals[y]) if y in finals else _output(steps, lowering.value(y), y.dtype, fresh)
             for y in graph.outputs
         ]
-        # Shared variables are written last, and from copies, since an operand may look at one of them.
+        # Parts of shared variables are written from copies, since an operand may look at one of them.
         operands = {node: [steps.stored(lowering.value(x)) for x in node.inputs[1:]] for node in in_place}
+        lowering.steps = parts = Steps()
         for node, old in in_place.items():
             lowering.write(node, lowering.value(old), operands[node])
-        _drop_unread(steps)
-        self._table = _Table(steps, self.count)  # it keeps the constants alive
-        self.words, self.arena_bytes = self._table.words, self._table.arena_bytes
-        self.address = self.words.ctypes.data
+        _drop_unread(steps, parts)
+        olds = {outputs[k]: steps.buffer(inputs[i]) for k, i in region.writes.items() if outputs[k] in fresh}
+        last, placed = moved_in_place(steps, olds, set().union(*(item.reads for item in parts.items)))
+        last.items += parts.items
+        for new in placed:
+            new.position = olds[new].position
+            del fresh[new]
+        for position, buffer in enumerate(fresh, 1 + len(given)):
+            buffer.position = position
+        self.count, self.shapes = 1 + len(given) + len(fresh), list(fresh.values())
+        self.results = [buffer.position for buffer in outputs]
+        self._table = table = _Table(steps, last, self.count)  # it keeps the constants alive
+        self.words, self.last_words, self.arena_bytes = table.words, table.last_words, table.arena_bytes
 
-    def _output(self, steps: Steps, value: Array, dtype: str) -> int:
-        buffer = value.whole_buffer
-        if buffer is None or not buffer.is_temporary or buffer.partners:
-            buffer = steps.buffer(steps.stored(value))
-        buffer.position, self.count = self.count, self.count + 1
-        self.shapes.append((value.shape[: -1 if dtype in COMPLEX_DTYPES else None], dtype))
-        return buffer.position
+
+def _output(steps: Steps, value: Array, dtype: str, fresh: dict[Buffer, tuple[Shape, str]]) -> Buffer:
+    buffer = value.whole_buffer
+    if buffer is None or not buffer.is_temporary or buffer.partners:
+        buffer = steps.buffer(steps.stored(value))
+    buffer.position = 0  # it is no temporary; its place comes later
+    fresh[buffer] = value.shape[: -1 if dtype in COMPLEX_DTYPES else None], dtype
+    return buffer
 
 
 def _blocks(steps: Steps) -> Iterator[Steps]:
@@ -79,16 +92,10 @@ def _blocks(steps: Steps) -> Iterator[Steps]:
             yield from _blocks(block)
 
 
-def _read_by(item: Call | Nest | Branch | Repeat) -> set[Buffer]:
-    if isinstance(item, Repeat):
-        return {item.counter, *(buffer for pair in item.swaps for buffer in pair), *filter(None, [item.stop])}
-    return {item.condition} if isinstance(item, Branch) else item.reads
-
-
-def _drop_unread(steps: Steps) -> None:
+def _drop_unread(*stages: Steps) -> None:
     """Values that joined nests pass on in registers need no memory."""
-    blocks = list(_blocks(steps))
-    read = set().union(*(_read_by(item) for block in blocks for item in block.items))
+    blocks = [block for steps in stages for block in _blocks(steps)]
+    read = set().union(*(item.reads for steps in stages for item in steps.items))
     for block in blocks:
         for k, item in reversed(list(enumerate(block.items))):
             if isinstance(item, Nest):
@@ -100,12 +107,15 @@ def _drop_unread(steps: Steps) -> None:
 class _Table:
     """``machine`` describes the words."""
 
-    def __init__(self, steps: Steps, n_arrays: int) -> None:
+    def __init__(self, steps: Steps, last: Steps, n_arrays: int) -> None:
         self.code: list[int] = []
         self.links: list[int] = []  # the words that are positions in the code
         self.slots: dict[Buffer, int] = {}
         self.spans: dict[Buffer, list[int]] = {}  # where in the code each buffer is first and last needed
         self._block(steps)
+        self._link(self._instruction("finish"))
+        start = len(self.code)
+        self._block(last)
         self._link(self._instruction("finish"))
         self.offsets, self.arena_bytes = self._places()
         places = [
@@ -116,6 +126,9 @@ class _Table:
         self.words = np.array(header + self.code, "int64")
         links = np.array(self.links) + len(header)
         self.words[links] = self.words.ctypes.data + 8 * (self.words[links] + len(header))
+        # With no buffers to place, it finds them where the first table left them.
+        jump = [1, 0, machine.instruction("jump"), self.words.ctypes.data + 8 * (start + len(header))]
+        self.last_words = np.array(jump, "int64") if last.items else None
 
     def _slot(self, buffer: Buffer) -> int:
         for each in buffer.partners or [buffer]:

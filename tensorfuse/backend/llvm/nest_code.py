@@ -41,6 +41,7 @@ class NestKernel(NamedTuple):
     stores: tuple[tuple[Part, int], ...]
     combine: str
     wide: bool  # the total is kept in float64
+    once: bool
 
     def code(self) -> str:
         return _Writer(self).write()
@@ -73,19 +74,22 @@ class _Writer:
                 self.enter(loops, k, [])
             if kernel.kept < kernel.depth:
                 self.store(target, cast(self.total(value), target.dtype))
-            elif kernel.combine:
-                old = self.load(target)
-                new = OPERATIONS[kernel.combine](old, self.values[value])
-                self.store(target, new if self.fresh is None else self.fresh.where(new, old))
             else:
                 for target, value in kernel.stores:
-                    self.store(target, self.values[value])
+                    new = self.values[value]
+                    if kernel.combine or kernel.once:
+                        old = self.load(target)
+                        new = OPERATIONS[kernel.combine](old, new) if kernel.combine else new
+                        new = new if self.fresh is None else self.fresh.where(new, old)
+                    self.store(target, new)
         return self.code.text()
 
     def enter(self, loops: ExitStack, k: int, carried: list[Value]) -> Iteration:
         code, kernel, length = self.code, self.kernel, self.lengths[k]
         lanes = kernel.lanes if k == kernel.along else 1
         start, stop = (0, (length + (lanes - 1)) / lanes) if k else (code.start, code.stop)
+        if not k and lanes > 1:  # the vector that is moved back goes with the one that it overlaps
+            stop = stop.equals(length / lanes).where((length + (lanes - 1)) / lanes, stop)
         iteration = loops.enter_context(code.loop(start, stop, carried))
         position = iteration.index
         if lanes > 1:

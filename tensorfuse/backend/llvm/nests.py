@@ -98,8 +98,9 @@ def as_call(nest: Nest, vector_bytes: int) -> Call:
     stores = tuple((described(target), number[value]) for target, value in nest.stores)
     wide = nest.combine == "add" and targets[0].dtype == "float32" and terms > _LONGEST_RUN
     combine = "" if nest.reduced and kept == len(axes) else nest.combine  # a total of one term
-    kernel = NestKernel(len(axes), kept, along, lanes, tuple(patterns), tuple(numbered), stores, combine, wide)
-    count = -(-axes[0].length // (lanes if along == 0 else 1)) if axes else 1
-    # Threads' last vectors may overlap, which is harmless only if both write the same values.
-    parallel = bool(axes) and axes[0].role in (_APART, _FREE) and (not combine or bool(nest.reduced) or along != 0)
+    kernel = NestKernel(
+        len(axes), kept, along, lanes, tuple(patterns), tuple(numbered), stores, combine, wide, nest.once
+    )
+    count = axes[0].length // (lanes if along == 0 else 1) if axes else 1
+    parallel = bool(axes) and axes[0].role in (_APART, _FREE)
     return Call(kernel, arguments, count, prod(nest.shape) * cost // width + 20, parallel, nest.reads, nest.writes)

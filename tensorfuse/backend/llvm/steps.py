@@ -54,7 +54,8 @@ class Nest:
 
     With ``combine``, an elementwise primitive, the one store is either of the total over the ``reduced`` axes, or
     else is combined with what is there. The ``ordered`` axes are walked one position at a time, from the first;
-    positions that differ along an axis before those must not touch the same element.
+    positions that differ along an axis before those must not touch the same element. With ``once``, a target may
+    share its memory with an operand, so no element may be stored twice.
     """
 
     shape: Shape
@@ -62,6 +63,7 @@ class Nest:
     combine: str = ""
     reduced: Shape = ()
     ordered: Shape = ()
+    once: bool = False
 
     def __post_init__(self) -> None:
         self.writes = {target.view.buffer for target, _ in self.stores if target.view and target.view.buffer}
@@ -80,6 +82,11 @@ class Branch:
     then: Steps
     otherwise: Steps | None
 
+    def __post_init__(self) -> None:
+        inner = [*self.then.items, *(self.otherwise.items if self.otherwise else ())]
+        self.reads: set[Buffer] = {self.condition}.union(*(item.reads for item in inner))
+        self.writes: set[Buffer] = set().union(*(item.writes for item in inner))
+
 
 @dataclass(eq=False)
 class Repeat:
@@ -94,6 +101,11 @@ class Repeat:
     swaps: list[tuple[Buffer, Buffer]]
     stop: Buffer | None
     kept: list[Buffer]
+
+    def __post_init__(self) -> None:
+        own = {self.counter, *(buffer for pair in self.swaps for buffer in pair), *filter(None, [self.stop])}
+        self.reads: set[Buffer] = own.union(*(item.reads for item in self.body.items))
+        self.writes: set[Buffer] = own.union(*(item.writes for item in self.body.items))
 
 
 @dataclass(eq=False)

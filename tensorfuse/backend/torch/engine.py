@@ -13,6 +13,7 @@ import torch
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.torch import deferred, kernels
+from tensorfuse.backend.torch.adam import with_fused_adam
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
 from tensorfuse.backend.torch.fusion import matcher
 from tensorfuse.backend.torch.lowering import LOWERINGS, QUIRKS, can_lower
@@ -49,7 +50,7 @@ def _tf32_switches() -> list[Switch[str]]:
 class Engine(Backend):
     name = "torch"
     sums_pairwise = True
-    eager = True
+    eager = defers_writes = True
     lowerings = LOWERINGS
     quirks = QUIRKS
 
@@ -66,7 +67,8 @@ class Engine(Backend):
         return all(map(self.holds, (*node.inputs, *node.outputs))) and can_lower(node, self.device == "cpu")
 
     def compile(self, region: Region) -> Kernel:
-        kernel = self._kernel(region)
+        # On a GPU, reading the optimiser's factors would wait for the device.
+        kernel = with_fused_adam(region, self._kernel) if self.device == "cpu" else self._kernel(region)
         if self.torch_device.type != "cpu":
             kernel = deferred.settling(kernel)
             for switch in _tf32_switches():
