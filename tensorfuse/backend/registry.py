@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tensorfuse import config
-from tensorfuse.config._backends import ROWS
+from tensorfuse.config._backends import ROWS, UNLISTED
 
 ENTRY_POINTS = "tensorfuse.backends"
 #: For each backend, the packages of which one must be installed.
@@ -48,8 +48,8 @@ def load(name: str) -> ModuleType:
     name = config.backend_name(name)
     if name in ENGINES and not _is_installed(name):
         raise ImportError(f"The {name} backend needs {' or '.join(ENGINES[name])}. {install_hint(name)}")
-    if name in ENGINES or name in ("auto", "cgt"):
-        return _imported("tensorfuse.runtime.auto" if name == "auto" else f"tensorfuse.backend.{name}")
+    if name in ENGINES or name in UNLISTED:
+        return _imported(UNLISTED.get(name, f"tensorfuse.backend.{name}"))
     return _plugins()[name].load()
 
 

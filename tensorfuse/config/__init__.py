@@ -39,14 +39,14 @@ def backend_name(mode: str) -> str:
         raise TypeError(f"A backend is named by a string such as 'jax'; got {mode!r}.")
     name = mode.strip().lower() or "numpy"
     name = _ALIASES.get(name, name)
-    if name in BACKENDS or name in ("auto", "cgt"):  # CGT is no package, so it is never found installed
+    if name in BACKENDS or name in _backends.UNLISTED:
         return name
     from importlib.metadata import entry_points
 
     plugins = [point.name for point in entry_points(group="tensorfuse.backends")]
     if name in plugins:
         return name
-    valid = ", ".join([*BACKENDS, *_ALIASES, "auto", "cgt", *plugins])
+    valid = ", ".join([*BACKENDS, *_ALIASES, *_backends.UNLISTED, *plugins])
     raise ValueError(f"Unknown mode {mode!r}. Set TENSORFUSE_MODE (or backend=) to one of: {valid}.")
 
 

@@ -32,4 +32,6 @@ ROWS = {
     "torch": Row(("torch",), (2.0, 0.0005, 8e-6), ("pytorch",)),
     "llvm": Row(("llvmlite",), (0.1, 0.003, 2e-6), cpu_only=True),
 }
+#: The modes that are no installed package's, and their homes. CGT is a checkout that the user names.
+UNLISTED = {"auto": "tensorfuse.runtime.auto", "cgt": "tensorfuse.backend.cgt"}
 DISTRIBUTIONS = tuple(name for row in ROWS.values() for name in (row.packages[0], *row.distributions))

@@ -80,6 +80,8 @@ def rebuild(
     ``rule`` sees each node, already on its new inputs, and may return other outputs for it. Nodes that nothing
     affects are shared with the original unless ``copy``. ``memo`` receives the new variable for each old one.
     """
+    if not (replace or rule or copy) and memo is None:
+        return list(outputs)
     done = {} if memo is None else memo
     done.update(replace or {})
     for old in toposort(outputs, done):

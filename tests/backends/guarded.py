@@ -11,6 +11,14 @@ from tensorfuse.backend.llvm.ir import SIZES
 ZONE = 256
 
 
+def places(table):
+    """A place of its own for each temporary, with a zone after it."""
+    top, offsets = layout._aligned(8 * (machine.RESERVED + len(table.slots))), {}
+    for buffer in (buffer for buffer in table.slots if buffer.is_temporary):
+        offsets[buffer], top = top, top + layout._aligned(buffer.size * SIZES[buffer.dtype] + ZONE)
+    return offsets, top
+
+
 def caller(plan, arenas):
     table = plan._table
 
@@ -36,5 +44,6 @@ def caller(plan, arenas):
 if __name__ == "__main__":
     from tests.fuzz.__main__ import main
 
-    engine._caller, layout.guard, updates._LARGE = caller, ZONE, 1  # so that small updates are in place too
+    engine._caller, layout._Table._places = caller, places
+    updates._LARGE = 1  # so that small updates are in place too
     main()

@@ -77,11 +77,31 @@ def test_torch_takes_tf32_only_when_asked():
 def test_jax_takes_tf32_only_when_asked(tf32, monkeypatch):
     from tensorfuse.backend.jax import engine
 
-    texts, usual, x = [], engine._compiled, T.fmatrix()
-    monkeypatch.setattr(engine, "_compiled", lambda lowered: texts.append(lowered.as_text()) or usual(lowered))
+    texts, usual, x = [], engine.compiled, T.fmatrix()
+    monkeypatch.setattr(engine, "compiled", lambda *given: texts.append(given[0].as_text()) or usual(*given))
     with tensorfuse.Session("jax", tf32=tf32):
         (x @ x).eval({x: np.eye(2, dtype="float32")})
     assert ("HIGHEST" in texts[0]) != tf32
+
+
+@pytest.mark.engine("jax")
+def test_jax_keeps_its_executables_and_survives_damage_to_them(tmp_path, monkeypatch):
+    from tensorfuse.backend.jax import compiling
+
+    compiles, usual = [], compiling._compiled
+    monkeypatch.setattr(compiling, "_compiled", lambda lowered: compiles.append(1) or usual(lowered))
+    monkeypatch.setattr(compiling, "_WORTH_KEEPING", 0)
+
+    def run(factor):
+        with tensorfuse.Session("jax", cache_dir=tmp_path):
+            w = tensorfuse.shared(np.ones(3))
+            tensorfuse.function([], [], updates={w: w * factor})()
+            return w.get_value()[0], len(compiles)
+
+    assert [run(2), run(2), run(3)] == [(2, 1), (2, 1), (3, 2)]
+    for path in (tmp_path / "jax").iterdir():
+        path.write_bytes(path.read_bytes()[:-9])
+    assert run(2) == (2, 3)
 
 
 @pytest.mark.engine("jax")

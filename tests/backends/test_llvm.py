@@ -37,7 +37,7 @@ def guard_zones(monkeypatch):
     from tests.backends import guarded
 
     monkeypatch.setattr(guarded.engine, "_caller", guarded.caller)
-    monkeypatch.setattr(guarded.layout, "guard", guarded.ZONE)
+    monkeypatch.setattr(guarded.layout._Table, "_places", guarded.places)
     monkeypatch.setattr(guarded.updates, "_LARGE", 1)
 
 
@@ -162,7 +162,7 @@ def test_the_code_compiles_for_other_processors(monkeypatch, triple, cpu, featur
     recurrent()(np.ones((9, 20, 40)))
     for module in (layout, products):
         monkeypatch.setattr(module, "target", lambda: other)
-    monkeypatch.setattr(layout, "address", lambda kernel: sizes.append(len(other.compile(kernel.code()))) or 0)
+    monkeypatch.setattr(layout, "address", lambda kernel, disk: sizes.append(len(other.compile(kernel.code()))) or 0)
     layout.Layout(*asked[0])
     assert len(sizes) > 3 and min(sizes) > 0 and other.compile(machine._CODE)
 
@@ -231,3 +231,11 @@ def test_narrower_vectors_are_run_too():
         pytest.skip("the other tests run this processor's own vectors")
     done = subprocess.run([sys.executable, "-c", NARROW, __file__], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_division_by_a_constant_is_exact_for_every_int64():
+    x, divisors = T.lvector(), (3, 2**31 - 1, 10**15 + 1)
+    edges = [-(2**63), 2**63 - 1, 0, *(k * d + r for d in divisors for k in (-9000, -1, 1, 9000) for r in (-1, 0, 1))]
+    values = np.concatenate([edges, RNG.integers(-(2**63), 2**63, 5000) >> RNG.integers(0, 60, 5000)])
+    for found, d in zip(function([x], [x // d for d in divisors])(values), divisors, strict=True):
+        assert (found == values // d).all()

@@ -12,7 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
+from tensorfuse.backend.jax.compiling import MOST_FILES, compiled
 from tensorfuse.backend.jax.lowering import LOWERINGS, QUIRKS, JaxTracer, can_lower
 from tensorfuse.backend.jax.windows import precision
 from tensorfuse.backend.source import Source, listed
@@ -24,9 +26,6 @@ from tensorfuse.plan.specialise import Shape
 _LARGE_CONSTANT = 1024  # elements; XLA would spend its compile time folding and copying larger ones
 _LARGE_RESULT = 2**16  # bytes; from here on a copy costs more than taking the buffer over
 _WIDE = ("int64", "uint64", "float64", "complex128")
-# Options are given to each compile, so JAX's own settings stay as they are. The first keeps a cast's rounding.
-_EXACT = {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": False, "xla_gpu_deterministic_ops": True}
-# xla_cpu_copy_insertion_use_region_analysis saves copies of donated weights, but gives some loops wrong results.
 
 
 def _find_device(name: str) -> Any:
@@ -78,6 +77,7 @@ class Engine(Backend):
         super().__init__(device)
         self.jax_device = _find_device(device)
         self._tf32 = self.setting("tf32")
+        self._disk = CodeCache(self.setting("cache_dir"), "jax", MOST_FILES)
         self._sharding = jax.sharding.SingleDeviceSharding(self.jax_device)
         self._constants: weakref.WeakKeyDictionary[Variable, Any] = weakref.WeakKeyDictionary()
 
@@ -118,7 +118,7 @@ class Engine(Backend):
             ]
             jitted = jax.jit(region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding)
             lowered = jitted.lower(*types)
-            executable = _compiled(lowered)
+            executable = compiled(lowered, self.jax_device, self._disk)
         sizes = {k: prod(info.shape) * info.dtype.itemsize for k, info in zip(order, lowered.out_info, strict=True)}
         return self._caller(region, executable, large, sizes)
 
@@ -183,19 +183,6 @@ class Engine(Backend):
 
     def close(self) -> None:
         self._constants.clear()
-
-
-def _compiled(lowered: Any) -> Any:
-    options = dict(_EXACT)
-    while True:
-        try:
-            return lowered.compile(options)
-        except jax.errors.JaxRuntimeError as error:
-            # XLA's options come and go between releases.
-            unknown = [name for name in options if "No such compile option" in str(error) and name in str(error)]
-            if not unknown:
-                raise
-            del options[unknown[0]]
 
 
 def _large_constants(graph: Graph) -> list[Constant]:

@@ -47,7 +47,17 @@ def _rounded_up(rest: Value, y: Value) -> Value:
     return rest.differs(0) & (rest < 0).differs(y < 0)
 
 
+def _by_floats(x: Value, y: Value) -> Value:
+    """No processor divides vectors of integers. An estimate leaves a remainder small enough for float64 to be exact."""
+    divisor = cast(y, "float64")
+    estimate = cast(cast(x, "float64") * (divisor.like(1) / divisor), "int64")
+    return estimate + cast((cast(x - estimate * y, "float64") / divisor).intrinsic("floor"), "int64")
+
+
 def _int_div(x: Value, y: Value) -> Value:
+    known = int(y.name) if y.name.isdecimal() else 0
+    if x.dtype == "int64" and x.lanes > 4 and 2 < known < 2**50 and known.bit_count() > 1:
+        return _by_floats(x, y)
     quotient = x / (safe := _divisor(y))
     if not x.is_signed:
         return quotient

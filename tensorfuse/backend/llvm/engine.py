@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from tensorfuse import config
 from tensorfuse.backend import interrupts
 from tensorfuse.backend.by_shapes import ByShapes, Key
+from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Form, Kernel, Region
 from tensorfuse.backend.llvm import jit, machine
 from tensorfuse.backend.llvm.ir import SIZES
@@ -42,9 +42,9 @@ class Arenas:
 
 
 class _Layouts(ByShapes):
-    def __init__(self, region: Region, arenas: Arenas) -> None:
+    def __init__(self, region: Region, arenas: Arenas, disk: CodeCache) -> None:
         super().__init__(region)
-        self.arenas = arenas
+        self.arenas, self.disk = arenas, disk
 
     def operand(self, code: Source, name: str, x: Variable, form: Form) -> str | None:
         is_number = not x.ndim and form is not Form.SIZE
@@ -53,7 +53,7 @@ class _Layouts(ByShapes):
 
     def make(self, key: Key) -> Kernel:
         with rewriting():
-            return _caller(Layout(self.region, key), self.arenas)
+            return _caller(Layout(self.region, key, self.disk), self.arenas)
 
 
 def _caller(layout: Layout, arenas: Arenas) -> Kernel:
@@ -96,13 +96,14 @@ class Engine(HostBackend):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self.arenas = Arenas()
-        jit.folder = config._cache_folder(self.setting("cache_dir")) / "llvm"
+        self.disk = CodeCache(self.setting("cache_dir"), "llvm", jit.MOST_FILES)
+        machine.load(self.disk)
 
     def supports(self, node: Apply) -> bool:
         return super().supports(node) and can_lower(node)
 
     def compile(self, region: Region) -> Kernel:
-        kernel = _Layouts(region, self.arenas).kernel()
+        kernel = _Layouts(region, self.arenas, self.disk).kernel()
         # With LAPACK's own threads, a result's last bits would depend on their number.
         by_lapack = any(node.op.name in ("cholesky", "solve", "solve_triangular") for node in region.graph.all_nodes())
         return without_scipys_threads(kernel) if by_lapack else kernel

@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 
+from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Form, Region
 from tensorfuse.backend.llvm import machine
 from tensorfuse.backend.llvm.arrays import Array, Buffer, Shape, integer
@@ -23,8 +24,6 @@ from tensorfuse.plan.memory import last_writes
 
 _ALIGNMENT = 64
 _SHARE = 15_000  # the least cost that is worth handing to another thread
-#: Bytes left free after each temporary, for a test to watch.
-guard = 0
 
 
 class Layout:
@@ -35,7 +34,7 @@ class Layout:
     which writes into shared variables and cannot fail.
     """
 
-    def __init__(self, region: Region, key: Sequence[Shape | int]) -> None:
+    def __init__(self, region: Region, key: Sequence[Shape | int], disk: CodeCache) -> None:
         graph, inputs, given = region.graph, [], list[Buffer]()
         for x, form, known in zip(graph.inputs, region.forms, key, strict=True):
             if form is Form.SIZE and isinstance(known, int):
@@ -69,7 +68,7 @@ class Layout:
             buffer.position = position
         self.count, self.shapes = 1 + len(given) + len(fresh), list(fresh.values())
         self.results = [buffer.position for buffer in outputs]
-        self._table = table = _Table(steps, last, self.count)  # it keeps the constants alive
+        self._table = table = _Table(steps, last, self.count, disk)  # it keeps the constants alive
         self.words, self.last_words, self.arena_bytes = table.words, table.last_words, table.arena_bytes
 
 
@@ -107,7 +106,8 @@ def _drop_unread(*stages: Steps) -> None:
 class _Table:
     """``machine`` describes the words."""
 
-    def __init__(self, steps: Steps, last: Steps, n_arrays: int) -> None:
+    def __init__(self, steps: Steps, last: Steps, n_arrays: int, disk: CodeCache) -> None:
+        self.disk = disk
         self.code: list[int] = []
         self.links: list[int] = []  # the words that are positions in the code
         self.slots: dict[Buffer, int] = {}
@@ -160,7 +160,7 @@ class _Table:
     def _call(self, call: Call) -> int:
         shares = machine.shares(min(call.count, call.cost // _SHARE)) if call.parallel else 1
         name = "parallel" if shares > 1 else "serial"
-        self._link(self._instruction(name, address(call.kernel), call.count, shares, *call.arguments))
+        self._link(self._instruction(name, address(call.kernel, self.disk), call.count, shares, *call.arguments))
         return call.cost
 
     def _branch(self, item: Branch) -> int:
@@ -200,8 +200,8 @@ class _Table:
         alive: list[tuple[int, int, int]] = []  # the start and end in the arena, and the last use
         offsets = {}
         for buffer in sorted((b for b in self.slots if b.is_temporary), key=lambda b: self.spans[b][0]):
-            (first, last), size, start = self.spans[buffer], _aligned(buffer.size * SIZES[buffer.dtype] + guard), floor
-            alive = [entry for entry in alive if entry[2] >= first or guard]
+            (first, last), size, start = self.spans[buffer], _aligned(buffer.size * SIZES[buffer.dtype]), floor
+            alive = [entry for entry in alive if entry[2] >= first]
             for begin, end, _ in alive:
                 if begin - start >= size:
                     break

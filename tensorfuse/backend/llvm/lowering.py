@@ -303,6 +303,7 @@ def _hand_over(body: Lowering, carries: Mapping[Variable, Array]) -> list[tuple[
     changed = {x: y for x, y in new.items() if body.value(y).whole_buffer is not carries[x].whole_buffer}
     heirs = {y: x for x, y in changed.items() if y in changed}
     swaps: list[tuple[Buffer, Buffer]] = []
+    outside = buffers_of(carry.element for carry in carries.values()) | body.foreign
 
     @cache
     def is_made(x: Variable) -> bool:
@@ -316,7 +317,9 @@ def _hand_over(body: Lowering, carries: Mapping[Variable, Array]) -> list[tuple[
     for x, y in changed.items():
         require(body.value(y).shape == carries[x].shape)
         if heirs.get(y) is not x or not is_made(x):
-            spare, line = steps.buffer(steps.stored(body.value(y))), [x]
+            spare, line = body.value(y).whole_buffer, [x]
+            if spare is None or not spare.is_temporary or spare.partners or spare in outside:
+                spare = steps.buffer(steps.stored(body.value(y)))
             while is_made(x) and line[-1] in heirs:
                 line.append(heirs[line[-1]])
             buffers = [steps.buffer(carries[z]) for z in line]

@@ -15,6 +15,7 @@ from functools import cache
 
 import numpy as np
 
+from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.llvm import jit
 
 DONE, FAILED, SCATTERED, INTERRUPTED = range(4)
@@ -297,9 +298,13 @@ pool = np.ctypeslib.as_array((ctypes.c_int64 * _LENGTH).from_address(_MEMORY(_LE
 _starting = threading.Lock()
 
 
+def load(disk: CodeCache) -> None:
+    jit.load(_CODE, disk, "run")
+
+
 @cache
 def instruction(name: str) -> int:
-    return jit.load(_CODE, name)
+    return jit.load(_CODE, None, name)
 
 
 @cache

@@ -13,6 +13,7 @@ from tensorfuse.backend.llvm.tiles import BLOCK, DEPTH, ProductKernel, tile_shap
 
 _FEW_TERMS = 512  # a product with no more multiplications than this is a nest
 _LARGE = 256  # with more terms and columns, it repays a copy of a left operand whose rows are scattered
+_FEW_ROWS = 64  # do not repay a copy of the right operand
 _UNITS = 16  # long sums are split until there are so many units of work for threads
 
 
@@ -90,7 +91,8 @@ def _tiled(steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int]
     arguments = [*_start(steps, a), *_start(steps, b), *_start(steps, c), prod(outer[rank:]), n, k, *right[rank:]]
     arguments += [*spacings, *(x for group in zip(stack, left, right, c.view.strides, strict=False) for x in group)]
     tables = [isinstance(spacing, Buffer) for spacing in spacings]
-    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1)
+    packs = right[-1] != 1 or prod(outer[rank:]) > _FEW_ROWS
+    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs)
     writes = buffers_of([c.element])
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
     steps.items.append(Call(kernel, arguments, units, c.size * k // 8, True, reads, writes))

@@ -23,6 +23,7 @@ class ProductKernel(NamedTuple):
     stack_axes: int
     tables: tuple[bool, bool]  # a's rows, and its columns, are found by a table of offsets, as an image's windows are
     contiguous: bool  # the elements of a row of b
+    packs: bool  # or else b is read where it lies
 
     def code(self) -> str:
         code, dtype, rows, columns = KernelCode(), self.dtype, self.rows, self.columns
@@ -46,14 +47,17 @@ class ProductKernel(NamedTuple):
             a, b, c = starts
             with code.loop(0, layers) as layer:
                 low, high = depth * layer.index / layers, depth * (layer.index + 1) / layers
-                with code.loop(low, high) as k:
-                    line = b.at(k.index * b_row + column * b_column, dtype)
-                    panel.at((k.index - low) * columns, dtype).store(self._row(code, line, b_column))
+                source, pitch = b.at(low * b_row + column * b_column, dtype), b_row
+                if self.packs:
+                    with code.loop(0, high - low) as k:
+                        line = self._row(code, source.at(k.index * b_row, dtype), b_column)
+                        panel.at(k.index * columns, dtype).store(line)
+                    source, pitch = panel, code.integer(columns)
                 with code.loop(first, end) as tile:
                     row = (tile.index * rows).intrinsic("smin", m - rows)
                     lines = [a.at(a_row(row + i), dtype) for i in range(rows)]
                     with code.loop(low, high, [nothing] * rows) as k:
-                        right = panel.at((k.index - low) * columns, dtype).load(dtype, columns)
+                        right = source.at((k.index - low) * pitch, dtype).load(dtype, columns)
                         along = a_column(k.index)
                         k.carried = [
                             right.intrinsic("fmuladd", line.at(along, dtype).load(dtype), total)

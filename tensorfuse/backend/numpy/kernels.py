@@ -29,6 +29,14 @@ def masked(keep: Any, x: Any) -> Any:
     return np.multiply(x.view(_BITS[x.itemsize]), keep).view(x.dtype)
 
 
+def outer(ufunc: np.ufunc, x: Array, y: Array) -> Array:
+    """Of operands that both stretch. NumPy would loop along a short last axis, here and in all that follows, unless
+    that axis is the outermost in memory."""
+    if not 1 < max(x.shape[-1], y.shape[-1]) <= 8 or x.size * y.size < 2**14:
+        return ufunc(x, y)
+    return np.moveaxis(ufunc(*(np.moveaxis(z, -1, 0).copy() for z in (x, y))), 0, -1)
+
+
 def sigmoid(x: Array, out: Any = None) -> Any:
     out = np.negative(x, out)
     return np.reciprocal(np.add(np.exp(out, out), _ONE[out.itemsize], out), out)

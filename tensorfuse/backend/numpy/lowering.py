@@ -48,6 +48,9 @@ def _ufunc(e: Emitter, node: Apply, into: str | None) -> str:
         return _OPERATORS[kind].format(
             *(e.ref(x.data[()]) if isinstance(x, Constant) else e.value(x) for x in node.inputs)
         )
+    patterns = {x.broadcastable for x in node.inputs if x.ndim}
+    if node.out.ndim > 2 and len(patterns) == 2 and node.out.broadcastable not in patterns:
+        return _call(e, kernels.outer, e.ref(UFUNCS[kind]), *e.operands(node))
     target = [f"out={into}" if kind in ("maximum", "minimum") else into] if into else []
     return _call(e, UFUNCS[kind], *e.operands(node), *target)
 

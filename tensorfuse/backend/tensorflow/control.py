@@ -30,6 +30,8 @@ def _loop(t: TensorFlowTracer, node: Apply, n: Any, *operands: Any) -> list[Any]
         return (step < n) & ~stop[0] if op.until else step < n
 
     def body(step: Any, stop: Any, carries: Sequence[Any], columns: Sequence[Any]) -> Any:
+        for carry, first in zip(carries, firsts, strict=True) if t.xla else ():
+            carry.set_shape(first.shape)
         position = last - step if op.reverse else step
         elements = [tf.gather(sequence, position) for sequence in sequences]
         outputs = t.trace(op.body, [*carries, *elements, *constants])

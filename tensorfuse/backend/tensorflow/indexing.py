@@ -65,6 +65,11 @@ def _slice_update(t: TensorFlowTracer, node: Apply, x: tf.Tensor, y: tf.Tensor, 
     box = _box(node, bounds)
     if node.op.mode == "add" and not is_zero(node.inputs[0]):
         y = _add(_read(t, x, box), y)
+    fixed = all(isinstance(part[0], int) for part in box if part) and x.shape.is_fully_defined()
+    if t.xla and fixed and 2 * (y.shape.num_elements() or 0) > x.shape.num_elements():
+        # XLA would copy x, store y, and copy that into place. A select is one pass with all that leads to it.
+        pads = [(part[0], n - part[0] - part[1]) if part else (0, 0) for part, n in zip(box, x.shape, strict=True)]
+        return tf.where(tf.pad(tf.ones(y.shape, "int8"), pads) > 0, tf.pad(y, pads), x)
     if t.xla:
         return dynamic_update_slice(x, y, _starts(box))
     return tf.raw_ops.TensorStridedSliceUpdate(input=x, value=y, **_strided(box))

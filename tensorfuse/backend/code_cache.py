@@ -1,0 +1,58 @@
+"""Compiled code on disk. A folder that is damaged, read-only or open to others only means compiling again."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tensorfuse import config
+
+
+def _is_private(path: Path) -> bool:
+    """Code on disk is run, so nobody else may be able to put it there."""
+    status = path.stat()
+    return not hasattr(os, "getuid") or status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+def _seal(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def name_for(*facts: object) -> str:
+    """``facts`` are all that the code depends on."""
+    return "k" + hashlib.sha256(repr(facts).encode()).hexdigest()[:40]
+
+
+class CodeCache:
+    """About ``most`` files in a folder of the engine's name. ``chosen`` is the setting ``cache_dir``."""
+
+    def __init__(self, chosen: str, engine: str, most: int) -> None:
+        self.folder, self.most, self._kept = config._cache_folder(chosen) / engine, most, itertools.count()
+
+    def get(self, name: str) -> bytes | None:
+        with suppress(OSError):
+            if _is_private(self.folder) and _is_private(self.folder / name):
+                stored = (self.folder / name).read_bytes()
+                if stored[:32] == _seal(name, stored[32:]):
+                    return stored[32:]
+        return None
+
+    def put(self, name: str, code: bytes) -> None:
+        with suppress(OSError):
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            if _is_private(self.folder):
+                with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+                    file.write(_seal(name, code) + code)
+                os.replace(file.name, self.folder / name)
+                self._trim()
+
+    def _trim(self) -> None:
+        # Listing a full folder takes as long as a compile, so it is done for the first file and then now and again.
+        if next(self._kept) % (self.most // 100 + 1) == 0 and len(names := os.listdir(self.folder)) > self.most:
+            paths = sorted((self.folder / name for name in names), key=os.path.getmtime)
+            for old in paths[: len(names) - self.most * 3 // 4]:
+                old.unlink(missing_ok=True)
