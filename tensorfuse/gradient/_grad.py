@@ -30,6 +30,7 @@ def check_choice(name: str, value: str, *valid: str) -> None:
 def zeros_for(x: Variable) -> Variable:
     with without_test_values():
         zeros = zero_cotangent(x)
+        zeros = zeros if x.ndim else Mention()(zeros, x)  # other zeros read its shape
     fill_test_values([zeros])
     return zeros
 

@@ -132,11 +132,8 @@ TABLE: dict[str, lazy.Table] = {
     "scan_module.scan_op": {"ops.control": "Scan=Loop"},
     "scan_module.scan_utils": {"loops": "until", "compile.cloning": "clone", "graph.equality": "equal_computations"},
     "scan_module.scan_views": {"loops": "map reduce foldl foldr"},
-    "sparse": {
-        _UTILS: "enable_sparse all_dtypes=sparse_dtypes",
-        "tensor": "complex_dtypes continuous_dtypes discrete_dtypes float_dtypes int_dtypes integer_dtypes uint_dtypes",
-    },
-    "sparse.basic": {"sparse": "*"},
+    "sparse": {_UTILS: "enable_sparse", "legacy.shims.sparse": "*"},
+    "sparse.basic": {"sparse": "*", "legacy.shims.sparse": "*"},
     "tensor": {
         "": "compile gof printing scal=scalar",
         "gradient": "DisconnectedType Lop Rop consider_constant grad grad_not_implemented grad_undefined hessian "

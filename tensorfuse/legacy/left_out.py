@@ -75,11 +75,9 @@ TABLE: dict[str, dict[str, str]] = {
         "sandbox.multinomial": "ChoiceFromUniform MultinomialWOReplacementFromUniform",
         "scan_module.scan_utils": "expand_empty forced_replace map_variables reconstruct_graph safe_new scan_args "
         "traverse",
-        "sparse": "Add* CSMGrad CSMProperties Cast ColScaleCSC ConstructSparseFromList Diag Dot EnsureSortedIndices "
-        "*EqualS[SD] GetItem* *ThanS[SD] HStack Mul* Neg Remove0 RowScaleCSC SamplingDot SpSum "
-        "SparseConstantSignature SquareDiagonal Structured* Transpose TrueDot VStack [bwilfdcz]cast "
-        "*_s_[sd] csm_grad get_item_* hash_from_sparse sandbox "
-        "sdg_cs[cr] sharedvar structured_dot_grad structured_monoid utils",
+        "sparse": "AddS[SD] CSMGrad ColScaleCSC *EqualS[SD] GetItem2d GetItemScalar GetItem*Grad *ThanS[SD] Mul* Neg "
+        "RowScaleCSC SparseConstantSignature StructuredAddSV StructuredDotGrad* [bwilfdcz]cast *_s_[sd] csm_grad "
+        "get_item_* hash_from_sparse sandbox sdg_cs[cr] sharedvar structured_dot_grad structured_monoid utils",
         "tensor": "AdvancedBooleanIndexingError BaseAdvancedIncSubtensor BaseAdvancedSubtensor "
         "Default MakeSlice NoneTypeT SliceConstant SliceType SubtensorPrinter "
         "TensorConstantSignature adv_index_broadcastable_pattern as_index_variable "

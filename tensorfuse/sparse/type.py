@@ -74,8 +74,8 @@ class SparseType(Type):
         return bool(a.shape == b.shape and (a != b).nnz == 0)
 
     def values_eq_approx(self, a: Any, b: Any, eps: float = 1e-6) -> bool:
-        """Whether they differ by less than ``eps`` for each stored value, on average."""
-        return bool(a.shape == b.shape and abs(a - b).sum() <= eps * a.nnz)
+        """Whether they differ nowhere by more than ``eps``."""
+        return bool(a.shape == b.shape and (abs(a - b) > eps).nnz == 0)
 
 
 class SparseOperators:

@@ -59,7 +59,7 @@ def _finite(x: Variable, function: str) -> Variable:
 class Cholesky(TheanoOp):
     """The lower factor from the lower triangle, or the upper from the upper.
 
-    With ``on_error="nan"``, a matrix that is not positive definite gives a factor and a gradient of NaNs.
+    With ``on_error="nan"``, a matrix that is not positive definite gives a factor of NaNs, and so a NaN gradient.
     """
 
     __props__ = ("lower", "on_error")

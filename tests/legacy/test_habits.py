@@ -236,6 +236,13 @@ def test_rarer_sparse_functions_and_draws_from_given_numbers(backend):
     a = sparse.as_sparse(scipy.sparse.csr_matrix([[0.0, 2], [3, 0]]))
     assert tensorfuse.dot(a, a).eval().toarray().tolist() == [[6, 0], [0, 6]]
     assert sparse.add_s_s_data(a, a).eval().toarray().tolist() == [[0, 4], [6, 0]]
+    assert sparse.HStack("csc", "float32")(a, a).eval().toarray().tolist() == [[0, 2, 0, 2], [3, 0, 3, 0]]
+    assert sparse.SpSum(0)(a).eval().tolist() == [3, 2] and "float16" not in sparse.float_dtypes
     rows = sparse.construct_sparse_from_list(np.zeros((3, 2)), [[1.0, 2], [3, 4]], [2, 2])
     assert rows.eval().toarray().tolist() == [[0, 0], [0, 0], [4, 6]]
     assert MultinomialFromUniform("auto")([[0.25, 0.75]] * 2, [0.2, 0.3]).eval().tolist() == [[1, 0], [0, 1]]
+
+
+def test_the_zero_gradient_by_a_scalar_may_take_it_as_an_input(backend):
+    a, b = T.dscalars("a", "b")
+    assert tensorfuse.function([b], T.grad(a + 1, b, disconnected_inputs="ignore"))(2) == 0

@@ -30,6 +30,9 @@ def verify_grad(op: Any, pt: Sequence[Any], n_tests: int = 2, rng: Any = None, *
     gradient.verify_grad(op, pt, n_tests, rng, *args, **options)
 
 
+vars(verify_grad)["E_grad"] = gradient.GradientError
+
+
 def assert_allclose(expected: Any, value: Any, rtol: float | None = None, atol: float | None = None) -> None:
     narrow = any(np.asarray(x).dtype in ("float32", "complex64") for x in (expected, value))
     atol = (1e-5 if narrow else 1e-8) if atol is None else atol

@@ -13,12 +13,11 @@ from tensorfuse import config, tensor
 from tensorfuse.compile import function, shared
 from tensorfuse.graph import op
 from tensorfuse.graph.hints import Size, TensorLike
-from tensorfuse.graph.types import ALL_DTYPES, Generic, TensorType
+from tensorfuse.graph.types import Generic, TensorType
 from tensorfuse.graph.variable import Variable
 from tensorfuse.random._sampling import counts
 
 PY3 = enable_sparse = True
-sparse_dtypes = set(ALL_DTYPES) - {"bool", "float16"}
 izip, imap, ifilter = zip, map, filter
 generic = Generic()
 _STORED = ("data", "indices", "indptr")
