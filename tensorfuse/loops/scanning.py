@@ -29,6 +29,7 @@ from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import AfterFirst, Carry, Check, Identity, Mention, OpenLoop, without_mentions
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, pick, slice_axis
+from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.shape import Flip
 from tensorfuse.transform.steps import close_lazily, fill_test_values, known_test_value, truncated
 
@@ -206,6 +207,8 @@ def _loop(
         roots = [*step.outputs, *updates.values(), *([] if step.stop is None else [cast(step.stop, "bool")])]
         roots = rebuild(roots, {x: x for x in given} | current) if current else roots
         stop = None if step.stop is None else roots.pop()
+        # Only the shift of a tap hands a carry on bare, by which a truncated gradient knows it.
+        roots = [Identity()(y) if (y in inner or y in current.values()) and is_tensor(y) else y for y in roots]
         outputs = roots[: len(step.outputs)]
         carries = [Carry(x, current[x], new) for x, new in zip(updates, roots[len(outputs) :], strict=True)]
         for i, history in enumerate(histories):

@@ -66,6 +66,9 @@ def test_truncated_gradients(backend):
     cases.append((grad(scan(add, x, first, truncate_gradient=2)[0].sum(), x), [0, 0, 2, 1]))
     tapped = scan(add, outputs_info={"initial": x, "taps": [-2, -1]}, n_steps=4, truncate_gradient=k)[0]
     cases.append((grad(tapped[-1], x), [0, 2, 0, 0]))
+    state = [{"initial": x, "taps": [-2, -1]}, None]
+    (repeated, _), _ = scan(lambda older, newer: [older, newer], outputs_info=state, n_steps=4, truncate_gradient=k)
+    cases.append((grad(repeated.sum(), x), [0, 2, 0, 0]))
     check([x, first, k], [[1, 2, 3, 4], 0, 3], cases)
 
 

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from tensorfuse.backend.by_shapes import ByShapes, Key
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
+from tensorfuse.backend.race import Race
 from tensorfuse.backend.source import Source
 from tensorfuse.backend.tensorflow import kernels
 from tensorfuse.backend.tensorflow.lowering import quirks, supports
@@ -137,7 +138,7 @@ class _Contest:
         self.plain: Any = None if choice.policy == "always" else choice.plain(key)
         self.xla: Any = None
         self.calls, self.spent = 0, 0.0
-        self.times: tuple[list[float], list[float]] = ([], [])
+        self.race = Race(TRIALS)
 
     def call(self, *arguments: Any) -> Sequence[Any]:
         choice = self.choice
@@ -147,7 +148,7 @@ class _Contest:
                     return results
         if self.plain is None:
             return self.xla(*arguments)
-        turn = self.xla is not None and len(self.times[1]) <= len(self.times[0])
+        turn = 0 if self.xla is None else self.race.turn
         start = perf_counter()
         results = (self.xla if turn else self.plain)(*arguments)
         self._record(turn, perf_counter() - start)
@@ -173,15 +174,14 @@ class _Contest:
         choice.settle(self.key, self.plain, False)
         return None
 
-    def _record(self, turn: bool, seconds: float) -> None:
+    def _record(self, turn: int, seconds: float) -> None:
         if self.xla is None:
             self.spent += seconds if self.calls else 0  # the first call sets the graph up
             self.calls += 1
             return
-        self.times[turn].append(seconds)
-        if rounds := min(map(len, self.times)):
-            plain, xla = map(min, self.times)
-            if rounds >= TRIALS or rounds > 1 and max(plain, xla) > 1.5 * min(plain, xla):
-                self.choice.settle(self.key, self.xla if xla < plain else self.plain, xla < plain)
-                if xla >= plain:
-                    self.choice.patience *= 4
+        self.race.record(turn, seconds)
+        if self.race.is_over:
+            plain, xla = self.race.best
+            self.choice.settle(self.key, self.xla if xla < plain else self.plain, xla < plain)
+            if xla >= plain:
+                self.choice.patience *= 4

@@ -1,4 +1,4 @@
-"""The elementwise primitives. Narrow dtypes, for which onnxruntime has few kernels, are computed in wider ones."""
+"""The elementwise primitives."""
 
 from __future__ import annotations
 
@@ -13,10 +13,6 @@ from tensorfuse.export.onnx.builder import Value, where
 from tensorfuse.graph.variable import Apply, Constant
 
 _SINGLE_ONLY = {"erf": "Erf", **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan")}}
-
-
-def widened(x: Value) -> Value:
-    return x if x.dtype in ("float64", "int32", "uint64") else x.to("float32" if x.is_float else "int64")
 
 
 def _kernel(kind: str) -> Callable[..., Value]:
@@ -56,7 +52,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 
 def _plain(t: Any, node: Apply, *operands: Value) -> Value:
-    return _FUNCTIONS[node.op.name](*map(widened, operands)).to(node.out.dtype)
+    return _FUNCTIONS[node.op.name](*operands).to(node.out.dtype)
 
 
 def _arithmetic(t: Any, node: Apply, x: Value, y: Value) -> Value:
@@ -81,22 +77,16 @@ def _bitwise(t: Any, node: Apply, x: Value, *others: Value) -> Value:
 
 def _special(t: Any, node: Apply, x: Value) -> Value:
     if x.dtype != "float64" and node.op.name in _SINGLE_ONLY:
-        return widened(x).op(_SINGLE_ONLY[node.op.name]).to(x.dtype)
+        return x.op(_SINGLE_ONLY[node.op.name])
     return special.FUNCTIONS[node.op.name](x.to("float64")).to(x.dtype)
 
 
-def _cast(t: Any, node: Apply, x: Value) -> Value:
-    dtype = np.dtype(node.op.dtype)
-    if x.is_float and dtype.kind in "iu" and dtype.itemsize < 8:
-        x = x.to("int64")  # so that it wraps, as in NumPy
-    return x.to(dtype.name)
-
-
+ARITHMETIC = (*_FUNCTIONS, *_SINGLE_ONLY)
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_FUNCTIONS, _plain),
     **dict.fromkeys(("add", "sub", "mul", "true_div"), _arithmetic),
     **dict.fromkeys(("and", "or", "xor", "invert"), _bitwise),
     **dict.fromkeys(special.FUNCTIONS, _special),
-    "cast": _cast,
+    "cast": lambda t, node, x: x.to(node.op.dtype),
     "switch": lambda t, node, condition, x, y: where(condition.to("bool"), x, y),
 }

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorfuse.export.onnx.builder import Value, where
-from tensorfuse.export.onnx.elementwise import widened
 from tensorfuse.graph.variable import Apply
 
 
@@ -27,7 +26,7 @@ def _cholesky(t: Any, node: Apply, x: Value) -> Value:
         column = where(rows < k, 0, column / _line(column, k, 0).op("Sqrt"))
         return [go_on, where(rows.op("Transpose").equals(k), column, rest - column * column.op("Transpose"))]
 
-    return t.loop(x.length(0), [widened(x)], step)[0].to(x.dtype)
+    return t.loop(x.length(0), [x], step)[0].to(x.dtype)
 
 
 def _substituted(a: Value, b: Value, lower: bool) -> Value:
@@ -58,13 +57,13 @@ def _eliminated(x: Value) -> list[Value]:
 
 
 def _solve(t: Any, node: Apply, a: Value, b: Value) -> Value:
-    both, n = _eliminated(widened(a).op("Concat", widened(b), axis=1))[0], a.shape(end=1)
+    both, n = _eliminated(a.op("Concat", b, axis=1))[0], a.shape(end=1)
     return _substituted(both, both.op("Slice", n, both.shape(start=1), [1]), lower=False).to(b.dtype)
 
 
 def _rfft(t: Any, node: Apply, x: Value) -> Value:
     last = node.inputs[0].ndim - 1
-    z = widened(x).op("Unsqueeze", [-1]).op("DFT", axis=last, onesided=1)
+    z = x.op("Unsqueeze", [-1]).op("DFT", axis=last, onesided=1)
     for axis in range(1, last):
         z = z.op("DFT", axis=axis)
     return z.to(node.out.dtype)
@@ -72,7 +71,7 @@ def _rfft(t: Any, node: Apply, x: Value) -> Value:
 
 def _irfft(t: Any, node: Apply, x: Value, n: Value) -> Value:
     """The forward transform of the conjugate: onnxruntime scales its inverse by a float32."""
-    z, n, last = widened(x) * [1, -1], n.to("int64"), node.out.ndim - 1
+    z, n, last = x * [1, -1], n.to("int64"), node.out.ndim - 1
     for axis in range(1, last):
         z = z.op("DFT", axis=axis) / z.length(axis).to(z.dtype)
     k = t.literal(0).op("Range", n, 1)
@@ -86,8 +85,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "cholesky": _cholesky,
     "cholesky_or_nan": _cholesky,
     "solve": _solve,
-    "solve_triangular": lambda t, node, a, b: _substituted(widened(a), widened(b), node.op.lower).to(b.dtype),
-    "slogdet": lambda t, node, x: [y.to(x.dtype) for y in _eliminated(widened(x))[1:]],
+    "solve_triangular": lambda t, node, a, b: _substituted(a, b, node.op.lower).to(b.dtype),
+    "slogdet": lambda t, node, x: [y.to(x.dtype) for y in _eliminated(x)[1:]],
     "rfft": _rfft,
     "irfft": _irfft,
 }

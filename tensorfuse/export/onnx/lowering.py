@@ -9,7 +9,6 @@ from typing import Any
 from tensorfuse.backend.tracing import Tracer, static
 from tensorfuse.export.onnx import elementwise, linalg
 from tensorfuse.export.onnx.builder import Builder, Value, where
-from tensorfuse.export.onnx.elementwise import widened
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant
@@ -17,6 +16,7 @@ from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import rewriting
+from tensorfuse.plan.quirks import Quirks, Widen
 from tensorfuse.plan.simplify import Simplifier, Target
 
 
@@ -49,16 +49,18 @@ def _scatter(t: OnnxTracer, node: Apply, x: Value, y: Value, index: Value) -> Va
     shape = count.op("Concat", x.shape(start=1), axis=0)
     index = index.reshape(count.op("Concat", [1] * (node.out.ndim - 1), axis=0)).op("Expand", shape)
     reduction = "add" if node.op.mode == "add" else "none"
-    return widened(x).op("ScatterElements", index, widened(y).reshape(shape), reduction=reduction).to(x.dtype)
+    return x.op("ScatterElements", index, y.reshape(shape), reduction=reduction)
 
 
 def _summable(x: Value) -> Value:
-    return widened(x) if x.is_float else x.to("int64")
+    return x if x.is_float else x.to("int64")
 
 
 def _ordered(x: Value) -> Value:
     """Values in the same order, of a dtype that ArgMax and TopK take."""
-    return x.to("int64").op("BitwiseXor", -(2**63)) if x.dtype == "uint64" else widened(x)
+    return (
+        x.to("int64").op("BitwiseXor", -(2**63)) if x.dtype == "uint64" else x.to("int64") if x.dtype == "bool" else x
+    )
 
 
 def _full(x: Value, value: int, axis: int) -> Value:
@@ -99,18 +101,14 @@ def _logical(t: OnnxTracer, node: Apply, x: Value) -> Value:
 def _extreme(t: OnnxTracer, node: Apply, x: Value) -> Value:
     kind, axes = node.op.kind.title(), node.op.axes
     if x.is_float:
-        x = widened(x)
-        return where(_any(x.isnan(), axes), math.nan, x.op(f"Reduce{kind}", axes, keepdims=0)).to(node.out.dtype)
+        return x.op(f"Reduce{kind}", axes, keepdims=0)
     for axis in axes:  # onnxruntime's ReduceMax is wrong for some 64-bit integers
         x = x.op("GatherElements", _ordered(x).op(f"Arg{kind}", dtype="int64", axis=axis), axis=axis)
     return x.op("Squeeze", axes).to(node.out.dtype)
 
 
 def _argmax(t: OnnxTracer, node: Apply, x: Value) -> Value:
-    def first(key: Value) -> Value:
-        return _ordered(key).op("ArgMax", dtype="int64", axis=node.op.axis, keepdims=0)
-
-    return where(_any(nan := x.isnan(), [node.op.axis]), first(nan), first(x)) if x.is_float else first(x)
+    return _ordered(x).op("ArgMax", dtype="int64", axis=node.op.axis, keepdims=0)
 
 
 def _argsort(t: OnnxTracer, node: Apply, x: Value) -> Value:
@@ -139,7 +137,7 @@ def _matmul(t: OnnxTracer, node: Apply, a: Value, b: Value) -> Value:
 def _conv(t: OnnxTracer, node: Apply, x: Value, w: Value, *_: Value) -> Value:
     op, pads = node.op, [static(n) for n in node.inputs[2:]]
     options = {"strides": op.stride, "dilations": op.dilation, "group": op.groups, "pads": pads[::2] + pads[1::2]}
-    return widened(x).op("Conv", widened(w), **options).to(x.dtype)
+    return x.op("Conv", w, **options)
 
 
 def _loop(t: OnnxTracer, node: Apply, n: Value, *operands: Value) -> list[Value]:
@@ -207,7 +205,7 @@ LOWERINGS: dict[str, Any] = {
     "nonzero": lambda t, node, mask, count: mask.op("NonZero", dtype="int64").op("Squeeze", [0]),
     "argmax": _argmax,
     "argsort": _argsort,
-    "softmax": lambda t, node, x: widened(x).op("Softmax").to(x.dtype),
+    "softmax": lambda t, node, x: x.op("Softmax"),
     "matmul": _matmul,
     "conv": _conv,
     "loop": _loop,
@@ -221,6 +219,12 @@ _CONDITIONS: dict[str, Callable[[Apply], bool]] = {
     "matmul": lambda node: node.out.ndim >= 2,
     "conv": lambda node: node.out.dtype in ("float16", "float32") and None not in map(static, node.inputs[2:]),
 }
+
+
+# onnxruntime has few kernels for narrow dtypes.
+_WIDER = dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16", "uint32"), "int64") | {"float16": "float32"}
+_KERNELS = "scatter sum prod cumsum cumprod max min argmax argsort softmax matmul conv rfft irfft".split()
+QUIRKS = Quirks((Widen(_WIDER, [*elementwise.ARITHMETIC, *_KERNELS]),), ("max", "min", "argmax"), saturates=True)
 
 
 def supports(node: Apply) -> bool:

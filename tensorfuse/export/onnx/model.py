@@ -9,16 +9,17 @@ from onnx import helper, numpy_helper
 
 from tensorfuse.export.exportable import Exportable
 from tensorfuse.export.onnx.builder import Value, declared
-from tensorfuse.export.onnx.lowering import OnnxTracer, supports
+from tensorfuse.export.onnx.lowering import QUIRKS, OnnxTracer, supports
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.quirks import mend
 
 _OPSET, _IR_VERSION = 18, 8  # fixed, since the onnx package's newest are often ahead of the runtimes
 
 
 def export(exportable: Exportable) -> Any:
     """Shared variables are initialisers. One that is updated is also an optional input, and an output ``name.new``."""
-    task, graph = exportable.task, exportable.graph("onnx", supports, any_branches=True)
+    task, graph = exportable.task, mend(exportable.graph("onnx", supports, any_branches=True), QUIRKS)
     if not graph.outputs:
         raise ValueError("Cannot export a function with no outputs and no updates to onnx: a model needs an output.")
     names, results = [*exportable.argument_names, *exportable.state_names], _output_names(exportable)

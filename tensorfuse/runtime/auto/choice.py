@@ -18,11 +18,13 @@ from typing import TYPE_CHECKING, Any
 
 from tensorfuse.backend.by_shapes import CACHE_SIZE
 from tensorfuse.backend.contract import Natives
+from tensorfuse.backend.race import Race
 from tensorfuse.config._backends import ROWS, Row
 from tensorfuse.graph.storage import Storage
 from tensorfuse.ops.order import ArgSort, Sort
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.build import Task
+from tensorfuse.runtime.agreement import Reference
 from tensorfuse.runtime.auto import cache
 from tensorfuse.runtime.auto.trials import Trial, run_trial
 from tensorfuse.runtime.program import Rehearsal, reference
@@ -180,12 +182,20 @@ class AutoProgram:
                     self.trials[key] = run_trial(self.task, self.storages, self.auto.engine(key), samples, expected)
                 except (ImportError, ValueError) as error:
                     self.trials[key] = Trial(refusal=f"it cannot be used ({error})")
-        home, other = self.trials[self.home], self.trials[name]
-        if not other.refusal and other.seconds < home.seconds:  # the machine may have been busy during the first trial
-            again = run_trial(self.task, self.storages, self.auto.engine(self.home), samples[:1], expected)
-            self.trials[self.home] = replace(home, seconds=min(home.seconds, again.seconds or home.seconds))
+        if not self.trials[name].refusal and self.trials[name].seconds < self.trials[self.home].seconds:
+            self._confirm(name, samples[:1], expected)
         self.remembered = False
         cache.save(self._folder, self._key or "", self.trials)
+
+    def _confirm(self, name: str, samples: list[Sequence[Any]], expected: Reference) -> None:
+        """An engine that seems to win is timed once more, and so is home."""
+        race, names = Race(2), (self.home, name)
+        for who, key in enumerate(names):
+            race.record(who, self.trials[key].seconds)
+        while not race.is_over:
+            trial = run_trial(self.task, self.storages, self.auto.engine(names[race.turn]), samples, expected)
+            race.record(race.turn, float("inf") if trial.refusal else trial.seconds)
+        self.trials |= {key: replace(self.trials[key], seconds=s) for key, s in zip(names, race.best, strict=True)}
 
     def _expected(self, name: str, horizon: int) -> float:
         """Seconds for ``horizon`` more calls, with the compiling that their shapes will need."""
