@@ -1,9 +1,11 @@
 """MXNet: hybridised Gluon blocks with static memory, and fused updates. It needs NumPy 1.23."""
 
+import itertools
+
 import mxnet as mx
 from mxnet import autograd, gluon, nd
 
-from . import EMBEDDING_RATE, RATE
+from . import ADAM_EPSILON, ADAM_RATE, EMBEDDING_RATE, RATE, workloads
 
 
 class _Block(gluon.HybridBlock):
@@ -32,7 +34,12 @@ def _parameters(values):
     return p, lambda: [x.asnumpy() for x in p]
 
 
-def _sgd(loss, values):
+def _descend(p):
+    for w in p:
+        nd.sgd_update(w, w.grad, lr=RATE, out=w)
+
+
+def _sgd(loss, values, update=_descend):
     p, state = _parameters(values)
     blocks = {}
 
@@ -43,8 +50,7 @@ def _sgd(loss, values):
         with autograd.record():
             value = block(x, y, *p)
         value.backward()
-        for w in p:
-            nd.sgd_update(w, w.grad, lr=RATE, out=w)
+        update(p)
         nd.waitall()
         return value.asnumpy()[0]
 
@@ -184,3 +190,135 @@ def embedding(value):
         return loss.asnumpy()[0]
 
     return step, lambda: [table.asnumpy()]
+
+
+def _adam(values, most=None):
+    moments, steps = [(nd.zeros(v.shape), nd.zeros(v.shape)) for v in values], itertools.count(1)
+
+    def update(p):
+        t = next(steps)
+        if most:
+            gluon.utils.clip_global_norm([w.grad for w in p], most, check_isfinite=False)
+        for w, (m, v) in zip(p, moments, strict=True):
+            nd.adam_update(
+                w, w.grad, m, v, ADAM_RATE * (1 - 0.999**t) ** 0.5 / (1 - 0.9**t), epsilon=ADAM_EPSILON, out=w
+            )
+
+    return update
+
+
+def adam(x, y, *values):
+    def loss(F, p, h, y, shape):
+        for w, b in (p[:2], p[2:4]):
+            h = F.tanh(F.broadcast_add(F.dot(h, w), b))
+            h = h * (F.random.uniform_like(h) <= 1)
+        return _classifier(F, p[4:], h, y, shape)
+
+    (step, state), n = _sgd(loss, values, _adam(values, workloads.MOST_NORM)), workloads.BATCH
+    return lambda i, keep: step(x[i * n : (i + 1) * n], y[i * n : (i + 1) * n]), lambda: [x, y, *state()]
+
+
+def batchnorm(*values):
+    def loss(F, p, h, y, shape):
+        for k, stride in enumerate(workloads.STRIDES):
+            w, scale, bias = p[3 * k : 3 * k + 3]
+            options = {"kernel": (3, 3), "stride": (stride, stride), "pad": (1, 1), "no_bias": True}
+            h = F.Convolution(h, w, num_filter=len(values[3 * k]), **options)
+            h = F.relu(F.BatchNorm(h, scale, bias, *p[len(values) + 2 * k :][:2], eps=1e-5, fix_gamma=False))
+        return _classifier(F, p[len(values) - 2 : len(values)], F.mean(h, (2, 3)), y, shape)
+
+    def update(p):
+        for w, velocity in zip(p, velocities, strict=False):
+            nd.sgd_mom_update(w, w.grad, velocity, lr=RATE, momentum=workloads.MOMENTUM, out=w)
+
+    velocities = [nd.zeros(v.shape) for v in values]
+    step, state = _sgd(
+        loss, [*values, *(scale for scale in values[1:-2:3] for _ in "mv")], update
+    )  # running statistics
+    return step, lambda: state()[: len(values)]
+
+
+def attention(*values):
+    (length, n), heads = values[1].shape, workloads.HEADS
+
+    def dense(F, h, w, b):
+        return F.broadcast_add(F.dot(h, w), b)
+
+    def loss(F, p, tokens, y, shape):
+        h = F.reshape(F.broadcast_add(F.take(p[0], tokens), p[1]), (-1, n))
+        places = F.arange(length)
+        mask = -1e9 * F.broadcast_greater(F.reshape(places, (1, 1, -1)), F.reshape(places, (1, -1, 1)))
+        for first in (2, 13):
+            g1, b1, w, wo, bo, g2, b2, w3, b3, w4, b4 = p[first : first + 11]
+            parts = F.reshape(F.dot(F.LayerNorm(h, g1, b1), w), (*shape, 3, heads, -1))
+            q, k, v = F.split(F.reshape(F.transpose(parts, (2, 0, 3, 1, 4)), (-1, length, n // heads)), 3, axis=0)
+            scores = F.broadcast_add(F.batch_dot(q, k, transpose_b=True) * (n // heads) ** -0.5, mask)
+            mixed = F.reshape(F.batch_dot(F.softmax(scores), v), (shape[0], heads, length, -1))
+            h = h + dense(F, F.reshape(F.transpose(mixed, (0, 2, 1, 3)), (-1, n)), wo, bo)
+            z = dense(F, F.LayerNorm(h, g2, b2), w3, b3)
+            h = h + dense(F, z * F.sigmoid(1.5957691216 * (z + 0.044715 * z * F.square(z))), w4, b4)
+        return _classifier(F, p[-2:], F.LayerNorm(h, p[-4], p[-3]), y, shape)
+
+    step, state = _sgd(loss, values, _adam(values))
+    return lambda tokens, y: step(tokens.astype("float32"), y), state
+
+
+def pairwise():
+    def total(F, x, y):
+        return F.sum(F.exp(-0.5 * F.sum(F.square(F.broadcast_sub(F.expand_dims(x, 1), F.expand_dims(y, 0))), 2)))
+
+    block = _Block(total)
+
+    def f(x, y):
+        (x,), _ = _parameters([x])
+        with autograd.record():
+            value = block(x, _array(y))
+        value.backward()
+        return [value.asnumpy()[0], x.grad.asnumpy()]
+
+    return f
+
+
+def stencil():
+    def step(F, old, u):
+        def part(x, axis=None, shift=0):
+            moves = [shift * (i == axis) for i in range(3)]
+            return F.slice(x, tuple(1 + move for move in moves), tuple(move - 1 or None for move in moves))
+
+        around = F.add_n(*(part(u, axis, shift) for axis in range(3) for shift in (-1, 1)))
+        change = F.reshape(0.4 * part(u) - part(old) + 0.1 * around, (-4, 1, -1, -2))
+        return u + F.squeeze(F.pad(F.expand_dims(change, 0), "constant", (0,) * 4 + (1,) * 6), (0, 1))
+
+    block = _Block(step)
+
+    def f(*states):
+        old, u = map(_array, states)
+        for _ in range(workloads.WAVE_STEPS):
+            old, u = u, block(old, u)
+        return [old.asnumpy(), u.asnumpy()]
+
+    return f
+
+
+def filter():
+    def likelihood(F, a, c, observed, start, unit):
+        def step(y, state):
+            x, p = F.dot(a, state[0]), F.dot(F.dot(a, state[1]), a, transpose_b=True) + 0.1 * unit
+            cp = F.dot(c, p)
+            root = F.linalg.potrf(F.dot(cp, c, transpose_b=True) + F.slice(unit, (0, 0), (3, 3)))
+            gain, error = F.linalg.trsm(root, cp), F.linalg.trsm(root, y - F.dot(c, x))
+            new = [x + F.dot(gain, error, transpose_a=True), p - F.dot(gain, gain, transpose_a=True)]
+            return -0.5 * F.sum(F.square(error)) - F.linalg.sumlogdiag(root), new
+
+        return F.sum(F.contrib.foreach(step, F.expand_dims(observed, 2), [start, unit])[0])
+
+    block, fixed = _Block(likelihood), (nd.zeros((6, 1), dtype="float64"), nd.eye(6, dtype="float64"))
+
+    def f(a, c, observed):
+        p, _ = _parameters([a, c])
+        with autograd.record():
+            value = block(*p, _array(observed), *fixed)
+        value.backward()
+        return [x.grad.asnumpy() for x in p]
+
+    return f

@@ -14,9 +14,6 @@ class HostBackend(Backend):
     def __init__(self, device: str) -> None:
         cpu_only(self.name, device)
         super().__init__(device)
-        # glibc hands each large block back to the system, to be faulted in again at the next call, until it has seen
-        # one at least as large freed. No page of this one is touched.
-        np.empty(31 * 2**20, "uint8")
 
     @property
     def place(self) -> None:

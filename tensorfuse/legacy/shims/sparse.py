@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from tensorfuse import sparse, tensor
@@ -13,7 +14,7 @@ _DTYPES = {
     f"{kind}_dtypes": sorted(SparseType.dtype_set & {*getattr(tensor, f"{kind}_dtypes")} - {"bool"}) for kind in _SETS
 }
 #: For each class: what makes its function, and the primitive that it stands for.
-_CLASSES = {
+_CLASSES: dict[str, tuple[Callable[..., object], str]] = {
     "AddSSData": (lambda: sparse.add_s_s_data, "assemble"),
     "CSMProperties": (lambda: sparse.csm_properties, "data"),
     "Cast": (lambda out_type: partial(sparse.cast, dtype=out_type), "convert"),
