@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from math import gcd, prod
 
 from tensorfuse.backend.llvm.arrays import Array, Expression, Shape, View, require
-from tensorfuse.backend.llvm.products import product
+from tensorfuse.backend.llvm.products import NARROW, product
 from tensorfuse.backend.llvm.steps import Steps, empty, number
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
 
@@ -55,6 +55,14 @@ def _by_groups(steps: Steps, x: Array, axis: int, groups: int, order: Sequence[i
     return x.transposed([axis, *(i + (i >= axis) for i in order)])
 
 
+def _laid_out(steps: Steps, w: Array) -> Array:
+    """(groups, *inner, maps), in the order that the product's vectors will run along."""
+    axes = range(1, len(w.shape) - 1)
+    if w.shape[-1] > NARROW:
+        return steps.dense(w)
+    return steps.stored(w, (len(axes) + 1, *axes, 0) if w.shape[-2] == 1 else (0, len(axes) + 1, *axes))
+
+
 def _as_image(steps: Steps, y: Array) -> Array:
     """From (groups, batch, *spatial, channels)."""
     groups, batch, *spatial, channels = y.shape
@@ -74,7 +82,7 @@ def forward(steps: Steps, op: Conv, x: Array, w: Array, pads: Pads) -> Array:
         return number(0, x.dtype).stretched((batch, maps, *out))
     windows = _windows(_padded(steps, x, pads), op.groups, out, kernel, op.stride, op.dilation)
     filters = _by_groups(steps, w, 0, op.groups, [*_last(op.rank)[1:], 0])
-    return _as_image(steps, product(steps, windows, steps.dense(filters), 1))
+    return _as_image(steps, product(steps, windows, _laid_out(steps, filters), 1))
 
 
 def filter_gradient(steps: Steps, op: ConvFilterGrad, x: Array, g: Array, pads: Pads, kernel: Sequence[int]) -> Array:
@@ -96,7 +104,7 @@ def input_gradient(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pa
         return number(0, g.dtype).stretched(shape)
     require(w.shape[0] == maps)
     little_margin = prod(image) <= 1.3 * prod(out) * prod(op.stride)
-    gathers = little_margin and prod(op.stride) <= _MOST_PHASES and (depth >= _FEW_CHANNELS or op.groups > 1)
+    gathers = little_margin and prod(op.stride) <= _MOST_PHASES and (depth >= min(maps, _FEW_CHANNELS) or op.groups > 1)
     return (_gathered if gathers else _scattered)(steps, op, g, w, pads, shape)
 
 
@@ -121,7 +129,7 @@ def _gathered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, s
         if filters.size:
             windows = _windows(source, op.groups, places.shape[2:], filters.shape[2:], (1,) * op.rank, (*backwards,))
             filters = _by_groups(steps, filters, 0, op.groups, [*range(2, op.rank + 2), 0, 1])
-            part = _as_image(steps, product(steps, windows, steps.dense(filters), 1))
+            part = _as_image(steps, product(steps, windows, _laid_out(steps, filters), 1))
         if part.shape == shape:
             return part
         steps.assign(places, part)

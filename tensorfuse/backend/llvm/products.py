@@ -12,6 +12,7 @@ from tensorfuse.backend.llvm.steps import Call, Steps, apply, buffers_of, consta
 from tensorfuse.backend.llvm.tiles import BLOCK, DEPTH, ProductKernel, tile_shape
 
 _FEW_TERMS = 512  # a product with no more multiplications than this is a nest
+NARROW, _LONG = 4, 64  # so is one with so few columns and so many terms, whose vectors then run along those
 _LARGE = 256  # with more terms and columns, it repays a copy of a left operand whose rows are scattered
 _FEW_ROWS = 64  # do not repay a copy of the right operand
 _UNITS = 16  # long sums are split until there are so many units of work for threads
@@ -34,7 +35,10 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     n_inner = len(b.shape) - rank - 1
     outer, n = a.shape[: len(a.shape) - n_inner], b.shape[-1]
     m, k = prod(outer[rank:]), prod(b.shape[rank:-1])
-    if a.dtype[0] != "f" or 1 in (m, n) or m * n * k <= _FEW_TERMS or not a.size:
+    narrow = 1 < n <= NARROW < m and k >= _LONG and a.is_strided and 1 in a.view.strides[len(outer) :]
+    if narrow and b.order[-1:] == (len(b.shape) - 1,):
+        b = steps.stored(b, (*range(rank), len(b.shape) - 1, *range(rank, len(b.shape) - 1)))
+    if narrow or a.dtype[0] != "f" or 1 in (m, n) or m * n * k <= _FEW_TERMS or not a.size:
         a, b = (steps.strided(x) if reused > 1 else x for x, reused in ((a, n), (b, m)))
         left = a.transposed([*range(len(a.shape)), "x"])
         right = b.transposed([*range(rank), *"x" * (len(outer) - rank), *range(rank, len(b.shape))])
