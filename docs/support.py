@@ -18,7 +18,7 @@ from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ifelse import ifelse
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.fft import FFT
-from tensorfuse.ops.nets import root_mean_square_norm
+from tensorfuse.ops.norms import root_mean_square_norm
 from tensorfuse.ops.shape import Copy
 from tensorfuse.plan.build import Task, optimise
 from tensorfuse.runtime.schedule import runs_on
@@ -53,7 +53,8 @@ def _expressions() -> list[Any]:
     found += [T.argsort(v), T.nnet.softmax(m), T.nnet.logsoftmax(m), m @ m, m.T, m[::-1], m.flatten(), v.nonzero()[0]]
     layers = [T.nnet.gelu(m), T.nnet.layer_norm(m, v, v), T.nnet.attention(t, t, t), T.nnet.softmax_cross_entropy(m, i)]
     layers += [T.nnet.bn.batch_normalization_train(m, v, v)[0], T.nnet.softmax(m), T.nnet.logsoftmax(m)]
-    layers += [root_mean_square_norm(m, v, epsilon=1e-6)]
+    layers += [root_mean_square_norm(m, v, epsilon=1e-6), T.nnet.relu(m)]
+    layers += [(m - m.mean(0)) / T.sqrt(m.var(0) + T.constant(1e-5, dtype="float32"))]
     found += [*layers, *(T.grad((y**2).sum(), [m, t], disconnected_inputs="ignore")[y.ndim == 4] for y in layers)]
     found += [
         T.stack(v[0], v[1]),

@@ -64,7 +64,7 @@ class Worker:
     def _start(self) -> None:
         folder = self._owned.enter_context(tempfile.TemporaryDirectory(prefix="tensorfuse-bench-"))
         self._log = Path(folder, "log")
-        env = plain_environment() | self.env | {"TENSORFUSE_CACHE_DIR": folder}  # auto starts with no memory
+        env = plain_environment() | self.env | {"TENSORFUSE_CACHE_DIR": folder}  # no code or choice from before
         with self._log.open("wb") as log:
             process = self._process = subprocess.Popen(
                 self.command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=env, start_new_session=True

@@ -353,13 +353,22 @@ class AfterFirst(Primitive):
 def without_mentions(
     outputs: Sequence[Variable], sources: Iterable[Variable] | None = None, kept: Iterable[Variable] = ()
 ) -> list[Variable]:
-    """If ``sources`` are given, only the mentions that depend on them go. Nothing above ``kept`` is looked at."""
+    """If ``sources`` are given, only the mentions that depend on them go. Nothing above ``kept`` is looked at.
+
+    So does each ``Cotangent`` that names something which the outputs do not otherwise need.
+    """
     done = {x: x for x in kept}
     nodes = toposort(outputs, done)
     found = [node for node in nodes if isinstance(node.op, Mention)]
     if found and sources is not None:
         inside = dependents(nodes, sources)
         found = [node for node in found if node.out in inside]
+    if any(isinstance(node.op, Cotangent) for node in nodes):
+        needed, gone = set(outputs), set(found)
+        for node in reversed(nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs[:1] if isinstance(node.op, (Cotangent, Mention)) else node.inputs)
+        found = [n for n in nodes if n in gone or isinstance(n.op, Cotangent) and not needed.issuperset(n.inputs)]
     if not found:
         return list(outputs)
     for node in found:

@@ -121,6 +121,14 @@ def test_a_mean_can_be_held_constant(backend):
     assert_allclose(held * np.sqrt(VALUES[0].var(-1, keepdims=True) + 1e-5), 1)
 
 
+def test_a_gradient_asks_for_no_input_that_it_does_not_read(backend):
+    x, bias, g = INPUTS[0], INPUTS[2], T.dtensor3()
+    y = (x - x.mean(-1, keepdims=True)) / T.sqrt(x.var(-1, keepdims=True) + 1e-5) + bias
+    by_x, by_bias = T.Lop(y, [x, bias], g)
+    assert abs(function([x, g], by_x)(VALUES[0], np.ones((2, 3, 4)))).max() < 1e-9
+    assert_allclose(function([g], by_bias)(VALUES[0]), VALUES[0].sum((0, 1)))
+
+
 def test_a_switch_still_keeps_nan_out(backend):
     x, w, v = INPUTS
     values = [VALUES[0].copy(), *VALUES[1:]]
