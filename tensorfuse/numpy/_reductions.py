@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, new
+from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, new, weak
 from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, inexact, one_axis, operand, size_of
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import current
 from tensorfuse.numpy._ufuncs import as_mask
-from tensorfuse.ops.axes import as_size, restore_axes
+from tensorfuse.ops.axes import as_size, dims, restore_axes
 from tensorfuse.ops.control import Check, GradMarker
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.reduce import WIDE, Reduce, reduce
@@ -147,6 +149,9 @@ def count_nonzero(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) ->
 def _count(a: Array, axis: Axis, keepdims: bool, where: Any) -> Length:
     if where is not True:
         return xp.sum(xp.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+    if not a._concrete and builtins.all(type(n) is int for n in a.shape):
+        if long := [n for i in axes_of(axis, a.ndim) if isinstance(n := dims(a._value)[i], Variable)]:
+            return weak(functools.reduce(E.mul, long))  # as Theano's mean has it, so that a norm is recognised
     return math.prod(a.shape[i] for i in axes_of(axis, a.ndim))
 
 
@@ -188,7 +193,8 @@ def var(
     a = asarray(a)
     centred = a - (xp.mean(a, axis, dtype, None, True, where=where) if mean is None else mean)
     squares = xp.square(centred.real) + xp.square(centred.imag) if centred.dtype.kind == "c" else xp.square(centred)
-    count = xp.maximum(_count(a, axis, keepdims, where) - (ddof if correction is None else correction), 0)
+    count, lost = _count(squares, axis, keepdims, where), ddof if correction is None else correction
+    count = count if type(lost) is int and not lost else xp.maximum(count - lost, 0)
     return _divided(xp.sum(squares, axis, dtype, None, keepdims, where=where), count)
 
 

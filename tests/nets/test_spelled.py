@@ -9,6 +9,8 @@ import tensorfuse.tensor as T
 from tensorfuse import function
 from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.norms import NormaliseGrad
+from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.composites import with_composites
 from tensorfuse.plan.stabilise import stabilise_graph
 
@@ -20,6 +22,11 @@ def middle(v):
 def lasagne(x, w, v):
     mean, inverse = x.mean((0, 2)), T.inv(T.sqrt(x.var((0, 2)) + 1e-4))
     return (x - middle(mean)) * middle(w * inverse) + middle(w**2) + middle(mean * inverse)
+
+
+def running(x, w, v):
+    mean, inverse = x.mean((0, 2)) + 0 * T.exp(w), T.inv(T.sqrt(x.var((0, 2)) + 1e-4)) + 0 * T.sin(w)
+    return (x - middle(mean)) * (middle(w) * middle(inverse)) + middle(w**2)
 
 
 def transformer(x, w, v):
@@ -37,6 +44,11 @@ def instances(x, w, v):
 
 def softmax(x, w, v):
     e = T.exp((z := x * v) - z.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def stopped(x, w, v):
+    e = T.exp(x - tensorfuse.gradient.disconnected_grad(x.max(-1, keepdims=True)))
     return e / e.sum(-1, keepdims=True)
 
 
@@ -61,12 +73,14 @@ def unbiased(x, w, v):
     return (x - x.mean(2, keepdims=True)) / T.sqrt(x.var(2, ddof=1, keepdims=True) + 1e-5)
 
 
+NORMS = (lasagne, running, transformer, channels_last, instances, in_a_loop)
 ROOT = np.sqrt(2 / np.pi)
 #: Each with the composite that it is, if any.
 FORMS = {
-    **{form.__name__: (form, "normalise") for form in (lasagne, transformer, channels_last, instances, in_a_loop)},
+    **{form.__name__: (form, "normalise") for form in NORMS},
     **{form.__name__: (form, None) for form in (other_axes, transposed_mean, unbiased)},
     "softmax": (softmax, "softmax"),
+    "softmax whose maximum is held": (stopped, "softmax"),
     "relu": (lambda x, w, v: T.nnet.relu(T.round(x) * v), "relu"),
     "gelu by tanh": (lambda x, w, v: 0.5 * (z := x * v) * (1 + T.tanh(ROOT * (z + 0.044715 * z**3))), "gelu"),
     "gelu by erf": (lambda x, w, v: x * (1 + T.erf(x / np.sqrt(2))) / 2, "gelu"),
@@ -155,3 +169,22 @@ def test_a_long_batch_does_not_drift(backend):
     expected = (wide - wide.mean(0)) / np.sqrt(wide.var(0) + 1e-5)
     assert_allclose(found, expected[0], atol=1e-5)
     assert_allclose(g, (expected * wide).sum(0), 1e-4)
+
+
+def test_nan_in_a_running_average_is_not_hidden(backend):
+    x, w, v = INPUTS
+    y = (x - middle(x.mean((0, 2)) + 0 * w)) / middle(T.sqrt(x.var((0, 2)) + 1e-4))
+    assert composites([y]) == {"normalise"}
+    assert_as_written([y], [VALUES[0], np.array([1, np.nan, np.inf]), VALUES[2]])
+
+
+def test_a_norm_in_numpy_code_is_recognised(backend, monkeypatch):
+    def cost(h, scale):
+        return (((h - h.mean(-1, keepdims=True)) / np.sqrt(h.var(-1, keepdims=True) + 1e-5) * scale) ** 3).sum()
+
+    seen = []
+    monkeypatch.setattr(NormaliseGrad, "__call__", lambda *args: seen.append(1) or Primitive.__call__(*args))
+    x, _, v = INPUTS
+    expected = evaluate(Graph([x, v], [T.grad(((transformer(x, None, v) - v[::-1]) ** 3).sum(), x)]), VALUES[::2])
+    assert_allclose(tensorfuse.jit(tensorfuse.grad(cost))(*VALUES[::2]), expected[0], 1e-9, 1e-10)
+    assert seen

@@ -13,7 +13,17 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.nets import Relu, Softmax, gelu
-from tensorfuse.transform.spelled.forms import Finder, Placed, Spelled, factors, is_near, kind, number, operands
+from tensorfuse.transform.spelled.forms import (
+    Finder,
+    Placed,
+    Spelled,
+    factors,
+    in_place,
+    is_near,
+    kind,
+    number,
+    operands,
+)
 
 _ROOT = math.sqrt(2 / math.pi)
 #: For each function that a gelu is made of: the coefficients of its operand, and what is added to its result.
@@ -40,9 +50,17 @@ def _over_last(y: Variable, name: str, x: Variable) -> bool:
     return axes == (x.ndim - 1,) and found.place == tuple(range(x.ndim - 1))
 
 
+def _unmarked(top: Variable) -> Variable:
+    """The maximum's gradient cancels, so it may be scaled or stopped."""
+    x, place = Placed.whole(top).bare
+    if operands(x, "grad_marker") and x.owner.op.kind in ("scale", "zero", "disconnected"):
+        return in_place(x.owner.inputs[0], place, top.ndim) if None not in place else top
+    return top
+
+
 def _softmax(e: Variable, y: Variable) -> Spelled | None:
     parts, (z, top) = operands(y, "true_div"), e.owner.inputs[0].owner.inputs
-    if parts[:1] != [e] or not _over_last(parts[1], "sum", e) or not _over_last(top, "max", z):
+    if parts[:1] != [e] or not _over_last(parts[1], "sum", e) or not _over_last(_unmarked(top), "max", z):
         return None
     check = Check("ValueError", "A maximum needs at least one element.")
     return Spelled(y, [z], lambda z: [Softmax()(check(z, as_size(dims(z)[-1]) > 0))])

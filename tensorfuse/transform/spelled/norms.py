@@ -43,12 +43,20 @@ def _averaged(mean: Placed) -> tuple[Variable, tuple[int, ...]] | None:
     return (x, axes) if fits and len(counted) == len(set(counted)) and set(counted) == set(long) & set(axes) else None
 
 
-def _centred(c: Placed) -> tuple[Variable, tuple[int, ...], Placed] | None:
-    """x, the axes and the mean, of ``x - mean``."""
-    parts = operands(c.value, "sub") if c == Placed.whole(c.value) else []
-    mean = Placed.whole(parts[1]).bare if parts else None
-    found = mean and _averaged(mean)
-    return (*found, mean) if mean and found and found[0] is parts[0] else None
+def _untied(x: Placed) -> tuple[Placed, list[Placed]]:
+    """``a`` and [``b``] of ``a + 0 * b``, by which Lasagne has a running average ``b`` updated."""
+    a, *rest = x.operands("add") or (x,)
+    zero, *tied = rest[0].operands("mul") or (x,) if len(rest) == 1 else (x,)
+    return (a, tied) if len(tied) == 1 and number(zero.value) == 0 and tied[0].long == a.long else (x, [])
+
+
+def _centred(c: Placed) -> tuple[Variable, tuple[int, ...], Placed, list[Placed]] | None:
+    """x, the axes, the mean and what is tied to it, of ``x - mean``."""
+    if not (parts := operands(c.value, "sub") if c == Placed.whole(c.value) else []):
+        return None
+    mean, tied = _untied(Placed.whole(parts[1]).bare)
+    found = _averaged(mean)
+    return (*found, mean, tied) if found and found[0] is parts[0] else None
 
 
 def _squared(x: Variable) -> Variable | None:
@@ -79,29 +87,32 @@ def _scaled(deviation: _Deviation, y: Variable, product: Variable, bias: list[Pl
         return bool(inverted) and inverted[0].value is deviation.root
 
     found = factors(Placed.whole(product), is_inverse) if product.ndim == y.ndim else []
+    ties = [tie for x, _ in found for tie in _untied(x)[1]]
+    found = [(_untied(x)[0], power) for x, power in found]
     roots = [(x, power) for x, power in found if is_inverse(x) or x.value is deviation.root]
     centres = [x for x, _ in found if _centred(x)]
     if len(roots) != 1 or len(centres) != 1 or not (centre := _centred(centres[0])):
         return None
-    (root, power), (x, axes, mean) = roots[0], centre
+    (root, power), (x, axes, mean, tied) = roots[0], centre
+    ties += tied
     under = (root.operands("inv") or [root])[0].operands("sqrt", "pow")[0].operands("add")
     averaged = next(filter(None, map(_averaged, under)), None)
     base = averaged and _squared(averaged[0])
     other = base and _centred(Placed.whole(base))
     scales = [pair for pair in found if pair not in (roots[0], (centres[0], 1))]
-    fits = (
-        averaged and other and other[:2] == (x, axes) == (x, averaged[1]) and power == (1 if is_inverse(root) else -1)
-    )
+    alike = averaged and other and other[:2] == (x, axes) == (x, averaged[1]) and not other[3]
+    fits = alike and power == (1 if is_inverse(root) else -1)
+    given = [*(part for part, _ in scales), *ties, *bias]
     # The parameters are the same for all that is averaged, as in a batch norm, or for all else, as in a layer norm.
-    varying = {axis in axes for part in (*(part for part, _ in scales), *bias) for axis in part.long}
+    varying = {axis in axes for part in given for axis in part.long}
     if not fits or len(varying) > 1 or len(scales) != len(found) - 2 or any(power < 0 for _, power in scales):
         return None
-    given = [*(part for part, _ in scales), *bias]
 
     def build(x: Variable, *leaves: Variable) -> list[Variable]:
         placed = [in_place(leaf, part.place, x.ndim) for leaf, part in zip(leaves, given, strict=True)]
         neutral = [broadcast(like(n, x), dims(placed[0]) if placed else [1] * x.ndim) for n in (1, 0)]
-        scale = reduce(E.mul, placed[: len(scales)] or neutral[:1])
+        ones = [1 + 0 * tie for tie in placed[len(scales) :][: len(ties)]]  # or NaN
+        scale = reduce(E.mul, [*placed[: len(scales)], *ones] or neutral[:1])
         return Normalise(axes)(x, scale, placed[-1] if bias else neutral[1], like(deviation.epsilon, x))
 
     parts = {mean.value: (1, mean.place)} | ({root.value: (2, root.place)} if is_inverse(root) else {})
