@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import prod
@@ -12,20 +13,23 @@ from tensorfuse.backend.llvm.steps import Nest, Steps
 _LARGE = 2**15  # elements; for fewer, a new array costs less than holding the signals
 
 
-def moved_in_place(steps: Steps, olds: Mapping[Buffer, Buffer], busy: set[Buffer]) -> tuple[Steps, list[Buffer]]:
+def moved_in_place(steps: Steps, olds: Mapping[Buffer, Buffer], busy: set[Buffer]) -> tuple[Steps, set[Buffer]]:
     """Take those nests out of ``steps``. Returns them, and the new values that may now lie in their ``olds``.
 
     ``busy`` are the buffers that must be complete when ``steps`` end.
     """
     needed, changed, read_later = set(busy), set[Buffer](), set[Buffer]()
+    # An earlier write to a new value would land in the old one.
+    writers = Counter(buffer for item in steps.items for buffer in item.writes)
+    olds = {new: old for new, old in olds.items() if writers[new] == 1}
     moved: list[Nest] = []
-    placed: list[Buffer] = []
+    placed = set[Buffer]()
     for k, item in reversed(list(enumerate(steps.items))):
         if isinstance(item, Nest) and item.is_plain and prod(item.shape) >= _LARGE:
             free = item.writes.isdisjoint(needed | changed) and item.reads.isdisjoint(changed)
             if free and (fit := [new for new in _overwriting(item, olds) if olds[new] not in read_later]):
                 moved.append(replace(item, once=True))
-                placed += fit
+                placed.update(fit)
                 read_later |= item.reads
                 del steps.items[k]
                 continue
