@@ -1,5 +1,6 @@
 """The mxnet backend: its own objects and modes, and what MXNet gets wrong alone."""
 
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -172,3 +173,12 @@ def test_the_helpers_take_mxnets_own_objects(mx):
         helpers.get_value(a)
     with pytest.raises(TypeError, match="no graph"):
         helpers.get_inputs(array)
+
+
+@pytest.mark.parametrize("shape", [(9, 8, 16, 17), (2000, 3, 2, 2), (2, 2, 3, 1500)])
+def test_large_sums(shape):
+    x, values = T.dtensor4(), np.random.RandomState(0).rand(*shape)
+    values[1, 1, 1, 1], values[0, 0, 0, 0] = np.inf, np.nan
+    axes = [axes for n in range(1, 5) for axes in itertools.combinations(range(4), n)]
+    for found, over in zip(tensorfuse.function([x], [x.sum(k) for k in axes])(values), axes, strict=True):
+        assert_allclose(found, values.sum(over), 1e-12)

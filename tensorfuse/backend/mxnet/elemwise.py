@@ -25,7 +25,7 @@ _BINARY = "add sub mul pow maximum minimum lt le gt ge eq neq and or xor arctan2
 
 def can_lower(node: Apply) -> bool:
     kind, is_float = node.op.kind, node.inputs[-1].dtype in FLOAT_DTYPES
-    return not is_float if kind == "int_div" else is_float or kind not in (*_UNARY, "pow")
+    return not is_float if kind == "int_div" else is_float or kind not in (*_UNARY, "pow", "sgn")
 
 
 def rounded(t: MXNetTracer, x: Symbol, dtype: str) -> Symbol:
@@ -105,6 +105,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "invert": _invert,
     "cast": _cast,
     "switch": lambda t, node, condition, a, b: t.where(condition, a, b),
+    "sgn": _unary(lambda t, x: t.where(t.binary("eq", x, x), t.apply("sign", [x]), x)),
     "rint": _unary(_rint),
     "erfc": _unary(_erfc),
 }

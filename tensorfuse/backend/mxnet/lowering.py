@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from tensorfuse.backend.mxnet import elemwise, indexing, linalg
 from tensorfuse.backend.mxnet.elemwise import rounded
@@ -52,7 +55,23 @@ def _reduce(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
     if kind in ("max", "min"):
         return t.reduce(kind, x, node.op.axes)
     x = t.held(x, dtype) if dtype in FLOAT_DTYPES else t.cast(x, "int64")
+    if kind == "sum" and dtype in FLOAT_DTYPES and x.size >= 2**14:
+        x = _partly_summed(t, x, node.op.axes)
     return rounded(t, t.reduce(kind, x, node.op.axes), dtype)
+
+
+def _partly_summed(t: MXNetTracer, x: Symbol, axes: Sequence[int]) -> Symbol:
+    """Over some last or first ``axes``, by a product with ones: ten times as fast, but long runs would drift."""
+    rank = len(x.shape)
+    for run in [*(range(k, rank) for k in range(rank)), *(range(k) for k in range(rank - 1, 0, -1))]:
+        if set(run) <= set(axes) and 8 <= (n := prod(x.shape[axis] for axis in run)) <= 1024:
+            ones, rest = t.array(np.ones((1, n), x.dtype)), x.size // n
+            if run.stop == rank:
+                total = t.apply("dot", [t.view(x, (rest, n)), ones], (rest, 1), transpose_b=True)
+            else:
+                total = t.apply("dot", [ones, t.view(x, (n, rest))], (1, rest))
+            return t.view(total, [1 if axis in run else length for axis, length in enumerate(x.shape)])
+    return x
 
 
 def _cumulative(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:

@@ -207,10 +207,10 @@ class MXNetTracer(Tracer, Builder):
     def where(self, condition: Symbol, a: Any, b: Any) -> Symbol:
         a = a if isinstance(a, Symbol) else self.number(a, b.dtype)
         b = b if isinstance(b, Symbol) else self.number(b, a.dtype)
-        a, b = self.alike([a, b])
-        if a.number == 0 or b.number == 0:  # zeros cost less than the broadcasting kernel does
-            a, b = (self.broadcast(x, condition.shape) if x.size == 1 and x.number == 0 else x for x in (a, b))
-        return self._elementwise("where" if condition.shape == a.shape == b.shape else "_npi_where", [condition, a, b])
+        operands, whole = self._stretched([condition, *self.alike([a, b])])
+        shape = tuple(map(max, zip(*(x.shape for x in operands), strict=True)))
+        # Copies cost less than the kernel that broadcasts.
+        return self.view(self._elementwise("where", [self.broadcast(x, shape) for x in operands]), whole)
 
     def reduce(self, kind: str, x: Symbol, axes: Sequence[int]) -> Symbol:
         """The reduced axes stay, with a length of 1."""
