@@ -87,10 +87,10 @@ def simplify_loop(s: Simplifier, node: Apply) -> list[Variable]:
         return []
     closed = loop.close(varying)[0].owner
     closed.origin, closed.inputs = node.origin, s.add(closed.inputs)
-    s.note_assumptions(node, closed)
     counted = not op.until or loop.padded
     carry_dims = [None if i in resizing else s.of(first) for i, first in enumerate(firsts)]
     outputs = s.keep(closed, carry_dims + [(n, *d) if counted and d is not None else None for d in element_dims])
+    s.note_assumptions(node, closed)
     if not s.target or counted and isinstance(n, int):
         return list(outputs)
     stacks = zip(outputs[op.n_carry :], element_dims, strict=True)
@@ -191,8 +191,9 @@ def simplify_cond(s: Simplifier, node: Apply) -> list[Variable]:
     sizes = [_joint_dims(s, a, b, uniform) for a, b in zip(*(branch.dims for branch in branches), strict=True)]
     outputs = [output.type() for output in node.outputs]
     closed = Apply(Cond(bodies[0], bodies[1], uniform), [condition, *s.add(outer)], outputs, node.origin)
+    s.keep(closed, sizes)
     s.note_assumptions(node, closed)
-    return list(s.keep(closed, sizes))
+    return list(outputs)
 
 
 def _joint_dims(s: Simplifier, a: Dims | None, b: Dims | None, assume: bool) -> Dims | None:

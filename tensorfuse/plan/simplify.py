@@ -77,18 +77,29 @@ class Simplifier:
             self.declare(item, None if shapes is None else shapes[i])
         self.add_checks(graph.checks)
         outputs = self.add(graph.outputs)
-        # If only the shapes of such a node are used, it must still run: they hold only if the checks inside it do.
         needed = set(toposort([*outputs, *self.checks])) if self.assuming else set()
         for node in self.assuming:
-            arrays = [y for y in node.outputs if is_tensor(y) and y.ndim] if node not in needed else []
-            self.checks.update((E.ge(Dim(0)(y), as_size(0)), None) for y in arrays[:1])
+            if node not in needed:
+                self._make_run(node)
         return Graph(graph.inputs, outputs, list(self.checks))
 
     def note_assumptions(self, old: Apply, new: Apply) -> None:
-        """For a loop or conditional, as it was and as it is kept."""
-        bodies = (new if self.target is None else old).op.bodies
-        if self.speculate and not self.in_loop and not self.in_branch and any(body.checks for body in bodies):
-            self.assuming.append(new)
+        """For a loop or conditional, as it was and as it has been kept.
+
+        Its results' shapes hold only if the checks inside it do, so it must run even where nothing else of it is used.
+        """
+        if self.speculate and any(body.checks for body in (new if self.target is None else old).op.bodies):
+            if self.target is None or self.in_loop or self.in_branch:  # what uses it now may yet be pruned
+                self._make_run(new)
+            else:
+                self.assuming.append(new)
+
+    def _make_run(self, node: Apply) -> None:
+        """Add a check that reads a result of ``node`` and always holds. No rule sees it, or it would be folded."""
+        for y in [y for y in node.outputs if is_tensor(y) and y.ndim][:1]:
+            check = E.ge(self._read_dim(y, 0), self._leaf(as_size(0)))
+            self.keep(check.owner, [()])
+            self.checks[check] = None
 
     def mark(self) -> list[int]:
         return [len(table) for table in self._tables()]

@@ -14,7 +14,7 @@ from tensorfuse.ops.control import Carry, Loop
 from tensorfuse.ops.index import pick, slice_axis
 from tensorfuse.ops.primitive import Primitive, is_tensor
 from tensorfuse.ops.shape import zeros
-from tensorfuse.plan.loops.walk import Step, as_history, kind, rewrite, rewrite_loops
+from tensorfuse.plan.loops.walk import Step, as_history, keeps_checks, kind, rewrite, rewrite_loops
 from tensorfuse.plan.patterns import is_zero
 
 _DEPTH = 16  # how far the search for a lone row looks back
@@ -98,7 +98,7 @@ def keep_last_steps(graph: Graph) -> Graph:
             return [new.op(*_moved(new, *slices[old]))]
         if kind(old) == "dim" and old.op.axis == 0 and old.inputs[0] in lengths:
             return [lengths[old.inputs[0]]]
-        if not isinstance(op := old.op, Loop) or op.padded:
+        if not isinstance(op := old.op, Loop) or op.padded or op.body.checks and not op.n_carry:
             return None
         reads = {y.index - op.n_carry: _reads(y, readers, roots) for y in old.outputs[op.n_carry :]}
         reach = {k: max(read.reach for read in found) for k, found in reads.items() if found}
@@ -110,6 +110,8 @@ def keep_last_steps(graph: Graph) -> Graph:
             if not reach and not (op.until and reads):
                 return None
             outputs, taken = _with_last(new, list(reach))
+        if not keeps_checks(new, outputs):
+            return None
         lengths.update(dict.fromkeys(old.outputs[op.n_carry :], taken))
         slices.update((r.node, (r.axis, kept - r.reach)) for k in reach for r in reads[k] if r.high)
         return outputs

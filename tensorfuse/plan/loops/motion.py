@@ -13,7 +13,7 @@ from tensorfuse.ops.shape import broadcast
 from tensorfuse.plan.loops.batch import batched, can_batch, is_heavy
 from tensorfuse.plan.loops.products import join_slices, regroup
 from tensorfuse.plan.loops.sums import Term, recurrent, terms
-from tensorfuse.plan.loops.walk import Step, as_history, has_history, kind, rewrite_loops
+from tensorfuse.plan.loops.walk import Step, as_history, has_history, keeps_checks, kind, rewrite_loops
 from tensorfuse.transform.reverse import is_continuous
 from tensorfuse.transform.steps import unsteady
 
@@ -22,7 +22,10 @@ _SMALL_RANK = 2  # above it, the cost of an operation is in its elements and not
 
 def move_work(graph: Graph, eager: bool) -> Graph:
     def change(old: Apply, new: Apply) -> list[Variable] | None:
-        return None if old.op.until else _Motion(new, has_history(old), eager).outputs()
+        if old.op.until:
+            return None
+        outputs = _Motion(new, has_history(old), eager).outputs()
+        return outputs if keeps_checks(new, outputs) else None
 
     return rewrite_loops(graph, change)
 

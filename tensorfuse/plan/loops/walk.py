@@ -63,6 +63,14 @@ def has_history(node: Apply) -> bool:
     return bool(node.op.reverse)
 
 
+def keeps_checks(node: Apply, outputs: Sequence[Variable]) -> bool:
+    """Whether a loop is left to make the step's checks. Every result of a pruned loop is used, or else some carry."""
+    if not node.op.body.checks:
+        return True
+    looped = [any(kind(x) == "loop" for x in toposort([y], set(node.inputs))) for y in outputs]
+    return any(looped[node.op.n_carry :]) or all(looped)
+
+
 class Step:
     """An open loop, and the nodes of its step."""
 
