@@ -121,8 +121,7 @@ def _built_step(s: Simplifier, node: Apply, resizing: set[int]) -> OpenLoop:
     for sequence, element in loop.sequences:
         s.declare(element, s.of(sequence)[1:])
     s.in_loop += 1
-    s.add_checks(loop.checks)
-    outputs = s.add(loop.outputs)
+    outputs = s.add_checked(loop.outputs, loop.checks)
     s.in_loop -= 1
     loop.carries = [carry._replace(new=new) for carry, new in zip(loop.carries, outputs, strict=False)]
     loop.results = outputs[len(loop.carries) :]
@@ -175,9 +174,7 @@ def _in_chunks(node: Apply, element_dims: list[Dims]) -> list[Variable]:
 def simplify_cond(s: Simplifier, node: Apply) -> list[Variable]:
     condition, *operands = node.inputs
     if isinstance(condition, Constant):
-        outputs, checks = node.op.bodies[not condition.data].inline(operands)
-        s.add_checks(checks)
-        return outputs
+        return s.add_checked(*node.op.bodies[not condition.data].inline(operands))
     branches = [_Branch(s, body, operands) for body in node.op.bodies]
     for k in range(node.nout if s.speculate else 0):
         for branch, other, body in zip(branches, branches[::-1], node.op.bodies, strict=True):
@@ -211,9 +208,7 @@ class _Branch:
     def __init__(self, s: Simplifier, body: Graph, operands: list[Variable]) -> None:
         mark, built, checked = s.mark(), len(s.nodes), len(s.checks)
         s.in_branch += 1
-        outputs, checks = body.inline(operands)
-        s.add_checks(checks)
-        self.outputs = s.add(outputs)
+        self.outputs = s.add_checked(*body.inline(operands))
         s.in_branch -= 1
         inside: set[Variable] = set()
         for node in _since(s.nodes, built):

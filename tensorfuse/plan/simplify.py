@@ -75,8 +75,7 @@ class Simplifier:
     def run(self, graph: Graph, shapes: Known = None) -> Graph:
         for i, item in enumerate(graph.inputs):
             self.declare(item, None if shapes is None else shapes[i])
-        self.add_checks(graph.checks)
-        outputs = self.add(graph.outputs)
+        outputs = self.add_checked(graph.outputs, graph.checks)
         needed = set(toposort([*outputs, *self.checks])) if self.assuming else set()
         for node in self.assuming:
             if node not in needed:
@@ -163,15 +162,23 @@ class Simplifier:
 
     # Building.
 
-    def add_checks(self, checks: Sequence[Variable]) -> None:
-        for check in self.add(checks):
+    def add_checked(self, outputs: Sequence[Variable], checks: Sequence[Variable]) -> list[Variable]:
+        """What both need is built once: with the sizes learnt in between, two builds might not merge."""
+        done: dict[Variable, Variable] = {}
+        self.add_checks(checks, done)
+        return self.add(outputs, done)
+
+    def add_checks(self, checks: Sequence[Variable], done: dict[Variable, Variable] | None = None) -> None:
+        for check in self.add(checks, done):
             if not (isinstance(check, Constant) and check.data):
                 self.checks[check] = None
 
-    def add(self, variables: Sequence[Variable]) -> list[Variable]:
-        done: dict[Variable, Variable] = {}
+    def add(self, variables: Sequence[Variable], done: dict[Variable, Variable] | None = None) -> list[Variable]:
+        done = {} if done is None else done
         built = self.dims
         for old in toposort(variables, built):
+            if old.outputs[0] in done:
+                continue
             operands = [done[x] if x in done else x if x in built else self._leaf(x) for x in old.inputs]
             done.update(zip(old.outputs, self._merged_node(old, operands), strict=True))
         return [done[x] if x in done else x if x in built else self._leaf(x) for x in variables]

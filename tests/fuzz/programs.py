@@ -46,6 +46,7 @@ class Program:
         self.count, self.types, self.inputs, self.truncated, self.tags = 0, {}, {}, False, set()
         self.flavour = r.choice([None, None, None, "algebra", "complex"]) if self.real else None
         self.derive &= self.flavour != "complex"  # the complex step needs real programs
+        self.lengths = random.Random(-seed) if seed % 10 == 1 else None  # other seeds keep their programs
         self.axes = ["T", "B", "K", r.choice(["K", "3", "2"])]
         self.private, self.updates = set(), {}
         self.body, scope = [], []
@@ -419,8 +420,27 @@ class Program:
             return self.emit(body, scope, b.dims[:1] + d, "X.alloc({}, {})".format(n, ", ".join(shape)))
         return a
 
+    def length(self, body, scope, depth):
+        """Only the length of a window that a loop or a branch takes."""
+        r, a = self.lengths, self.pick(scope, lambda v: v.dims and known(v.dims))
+        if a is None:
+            return
+        t, n = self.index(scope, a.dims[0], ()).name, self.var(()).name[1:]
+        window = r.choice(["{0}[{1}:{1}+2]", "{0}[{1}:{1}+3]", "{0}[:{1}+2]", "{0}[2*{1}:]"])
+        if r.random() < 0.5:
+            blocks = [[f"def a{n}():", [], window.format(a.name, t)], [f"def b{n}():", [], window.format(a.name, 0)]]
+            text = f"X.ifelse({self.condition(scope)}, a{n}, b{n}).shape[0]"
+        else:
+            blocks = [[f"def step{n}(i):", [], f"[{window.format(a.name, 'i')}], [], None"]]
+            one = f"[(X.arange({t}, {t} + 1), [0])]"
+            text = f"X.scan(step{n}, {one}, [None], [], [], None, False, -1, {depth})[0].shape[1]"
+        scope.append(self.var(()))
+        body.append([[scope[-1].name], f"X.c({text})", blocks])
+
     def fill(self, body, scope, count, depth, loops):
         for _ in range(count):
+            if self.lengths and self.lengths.random() < 0.3:
+                self.length(body, scope, depth)
             a, u = self.pick(scope), self.r.random()
             if u < loops and depth < 2:
                 self.loop(body, scope, depth)
