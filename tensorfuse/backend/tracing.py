@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -54,13 +56,15 @@ def static(x: Variable) -> int | None:
 
 
 class ShapeCount:
-    """Counts a region's compiles, and warns once when they keep coming."""
+    """Counts a region's compiles. When they keep coming it warns once, and hands freed memory back."""
 
     def __init__(self) -> None:
         self.compiles = 0
 
     def count(self, engine: str) -> None:
         self.compiles += 1
+        if self.compiles % MANY_SHAPES == 0 and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)  # what compilers and dropped code freed lies in holes, which add up
         if self.compiles == MANY_SHAPES:
             warnings.warn(
                 f"The {engine} backend has compiled a function for {MANY_SHAPES} sets of shapes, and each new one "
