@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import Task, make_plan, rewriting
+from tensorfuse.plan.no_steps import with_loops_in_branches
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.stabilise import stabilise_graph
 from tensorfuse.runtime import driver
@@ -62,8 +66,16 @@ class Program:
         if checked:
             self._diagnose(error, arguments)
         if isinstance(error, CheckFailed):
+            with suppress(CheckFailed):
+                return self._for_no_steps.run(*arguments)
             raise ValueError(f"A check on shapes or values failed on the {self.backend.name} backend.") from None
         raise error
+
+    @cached_property
+    def _for_no_steps(self) -> Program:
+        with rewriting():
+            graph = with_loops_in_branches(stabilise_graph(self.task.graph))
+        return Program(replace(self.task, graph=graph), self.storages, self.backend, self.natives, False)
 
     def _assumed_wrongly(self, arguments: Sequence[Any]) -> bool:
         """Where a size is known late, an engine may trip before the check does. A signal's handler is no such case."""

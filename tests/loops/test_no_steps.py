@@ -37,3 +37,17 @@ def test_a_loop_that_may_stop_early(backend):
     (h, y), _ = scan(lambda a, s: ([T.tanh(s[::-1] + a), a * 2], until(s.sum() > 9)), x, [first, None])
     found = function([x, first], [h, y, T.grad(h.sum() + y.sum(), first)])(np.ones((0, 3)), np.ones(3))
     assert [item.shape for item in found] == [(0, 3), (0, 3), (3,)]
+
+
+def test_a_step_that_could_not_be_taken(backend):
+    x, w, count = T.dmatrix(), T.dvector(), shared(0)
+    steps = (
+        lambda row: row[2] + row.max(),
+        lambda row: T.dot(row, w),
+        lambda row: T.opt.Assert()(row.sum(), w[0] < row.size),
+    )
+    beside = scan(lambda row: w * 2 + row.sum(), x)[0]
+    f = function([x, w], [*(scan(step, x)[0] for step in steps), beside], updates={count: count + 1})
+    assert [y.shape for y in f(np.ones((0, 0)), [1, 2, 3])] == [(0,), (0,), (0,), (0, 3)]
+    assert [y.tolist() for y in f([[1, 2, 3]], [1, 2, 3])] == [[6], [14], [6], [[8, 10, 12]]]
+    assert count.get_value() == 2
