@@ -52,7 +52,7 @@ class Num:
         return np.where(c, a, b)
 
     def maximum(self, a, b):
-        return np.where(self.gt(a, b), a, b)
+        return np.where(self.gt(a, b) | np.isnan(a), a, b)
 
     def abs(self, a):
         return np.where(self.gt(a, 0), a, -a)
