@@ -144,7 +144,4 @@ def verify_grad(
             raise GradientError(i, at, exact[i].shape, *values, absolute, relative, abs_tol, rel_tol)
 
 
-verify_grad.E_grad = GradientError  # type: ignore[attr-defined]
-
-
 vars(verify_grad)["E_grad"] = GradientError  # where Theano's programs find it
