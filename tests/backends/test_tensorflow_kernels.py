@@ -68,7 +68,8 @@ def test_elementwise_arithmetic(dtype):
             result = Elemwise(kind)(*[x, second][: SCALARS[kind].arity])
         except TypeError:
             continue
-        if not (whole and "float" in result.dtype or "complex" in dtype and kind.startswith(("arc", "is"))):
+        on_host = "complex" in dtype and kind.startswith(("arc", "is", "erf"))
+        if not (whole and "float" in result.dtype or on_host):
             outputs[kind] = result
     outputs["switch"] = T.switch(T.eq(x, y), x, y)
     if whole:
