@@ -105,6 +105,17 @@ def test_jax_keeps_its_executables_and_survives_damage_to_them(tmp_path, monkeyp
 
 
 @pytest.mark.engine("jax")
+def test_jax_keeps_apart_executables_that_differ_only_in_the_arguments_they_read(tmp_path, monkeypatch):
+    from tensorfuse.backend.jax import compiling
+
+    monkeypatch.setattr(compiling, "_WORTH_KEEPING", 0)
+    x, y, z = T.dvectors("xyz")
+    with tensorfuse.Session("jax", cache_dir=tmp_path):
+        f = tensorfuse.function([x, y, z], 2 * T.switch(x.shape[0] > 2, y, z))
+        assert [f(np.zeros(n), [1], np.full(1, 5.0))[0] for n in (2, 3, 1, 4)] == [10, 2, 10, 2]
+
+
+@pytest.mark.engine("jax")
 def test_a_first_call_inside_a_mesh():
     code = """
         import jax

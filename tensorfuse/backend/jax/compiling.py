@@ -24,7 +24,8 @@ _EXACT = {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": Fa
 
 def compiled(lowered: Lowered, device: jax.Device, disk: CodeCache) -> Compiled:
     versions = jax.__version__, jaxlib.__version__, device.client.platform_version, os.environ.get("XLA_FLAGS")
-    name = name_for(lowered.as_text(), _EXACT, versions, str(device), device.device_kind, _processor())
+    machine = str(device), device.device_kind, _processor()
+    name = name_for(lowered.as_text(), lowered.in_tree, _EXACT, versions, machine)
     if (stored := disk.get(name)) is not None:
         with suppress(jax.errors.JaxRuntimeError):
             return deserialize_and_load(*pickle.loads(stored), device.client, [device])

@@ -116,7 +116,10 @@ class Engine(Backend):
                 jax.ShapeDtypeStruct(shape, x.dtype, sharding=self._sharding)
                 for x, shape in zip([*graph.inputs, *large], all_shapes, strict=True)
             ]
-            jitted = jax.jit(region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding)
+            # The text names the stored executable, so it must show the arguments that these shapes leave unread too.
+            jitted = jax.jit(
+                region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding, keep_unused=True
+            )
             lowered = jitted.lower(*types)
             executable = compiled(lowered, self.jax_device, self._disk)
         sizes = {k: prod(info.shape) * info.dtype.itemsize for k, info in zip(order, lowered.out_info, strict=True)}
