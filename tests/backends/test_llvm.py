@@ -113,7 +113,8 @@ def test_long_reductions_in_any_order_of_the_axes(guard_zones):
     y = T.tanh(x.dimshuffle(1, 2, 0))
     totals = [reduce(axes) for reduce in (y.sum, y.max) for axes in (None, (0, 2), (1, 2), 2, 0)]
     for shape in [(1, 4099, 17), (67, 35, 33), (40_003, 2, 1)]:
-        agree([x], [y, T.concatenate([y, y], 1), T.inc_subtensor(y[1:], 1), *totals], RNG.normal(size=shape))
+        value = RNG.normal(0.5, size=shape)  # off centre: rounding is large beside a total that cancels
+        agree([x], [y, T.concatenate([y, y], 1), T.inc_subtensor(y[1:], 1), *totals], value)
 
 
 @pytest.mark.parametrize("seed", range(300, 330))
