@@ -11,13 +11,13 @@ from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import dependents, rebuild
 from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.axes import Dim, as_size, dimshuffle, with_pattern
+from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Carry, Loop, OpenLoop
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Shape, SliceUpdate, slice_axis, take
 from tensorfuse.ops.primitive import Primitive, Size, is_tensor, operands_of
-from tensorfuse.ops.shape import full_like, iota
+from tensorfuse.ops.shape import full_like, iota, reshape
 from tensorfuse.ops.user_op import Terms, sources
 from tensorfuse.transform.reverse import backward, is_continuous, pull_back
 from tensorfuse.transform.spelled import recognise
@@ -162,6 +162,8 @@ class _Steps:
         return slice_axis(sequence, 0, self.start, self.count) if self.partial else sequence
 
     def spread(self, g: Variable, sequence: Variable) -> Variable:
+        """The whole sequence's cotangent. A loop of no steps may not know the shape of its results' rows."""
+        g = reshape(g, (Dim(0)(g), *dims(sequence)[1:]))
         if not self.partial:
             return g
         return SliceUpdate((0,), (1,), "add")(full_like(sequence, 0, g.dtype), g, as_size(self.start), self.count)

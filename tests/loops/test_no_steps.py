@@ -1,6 +1,7 @@
 """A loop of no steps has results of the right shapes, and gradients."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 import tensorfuse.tensor as T
@@ -51,3 +52,18 @@ def test_a_step_that_could_not_be_taken(backend):
     assert [y.shape for y in f(np.ones((0, 0)), [1, 2, 3])] == [(0,), (0,), (0,), (0, 3)]
     assert [y.tolist() for y in f([[1, 2, 3]], [1, 2, 3])] == [[6], [14], [6], [[8, 10, 12]]]
     assert count.get_value() == 2
+
+
+@pytest.mark.parametrize("truncate", [-1, 2])
+def test_a_sequences_gradient_has_its_shape_where_no_step_shows_it(backend, truncate):
+    x = T.dtensor3()
+
+    def last_row_visited(rows):
+        return scan(lambda row: (row, until(row.sum() > 2)), rows)[0][-1]
+
+    for step, shapes in (last_row_visited, [(0, 2, 3)]), (lambda rows: rows[1], [(0, 0, 3), (0, 1, 3)]):
+        cost = T.sqr(scan(step, x, truncate_gradient=truncate)[0]).sum()
+        f = function([x], [T.grad(cost, x), T.grad(cost + x.sum(), x)])
+        for shape in shapes:
+            assert [g.shape for g in f(np.zeros(shape))] == [shape] * 2
+        assert_array_equal(f(np.full((1, 2, 3), 0.5))[0], [[[0] * 3, [1] * 3]])
