@@ -17,6 +17,7 @@ from tensorfuse.ops.primitive import Dims, is_tensor
 from tensorfuse.plan.composites import with_composites
 from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import loop_passes
+from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target
 from tensorfuse.plan.stabilise import stabilise_graph
@@ -88,6 +89,7 @@ def stages(
     for step in (
         stabilise_graph,
         with_composites,
+        prune,  # before a step's checks become the whole loop's, so that those of an unused output go with it
         make_lazy,
         partial(Simplifier(speculate, binds=binds).run, shapes=shapes),
     ):

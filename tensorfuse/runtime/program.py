@@ -18,6 +18,7 @@ from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import CheckFailed, evaluate, is_annotated, replaying
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import Task, make_plan, rewriting
+from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.no_steps import with_loops_in_branches
 from tensorfuse.plan.simplify import Target
 from tensorfuse.plan.stabilise import stabilise_graph
@@ -72,9 +73,15 @@ class Program:
         raise error
 
     @cached_property
+    def _meaning(self) -> Graph:
+        """The user's graph, with only those rewrites that decide whether a call fails."""
+        with rewriting():
+            return prune(stabilise_graph(self.task.graph))
+
+    @cached_property
     def _for_no_steps(self) -> Program:
         with rewriting():
-            graph = with_loops_in_branches(stabilise_graph(self.task.graph))
+            graph = with_loops_in_branches(self._meaning)
         return Program(replace(self.task, graph=graph), self.storages, self.backend, self.natives, False)
 
     def _assumed_wrongly(self, arguments: Sequence[Any]) -> bool:
@@ -90,7 +97,7 @@ class Program:
         if is_annotated(error) or isinstance(error, _NOT_OURS):
             raise error from None
         try:
-            self._interpret(stabilise_graph(self.task.graph), arguments)
+            self._interpret(self._meaning, arguments)
         except Exception as explained:
             raise explained.with_traceback(None) from None
 

@@ -1,4 +1,4 @@
-"""A loop or branch makes its checks however little of it is used. Shapes that were assumed rest on those checks."""
+"""A loop or branch makes its checks however little of an output is used. Assumed shapes rest on those checks."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import tensorfuse.tensor as T
 from tensorfuse import function, reduce, scan
 from tensorfuse.ifelse import ifelse
+from tensorfuse.tensor import slinalg
 
 #: Each is ``x[k : k + 3]``, which is shorter than 3 near the end.
 WINDOWS = {
@@ -49,3 +50,16 @@ def test_an_assertion_is_made_in_every_step(backend):
         assert_array_equal(f([0, 1, 0]), want)
         with pytest.raises(AssertionError, match="too large"):
             f([5, -5, 1])
+
+
+def test_the_checks_of_an_unused_output_go_with_it(backend):
+    x, zero = T.dvector(), T.zeros((), "float64")
+
+    def step(v, total, checked):
+        return total + v, T.opt.Assert("too large")(checked + v, v < 2), slinalg.solve(T.eye(2), x * v / 0)
+
+    (totals, checked, solved), _ = scan(step, x, [zero, zero, None])
+    assert_array_equal(function([x], [totals, T.grad(totals.sum(), x)])([1, 2]), [[1, 3], [2, 1]])
+    for y, error in (checked, AssertionError), (solved, ValueError):
+        with pytest.raises(error):
+            function([x], y)([1, 2])

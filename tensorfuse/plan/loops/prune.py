@@ -65,4 +65,7 @@ def _pruned(node: Apply, used: list[int], operands: list[Variable]) -> dict[Vari
         dict(zip(carries, new.outputs, strict=False)),
         dict(zip(results, new.outputs[len(carries) :], strict=True)),
     )
-    return {node.outputs[k]: finals[k] if k < op.n_carry else stacks[outputs[k]] for k in used}
+    found = {node.outputs[k]: finals[k] if k < op.n_carry else stacks[outputs[k]] for k in used}
+    for old, y in found.items():
+        y.name = old.name
+    return found
