@@ -29,13 +29,15 @@ class Task:
 
     The graph's inputs are the arguments, then one for each shared variable. Its outputs are the results, then a new
     value for each of the shared variables numbered in ``updated``. ``declared`` has the shapes that the arguments'
-    types give, which every call has checked.
+    types give, which every call has checked. ``as_written`` is NumPy's rule, which ``jit`` has: each operation
+    rounds as it does there, so nothing is stabilised but what ``grad`` has made.
     """
 
     graph: Graph
     n_arguments: int
     updated: tuple[int, ...]
     declared: tuple[tuple[int | None, ...] | None, ...] = ()
+    as_written: bool = False
 
     @property
     def shapes(self) -> Known:

@@ -39,7 +39,7 @@ def compiled(recording: Recording, session: Session, native_outputs: bool, name:
     sized = [TensorType(x.dtype, shape=tracer.shapes[x])(x.name) if is_tensor(x) else x.type() for x in inputs]
     with rewriting():
         task, states, _ = collect(inputs, recording.outputs, recording.updates, None, True)
-    task = replace(task, declared=declared_shapes(sized))
+    task = replace(task, declared=declared_shapes(sized), as_written=True)
     f = Function(
         task, states, list(map(In, sized)), False, {"backend": None, "native_outputs": native_outputs}, session
     )
