@@ -7,6 +7,7 @@ from typing import Any
 from tensorfuse.backend.contract import Backend
 from tensorfuse.backend.source import Source
 from tensorfuse.compile.io import In
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.types import LengthError, TensorType
 from tensorfuse.graph.variable import SharedVariable
@@ -45,6 +46,7 @@ class Argument:
         try:
             value = self.type.filter(value, strict=spec.strict, allow_downcast=spec.allow_downcast)
         except (TypeError, ValueError) as error:
+            raise_if_from_handler(error)
             label = f"Bad input argument '{spec.name or spec.variable}' at index {self.position} of {self.where}."
             kind = next(kind for kind in (LengthError, TypeError, ValueError) if isinstance(error, kind))
             raise kind(f"{label} {error}") from None

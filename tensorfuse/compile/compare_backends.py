@@ -14,6 +14,7 @@ from tensorfuse.backend.contract import Backend
 from tensorfuse.backend.registry import available_backends
 from tensorfuse.backend.session import Session
 from tensorfuse.compile.compiled_function import Function
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
@@ -95,6 +96,7 @@ def compare(
                 values = [*arguments, *(storage.get() for storage in storages)]
                 verdicts[name] = Verdict(False, gap, judge.first(stabilise_graph(f._task.graph), values, name))
         except Exception as error:
+            raise_if_from_handler(error)
             verdicts[name] = Verdict(False, error=f"{type(error).__name__}: {error}")
     return verdicts
 

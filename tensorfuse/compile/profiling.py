@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import evaluate, observing, replaying
@@ -52,7 +53,8 @@ class ProfileStats:
         try:
             with observing(note):
                 evaluate(plan.graph, [*arguments, *(storage.read(None) for storage in storages)])
-        except Exception:
+        except Exception as error:
+            raise_if_from_handler(error)
             self.apply_time.clear()  # the call itself says what is wrong, or replans
         finally:
             replaying.reset(token)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorfuse import config
+from tensorfuse.graph.handlers import raise_if_from_handler
 
 if TYPE_CHECKING:
     from tensorfuse.graph.hints import Array, DTypeLike
@@ -275,6 +276,7 @@ class TensorType(Type):
             if array.dtype.kind == "O" and all(isinstance(item, (int, float, np.number)) for item in array.flat):
                 data = array = np.array(array.tolist())
         except ValueError as error:
+            raise_if_from_handler(error)
             raise ValueError(f"Expected a rectangular array of numbers: {error}") from None
         if array.dtype == self.dtype:
             return array if array.flags.aligned else array.copy()

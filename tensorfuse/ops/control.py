@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import Graph, dependents, frontier, rebuild, toposort
 from tensorfuse.graph.types import NullType, Type
@@ -100,7 +101,8 @@ class Loop(Primitive):
         try:
             with observing(None):
                 return [np.shape(y) for y in evaluate(Graph(self.body.inputs, self.results), operands)]
-        except (ArithmeticError, AssertionError, IndexError, ValueError):
+        except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+            raise_if_from_handler(error)
             return [tuple(map(int, y.broadcastable)) for y in self.results]
         finally:
             replaying.reset(token)

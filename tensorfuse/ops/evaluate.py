@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.op import perform
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import TensorType
@@ -104,6 +105,7 @@ def run_node(node: Apply, operands: Sequence[Any]) -> list[Any]:
         node.op.shape(ConcreteShapes(lambda x: np.shape(given[x]), given.__getitem__), *node.inputs)
         return perform(node, operands)
     except Exception as error:
+        raise_if_from_handler(error)
         annotate(error, node, operands)
         raise
 

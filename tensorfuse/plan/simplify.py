@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.fingerprint import identity
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.traversal import Graph, as_list, toposort
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -295,7 +296,8 @@ class Simplifier:
         else:
             try:
                 values = [np.array(value, order="C") for value in run_node(node, [x.data for x in node.inputs])]
-            except (ArithmeticError, IndexError, ValueError):
+            except (ArithmeticError, IndexError, ValueError) as error:
+                raise_if_from_handler(error)
                 return None  # the error belongs to the call, if it gets this far
         try:
             return [out.type.make_constant(value) for out, value in zip(node.outputs, values, strict=True)]

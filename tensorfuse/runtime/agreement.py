@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
 
 T = TypeVar("T")
@@ -75,8 +76,9 @@ class Reference:
     def _noise(self) -> list[float]:
         try:
             runs = [self.rerun(k) for k in range(SHAKES)]
-        except (ArithmeticError, AssertionError, IndexError, ValueError):  # the inputs were at the edge of the valid
-            runs = []
+        except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+            raise_if_from_handler(error)
+            runs = []  # the inputs were at the edge of the valid
         gaps = ([difference(run[i], value) for run in runs] for i, value in enumerate(self.values))
         # More than this is no rounding error, but a decision that the shaking has turned.
         most = 100 * float(self._narrowest.eps) * max(1.0, *(largest(x) for x in self.values if _is_float(x)))

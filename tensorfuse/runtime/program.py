@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.backend.contract import Backend, Natives
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply
@@ -25,7 +26,7 @@ from tensorfuse.plan.stabilise import stabilise_graph
 from tensorfuse.runtime import driver
 from tensorfuse.runtime.agreement import Reference, shaken
 
-_NOT_OURS = (MemoryError, OSError)  # running the call again would not explain these, such as an alarm's TimeoutError
+_NOT_OURS = (MemoryError, OSError)  # running the call again would not explain these
 
 
 class Program:
@@ -51,6 +52,7 @@ class Program:
 
     def recover(self, error: Exception, arguments: Sequence[Any]) -> list[Any]:
         """Finish a call that broke an assumption about shapes, or raise its error in the user's terms."""
+        raise_if_from_handler(error)
         if not (checked := isinstance(error, CheckFailed)):
             self._diagnose(error, arguments)
         if self.speculate and (checked or self._assumed_wrongly(arguments)):
@@ -60,6 +62,7 @@ class Program:
             try:
                 results = careful.run(*arguments)
             except Exception as second:
+                raise_if_from_handler(second)
                 error = second
             else:
                 self.run, self.plan, self.report, self.speculate = careful.run, careful.plan, careful.report, False
@@ -85,10 +88,11 @@ class Program:
         return Program(replace(self.task, graph=graph), self.storages, self.backend, self.natives, False)
 
     def _assumed_wrongly(self, arguments: Sequence[Any]) -> bool:
-        """Where a size is known late, an engine may trip before the check does. A signal's handler is no such case."""
+        """Where a size is known late, an engine may trip before the check does."""
         try:
             self._interpret(self.plan.graph, arguments)
-        except (CheckFailed, IndexError, ValueError):
+        except (CheckFailed, IndexError, ValueError) as error:
+            raise_if_from_handler(error)
             return True
         return False
 
@@ -99,6 +103,7 @@ class Program:
         try:
             self._interpret(self._meaning, arguments)
         except Exception as explained:
+            raise_if_from_handler(explained)
             raise explained.with_traceback(None) from None
 
     def _interpret(self, graph: Graph, arguments: Sequence[Any]) -> None:

@@ -168,7 +168,7 @@ def test_adam_as_programs_spell_it(backend, kept, corrected):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no alarm")
-def test_a_handlers_own_error_is_not_taken_for_the_calls(backend):
+def test_a_handlers_own_error_is_not_taken_for_the_calls(backend, monkeypatch):
     x, w = T.dvector(), shared(np.zeros(2000))
     step = function([x], x[(x > 0).nonzero()][-2:], updates={w: w + 1})
     step([1, 2])
@@ -176,6 +176,8 @@ def test_a_handlers_own_error_is_not_taken_for_the_calls(backend):
     def late(number, frame):
         raise RuntimeError("too late")
 
+    # Python drops an exception that strikes in a finaliser, so the alarm is set again.
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: signal.setitimer(signal.ITIMER_REAL, 1e-3))
     before = signal.signal(signal.SIGALRM, late)
     try:
         for delay in np.linspace(1e-3, 3e-3, 10):

@@ -14,6 +14,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.stages import Compiled, Lowered
 
 from tensorfuse.backend.code_cache import CodeCache, name_for
+from tensorfuse.graph.handlers import tolerating
 
 MOST_FILES = 300
 _WORTH_KEEPING = 0.25  # seconds of compiling
@@ -31,7 +32,7 @@ def compiled(lowered: Lowered, device: jax.Device, disk: CodeCache) -> Compiled:
             return deserialize_and_load(*pickle.loads(stored), device.client, [device])
     start, executable = perf_counter(), _compiled(lowered)
     if perf_counter() - start > _WORTH_KEEPING:
-        with suppress(jax.errors.JaxRuntimeError, NotImplementedError, ValueError):  # not every one can be stored
+        with tolerating(jax.errors.JaxRuntimeError, NotImplementedError, ValueError):  # not every one can be stored
             disk.put(name, pickle.dumps(serialize(executable)))
     return executable
 

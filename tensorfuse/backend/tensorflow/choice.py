@@ -23,6 +23,7 @@ from tensorfuse.backend.tensorflow import kernels
 from tensorfuse.backend.tensorflow.lowering import quirks, supports
 from tensorfuse.backend.tensorflow.runtime import Runtime
 from tensorfuse.backend.tracing import ShapeCount, specialised_region
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.plan.quirks import mend
@@ -164,6 +165,7 @@ class _Contest:
                 xla = choice.specialised(self.key, True)
                 results = xla(*arguments)
             except (NotImplementedError, ValueError, *_REFUSALS) as error:
+                raise_if_from_handler(error)
                 choice.hopeful, choice.refusal = False, getattr(error, "message", str(error)).strip().split("\n")[0]
             else:
                 self.xla, choice.patience = xla, max(choice.patience, perf_counter() - start)

@@ -23,6 +23,7 @@ import numpy as np
 from tensorfuse.backend import oldnumpy
 from tensorfuse.backend.registry import install_hint
 from tensorfuse.backend.theano.dialects import Dialect, PyTensorDialect, TheanoDialect
+from tensorfuse.graph.handlers import raise_if_from_handler
 
 #: Held while an engine is imported or builds a function: its settings and its caches are global.
 building = threading.RLock()
@@ -63,6 +64,7 @@ def theano_dialect(tuned: bool) -> Dialect:
                 _started = _started or _start_theano()
                 return TheanoDialect(_started, tuned and bool(_started.config.cxx))
             except Exception as error:
+                raise_if_from_handler(error)
                 obstacle = f"importing Theano failed ({type(error).__name__}: {str(error)[:300]})"
         if find_spec("pytensor") is None:
             raise ImportError(
