@@ -1,15 +1,18 @@
-"""Compiled code on disk. A folder that is damaged, read-only or open to others only means compiling again."""
+"""The cache on disk, of compiled code and of trials.
+
+A folder that is damaged, read-only or open to others only means doing the work again.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import itertools
 import os
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from tensorfuse import config
+from tensorfuse.files import write_atomically
+from tensorfuse.graph.handlers import tolerating
 
 
 def _is_private(path: Path) -> bool:
@@ -34,7 +37,7 @@ class CodeCache:
         self.folder, self.most, self._kept = config._cache_folder(chosen) / engine, most, itertools.count()
 
     def get(self, name: str) -> bytes | None:
-        with suppress(OSError):
+        with tolerating(OSError):
             if _is_private(self.folder) and _is_private(self.folder / name):
                 stored = (self.folder / name).read_bytes()
                 if stored[:32] == _seal(name, stored[32:]):
@@ -42,12 +45,10 @@ class CodeCache:
         return None
 
     def put(self, name: str, code: bytes) -> None:
-        with suppress(OSError):
+        with tolerating(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             if _is_private(self.folder):
-                with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
-                    file.write(_seal(name, code) + code)
-                os.replace(file.name, self.folder / name)
+                write_atomically(self.folder / name, _seal(name, code) + code, 0o600, sync=False)
                 self._trim()
 
     def _trim(self) -> None:

@@ -8,24 +8,22 @@ import os
 import statistics
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from tensorfuse.bench.workloads import EXTRA
+from tensorfuse.files import write_atomically
 
 VERSION = 1
 Report = dict[str, Any]
 
 
 def save(report: Report, path: str) -> None:
-    text = json.dumps(report, indent=1) + "\n"
-    if os.path.islink(path) or os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
-        draft = path
+    data = (json.dumps(report, indent=1) + "\n").encode()
+    if os.path.islink(path):  # /dev/stdout may lead to a file that the shell has open
+        Path(path).write_bytes(data)
     else:
-        draft = f"{path}.{os.getpid()}"
-    with open(draft, "w") as file:
-        file.write(text)
-    if draft != path:
-        os.replace(draft, path)
+        write_atomically(path, data)
 
 
 def load(path: str) -> Report:

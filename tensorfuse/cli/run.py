@@ -21,6 +21,7 @@ from pathlib import PureWindowsPath
 
 from tensorfuse import config
 from tensorfuse import runner as hooks
+from tensorfuse.files import write_atomically
 
 _USAGE = """tensorfuse run [OPTIONS] script.py [ARGS...]
        tensorfuse run [OPTIONS] -m module [ARGS...]
@@ -140,11 +141,7 @@ def _write_launchers(folder: str, names: Sequence[str], script: str) -> None:
     os.makedirs(folder, exist_ok=True)
     for path in (os.path.join(folder, name) for name in names):
         if not os.path.exists(path):
-            draft = f"{path}.{os.getpid()}"  # another run may be about to start the same launcher
-            with open(draft, "wb") as file:
-                file.write(os.fsencode(script))
-            os.chmod(draft, 0o755)
-            os.replace(draft, path)
+            write_atomically(path, os.fsencode(script), 0o755, sync=False)  # another run may be about to start it
 
 
 def _become(command: list[str], env: dict[str, str]) -> int:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
-import uuid
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tensorfuse.files import write_atomically
 from tensorfuse.model import state
 
 VERSION = 2  # it differs from 1 only in escaping a name, and a file that needs no escape is written as 1
@@ -96,18 +94,7 @@ def write_file(path: Path, values: Mapping[str, np.ndarray]) -> None:
     data, target = serialise(arrays, metadata), os.path.realpath(path)
     if not os.path.isdir(folder := os.path.dirname(target)):
         raise FileNotFoundError(f"Cannot save to {os.fspath(path)!r}: there is no folder {folder!r}. Make it first.")
-    partial = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(partial, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, partial)
-        os.replace(partial, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+    write_atomically(target, data)
 
 
 def read_file(path: Path) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """The choice is driven by made-up timings here: real ones belong to the benchmarks."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from tensorfuse.sandbox.rng_mrg import MRG_RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
-from tensorfuse.runtime.auto import cache, choice, trials
+from tensorfuse.runtime.auto import choice, trials
 
 pytestmark = pytest.mark.engine("numpy", "jax")
 X = np.ones((4, 3))
@@ -58,7 +59,7 @@ def test_the_choice_is_remembered_and_a_damaged_cache_is_harmless(timed, monkeyp
     again, _ = model()
     again(X), again(X)
     assert "auto chose jax" in again.explain() and "remembered" in again.explain() and not timed
-    for path in cache.folder(os.environ["TENSORFUSE_CACHE_DIR"]).iterdir():
+    for path in Path(os.environ["TENSORFUSE_CACHE_DIR"], "trials").iterdir():
         path.write_text('{"version": 1, "trials": {"numpy": {"seconds": "soon"')
     damaged, _ = model()
     damaged(X), damaged(X)

@@ -20,13 +20,14 @@ from tensorfuse.backend.by_shapes import CACHE_SIZE
 from tensorfuse.backend.contract import Natives
 from tensorfuse.backend.race import Race
 from tensorfuse.config._backends import ROWS, Row
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.ops.order import ArgSort, Sort
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.plan.build import Task
 from tensorfuse.runtime.agreement import Reference
 from tensorfuse.runtime.auto import cache
-from tensorfuse.runtime.auto.trials import Trial, run_trial
+from tensorfuse.runtime.auto.trials import Trial, refused, run_trial
 from tensorfuse.runtime.program import Rehearsal, reference
 
 if TYPE_CHECKING:
@@ -54,7 +55,6 @@ class AutoProgram:
         self.shapes: Counter[int] = Counter()  # the calls with each set of shapes
         self.remembered = False
         self._key: str | None = None
-        self._folder = cache.folder(auto.setting("cache_dir"))
         self._moved_at = (0, 0.0)
         self._reviewing = threading.Lock()
         self._nodes = self.current.plan.graph.all_nodes()
@@ -122,7 +122,7 @@ class AutoProgram:
             self._key = cache.key(
                 self.at_home.plan.graph, next(iter(self.samples)), shapes, self.auto.device, self.auto.asked
             )
-            self.trials = self.trials or cache.load(self._folder, self._key, self.home)
+            self.trials = self.trials or cache.load(self.auto.disk, self._key, self.home)
             self.remembered = bool(self.trials)
 
     def _trial_cost(self, name: str) -> float:
@@ -172,7 +172,8 @@ class AutoProgram:
         samples = list(self.samples.values())
         try:
             expected = reference(self.task, self.storages, self.auto.engine("numpy"), samples[0])
-        except Exception:
+        except Exception as error:
+            raise_if_from_handler(error)
             self.samples.clear()  # they no longer fit the shared variables
             self.shapes.clear()
             return
@@ -181,11 +182,12 @@ class AutoProgram:
                 try:
                     self.trials[key] = run_trial(self.task, self.storages, self.auto.engine(key), samples, expected)
                 except (ImportError, ValueError) as error:
-                    self.trials[key] = Trial(refusal=f"it cannot be used ({error})")
+                    self.trials[key] = refused("it cannot be used", error)
         if not self.trials[name].refusal and self.trials[name].seconds < self.trials[self.home].seconds:
             self._confirm(name, samples[:1], expected)
         self.remembered = False
-        cache.save(self._folder, self._key or "", self.trials)
+        if self._key is not None:
+            cache.save(self.auto.disk, self._key, self.trials)
 
     def _confirm(self, name: str, samples: list[Sequence[Any]], expected: Reference) -> None:
         """An engine that seems to win is timed once more, and so is home."""
@@ -214,7 +216,7 @@ class AutoProgram:
     def _choose(self, horizon: int | None = None) -> None:
         family = self.family
         known = [p for p in family if p.trials]
-        scale = (horizon or max(4 * self.calls, 1000 * self.remembered)) / max(self.calls, 1)
+        scale = (horizon or max(4 * self.calls, 1000 if self.remembered else 0)) / max(self.calls, 1)
         totals = {
             name: sum(p._expected(name, max(1, round(scale * max(p.calls, 1)))) for p in known)
             for name in (self.home, *self.auto.candidates)
@@ -234,7 +236,7 @@ class AutoProgram:
                     self.at_home if name == self.home else engine.program(self.task, self.storages, self.natives)
                 )
             except (ImportError, ValueError) as error:
-                self.trials[name] = Trial(refusal=f"it cannot be used ({error})")
+                self.trials[name] = refused("it cannot be used", error)
                 return
             self.chosen, self._moved_at = name, (self.calls, self.spent)
         self.why = "it was the fastest in trials" + (", remembered in the cache" if self.remembered else "")

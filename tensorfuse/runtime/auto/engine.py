@@ -9,9 +9,12 @@ from typing import Any
 
 from tensorfuse import config
 from tensorfuse.backend import registry
+from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Backend, Natives, start
+from tensorfuse.graph.handlers import tolerating
 from tensorfuse.graph.storage import Storage
 from tensorfuse.plan.build import Task
+from tensorfuse.runtime.auto import cache
 from tensorfuse.runtime.auto.choice import AutoProgram, costs
 
 
@@ -24,6 +27,7 @@ class Engine(Backend):
         self.engines: dict[str, Backend] = {}
         self.programs: weakref.WeakSet[AutoProgram] = weakref.WeakSet()
         self.lock = threading.RLock()
+        self.disk = CodeCache(self.setting("cache_dir"), "trials", cache.MOST_FILES)
         self.asked = list(map(config.backend_name, self.setting("auto_backends")))
         installed = registry.available_backends()
         if "pytensor" in installed and "theano" in installed:
@@ -38,11 +42,9 @@ class Engine(Backend):
                 raise ValueError(f"No installed engine finds the device {device!r}. Set TENSORFUSE_DEVICE=cpu.")
 
     def _has_device(self, name: str) -> bool:
-        try:
+        with tolerating(ImportError, ValueError):
             self.engine(name)
-        except (ImportError, ValueError):
-            return False
-        return True
+        return name in self.engines
 
     @property
     def place(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorfuse.backend.contract import Backend
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.plan.build import Task
 from tensorfuse.runtime.agreement import Reference
@@ -39,7 +40,13 @@ def run_trial(
                 times.append(_time(rehearsal, samples[0]))
             return Trial(statistics.median(times[len(times) // 2 :]), min(per_shape, default=0.0))
     except Exception as error:
-        return Trial(refusal=f"it failed ({type(error).__name__}: {str(error).partition(chr(10))[0][:100]})")
+        return refused("it failed", error)
+
+
+def refused(why: str, error: Exception) -> Trial:
+    raise_if_from_handler(error)  # that says nothing about the engine
+    first_line = str(error).partition("\n")[0]
+    return Trial(refusal=f"{why} ({type(error).__name__}: {first_line[:200]})")
 
 
 def _time(rehearsal: Rehearsal, arguments: Sequence[Any]) -> float:
