@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Masked, Shape, new, supported, wrap
+from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Masked, Shape, entangle, new, supported, wrap
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import (
@@ -84,7 +84,7 @@ def array(
     else:
         a = operand(object)
     wanted = a.dtype if dtype is None else np.dtype(dtype)
-    ordered = True
+    ordered, order = True, order and order.upper()
     if order in ("C", "F"):
         current().reshaped |= not a._concrete
         ordered = a._strides is not None and layout.is_dense(a.shape, a._strides, order == "F")
@@ -92,7 +92,10 @@ def array(
     if copy is False and (needed or fresh):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if needed or copy and not fresh:
-        a = _copied(a, wanted, order)
+        a, source = _copied(a, wanted, order), a
+        unsure = source._strides is None or not is_static(source.shape)
+        if unsure and not (ordered or copy or wanted != source.dtype):  # NumPy may find it in that order already
+            entangle(a, source)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, new
+from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, new
 from tensorfuse.numpy._core.loops import mapped
 from tensorfuse.numpy._core.operands import (
     asarray,
@@ -139,7 +139,10 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array | bool:
 @always
 def asarray_chkfinite(a: ArrayLike, dtype: Any = None, order: str | None = None) -> Array:
     a = xp.asarray(a, dtype, order)
-    return checked(a, xp.isfinite(a), "array must not contain infs or NaNs")
+    result = checked(a, xp.isfinite(a), "array must not contain infs or NaNs")
+    if result is not a:  # NumPy gives the very array
+        entangle(result, a)
+    return result
 
 
 @implements()

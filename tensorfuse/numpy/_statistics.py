@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.numpy._core.array import Array, ArrayLike
+from tensorfuse.numpy._core.array import Array, ArrayLike, entangle
 from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, operand, result_type
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import TracingError
@@ -182,7 +182,9 @@ def _edges(a: Array, bins: Any, limits: Any) -> Array:
         raise TracingError(f"bins={bins!r} chooses a number of bins from the values. Give the number, or the edges.")
     if np.ndim(bins):
         edges = asarray(bins)
-        return checked(edges.copy(), edges[1:] >= edges[:-1], "`bins` must increase monotonically, when an array")
+        rising = checked(edges.copy(), edges[1:] >= edges[:-1], "`bins` must increase monotonically, when an array")
+        entangle(rising, edges)  # NumPy gives the very array
+        return rising
     if (count := operator.index(bins)) < 1:
         raise ValueError("`bins` must be positive, when an integer")
     empty = type(a.size) is int and not a.size

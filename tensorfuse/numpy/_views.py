@@ -132,8 +132,7 @@ def _kept(a: Array) -> list[int]:
 @view
 def ravel(a: ArrayLike, order: str = "C") -> Array:
     a = in_order(asarray(a), order)
-    current().reshaped |= not a._concrete
-    return reshape(a if a._strides is None or layout.is_dense(a.shape, a._strides) else xp.copy(a, "C"), -1)
+    return reshape(xp.asarray(a, order="C") if a.ndim else a, -1)
 
 
 @view

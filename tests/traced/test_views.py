@@ -82,3 +82,29 @@ def test_many_sequences(request):
 @pytest.mark.parametrize("seed", range(200, 208))
 def test_sequences_on_the_engine(backend, seed):
     check(seed)
+
+
+#: NumPy gives the very memory here, or a copy, by an order that the trace does not know.
+MAYBE_COPIES = {
+    "ascontiguousarray": lambda b: np.ascontiguousarray(b),
+    "asfortranarray": lambda b: np.asfortranarray(b.T),
+    "asarray": lambda b: np.asarray(b, order="c"),
+    "astype": lambda b: b.astype(b.dtype, "C", copy=False),
+    "require": lambda b: np.require(b, None, "C"),
+    "ravel of a column": lambda b: b[:, 0].ravel(),
+    "asarray_chkfinite": lambda b: np.asarray_chkfinite(b),
+    "histogram_bin_edges": lambda b: np.histogram_bin_edges(b, b[0]),
+}
+
+
+@pytest.mark.parametrize("name", MAYBE_COPIES)
+def test_a_write_through_what_may_be_a_copy_is_refused(name):
+    def program(a, keep):
+        b = np.einsum("ij,jk->ik", a, a)
+        made = MAYBE_COPIES[name](b)
+        (made if keep else made.copy())[0] = 9
+        return b, made
+
+    agrees(lambda a: program(a, False), numpy.ones((2, 2)))
+    with pytest.raises(tensorfuse.TracingError, match="may or may not share"):
+        tensorfuse.jit(lambda a: program(a, True))(numpy.ones((2, 2)))
