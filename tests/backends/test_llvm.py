@@ -1,10 +1,12 @@
 """What only the compiled backend has: its own functions, products, threads, cache and targets."""
 
+import gc
 import math
 import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,9 +143,34 @@ def test_a_new_length_or_batch_size_needs_no_new_code():
 
     f = recurrent()
     f(np.ones((9, 20, 40)))
-    compiled = len(jit._addresses)
+    loaded = list(jit._history)
     f(np.ones((13, 31, 40)))
-    assert len(jit._addresses) == compiled and "driven" not in f.explain()
+    assert list(jit._history) == loaded and "driven" not in f.explain()
+
+
+def test_code_goes_with_its_last_function_and_no_sooner(monkeypatch):
+    from tensorfuse.backend.llvm import jit
+
+    monkeypatch.setattr(jit, "_LOADS_PER_LINKER", 3)
+    x, ones = T.dvector(), np.ones(3)
+    gc.collect()
+    before = set(jit._by_name)
+    functions = [function([x], x * (1.0625 + k)) for k in (0, *range(10))]
+    assert [f(ones)[0] for f in functions[1:]] == [1.0625 + k for k in range(10)]
+    assert functions[0](ones)[0] == 1.0625 and len(set(jit._by_name) - before) == 10
+    del functions[1:]
+    gc.collect()
+    assert functions[0](ones)[0] == 1.0625 and len(set(jit._by_name) - before) == 1
+
+
+def test_no_room_for_code_is_an_error(monkeypatch):
+    from tensorfuse.backend.llvm import jit
+
+    x = T.dvector()
+    f = function([x], x * 1.03125)
+    monkeypatch.setattr(jit, "_can_map", lambda: False)
+    with pytest.raises(MemoryError, match="max_map_count"):
+        f(np.ones(3))
 
 
 @pytest.mark.parametrize(
@@ -163,7 +190,8 @@ def test_the_code_compiles_for_other_processors(monkeypatch, triple, cpu, featur
     recurrent()(np.ones((9, 20, 40)))
     for module in (layout, products):
         monkeypatch.setattr(module, "target", lambda: other)
-    monkeypatch.setattr(layout, "address", lambda kernel, disk: sizes.append(len(other.compile(kernel.code()))) or 0)
+    nothing = SimpleNamespace(addresses={"ENTRY": 0})
+    monkeypatch.setattr(layout, "code_of", lambda k, disk: sizes.append(len(other.compile(k.code()))) or nothing)
     layout.Layout(*asked[0])
     assert len(sizes) > 3 and min(sizes) > 0 and other.compile(machine._CODE)
 

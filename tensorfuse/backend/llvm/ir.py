@@ -193,7 +193,7 @@ class Function:
         return self.emit(usual.dtype, usual.lanes, f"phi {kind} [{usual.name}, %{before}], [{other.name}, %{last}]")
 
     def text(self) -> str:
-        """A module with this one function, under the name that ``jit`` replaces."""
+        """A module with this one function."""
         header = f"define void @ENTRY({', '.join(map(str, self.parameters))}) nounwind {{"
         return "\n".join([*self.declarations, header, *self.lines, "ret void", "}"])
 

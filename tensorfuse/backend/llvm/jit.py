@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import gc
+import itertools
+import mmap
 import os
-import platform
 import threading
-from functools import cache
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -18,7 +23,8 @@ MOST_FILES = 5000  # of a few kilobytes each
 _FROM_PYTHON = """PyGILState_Ensure PyGILState_Release PyErr_CheckSignals PyErr_Fetch PyThread_acquire_lock
 PyThread_release_lock""".split()
 _lock = threading.RLock()
-_loaded: set[str] = set()
+_LOADS_PER_LINKER = 1000  # a linker keeps some kilobytes for each object that it has ever loaded
+_SPARE_MAPPINGS = 8
 
 
 class Target(NamedTuple):
@@ -39,8 +45,10 @@ class Target(NamedTuple):
 
 @cache
 def target() -> Target:
-    # Only x86 differs in its vectors, and elsewhere LLVM may be unable to ask.
-    features = llvm.get_host_cpu_features().flatten() if platform.machine() in ("x86_64", "AMD64") else ""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some systems LLVM cannot ask
+        features = ""
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
@@ -54,36 +62,84 @@ def _new_machine(kind: Target) -> llvm.TargetMachine:
 _machine = cache(_new_machine)
 
 
-@cache
-def _engine() -> llvm.ExecutionEngine:
-    for name in _FROM_PYTHON:
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target()))
+@lru_cache(1)
+def _linker(generation: int) -> llvm.LLJIT:
+    llvm.check_jit_execution()
+    return llvm.create_lljit_compiler(_new_machine(target()))
 
 
-def load(text: str, disk: CodeCache | None, suffix: str = "") -> int:
-    """The address of the module's function ``ENTRY`` + ``suffix``."""
-    name = name_for(text, target(), llvm.llvm_version_info)
+class Code:
+    """Machine code, which stays in memory for as long as this object does."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, compiled: bytes, entries: Sequence[str]) -> None:
+        number, builder = next(self._numbers), llvm.JITLibraryBuilder().add_object_img(compiled).add_current_process()
+        for name in _FROM_PYTHON:
+            builder.import_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        for name in entries:
+            builder.export_symbol(name)
+        linker = _linker(number // _LOADS_PER_LINKER)
+        library = builder.link(linker, f"code{number}")
+        self.addresses: dict[str, int] = {name: library[name] for name in entries}
+        weakref.finalize(self, _unload, library, linker).atexit = False
+
+
+def _unload(library: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
+    """The linker is passed so that it outlives its library."""
     with _lock:
-        engine = _engine()
-        if name not in _loaded:
-            if (code := disk and disk.get(name)) is None:
-                code = target().compile(text.replace("@ENTRY", f"@{name}"))
+        library.close()
+
+
+_by_name: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+_by_kernel: weakref.WeakValueDictionary[tuple[type, Kernel], Code] = weakref.WeakValueDictionary()
+#: Code that had to be loaded a second time is kept for a while, since short-lived functions keep asking for it.
+_history: deque[str] = deque(maxlen=1024)
+_popular: deque[Code] = deque(maxlen=256)
+
+
+def _can_map() -> bool:
+    try:
+        probes = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(_SPARE_MAPPINGS)]
+    except OSError as error:
+        if error.errno is None:  # from a signal's handler
+            raise
+        return False
+    return bool(probes)
+
+
+def _make_room() -> None:
+    """LLVM ends the process if it cannot map memory."""
+    if not _can_map():
+        _popular.clear()
+        gc.collect()
+        if not _can_map():
+            raise MemoryError(
+                f"The process can map no more memory for machine code, of which it holds {len(_by_name)} pieces. "
+                "Keep fewer compiled functions, pass changing numbers as arguments, or raise vm.max_map_count."
+            )
+
+
+def load(text: str, disk: CodeCache | None, entries: Sequence[str] = ("ENTRY",)) -> Code:
+    name = name_for(text, entries, target(), llvm.llvm_version_info)
+    with _lock:
+        if (code := _by_name.get(name)) is None:
+            _make_room()
+            if (compiled := disk.get(name) if disk else None) is None:
+                compiled = target().compile(text)
                 if disk is not None:
-                    disk.put(name, code)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            _loaded.add(name)
-        engine.finalize_object()
-        return int(engine.get_function_address(name + suffix))
+                    disk.put(name, compiled)
+            code = _by_name[name] = Code(compiled, entries)
+            if name in _history:
+                _popular.append(code)
+            _history.append(name)
+        return code
 
 
-_addresses: dict[tuple[type, Kernel], int] = {}
-
-
-def address(kernel: Kernel, disk: CodeCache) -> int:
-    if (key := (type(kernel), kernel)) not in _addresses:
-        _addresses[key] = load(kernel.code(), disk)
-    return _addresses[key]
+def code_of(kernel: Kernel, disk: CodeCache) -> Code:
+    if (code := _by_kernel.get(key := (type(kernel), kernel))) is None:
+        code = _by_kernel[key] = load(kernel.code(), disk)
+    return code
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,7 +13,7 @@ from tensorfuse.backend.contract import Form, Region
 from tensorfuse.backend.llvm import machine
 from tensorfuse.backend.llvm.arrays import Array, Buffer, Shape, integer
 from tensorfuse.backend.llvm.ir import SIZES
-from tensorfuse.backend.llvm.jit import address, target
+from tensorfuse.backend.llvm.jit import Code, code_of, target
 from tensorfuse.backend.llvm.lowering import Lowering
 from tensorfuse.backend.llvm.nests import as_call
 from tensorfuse.backend.llvm.steps import Branch, Call, Nest, Repeat, Steps, cast
@@ -109,6 +109,7 @@ class _Table:
     def __init__(self, steps: Steps, last: Steps, n_arrays: int, disk: CodeCache) -> None:
         self.disk = disk
         self.code: list[int] = []
+        self.loaded: list[Code] = []
         self.links: list[int] = []  # the words that are positions in the code
         self.slots: dict[Buffer, int] = {}
         self.spans: dict[Buffer, list[int]] = {}  # where in the code each buffer is first and last needed
@@ -160,7 +161,8 @@ class _Table:
     def _call(self, call: Call) -> int:
         shares = machine.shares(min(call.count, call.cost // _SHARE)) if call.parallel else 1
         name = "parallel" if shares > 1 else "serial"
-        self._link(self._instruction(name, address(call.kernel, self.disk), call.count, shares, *call.arguments))
+        self.loaded.append(code := code_of(call.kernel, self.disk))
+        self._link(self._instruction(name, code.addresses["ENTRY"], call.count, shares, *call.arguments))
         return call.cost
 
     def _branch(self, item: Branch) -> int:

@@ -298,13 +298,18 @@ pool = np.ctypeslib.as_array((ctypes.c_int64 * _LENGTH).from_address(_MEMORY(_LE
 _starting = threading.Lock()
 
 
-def load(disk: CodeCache) -> None:
-    jit.load(_CODE, disk, "run")
+_ENTRIES = [f"ENTRY{name}" for name in "run finish jump serial branch set swap repeat parallel worker".split()]
+_loaded: list[jit.Code] = []  # for good, since the workers run it
 
 
-@cache
+def load(disk: CodeCache | None) -> jit.Code:
+    if not _loaded:
+        _loaded.append(jit.load(_CODE, disk, _ENTRIES))
+    return _loaded[0]
+
+
 def instruction(name: str) -> int:
-    return jit.load(_CODE, None, name)
+    return load(None).addresses[f"ENTRY{name}"]
 
 
 @cache
