@@ -25,6 +25,7 @@ from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.types import TensorType, Type
 from tensorfuse.graph.variable import Apply, Constant, Scratchpad, SharedVariable, Variable
 from tensorfuse.ops.primitive import PRIMITIVES, Primitive
+from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.plan.build import Task
 
 __all__ = ["VERSION", "load"]
@@ -112,6 +113,8 @@ def _bare(base: type, key: Any, attributes: dict[str, Any]) -> Any:
 def _primitive(key: Any, params: dict[str, Any]) -> Primitive:
     if isinstance(key, tuple):
         return _bare(Primitive, key[0], params)
+    if key == "custom_gradient":  # how version 0.1.0 stored an OpFromGraph's node
+        return WithGradient(params["source"], len(params["source"].outputs))
     return _find(lambda: PRIMITIVES.get(key), key)(**params)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tensorfuse.compile.collect import stand_in
@@ -13,9 +12,8 @@ from tensorfuse.graph.traversal import Graph, ancestors, as_list, dependents
 from tensorfuse.graph.types import DisconnectedType, NullType
 from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
 from tensorfuse.ops.control import Identity, without_mentions
-from tensorfuse.ops.primitive import Primitive
-from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.user_op import sources
+from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.forward import forward
 from tensorfuse.transform.reverse import backward
@@ -89,7 +87,7 @@ class OpFromGraph(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         operands = self._operands(inputs)
-        return CustomGradient(self).make_node(*self._graph.inline(operands)[0], *operands)
+        return WithGradient(self, len(self.outputs)).make_node(*self._graph.inline(operands)[0], *operands)
 
     def __call__(self, *inputs: Any, name: str | None = None, return_list: bool = False, **options: Any) -> Any:
         own_rules = any(getattr(type(self), rule) is not getattr(OpFromGraph, rule) for rule in ("L_op", "R_op"))
@@ -175,38 +173,3 @@ def _terms(override: Any, arguments: list[list[Variable]], count: int, default: 
     if len(terms) != count:
         raise ValueError(f"An override must return {count} variables; got {len(terms)}.")
     return [None if term is None or isinstance(term.type, DisconnectedType) else term for term in terms]
-
-
-@dataclass(frozen=True)
-class CustomGradient(Primitive):
-    """Operands: the inlined outputs of ``source``, then its inputs. The outputs again, with its derivatives."""
-
-    name = "custom_gradient"
-    surface = True
-    source: OpFromGraph
-
-    def types(self, *operands: Variable) -> Any:
-        return [y.type for y in operands[: len(self.source.outputs)]]
-
-    def compute(self, *values: Any) -> Any:
-        return list(values[: len(self.source.outputs)])
-
-    def decompose(self, *operands: Variable) -> Any:
-        return list(operands[: len(self.source.outputs)])
-
-    def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
-        rows = enumerate(self.source.connection_pattern(node), node.nout)
-        return [i for i, row in rows if any(row[k] for k in outputs)]
-
-    def vjp(self, node: Apply, *cotangents: Any) -> Sequence[Variable | None]:
-        given = [or_zeros(g, y) for g, y in zip(cotangents, node.outputs, strict=True)]
-        inputs = node.inputs[node.nout :]
-        terms = self.source.L_op(inputs, list(node.outputs), given)
-        for x, g in zip(inputs, terms, strict=True):
-            if getattr(g, "ndim", x.ndim) != x.ndim:
-                raise ValueError(f"The gradient of {self.source} by {x} must have {x.ndim} axes; got {g.ndim}.")
-        return [*[None] * node.nout, *terms]
-
-    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None]:
-        inputs = node.inputs[node.nout :]
-        return self.source.R_op(inputs, [or_zeros(t, x) for t, x in zip(tangents[node.nout :], inputs, strict=True)])

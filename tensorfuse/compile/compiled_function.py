@@ -118,7 +118,8 @@ class Function:
         results = unique_names(self._task.graph.outputs[: self._task.n_results], "output", arguments + states)
         with self._group.held():
             values = [state.get_value() for state in self._states]
-        exportable = Exportable(self._task, arguments, states, values, results, self._structure)
+        shapes = [np.shape(value) for value in values] if self._task.as_written else None
+        exportable = Exportable(self._task, arguments, states, values, results, self._structure, shapes)
         return import_module(f"tensorfuse.export.{name}").export(exportable)
 
     def get_shared(self) -> list[SharedVariable]:

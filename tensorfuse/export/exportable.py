@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, Literal
 
+from tensorfuse.export import gradients
 from tensorfuse.graph.traversal import Graph, dependents, rebuild
+from tensorfuse.graph.types import LengthError
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.control import Cond, Loop, map_bodies
 from tensorfuse.ops.primitive import Primitive, is_tensor
 from tensorfuse.plan.build import Task, optimise, rewriting
 from tensorfuse.plan.simplify import Simplifier, Target
+from tensorfuse.plan.stabilise import stabilise_graph
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Exportable:
     values: list[Any]
     result_names: list[str]
     structure: bool | list[Any]
+    #: For a jitted function, which has taken the shared variables' lengths as constants too.
+    state_shapes: list[tuple[int, ...]] | None = None
 
     def arrange(self, results: Sequence[Any]) -> Any:
         """The results as the function returns them: one value, a list or a dict."""
@@ -32,24 +38,73 @@ class Exportable:
             return dict(zip(self.structure, results, strict=True))
         return results[0] if self.structure else list(results)
 
+    def shape_of(self, position: int) -> list[int | None]:
+        """The lengths that an input of the graph must have, with None for a free one."""
+        task = self.task
+        if position >= task.n_arguments and self.state_shapes is not None:
+            return list(self.state_shapes[position - task.n_arguments])
+        if position < len(task.declared) and (declared := task.declared[position]) is not None:
+            return list(declared)
+        return [1 if flag else None for flag in task.graph.inputs[position].broadcastable]
+
+    def check_shape(self, position: int, shape: Sequence[int | None]) -> None:
+        """Refuse a value that the graph would get wrong. None is a length that the engine does not know yet."""
+        name, expected = [*self.argument_names, *self.state_names][position], self.shape_of(position)
+        if len(shape) == len(expected):
+            if all(a is None or b is None or a == b for a, b in zip(shape, expected, strict=True)):
+                return
+        if self.state_shapes is not None:
+            fix = "An export of a jitted function keeps the shapes that it was traced with. Export it again for these."
+        else:
+            fix = f"It is a {self.task.graph.inputs[position].type}."
+        raise LengthError(f"Expected '{name}' to have shape {tuple(expected)}; got shape {tuple(shape)}. {fix}")
+
     def graph(
-        self, engine: str, supports: Callable[[Apply], bool], eager: bool = False, any_branches: bool = False
+        self,
+        engine: str,
+        supports: Callable[[Apply], bool],
+        eager: bool = False,
+        any_branches: bool = False,
+        cotangents: Literal["plain", "conjugate"] | None = None,
     ) -> Graph:
         """The task's graph in supported primitives and ``dim``. Anything else is refused by name.
 
         Checks are dropped, so shapes are speculated on only where a loop or an ifelse could not be exported otherwise.
         ``any_branches`` says that the engine's conditional takes branches whose results differ in shape.
+        An engine with autodiff names its complex ``cotangents``, and lowers the graph after ``gradients.closed``.
         """
-        try:
-            return self._graph(engine, supports, eager, any_branches, speculate=False)
-        except NotImplementedError:
-            return self._graph(engine, supports, eager, any_branches, speculate=True)
+
+        def can_stay(node: Apply) -> bool:
+            return gradients.is_kept(node) or supports(node)
+
+        for source, speculate in self._attempts(cotangents):
+            try:
+                return self._graph(source, engine, can_stay, eager, any_branches, speculate)
+            except NotImplementedError as error:
+                refusal = error
+        raise refusal
+
+    def _attempts(self, cotangents: str | None) -> Iterator[tuple[Graph, bool]]:
+        graph = self.task.graph
+        if cotangents is None or not gradients.has_rules(graph):
+            return product([graph], (False, True))
+        with rewriting():
+            if not self.task.as_written:  # stabilisation looks through markers, but not through what replaces them
+                graph = stabilise_graph(graph)
+            sources = [gradients.opened(graph, cotangents == "conjugate"), gradients.without_rules(graph)]
+        return product(sources, (False, True))
 
     def _graph(
-        self, engine: str, supports: Callable[[Apply], bool], eager: bool, any_branches: bool, speculate: bool
+        self,
+        source: Graph,
+        engine: str,
+        supports: Callable[[Apply], bool],
+        eager: bool,
+        any_branches: bool,
+        speculate: bool,
     ) -> Graph:
         with rewriting():
-            pure = _unchecked(optimise(self.task.graph, speculate, eager, supports, self.task.shapes))
+            pure = _unchecked(optimise(source, speculate, eager, supports, self.task.shapes))
             graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
             if any_branches and isinstance(node.op, Cond):

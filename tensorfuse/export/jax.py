@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from tensorfuse.backend.jax.lowering import QUIRKS, JaxTracer, can_lower
 from tensorfuse.backend.tracing import CACHE_SIZE
 from tensorfuse.export.exportable import Exportable
+from tensorfuse.export.gradients import Forbidden, Ruled, Stopped, closed, is_kept
+from tensorfuse.graph.errors import NullTypeGradError
 from tensorfuse.graph.traversal import Graph, dependents, toposort
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -27,7 +29,42 @@ _Converted = tuple[tuple[str, str], ...]
 
 
 def _supports(node: Apply) -> bool:
-    return all(map(is_tensor, (*node.inputs, *node.outputs))) and can_lower(node)
+    return is_kept(node) or all(map(is_tensor, (*node.inputs, *node.outputs))) and can_lower(node)
+
+
+def _forbidden(t: JaxTracer, node: Apply, x: Any) -> Any:
+    def refuse(nothing: None, cotangent: Any) -> Any:
+        if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
+            return (None,)
+        raise NullTypeGradError(node.op.message)
+
+    same = jax.custom_vjp(lambda x: x)
+    same.defvjp(lambda x: (same(x.value), None), refuse, symbolic_zeros=True)
+    return same(x)
+
+
+def _ruled(t: JaxTracer, node: Apply, *operands: Any) -> list[Any]:
+    op, x64 = node.op, jax.config.jax_enable_x64
+
+    @jax.custom_vjp
+    def same(values: Any, wrt: Any, read: Any) -> Any:
+        return values
+
+    def backward(read: Any, cotangents: Any) -> Any:
+        with jax.enable_x64(x64):  # JAX may trace this later
+            return None, t.trace(op.rule, [*read, *cotangents]), None
+
+    same.defvjp(lambda values, wrt, read: (same(values, wrt, read), read), backward)
+    return same(list(operands[: op.count]), list(operands[op.count : op.first_read]), list(operands[op.first_read :]))
+
+
+class _Tracer(JaxTracer):
+    lowerings = {
+        **JaxTracer.lowerings,
+        Stopped.name: lambda t, node, x: jax.lax.stop_gradient(x),
+        Forbidden.name: _forbidden,
+        Ruled.name: _ruled,
+    }
 
 
 def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
@@ -35,7 +72,7 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
 
     While JAX's 64-bit types are off, float64 is computed as float32 and integer results are 32 bits wide.
     """
-    task, graph = exportable.task, exportable.graph("jax", _supports)
+    task, graph = exportable.task, exportable.graph("jax", _supports, cotangents="plain")
     names = [*exportable.argument_names, *exportable.state_names]
     sizing = _sizing_inputs(graph)
     wide_integers = _needs_wide_integers(graph)
@@ -48,7 +85,7 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
         if any(isinstance(check, Constant) and not check.data for check in fixed.checks):
             got = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
             raise ValueError(f"These shapes do not fit the exported function: {got}. The original's error says why.")
-        mended = mend(Graph(fixed.inputs, fixed.outputs), QUIRKS)
+        mended = closed(mend(Graph(fixed.inputs, fixed.outputs), QUIRKS))
         return jax.jit(lambda *values: _run(mended, values, x64, wide_integers, dict(converted)))
 
     def fn(params: Mapping[str, Any], *inputs: Any) -> Any:
@@ -62,7 +99,10 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
         # As torch's Module.to does, parameters that were converted to a half precision take the work with them.
         pairs = list(zip(graph.inputs, given, strict=True))[task.n_arguments if exportable.state_names else 0 :]
         found = {x.dtype: value.dtype.name for x, value in pairs if _is_half(x, value)}
-        values = [_checked(name, x, value, found) for name, x, value in zip(names, graph.inputs, given, strict=True)]
+        dtypes = [jax.dtypes.canonicalize_dtype(found.get(x.dtype, x.dtype)) for x in graph.inputs]
+        values = list(map(jnp.asarray, given, dtypes))
+        for position, value in enumerate(values):
+            exportable.check_shape(position, value.shape)
         run = traced(tuple(value.shape for value in values), sizes, jax.config.jax_enable_x64, tuple(found.items()))
         results = run(*values)
         outputs = exportable.arrange(results[: task.n_results])
@@ -78,9 +118,9 @@ def _is_half(x: Variable, value: Any) -> bool:
 
 def _run(graph: Graph, values: Sequence[Any], x64: bool, wide_integers: bool, halves: dict[str, str]) -> list[Any]:
     if x64 or not wide_integers:
-        return JaxTracer(narrowed=({} if x64 else _NARROW) | halves, differentiable=True).trace(graph, values)
+        return _Tracer(narrowed=({} if x64 else _NARROW) | halves, differentiable=True).trace(graph, values)
     with jax.enable_x64(True):
-        tracer = JaxTracer(narrowed=_SINGLE | halves, differentiable=True)
+        tracer = _Tracer(narrowed=_SINGLE | halves, differentiable=True)
         values = [value.astype(tracer.dtype(x.dtype)) for x, value in zip(graph.inputs, values, strict=True)]
         return [y.astype(_NARROW.get(y.dtype.name, y.dtype)) for y in tracer.trace(graph, values)]
 
@@ -120,10 +160,3 @@ def _concrete(name: str, value: Any) -> int:
             "Pass a Python int, and name it in static_argnums of jax.jit."
         )
     return int(value)
-
-
-def _checked(name: str, x: Variable, value: Any, halves: Mapping[str, str]) -> Any:
-    array = jnp.asarray(value, jax.dtypes.canonicalize_dtype(halves.get(x.dtype, x.dtype)))
-    if array.ndim != x.ndim or any(flag and n != 1 for flag, n in zip(x.broadcastable, array.shape, strict=True)):
-        raise TypeError(f"Expected '{name}' to be a {x.type}; got an array of shape {array.shape}.")
-    return array

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tensorfuse.backend.tensorflow.lowering import LOWERINGS, quirks, supports
 from tensorfuse.backend.tensorflow.runtime import eager_mode
 from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, loose_shape
 from tensorfuse.export.exportable import Exportable
+from tensorfuse.export.gradients import Forbidden, Ruled, Stopped, closed
 from tensorfuse.graph.variable import Apply
 from tensorfuse.plan.build import rewriting
 from tensorfuse.plan.quirks import mend
@@ -20,6 +23,30 @@ from tensorfuse.plan.simplify import Simplifier
 def _supports(node: Apply) -> bool:
     """TensorFlow cannot differentiate its dilated convolution on the CPU."""
     return supports(node) and not (node.op.name == "conv" and max(node.op.dilation) > 1)
+
+
+def _ruled(t: TensorFlowTracer, node: Apply, *operands: Any) -> list[Any]:
+    op = node.op
+
+    @tf.custom_gradient
+    def same(*operands: Any) -> Any:
+        read = operands[op.first_read :]
+
+        def backward(*cotangents: Any) -> list[Any]:
+            terms = t.trace(op.rule, [*read, *map(tf.convert_to_tensor, cotangents)])
+            return [*[None] * op.count, *terms, *[None] * len(read)]
+
+        return list(map(tf.identity, operands[: op.count])), backward
+
+    return list(same(*operands))
+
+
+_LOWERINGS = {
+    **LOWERINGS,
+    Stopped.name: lambda t, node, x: tf.stop_gradient(x),
+    Forbidden.name: lambda t, node, x: tf.raw_ops.PreventGradient(input=x, message=node.op.message),
+    Ruled.name: _ruled,
+}
 
 
 def _legal(names: list[str]) -> list[str]:
@@ -44,10 +71,10 @@ def _keeps_shape(exportable: Exportable, graph: Any) -> dict[int, bool]:
 
 def export(exportable: Exportable) -> Any:
     """The module's ``shared`` maps each shared variable's name to its ``tf.Variable``. A call assigns the updates."""
-    task, graph = exportable.task, exportable.graph("tensorflow", _supports)
+    task, graph = exportable.task, exportable.graph("tensorflow", _supports, cotangents="conjugate")
     arguments, states = graph.inputs[: task.n_arguments], graph.inputs[task.n_arguments :]
     names = _legal(exportable.argument_names + exportable.state_names)
-    specs = [tf.TensorSpec(loose_shape(x), x.dtype, name) for x, name in zip(arguments, names, strict=False)]
+    specs = [tf.TensorSpec(exportable.shape_of(i), x.dtype, names[i]) for i, x in enumerate(arguments)]
     fixed = _keeps_shape(exportable, graph) if task.updated else {}
     with eager_mode():
         variables = [
@@ -60,16 +87,17 @@ def export(exportable: Exportable) -> Any:
             for i, (x, value, name) in enumerate(zip(states, exportable.values, names[len(specs) :], strict=True))
         ]
 
-    mended = mend(graph, quirks(xla=False, on_cpu=False))
+    mended = closed(mend(graph, quirks(xla=False, on_cpu=False)))
 
     def call(*inputs: Any) -> Any:
-        outputs = TensorFlowTracer(LOWERINGS).trace(mended, [*inputs, *(v.read_value() for v in variables)])
+        outputs = TensorFlowTracer(_LOWERINGS).trace(mended, [*inputs, *(v.read_value() for v in variables)])
         with tf.control_dependencies(outputs):
             for i, new in zip(task.updated, outputs[task.n_results :], strict=True):
                 variables[i].assign(new)
         return exportable.arrange(outputs[: task.n_results])
 
     module: Any = _Module(name="exported")
+    module._check_shape = replace(exportable, values=[]).check_shape
     module.shared = dict(zip(exportable.state_names, variables, strict=True))
     module.__call__ = tf.function(call, input_signature=specs, autograph=False)
     return module
@@ -77,5 +105,10 @@ def export(exportable: Exportable) -> Any:
 
 class _Module(tf.Module):
     def __call__(self, *inputs: Any) -> Any:
-        # A SavedModel finds the function on the instance; Python looks on the class.
-        return vars(self)["__call__"](*inputs)
+        function = vars(self)["__call__"]  # a SavedModel finds it on the instance; Python looks on the class
+        if len(inputs) == len(function.input_signature):
+            for position, x in enumerate(inputs):
+                shape = tf.TensorShape(np.shape(x))
+                if shape.rank is not None:
+                    self._check_shape(position, shape.as_list())
+        return function(*inputs)

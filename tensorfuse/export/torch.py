@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
 from tensorfuse.backend.torch.kernels import from_host
 from tensorfuse.backend.torch.lowering import QUIRKS, can_lower
 from tensorfuse.export.exportable import Exportable
+from tensorfuse.export.gradients import Forbidden, Ruled, Stopped, closed
+from tensorfuse.graph.errors import NullTypeGradError
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
@@ -26,19 +29,82 @@ def _supports(node: Apply) -> bool:
     return all(map(is_tensor, (*node.inputs, *node.outputs))) and can_lower(node, on_cpu=True, pure=True)
 
 
+class _WithRule(torch.autograd.Function):
+    """Of the operands, the first ``count`` are the results, and ``rule`` reads those from ``first_read`` on."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rule: Callable[..., Any], count: int, first_read: int, *operands: Any) -> Any:
+        return tuple(y.clone() for y in operands[:count])
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.rule, context.count, first_read, *operands = inputs
+        read = operands[first_read:]
+        context.integers = [None if torch.is_tensor(x) else x for x in read]
+        context.save_for_backward(*filter(torch.is_tensor, read))
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Any) -> Any:
+        tensors = iter(context.saved_tensors)
+        read = [next(tensors) if n is None else n for n in context.integers]
+        return None, None, None, *[None] * context.count, *context.rule(*read, *cotangents), *[None] * len(read)
+
+
+class _Refusing(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(message: str, x: Any) -> Any:
+        return x.clone()
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        context.message = inputs[0]
+        context.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(context: Any, cotangent: Any) -> Any:
+        if cotangent is not None:
+            raise NullTypeGradError(context.message)
+        return None, None
+
+
+def _forbidden(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    return f"{e.ref(_Refusing.apply)}({e.ref(node.op.message)}, {e.value(node.inputs[0])})"
+
+
+def _ruled(e: TorchEmitter, node: Apply, into: str | None) -> str:
+    op = node.op
+    rule = e._branch(op.rule, [*node.inputs[op.first_read :], *node.outputs])
+    call = e._call(f"{e.ref(partial)}({e.ref(_WithRule.apply)}, {rule}, {op.count}, {op.first_read})", node.inputs)
+    return call if op.count > 1 else f"{call}[0]"
+
+
+class _Emitter(TorchEmitter):
+    lowerings = {
+        **TorchEmitter.lowerings,
+        Stopped.name: lambda e, node, into: f"{e.value(node.inputs[0])}.detach()",
+        Forbidden.name: _forbidden,
+        Ruled.name: _ruled,
+    }
+
+
 class _Code:
     """The graph, and its generated code for each device and dtype. It never changes, so copies of a module share it."""
 
     def __init__(self, exportable: Exportable) -> None:
         self.source = replace(exportable, values=[])
-        self.graph = with_own_outputs(mend(exportable.graph("torch", _supports, eager=True), QUIRKS))
+        graph = exportable.graph("torch", _supports, eager=True, cotangents="conjugate")
+        self.graph = with_own_outputs(closed(mend(graph, QUIRKS)))
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
     def kernel(self, setting: Setting) -> Callable[..., Any]:
         key = (setting.device, *setting.dtypes.items())
         if key not in self._kernels:
             region = Region(self.graph, [Form.ENGINE] * len(self.graph.inputs), [Form.ENGINE] * len(self.graph.outputs))
-            self._kernels[key] = TorchEmitter(setting).kernel(region)
+            self._kernels[key] = _Emitter(setting).kernel(region)
         return self._kernels[key]
 
     def __deepcopy__(self, memo: Any) -> _Code:
@@ -75,7 +141,9 @@ class ExportedModule(torch.nn.Module):
             )
         states = [getattr(self, name) for name in self._names]
         setting = _setting(variables[task.n_arguments :], states, inputs)
-        arguments = [_checked(setting, *item) for item in zip(source.argument_names, variables, inputs, strict=False)]
+        arguments = [_converted(setting, x, value) for x, value in zip(variables, inputs, strict=False)]
+        for position, value in enumerate([*arguments, *states]):
+            source.check_shape(position, value.shape)
         results = self._code.kernel(setting)(*arguments, *states)
         for i, value in zip(task.updated, results[task.n_results :], strict=True):
             setattr(self, self._names[i], value.detach())  # not in place: backward may still need the old value
@@ -89,10 +157,8 @@ def _setting(variables: list[Variable], states: list[Any], inputs: tuple[Any, ..
     return Setting(device, True, {x.dtype: y.dtype for x, y in pairs if y.dtype != getattr(torch, x.dtype)}, True)
 
 
-def _checked(setting: Setting, name: str, x: Variable, value: Any) -> Any:
+def _converted(setting: Setting, x: Variable, value: Any) -> Any:
     tensor = value if torch.is_tensor(value) else from_host(np.asarray(value)).to(setting.device)
-    if tensor.ndim != x.ndim or any(flag and n != 1 for flag, n in zip(x.broadcastable, tensor.shape, strict=True)):
-        raise TypeError(f"Expected '{name}' to be a {x.type}; got a tensor of shape {tuple(tensor.shape)}.")
     return tensor.to(setting.device if is_int(x) else tensor.device, setting.dtype(x.dtype))
 
 

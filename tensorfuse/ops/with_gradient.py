@@ -1,9 +1,11 @@
-"""Values whose gradient is given by a graph of its own."""
+"""Values whose gradient is given by a rule of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Protocol
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import Graph
@@ -13,18 +15,34 @@ from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import Primitive, Rewritten
 from tensorfuse.ops.shape import or_zeros
 
+#: True while a function is traced for another engine to differentiate, so that its rules belong in the graph.
+keeping_rules = ContextVar("keeping_rules", default=False)
+_CLOSED_OVER = NullType("A function with a rule of its own closes over it. Pass it to that function as an argument.")
+
+
+class Derivatives(Protocol):
+    """Rules in Theano's form, as an ``OpFromGraph`` has. Each is built when it is needed, so it may use its own op."""
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]: ...
+
+    def L_op(  # noqa: N802
+        self, inputs: list[Variable], outputs: list[Variable], output_grads: list[Variable]
+    ) -> Sequence[Variable | None]: ...
+
+    def R_op(self, inputs: list[Variable], eval_points: list[Variable]) -> Sequence[Variable | None]: ...  # noqa: N802
+
 
 @dataclass(frozen=True)
 class WithGradient(Primitive):
     """Operands: ``count`` values, which are its results; the inputs that they depend on; and what ``rule`` reads.
 
-    ``rule`` maps those last operands and the results' cotangents to the leading inputs' cotangents. The ``unruled``
-    inputs that follow have none, so a gradient by one of them is an error.
+    A ``rule`` that is a graph maps those last operands and the results' cotangents to the leading inputs' cotangents.
+    The ``unruled`` inputs that follow have none, so a gradient by one of them is an error.
     """
 
     name = "with_gradient"
     surface = True
-    rule: Graph
+    rule: Graph | Derivatives
     count: int
     unruled: int = 0
 
@@ -38,10 +56,33 @@ class WithGradient(Primitive):
         return list(operands[: self.count])
 
     def differentiable(self, node: Apply) -> Sequence[int]:
-        return range(self.count, self.count + len(self.rule.outputs) + self.unruled)
+        if isinstance(self.rule, Graph):
+            return range(self.count, self.count + len(self.rule.outputs) + self.unruled)
+        return range(self.count, len(node.inputs))
+
+    def connected(self, node: Apply, outputs: Sequence[int]) -> Sequence[int]:
+        if isinstance(self.rule, Graph):
+            return self.differentiable(node)
+        rows = enumerate(self.rule.connection_pattern(node), self.count)
+        return [i for i, row in rows if any(row[k] for k in outputs)]
 
     def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable | None]:
-        read = node.inputs[self.count + len(self.rule.outputs) + self.unruled :]
-        given = [with_pattern(or_zeros(g, y), y.broadcastable) for g, y in zip(cotangents, node.outputs, strict=True)]
-        missing = NullType("A function with a rule of its own closes over it. Pass it to that function as an argument.")
-        return [*[None] * self.count, *self.rule.inline([*read, *given])[0], *[missing()] * self.unruled]
+        given = [or_zeros(g, y) for g, y in zip(cotangents, node.outputs, strict=True)]
+        inputs = node.inputs[self.count :]
+        terms: Sequence[Variable | None]
+        if isinstance(self.rule, Graph):
+            given = [with_pattern(g, y.broadcastable) for g, y in zip(given, node.outputs, strict=True)]
+            read = inputs[len(self.rule.outputs) + self.unruled :]
+            terms = self.rule.inline([*read, *given])[0] + [_CLOSED_OVER()] * self.unruled
+        else:
+            terms = self.rule.L_op(inputs, list(node.outputs), given)
+            for x, g in zip(inputs, terms, strict=True):
+                if (ndim := getattr(g, "ndim", x.ndim)) != x.ndim:
+                    raise ValueError(f"The gradient of {self.rule} by {x} must have {x.ndim} axes; got {ndim}.")
+        return [*[None] * self.count, *terms]
+
+    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable | None] | None:
+        if isinstance(self.rule, Graph):
+            return None
+        inputs = node.inputs[self.count :]
+        return self.rule.R_op(inputs, list(map(or_zeros, tangents[self.count :], inputs)))

@@ -19,7 +19,7 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import or_zeros
-from tensorfuse.ops.with_gradient import WithGradient
+from tensorfuse.ops.with_gradient import WithGradient, keeping_rules
 from tensorfuse.trace import trees
 from tensorfuse.trace.derivatives import boundary, is_inexact, marked, pulled_back
 from tensorfuse.trace.tracer import users
@@ -93,7 +93,7 @@ class custom_vjp:  # noqa: N801  (JAX's name)
         self._rules = fwd, bwd
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not _differentiating():
+        if not (_differentiating() or keeping_rules.get() and self._rules):
             return (self.fun if active.get() is None else users(self.fun))(*args, **kwargs)
         name = getattr(self.fun, "__name__", "the function")
         if self._rules is None:

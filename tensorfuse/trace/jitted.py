@@ -10,9 +10,12 @@ from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+import numpy as np
+
 from tensorfuse.backend.session import get_session
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.graph.tracing import active
+from tensorfuse.ops.with_gradient import keeping_rules
 from tensorfuse.trace import trees
 from tensorfuse.trace.recording import Static, dtype_of, is_number, record
 from tensorfuse.trace.replay import OTHER, STALE, Replay, compiled
@@ -197,9 +200,14 @@ class Jitted(Generic[P, R]):
         if args or kwargs:
             leaves, structure = self._flat(args, kwargs)
             leaves = [Static(x) if is_number(x) else x for x in leaves]
-            replay = self._traced(leaves, structure)
         else:
-            replay = self._latest_replay()
+            example, structure = self._latest_replay().example
+            leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in example]
+        token = keeping_rules.set(True)  # the engine may differentiate it
+        try:
+            replay = self._traced(leaves, structure)
+        finally:
+            keeping_rules.reset(token)
         if not replay.arrays_only:
             raise ValueError(
                 f"An export of {self._name} can take only arrays. "

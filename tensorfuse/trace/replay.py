@@ -23,7 +23,7 @@ from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state, state_of
 from tensorfuse.plan.build import rewriting
 from tensorfuse.trace import captured, trees
-from tensorfuse.trace.recording import Container, Output, Recording, Static, is_generator, same_arrays
+from tensorfuse.trace.recording import Container, Output, Recording, Static, dtype_of, is_generator, same_arrays
 
 #: What a replay gives for a call that is not like its own, and once it can serve none.
 OTHER, STALE = object(), object()
@@ -55,6 +55,12 @@ def compiled(recording: Recording, session: Session, native_outputs: bool, name:
     return f
 
 
+def _without_data(leaf: Any) -> Any:
+    if (dtype := dtype_of(leaf)) is None or isinstance(leaf, np.generic):
+        return leaf
+    return np.broadcast_to(np.zeros((), dtype), tuple(leaf.shape))
+
+
 class Replay:
     """``run(leaves, arguments, call)`` gives the function's result, or ``OTHER`` or ``STALE``.
 
@@ -71,6 +77,8 @@ class Replay:
         function: Function,
     ) -> None:
         self.structure, self.function, self.session = structure, function, function._session
+        #: Arguments like those that it was traced for, which hold no memory.
+        self.example = [_without_data(x) for x in leaves], structure
         args, kwargs = structure.children()
         #: The number of arguments, if they are the leaves; else -1.
         self.count = len(leaves) if args.is_one_level() and not kwargs.num_children else -1

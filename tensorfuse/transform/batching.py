@@ -68,7 +68,7 @@ def _node(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
         return [(y, False) for y in node.outputs]
     if isinstance(op, Mention) and node.inputs[0] not in stacks:
         return [(node.inputs[0], False)]
-    if isinstance(op, WithGradient):
+    if isinstance(op, WithGradient) and isinstance(op.rule, Graph):
         return [(y, True) for y in _with_gradient(node, varying, n)]
     if isinstance(op, Primitive) and not isinstance(op, Loop) and any(node.inputs[i] in stacks for i in op.sizes(node)):
         raise _Ragged
@@ -169,7 +169,7 @@ def _swapped(x: Variable) -> Variable:
 
 def _may_decompose(op: Primitive) -> bool:
     """Not if that would lose a check or a gradient of its own, or give a node that has no derivative."""
-    return not isinstance(op, (Check, IfElse)) and op.name not in ("grad_marker", "custom_gradient", "wrap")
+    return not isinstance(op, (Check, IfElse)) and op.name not in ("grad_marker", "with_gradient", "wrap")
 
 
 def by_rule(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list[Variable] | None:

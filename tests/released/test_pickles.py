@@ -17,7 +17,7 @@ CASES = [(name, family) for name, (families, _) in STORED.items() for family in 
 PRIMITIVES_OF_VERSION_1 = """
     abs add all and angle any arccos arccosh arcsin arcsinh arctan arctan2 arctanh argmax argsort broadcast cast
     ceil check cholesky cholesky_or_nan collect complex concat cond conj conv conv_filter_grad conv_input_grad copy
-    cos cosh cumprod cumsum custom_gradient det dim dimshuffle eig eigh eq erf erfc erfcinv erfcx erfinv exp exp2
+    cos cosh cumprod cumsum det dim dimshuffle eig eigh eq erf erfc erfcinv erfcx erfinv exp exp2
     expm expm1 flip floor gamma gammainc gammaincc gammaln gather ge grad_marker gt host_draw identity ifelse imag
     inc_subtensor int_div inv invert iota irfft isinf isnan iv jv le likely_size log log10 log1p log2 log_softmax
     loop lt matmul max max_pool max_pool_grad maximum min minimum mod mrg_uniform mul neg neq nonzero or pack pinv
@@ -25,7 +25,7 @@ PRIMITIVES_OF_VERSION_1 = """
     slice slice_update slogdet softmax softplus solve solve_triangular sort sparse_assemble sparse_convert
     sparse_data sparse_dot sparse_dot_elements sparse_elements sparse_pairwise sparse_stack sparse_structure
     sparse_take sparse_tidy sparse_transpose spread sqr sqrt stretch sub subtensor sum sum_pool sum_pool_grad svd
-    switch tan tanh tri_gamma true_div trunc wrap xor
+    switch tan tanh tri_gamma true_div trunc with_gradient wrap xor
 """.split()
 
 

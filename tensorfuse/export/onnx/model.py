@@ -10,7 +10,6 @@ from onnx import helper, numpy_helper
 from tensorfuse.export.exportable import Exportable
 from tensorfuse.export.onnx.builder import Value, declared
 from tensorfuse.export.onnx.lowering import QUIRKS, OnnxTracer, supports
-from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.quirks import mend
 
@@ -31,9 +30,9 @@ def export(exportable: Exportable) -> Any:
     outputs = []
     for name, y, value in zip(results, graph.outputs, tracer.trace(graph, values), strict=True):
         tracer.nodes.append(helper.make_node("Identity", [value.name], [name]))
-        outputs.append(_interface(Value(tracer, name, y.dtype), y))
+        outputs.append(_interface(Value(tracer, name, y.dtype), [1 if flag else None for flag in y.broadcastable]))
     fed = [*range(task.n_arguments), *(task.n_arguments + i for i in task.updated)]
-    inputs = [_interface(values[i], graph.inputs[i]) for i in fed]
+    inputs = [_interface(values[i], exportable.shape_of(i)) for i in fed]
     weights = list(map(numpy_helper.from_array, map(np.asarray, exportable.values), exportable.state_names))
     return helper.make_model(
         helper.make_graph([*tracer.literals, *tracer.nodes], "function", inputs, outputs, weights),
@@ -43,8 +42,8 @@ def export(exportable: Exportable) -> Any:
     )
 
 
-def _interface(value: Value, x: Variable) -> Any:
-    return declared(value, [1 if flag else f"{value.name}.{axis}" for axis, flag in enumerate(x.broadcastable)])
+def _interface(value: Value, shape: list[int | None]) -> Any:
+    return declared(value, [f"{value.name}.{axis}" if n is None else n for axis, n in enumerate(shape)])
 
 
 def _output_names(exportable: Exportable) -> list[str]:
