@@ -36,7 +36,7 @@ if TYPE_CHECKING:  # what _ON_FIRST_USE gives, and the commonest of Theano's nam
     from tensorfuse.compile.builders import OpFromGraph
     from tensorfuse.compile.compare_backends import compare
     from tensorfuse.compile.ops import as_op as as_op
-    from tensorfuse.legacy.shims.utils import dot as dot
+    from tensorfuse.legacy.dialect.shims.utils import dot as dot
     from tensorfuse.loops import OrderedUpdates as OrderedUpdates
     from tensorfuse.loops import foldl, foldr, scan
     from tensorfuse.loops import map as map

@@ -15,7 +15,7 @@ from tensorfuse.compile import cloning
 from tensorfuse.compile.shared import shared_constructor
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Variable
-from tensorfuse.legacy import attributes, finder
+from tensorfuse.legacy.dialect import attributes, finder
 from tensorfuse.random.host_streams import randomstate_constructor
 from tensorfuse.runtime.program import Program
 from tensorfuse.tensor import operators, static

@@ -31,6 +31,8 @@ from tensorfuse.plan.build import Task
 __all__ = ["VERSION", "load"]
 
 VERSION = 1
+#: Objects of these packages are stored under their modules' paths. Version 0.1.0 wrote the paths on the left.
+STORED_MODULES = {"legacy.scalar": "legacy.dialect.scalar", "legacy.shims": "legacy.dialect.shims", "runner": "legacy"}
 Pattern = tuple[bool, ...]
 _STRUCTURE = ("type", "owner", "index", "data", "container", "_fn_cache")
 

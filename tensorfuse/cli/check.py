@@ -7,19 +7,21 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensorfuse.legacy import survey
-from tensorfuse.runner.packages import DISPENSABLE
+from tensorfuse.legacy import check
+from tensorfuse.legacy.libraries.packages import DISPENSABLE
 
-_ORDER = (survey.PYTHON2, survey.UNREADABLE, survey.MISSING, survey.LACKING, survey.CUDA, survey.PATHS, survey.TRAPS)
+_ORDER = (check.PYTHON2, check.UNREADABLE, check.MISSING, check.LACKING, check.CUDA, check.PATHS, check.TRAPS)
 
 
-def _command(found: survey.Survey) -> str:
+def _command(found: check.Survey) -> str:
     def subjects(kind: str) -> list[str]:
         return sorted({finding.subject for finding in found.findings if finding.kind == kind})
 
-    words = ["tensorfuse", "run", *["--py2"] * bool(subjects(survey.PYTHON2))]
-    words += [word for name in subjects(survey.MISSING) if name in DISPENSABLE for word in ("--stub", name)]
-    folders = subjects(survey.PATHS)
+    words = ["tensorfuse", "run"]
+    if subjects(check.PYTHON2):
+        words.append("--py2")
+    words += [word for name in subjects(check.MISSING) if name in DISPENSABLE for word in ("--stub", name)]
+    folders = subjects(check.PATHS)
     outermost = [path for path in folders if not any(path.startswith(f"{other}/") for other in folders)]
     words += [word for path in outermost[:3] for word in ("--map-path", f"{path}=FOLDER")]
     return shlex.join([*words, "--max-steps", "5", max(found.scripts, key=found.scripts.__getitem__, default="SCRIPT")])
@@ -31,7 +33,7 @@ def main(argv: Sequence[str]) -> int:
     path = parser.parse_args(argv).path
     if not path.exists():
         parser.error(f"{path} does not exist. Name the project's folder.")
-    found = survey.survey(path.resolve())
+    found = check.survey(path.resolve())
     if not found.files:
         parser.error(f"{path} holds no .py file. For a notebook, first run: jupyter nbconvert --to script FILE")
     for kind in _ORDER:

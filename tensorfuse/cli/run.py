@@ -20,8 +20,8 @@ from importlib.util import find_spec
 from pathlib import PureWindowsPath
 
 from tensorfuse import config
-from tensorfuse import runner as hooks
 from tensorfuse.files import write_atomically
+from tensorfuse.legacy import hooks
 
 _USAGE = """tensorfuse run [OPTIONS] script.py [ARGS...]
        tensorfuse run [OPTIONS] -m module [ARGS...]
@@ -113,7 +113,9 @@ def main(argv: Sequence[str]) -> int:
     if program[0] == "--" and not (program[1].endswith(".py") and not os.access(program[1], os.X_OK)):
         return _become(program[1:], env)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    flags = [flag for flag in flags if flag not in ("-I", "-E")] + ["-i"] * options.i
+    flags = [flag for flag in flags if flag not in ("-I", "-E")]
+    if options.i:
+        flags.append("-i")
     return _become([sys.executable, *flags, *program], env)
 
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from tensorfuse import config, runner
+from tensorfuse import config
 from tensorfuse.compile.collect import stand_in
 from tensorfuse.graph.errors import MissingInputError
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import ancestors, inputs, rebuild
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+from tensorfuse.legacy import process
 from tensorfuse.loops.arguments import (
     Returned,
     Tapped,
@@ -223,7 +224,7 @@ def _loop(
             results = [Mention()(y, *unread) for y in results]
         stacked = zip(results[len(carries) :], step.outputs, strict=True)
         outputs = [with_pattern(ys, (False, *y.broadcastable)) for ys, y in stacked]
-        if runner.state.theano and histories:
+        if process.state.theano and histories:
             outputs = [history.before(ys) if history else ys for history, ys in zip(histories, outputs, strict=True)]
     return outputs, OrderedUpdates(zip(updates, results, strict=False))
 

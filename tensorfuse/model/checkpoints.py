@@ -84,7 +84,7 @@ def write_file(path: Path, values: Mapping[str, np.ndarray]) -> None:
     pairs = [key for key, value in values.items() if value.dtype.kind == "c"]  # safetensors has no complex128
     arrays = {k: np.stack([v.real, v.imag]) if k in pairs else np.asarray(v, order="C") for k, v in values.items()}
     if escaping := "__metadata__" in arrays:
-        arrays = {key + "_" * bool(_RESERVED.fullmatch(key)): value for key, value in arrays.items()}
+        arrays = {f"{key}_" if _RESERVED.fullmatch(key) else key: value for key, value in arrays.items()}
     metadata = {
         "format": "tensorfuse",
         "version": str(VERSION if escaping else 1),

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse import config, runner
+from tensorfuse import config
 from tensorfuse.compile.shared import shared
 from tensorfuse.graph.hints import DTypeLike, ShapeLike, TensorLike
 from tensorfuse.graph.types import dtype_name
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+from tensorfuse.legacy import process
 from tensorfuse.ops.axes import as_size, dims, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check, Identity
@@ -287,6 +288,6 @@ def _sizes(size: ShapeLike, ndim: int | None) -> list[Size]:
 def _finished(result: Variable, source: Variable, *parameters: Variable) -> Variable:
     symbolic = [x for x in parameters if not isinstance(x, Constant)]
     # Until Theano 0.9 the gradient went through a draw's arithmetic. Since then it has been undefined.
-    result = Sampled()(result, *symbolic) if not (runner.state.theano and symbolic) else Identity()(result)
+    result = Sampled()(result, *symbolic) if not (process.state.theano and symbolic) else Identity()(result)
     vars(result).update(rstate=vars(source)["rstate"], update=vars(source)["update"])
     return result

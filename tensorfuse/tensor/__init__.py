@@ -24,7 +24,7 @@ from tensorfuse.tensor.sort import *
 from tensorfuse.tensor.statistics import *
 from tensorfuse.tensor.vector_products import *
 
-if TYPE_CHECKING:  # imported on first use, by the table in legacy.aliases
+if TYPE_CHECKING:  # imported on first use, by the table in legacy.dialect.aliases
     from tensorfuse.gradient import Lop, Rop, consider_constant, grad, hessian, jacobian, verify_grad  # noqa: F401
     from tensorfuse.printing import pprint  # noqa: F401
     from tensorfuse.random import host_draws as raw_random  # noqa: F401

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tensorfuse.config import _options as options
-from tensorfuse.legacy import aliases, left_out
-from tensorfuse.runner import restorations
+from tensorfuse.legacy.dialect import aliases, left_out
+from tensorfuse.legacy.libraries import restorations
 
 DOCS = Path(__file__).parents[2] / "docs"
 

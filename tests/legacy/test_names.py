@@ -12,7 +12,7 @@ import pytest
 
 import tensorfuse
 import tensorfuse.tensor as T
-from tensorfuse.legacy import aliases, left_out
+from tensorfuse.legacy.dialect import aliases, left_out
 
 DATA = Path(__file__).parent / "data"
 RECORDED = json.loads((DATA / "theano_names.json").read_text())["names"]

@@ -97,7 +97,7 @@ def test_restorations(run):
         import numpy as np, pkg_resources, scipy.misc
         from distutils.version import LooseVersion
         from importlib import import_module
-        from tensorfuse.runner import restorations, versions
+        from tensorfuse.legacy.libraries import restorations, versions
 
         for row in restorations.TABLE:
             for word in getattr(row, "names", "").split():

@@ -53,3 +53,12 @@ def test_stored_streams_and_op_classes_work(name):
     assert given.value == [1] and join(0, m, m).eval().shape == (4, 2) and det(m).eval() == pytest.approx(16)
     assert upper(m).eval().tolist() == [[2, 1], [0, 2]] and pool(m, (2, 2)).eval().tolist() == [[5]]
     assert softmax(m - m).eval().tolist() == [[0.5, 0.5]] * 2
+
+
+@pytest.mark.parametrize(
+    "module, name",
+    [("legacy.scalar.basic", "ScalarElemwise"), ("legacy.shims.dnn", "GpuCorrMM"), ("runner.py2.runtime", "div")],
+)
+def test_what_was_stored_by_its_modules_path_is_found(module, name):
+    found = pickle.loads(f"ctensorfuse.{module}\n{name}\n.".encode())
+    assert found.__name__ == name and pickle.loads(pickle.dumps(found)) is found

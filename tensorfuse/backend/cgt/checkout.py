@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from types import ModuleType
 
-from tensorfuse.runner.py2.conversion import convert
+from tensorfuse.legacy.py2.conversion import convert
 
 _PACKAGES = ("cgt", "thirdparty")
 

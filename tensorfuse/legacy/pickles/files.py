@@ -17,9 +17,9 @@ import numpy as np
 from tensorfuse import pickling
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import SharedVariable
+from tensorfuse.legacy.dialect.shims.stored import GpuArray_unpickler
+from tensorfuse.legacy.hooks import unpickling
 from tensorfuse.legacy.pickles.reader import Reader, Stored, stand_in
-from tensorfuse.legacy.shims.stored import GpuArray_unpickler
-from tensorfuse.runner import unpickling
 
 File = str | os.PathLike[str] | IO[bytes]
 

@@ -17,7 +17,7 @@ _ADVICE = (
 
 # Classes whose stored attributes are those of ours. Their paths have moved between versions; their names have not.
 _REBUILT = {
-    "legacy.shims.stored": "Container TensorType=GpuArrayType Scalar=GpuArrayType GpuArrayType CudaNdarrayType "
+    "legacy.dialect.shims.stored": "Container TensorType=GpuArrayType Scalar=GpuArrayType GpuArrayType CudaNdarrayType "
     "CudaNdarray CudaNdarray_unpickler GpuArray_unpickler Constant=StoredConstant TensorConstant=GpuArrayConstant "
     "ScalarConstant=GpuArrayConstant GpuArrayConstant CudaNdarrayConstant",
     "graph.variable": "Variable SharedVariable scratchpad=Scratchpad Scratchpad "

@@ -1,0 +1,1 @@
+"""What old programs need from older Python, NumPy, SciPy and their companions."""
