@@ -199,6 +199,11 @@ def cross_entropy(logits: Value, labels: Value) -> Value:
         raise TypeError(
             f"Expected integer labels of {logits.ndim - 1} axes, or probabilities of {logits.ndim}; got {labels.type}."
         )
+    if labels.broadcastable[-1] and not logits.broadcastable[-1]:
+        raise ValueError(
+            "Expected a probability for each class, or integer labels without that axis; got labels whose last axis "
+            "has length 1. Pass labels[..., 0]."
+        )
     logs = exponentials.log_softmax(logits)
     return -E.switch(E.eq(labels, 0), like(0, logs), cast_to(labels, logs.dtype) * logs).sum(-1)
 
@@ -206,4 +211,10 @@ def cross_entropy(logits: Value, labels: Value) -> Value:
 @_for_arrays_too
 def sigmoid_cross_entropy(logits: Value, labels: Value) -> Value:
     """The loss of each logit against a label between 0 and 1."""
+    ends = {(x.ndim, x.broadcastable[-2:]) for x in (logits, labels)}
+    if ends == {(1, (False,)), (2, (False, True))}:
+        raise ValueError(
+            "Expected a label for each logit; got a column of one and a row of the other, which would pair every "
+            "logit with every label. Give both one shape."
+        )
     return E.softplus(logits := floating(logits)) - logits * cast_to(labels, logits.dtype)

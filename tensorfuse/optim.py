@@ -34,12 +34,24 @@ def _as(value: Value, x: Value) -> Value:
     return value.astype(x.dtype) if hasattr(value, "astype") else np.dtype(x.dtype).type(value)
 
 
+def _working_dtype(x: Value) -> np.dtype[Any]:
+    """Half precision holds neither a square, nor an epsilon, nor a small learning rate."""
+    return np.dtype("float32" if x.dtype == "float16" else x.dtype)
+
+
+def _widened(x: Value) -> Value:
+    return x if x.dtype == _working_dtype(x) else x.astype(_working_dtype(x).name)
+
+
 def _float(step: Value) -> Value:
     return step.astype("float64") if hasattr(step, "astype") else np.float64(step)
 
 
 class State(NamedTuple):
-    """The count of steps taken, and for each kind of running average a tree like the parameters'."""
+    """The count of steps taken, and for each kind of running average a tree like the parameters'.
+
+    The averages of a float16 parameter are float32.
+    """
 
     count: Value
     averages: tuple[Tree, ...]
@@ -55,9 +67,15 @@ class Optimizer:
         """One parameter and its averages after step ``t``, which counts from 1."""
         raise NotImplementedError
 
+    def _stepped(self, x: Value, g: Value, averages: Sequence[Value], rate: Value, t: Value) -> tuple[Value, ...]:
+        wide = _widened(x)
+        new, *moved = self._moved(wide, _as(g, wide), list(map(_widened, averages)), _as(rate, wide), t)
+        return (new if wide is x else _as(new, x)), *moved
+
     def init(self, params: Tree) -> State:
         """The state before the first step."""
-        return State(np.int64(0), tuple(tree_map(np.zeros_like, params) for _ in range(self._averages)))
+        zeros = (tree_map(lambda x: _widened(np.zeros_like(x)), params) for _ in range(self._averages))
+        return State(np.int64(0), tuple(zeros))
 
     def step(self, params: Tree, grads: Tree, state: State) -> tuple[Tree, State]:
         """The new parameters and state. Nothing is written: pass them to the next step."""
@@ -72,7 +90,7 @@ class Optimizer:
         rate = self.learning_rate(state.count) if callable(self.learning_rate) else self.learning_rate
         t = _float(state.count + 1)
         rows = [
-            (x, *averages) if x is None or g is None else self._moved(x, _as(g, x), averages, _as(rate, x), t)
+            (x, *averages) if x is None or g is None else self._stepped(x, g, averages, rate, t)
             for x, g, *averages in zip(leaves, *columns, strict=True)
         ]
         new = [structure.unflatten(row[k] for row in rows) for k in range(1 + self._averages)]
@@ -87,7 +105,7 @@ class Optimizer:
         averages = tuple(
             [
                 shared(
-                    np.zeros(x.container.shape, x.dtype),
+                    np.zeros(x.container.shape, _working_dtype(x)),
                     f"{x.name or 'parameter'}_average{k + 1}",
                     broadcastable=x.broadcastable,
                 )
@@ -146,7 +164,8 @@ class Adam(Optimizer):
 
     def _moved(self, x: Value, g: Value, averages: Sequence[Value], rate: Value, t: Value) -> tuple[Value, ...]:
         m = _as(self.b1, x) * averages[0] + _as(1 - self.b1, x) * g
-        v = _as(self.b2, x) * averages[1] + _as(1 - self.b2, x) * (g * g)
+        square = g * (np.conjugate(g) if np.dtype(g.dtype).kind == "c" else g)
+        v = _as(self.b2, x) * averages[1] + _as(1 - self.b2, x) * square
         first, second = (_as(1 / (1 - _float(b) ** t), x) for b in (self.b1, self.b2))
         return x - rate * first * m / (np.sqrt(v * second) + _as(self.eps, x)), m, v
 
@@ -162,19 +181,39 @@ class AdamW(Adam):
 
 
 def global_norm(grads: Tree) -> Value:
-    """The root of the sum of every leaf's squares."""
-    return np.sqrt(sum((g * g).sum() for g in trees.flatten(grads)[0] if g is not None))
+    """The root of the sum of every leaf's squares, in at least single precision."""
+    sizes = [abs(_widened(g)) for g in trees.flatten(grads)[0] if g is not None]
+    # Gradients that have exploded would overflow if they were squared as they are.
+    rough = sum(size.sum() for size in sizes) + np.float32(0)
+    smallest = np.finfo(rough.dtype).tiny
+    unit = np.clip(rough, smallest, np.reciprocal(smallest))
+    return unit * np.sqrt(sum(((size / unit) ** 2).sum() for size in sizes))
+
+
+def _check_limit(name: str, value: float) -> None:
+    if type(value) in (int, float) and not value >= 0:
+        raise ValueError(f"{name} must be at least 0, or math.inf for no clipping; got {value}.")
 
 
 def clip_by_global_norm(grads: Tree, max_norm: float) -> Tree:
     """The gradients, scaled down together if their ``global_norm`` is above ``max_norm``."""
+    _check_limit("max_norm", max_norm)
     norm = global_norm(grads)
-    factor = _as(max_norm, norm) / np.maximum(norm, _as(max_norm, norm))
-    return tree_map(lambda g: g * _as(factor, g), grads)
+    limits = np.finfo(norm.dtype)
+    limit = np.minimum(_as(max_norm, norm), limits.max)
+    factor = limit / np.maximum(norm, np.maximum(limit, limits.tiny))
+    return tree_map(lambda g: _times(factor, g), grads)
+
+
+def _times(factor: Value, g: Value) -> Value:
+    wide = _widened(g)
+    product = wide * _as(factor, wide)
+    return product if wide is g else _as(product, g)
 
 
 def clip_by_value(grads: Tree, limit: float) -> Tree:
     """Each element, brought between ``-limit`` and ``limit``."""
+    _check_limit("limit", limit)
     return tree_map(lambda g: np.clip(g, _as(-limit, g), _as(limit, g)), grads)
 
 

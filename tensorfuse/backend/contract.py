@@ -42,13 +42,14 @@ class Region:
     Every size operand is a constant or a SIZE input, there is no ``dim`` node, and shapes are known to be valid.
     Only an eager backend's region has checks. The kernel takes its inputs in ``forms`` and returns a sequence of its
     outputs in ``wants``. Output ``k`` of ``writes`` replaces the STATE input ``writes[k]`` and has its shape, so the
-    kernel may overwrite or donate that input.
+    kernel may overwrite or donate that input. ``as_written`` is the task's: no two operations may round as one.
     """
 
     graph: Graph
     forms: list[Form]
     wants: list[Form]
     writes: dict[int, int] = field(default_factory=dict)
+    as_written: bool = False
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ def specialised_region(backend: Backend, region: Region, key: Sequence[Any]) -> 
     shapes = [shapes[i] for i in kept]
     if backend.device == "cpu":
         _check_memory(static_shapes(graph, shapes))
-    graph = mend(graph, backend.quirks)
+    graph = mend(graph, backend.quirks, region.as_written)
     return replace(region, graph=graph, forms=[region.forms[i] for i in kept], writes=writes), shapes
 
 

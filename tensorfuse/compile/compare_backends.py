@@ -94,7 +94,9 @@ def compare(
                 verdicts[name] = Verdict(True, gap)
             else:
                 values = [*arguments, *(storage.get() for storage in storages)]
-                verdicts[name] = Verdict(False, gap, judge.first(stabilise_graph(f._task.graph), values, name))
+                verdicts[name] = Verdict(
+                    False, gap, judge.first(stabilise_graph(f._task.graph, f._task.as_written), values, name)
+                )
         except Exception as error:
             raise_if_from_handler(error)
             verdicts[name] = Verdict(False, error=f"{type(error).__name__}: {error}")

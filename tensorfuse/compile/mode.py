@@ -49,7 +49,7 @@ class Mode:
         """What to call with a call's arguments before it runs. It goes through the graph on the host."""
         if self.observe is None:
             return None
-        graph = stabilise_graph(task.graph)
+        graph = stabilise_graph(task.graph, task.as_written)
 
         def watch(*arguments: Any) -> None:
             token = replaying.set(True)

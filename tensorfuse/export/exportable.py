@@ -104,7 +104,7 @@ class Exportable:
         speculate: bool,
     ) -> Graph:
         with rewriting():
-            pure = _unchecked(optimise(source, speculate, eager, supports, self.task.shapes))
+            pure = _unchecked(optimise(source, speculate, eager, supports, self.task.shapes, self.task.as_written))
             graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
             if any_branches and isinstance(node.op, Cond):

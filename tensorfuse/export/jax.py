@@ -85,7 +85,7 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
         if any(isinstance(check, Constant) and not check.data for check in fixed.checks):
             got = ", ".join(f"{name} {shape}" for name, shape in zip(names, shapes, strict=True))
             raise ValueError(f"These shapes do not fit the exported function: {got}. The original's error says why.")
-        mended = closed(mend(Graph(fixed.inputs, fixed.outputs), QUIRKS))
+        mended = closed(mend(Graph(fixed.inputs, fixed.outputs), QUIRKS, task.as_written))
         return jax.jit(lambda *values: _run(mended, values, x64, wide_integers, dict(converted)))
 
     def fn(params: Mapping[str, Any], *inputs: Any) -> Any:

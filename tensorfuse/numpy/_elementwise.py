@@ -11,7 +11,7 @@ from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.scalars import like
+from tensorfuse.ops.scalars import is_negative, like
 from tensorfuse.tensor import arithmetic, elementary, logic
 
 Rule = Callable[..., Variable | Sequence[Variable]]
@@ -29,13 +29,18 @@ def _by_divisor(function: Rule) -> Callable[[Variable, Variable], Variable]:
     return rule
 
 
+def _signed_as(x: Variable, model: Variable) -> Variable:
+    """``copysign``, where a NaN's sign does not matter."""
+    return E.switch(is_negative(model), -abs(x), abs(x))
+
+
 def _floor_divide(x: Variable, y: Variable) -> Variable:
     """Of floats it follows the remainder, so 1 // 0.1 is 9."""
     if x.dtype in DISCRETE_DTYPES:
         return _by_divisor(E.int_div)(x, y)
     rest = elementary.fmod(x, y)
     whole = E.rint((x - rest) / y) - cast(E.neq(rest, 0) & ((y < 0) ^ (rest < 0)), x.dtype)
-    return E.switch(E.eq(y, 0), x / y, E.switch(E.eq(whole, 0), elementary.copysign(whole, x / y), whole))
+    return E.switch(E.eq(y, 0), x / y, E.switch(E.eq(whole, 0), _signed_as(whole, x / y), whole))
 
 
 def _remainder(x: Variable, y: Variable) -> Variable:
@@ -101,7 +106,7 @@ def _reciprocal(x: Variable) -> Variable:
 
 
 def _modf(x: Variable) -> list[Variable]:
-    return [elementary.copysign(E.switch(E.isinf(x), 0, x - E.trunc(x)), x), E.trunc(x)]
+    return [_signed_as(E.switch(E.isinf(x), 0, x - E.trunc(x)), x), E.trunc(x)]
 
 
 def _bit_count(x: Variable) -> Variable:

@@ -16,6 +16,7 @@ from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, new, w
 from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, inexact, one_axis, operand, size_of
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import current
+from tensorfuse.numpy._linalg import root_of_sum
 from tensorfuse.numpy._ufuncs import as_mask
 from tensorfuse.ops.axes import as_size, dims, restore_axes
 from tensorfuse.ops.control import Check, GradMarker
@@ -209,7 +210,7 @@ def std(
     **options: Any,
 ) -> Array:
     variance = xp.var(a, axis, dtype, None, ddof, keepdims, **options)
-    return xp.sqrt(variance).astype(variance.dtype)
+    return root_of_sum(variance).astype(variance.dtype)
 
 
 @implements()
@@ -397,4 +398,4 @@ def nanvar(
 def nanstd(
     a: ArrayLike, axis: Axis = None, dtype: DTypeLike = None, out: None = None, *args: Any, **options: Any
 ) -> Array:
-    return xp.sqrt(xp.nanvar(a, axis, dtype, None, *args, **options))
+    return root_of_sum(xp.nanvar(a, axis, dtype, None, *args, **options))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -271,6 +272,15 @@ def map_bodies(node: Apply, change: Callable[[Graph], Graph]) -> list[Variable] 
         return None
     outputs = [output.clone() for output in node.outputs]
     return Apply(replace(node.op, **changed), node.inputs, outputs, node.origin).outputs
+
+
+def rewrite_everywhere(rule: Callable[[Apply], Rewritten], graph: Graph) -> Graph:
+    """``graph`` with a rule for ``rebuild`` applied to each node that has no body, at any depth."""
+
+    def visit(node: Apply) -> Rewritten:
+        return map_bodies(node, partial(rewrite_everywhere, rule)) if getattr(node.op, "bodies", ()) else rule(node)
+
+    return graph.with_roots(rebuild(graph.roots, rule=visit))
 
 
 def names_within(node: Apply) -> set[str]:

@@ -11,10 +11,10 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import EVERY_OPERAND, Dims, Primitive, Rewritten, Shapes, Size
+from tensorfuse.ops.primitive import EVERY_OPERAND, Dims, Primitive, Rewritten, Shapes, Size, operands_of
 from tensorfuse.ops.shape import broadcast, for_each, full_like, iota, reshape
 from tensorfuse.ops.traits import Trait
 
@@ -257,8 +257,15 @@ class Scatter(Primitive):
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         _, y, *indices = node.inputs
-        kept = g if self.mode == "add" else self(g, full_like(y, 0, g.dtype), *indices)
-        return kept, Gather()(g, *indices)
+        taken = Gather()(g, *indices)
+        if self.mode == "add":
+            return g, taken
+        if may_repeat(indices):
+            turns = numbered(indices[0])
+            last = self(broadcast(constant(0, "int64"), dims(g)[: len(indices)]), turns, *indices)
+            stays = E.eq(Gather()(last, *indices), turns)
+            taken = E.switch(restore_axes(stays, range(turns.ndim, taken.ndim)), taken, 0)
+        return self(g, full_like(y, 0, g.dtype), *indices), taken
 
     def differentiable(self, node: Apply) -> Sequence[int]:
         return (0, 1)
@@ -272,6 +279,21 @@ class Scatter(Primitive):
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
         arrays = (for_each(x, m, n) for x, m in zip(operands[:2], mapped, strict=False))
         return self(*arrays, *_indices_for_each(operands[2:], node.inputs[2].ndim, n, True))
+
+
+def may_repeat(indices: Sequence[Variable]) -> bool:
+    """Whether an index may name one place twice. A plain mask or range never does, nor a list of different places."""
+    arrays = [index for index in indices if index.ndim]
+    if len(arrays) != 1:
+        return bool(arrays)
+    if isinstance(index := arrays[0], Constant):
+        return bool(index.data.min(initial=0) < 0 or np.unique(index.data).size < index.data.size)
+    return not operands_of(index, "nonzero", "iota")
+
+
+def numbered(x: Variable) -> Variable:
+    """A different number for each element. Written as ``x`` is and read back, they show which were not overwritten."""
+    return with_pattern(reshape(iota(prod(dims(x))), dims(x)), x.broadcastable)
 
 
 def slice_axis(x: Variable, axis: int, start: Size, length: Size, step: int = 1) -> Variable:

@@ -19,14 +19,15 @@ from numpy.linalg import LinAlgError
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES, NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.axes import dims, dimshuffle, pad_left, restore_axes, with_pattern
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Check, GradMarker
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.matmul import MatMul, swap_last
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
-from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.reach import reached
+from tensorfuse.ops.reduce import Peak, product_of_others, reduce
 from tensorfuse.ops.shape import broadcast, by_merging, for_each, full_like, iota, reshape
 from tensorfuse.ops.switches import without_scipys_threads
 
@@ -189,11 +190,49 @@ class Det(_OnMatrices):
         return np.linalg.det(x)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        return [per_matrix(g * node.out) * swap_last(inverse(node.inputs[0]))]
+        return [per_matrix(g) * Cofactors()(node.inputs[0])]
 
     def decompose(self, x: Variable) -> Rewritten:
         sign, magnitude = SLogDet()(x)
         return sign * E.exp(magnitude)
+
+
+@dataclass(frozen=True)
+class Cofactors(_OnMatrices):
+    """The determinant's derivative by each element, which a singular matrix has too."""
+
+    name = "cofactors"
+    surface = True
+
+    def speculate(self, s: Shapes, x: Variable) -> Rewritten:
+        """By the inverse, unless rounding decides the determinant. That test ignores the rows' and columns' scales."""
+        det, slopes, last = Det()(x), swap_last(inverse(x)), x.ndim - 1
+        condition = reduce("sum", abs(x * slopes), [last - 1, last])
+        regular = (condition <= dims(x)[-1] * constant(np.finfo(x.dtype).eps ** -0.5, "float64")) & E.neq(det, 0)
+        s.require(reduce("all", regular), "The matrix is far from singular")
+        return per_matrix(det) * slopes
+
+    def decompose(self, x: Variable) -> Rewritten:
+        u, s, vh, phase = _signed_svd(x)
+        cofactors = product(u * as_row(product_of_others(s, [s.ndim - 1])), vh)
+        return phase * (E.conj(cofactors) if is_complex(x) else cofactors)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        # Between the singular vectors, a second derivative is the product of all the singular values but two.
+        u, s, vh, phase = _signed_svd(node.inputs[0])
+        inner = product(swap_last(E.conj(u)), product(g, swap_last(E.conj(vh))))
+        same = on_diagonal(inner)
+        others = E.switch(same, 0, product_of_others(E.switch(same, 1, as_row(s)), [inner.ndim - 1]))
+        along = reduce("sum", others * as_row(diagonal(inner)), [inner.ndim - 1], keepdims=True)
+        return [phase * product(E.conj(u), product(E.switch(same, along, -others * swap_last(inner)), E.conj(vh)))]
+
+
+def _signed_svd(x: Variable) -> tuple[Variable, Variable, Variable, Variable]:
+    """Of square matrices: u, s, vh and the determinant of ``u @ vh``, which is NaN where ``x`` is not finite."""
+    finite = reduce("all", is_finite(x), [x.ndim - 2, x.ndim - 1], keepdims=True)
+    u, s, vh = SVD()(E.switch(finite, x, 0))
+    phase = per_matrix(Det()(product(u, vh)))
+    return u, s, vh, E.switch(finite, phase if is_complex(x) else E.sgn(phase), constant(np.nan, x.dtype))
 
 
 @dataclass(frozen=True)
@@ -249,7 +288,7 @@ class Eigh(_Iterative):
             return _no_complex_gradient(self)
         terms = [] if gw is None else [v * as_row(gw)]
         if gv is not None:
-            terms.append(product(v, _over_gaps(product(swap_last(v), gv), w)))
+            terms.append(product(v, _over_gaps(product(swap_last(v), gv), w, gv)))
         return [_symmetric_part(product(E.add(*terms), swap_last(v)))]
 
 
@@ -280,7 +319,7 @@ class Eig(_OnMatrices):
         terms = [] if gw is None else [E.switch(on_diagonal(v), as_row(gw), 0)]
         if gv is not None:
             along = reduce("sum", v * gv, [v.ndim - 2], keepdims=True)  # a vector's length stays 1
-            terms.append(_over_gaps(product(swap_last(v), gv - v * along), w))
+            terms.append(_over_gaps(product(swap_last(v), gv - v * along), w, gv))
         return [Solve()(swap_last(v), product(E.add(*terms), swap_last(v)))] if terms else ()
 
 
@@ -321,8 +360,12 @@ class SVD(_Iterative):
 def _by_singular_vectors(u: Variable, s: Variable, g: Variable) -> Variable:
     """One side's share of the SVD's gradient, in the other side's basis."""
     inside = product(swap_last(u), g)
-    rotation = _over_gaps(inside - swap_last(inside), E.sqr(s)) * as_row(s)
-    return product(u, rotation) + (g - product(u, inside)) / as_row(E.switch(E.eq(s, 0), 1, s))
+    sums = as_row(s) + swap_last(as_row(s))
+    rotation = _over_gaps(inside - swap_last(inside), s, g) * (as_row(s) / E.switch(E.eq(sums, 0), 1, sums))
+    # In a tall matrix, a singular value of zero ties with the vectors that the thin decomposition leaves out.
+    vanishes = as_row(s) <= _resolution(s)
+    weights = E.switch(vanishes, _nan_where(_used_columns(g), s), E.inv(E.switch(vanishes, 1, as_row(s))))
+    return product(u, rotation) + (g - product(u, inside)) * E.switch(E.gt(*map(as_size, dims(u)[-2:])), weights, 0)
 
 
 @dataclass(frozen=True)
@@ -464,10 +507,29 @@ def _symmetric_part(x: Variable) -> Variable:
     return (x + swap_last(x)) / 2
 
 
-def _over_gaps(x: Variable, w: Variable) -> Variable:
-    """``x[i, j] / (w[j] - w[i])``, and zero where the two are equal, since no basis is preferred there."""
-    gaps = as_row(w) - swap_last(as_row(w))
-    return E.switch(E.eq(gaps, 0), 0, x / E.switch(E.eq(gaps, 0), 1, gaps))
+def _over_gaps(x: Variable, w: Variable, g: Variable) -> Variable:
+    """``x[i, j] / (w[j] - w[i])`` off the diagonal. ``g`` is the cotangent of the vectors that go with ``w``.
+
+    Where two values tie, that is 0 / 0 or worse, and its limit depends on more than ``g``. So it is NaN, unless the
+    program uses neither vector.
+    """
+    gaps, used = as_row(w) - swap_last(as_row(w)), _used_columns(g)
+    tied = abs(gaps) <= _resolution(w)
+    unknown = _nan_where((used | swap_last(used)) & ~on_diagonal(gaps), w)
+    return x * E.switch(tied, unknown, E.inv(E.switch(tied, 1, gaps)))
+
+
+def _resolution(w: Variable) -> Variable:
+    """For each matrix: how far apart rounding puts eigenvalues or singular values that are equal."""
+    return Peak((w.ndim,))(abs(as_row(w))) * constant(8 * np.finfo(w.dtype).eps, w.dtype)
+
+
+def _nan_where(condition: Variable, model: Variable) -> Variable:
+    return E.switch(condition, constant(np.nan, model.dtype), constant(0, model.dtype))
+
+
+def _used_columns(g: Variable) -> Variable:
+    return reduce("any", reached(g), [g.ndim - 2], keepdims=True)
 
 
 def product(a: Variable, b: Variable) -> Variable:

@@ -79,7 +79,7 @@ class Reduce(Primitive):
             return [broadcast(g, dims(x))]
         if self.kind == "prod":
             wide = cast(x, upcast(x.dtype, self.acc_dtype))
-            return [cast(g * _product_of_others(wide, self.axes), upcast(g.dtype, x.dtype))]
+            return [cast(g * product_of_others(wide, self.axes), upcast(g.dtype, x.dtype))]
         return [E.switch(E.eq(x, restore_axes(node.out, self.axes)), g, 0)]  # every tied element gets all of it
 
     def decompose(self, x: Variable) -> Rewritten:
@@ -104,7 +104,7 @@ class Reduce(Primitive):
         return [tangent]
 
 
-def _product_of_others(x: Variable, axes: Sequence[int]) -> Variable:
+def product_of_others(x: Variable, axes: Sequence[int]) -> Variable:
     """Without division, so that it and its derivatives are right where ``x`` has zeros."""
     result, factors = None, x
     for axis in axes:

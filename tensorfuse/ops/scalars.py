@@ -92,33 +92,52 @@ def _first_wins(g: Any, z: Any, x: Any, y: Any) -> Any:
     return E.switch(first, g, 0), E.switch(first, 0, g)
 
 
-def hypot(x: Variable, y: Variable) -> Variable:
-    """``sqrt(x**2 + y**2)``, without overflow. Both have one float dtype."""
-    a, b = abs(x), abs(y)
-    high, low = E.maximum(a, b), E.switch(a >= b, b, a)
-    length = high * E.sqrt(1 + E.sqr(low / E.switch(E.eq(high, 0), 1, high)))
-    return E.switch(E.isinf(a) | E.isinf(b), like(math.inf, a), length)
+def _hypot(x: Variable, y: Variable) -> Variable:
+    """Scaled by a power of two, which rounds nothing: so nothing overflows, and whole lengths are exact."""
+    dtype, wide = x.dtype, "float32" if x.dtype == "float16" else "float64"
+    x, y = (cast(z, upcast(dtype, "float32")) for z in (x, y))
+    reach = np.finfo(x.dtype).maxexp
+    limit, factor, high = 2.0 ** (reach * 3 // 8), 2.0 ** (reach * 3 // 4), E.maximum(abs(x), abs(y))
+    scale = E.switch(high < like(1 / limit, x), like(factor, x), like(1, x))
+    scale = E.switch(high > like(limit, x), like(1 / factor, x), scale)
+    length = cast(E.sqrt(E.sqr(cast(x * scale, wide)) + E.sqr(cast(y * scale, wide))), x.dtype) / scale
+    return cast(E.switch(E.isinf(x) | E.isinf(y), like(math.inf, x), length), dtype)
+
+
+def _over_length(x: Variable, length: Variable) -> Variable:
+    """The slope of a length by one coordinate. At the origin it is 0, as abs's is, and has no slope itself: NaN."""
+    origin = E.eq(length, 0)
+    return E.switch(origin, 0 * E.sqrt(length), x / E.switch(origin, 1, length))
+
+
+def _norm_root_derivative(g: Variable, z: Variable, total: Variable, exponent: Variable) -> list[Variable]:
+    return [g * exponent * _over_length(z, total)]
 
 
 def _abs(x: Any) -> Any:
     if x.dtype in COMPLEX_DTYPES:
-        return hypot(E.real(x), E.imag(x))
+        return E.hypot(E.real(x), E.imag(x))
     return E.switch(x < 0, -x, x) if x.dtype in FLOAT_DTYPES + INT_DTYPES else x
 
 
 def _abs_derivative(g: Any, z: Any, x: Any) -> Any:
-    return g * x / z if x.dtype in COMPLEX_DTYPES else g * E.sgn(x)
+    return g * _over_length(x, z) if x.dtype in COMPLEX_DTYPES else g * E.sgn(x)
 
 
 def _sgn(x: Any) -> Any:
-    return E.switch(x > 0, constant(1, x.dtype), E.switch(x < 0, constant(-1, x.dtype), x))
+    """A NaN stays, and -0.0 becomes 0.0."""
+    return E.switch(x > 0, constant(1, x.dtype), E.switch(x < 0, constant(-1, x.dtype), x + constant(0, x.dtype)))
+
+
+def is_negative(x: Variable) -> Variable:
+    """``signbit`` by arithmetic, which every engine has. It is false for any NaN."""
+    return (x < 0) | (E.eq(x, 0) & (E.inv(x) < 0))
 
 
 def _arctan2(y: Any, x: Any) -> Any:
-    left = (x < 0) | (E.eq(x, 0) & (E.inv(x) < 0))
-    below = (y < 0) | (E.eq(y, 0) & (E.inv(y) < 0))
     ratio = E.switch(E.eq(y, 0) & E.eq(x, 0), y, E.switch(E.isinf(x) & E.isinf(y), E.sgn(y) * E.sgn(x), y / x))
-    return E.arctan(ratio) + E.switch(left, E.switch(below, like(-math.pi, x), like(math.pi, x)), 0)
+    angle = E.arctan(ratio)
+    return E.switch(is_negative(x), angle + E.switch(is_negative(y), like(-math.pi, x), like(math.pi, x)), angle)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -236,6 +255,7 @@ _ROWS = {
     "eq": Scalar(2, upcast, np.equal, result=_bool, traits=Trait.DECIDES | Trait.COMMUTES),
     "neq": Scalar(2, upcast, np.not_equal, result=_bool, traits=Trait.DECIDES | Trait.COMMUTES),
     "isnan": Scalar(1, upcast, np.isnan, None, lambda x: E.neq(x, x), _bool),
+    "signbit": Scalar(1, real, np.signbit, result=_bool, traits=Trait.DECIDES | Trait.READS_SIGN),
     "isinf": Scalar(1, upcast, np.isinf, None, lambda x: E.eq(abs(x), constant(np.inf, "float32")), _bool),
     "and": Scalar(2, _bits, np.bitwise_and, traits=Trait.WRAPS | Trait.COMMUTES),
     "or": Scalar(2, _bits, np.bitwise_or, traits=Trait.WRAPS | Trait.COMMUTES),
@@ -264,8 +284,23 @@ _ROWS = {
     "arccos": Scalar(1, floating, np.arccos, lambda g, z, x: -g / E.sqrt(1 - E.sqr(x))),
     "arctan": Scalar(1, floating, np.arctan, lambda g, z, x: g / (1 + E.sqr(x))),
     "arctan2": Scalar(
-        2, real, np.arctan2, lambda g, z, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)), _arctan2
+        2,
+        real,
+        np.arctan2,
+        lambda g, z, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
+        _arctan2,
+        traits=Trait.READS_SIGN,
     ),
+    "hypot": Scalar(
+        2,
+        real,
+        np.hypot,
+        lambda g, z, x, y: (g * _over_length(x, z), g * _over_length(y, z)),
+        _hypot,
+        traits=Trait.NONNEGATIVE | Trait.COMMUTES,
+    ),
+    # The power that ends a norm. Its exponent is a constant.
+    "norm_root": Scalar(2, real, None, _norm_root_derivative, lambda total, exponent: total**exponent),
     "sinh": Scalar(1, floating, np.sinh, lambda g, z, x: g * E.cosh(x), lambda x: (E.expm1(x) - E.expm1(-x)) / 2),
     "cosh": Scalar(1, floating, np.cosh, lambda g, z, x: g * E.sinh(x), lambda x: (E.exp(x) + E.exp(-x)) / 2),
     "tanh": Scalar(1, floating, np.tanh, lambda g, z, x: g * (1 - E.sqr(z)), traits=Trait.BOUNDED),
@@ -293,7 +328,9 @@ _ROWS = {
     "real": Scalar(1, upcast, lambda x: np.array(x.real), lambda g, z, x: g, None, _part),
     "imag": Scalar(1, upcast, lambda x: np.array(x.imag), lambda g, z, x: E.complex(like(0, g), g), None, _part),
     "conj": Scalar(1, upcast, np.conj, lambda g, z, x: E.conj(g)),
-    "angle": Scalar(1, floating, np.angle, _angle_derivative, lambda x: E.arctan2(E.imag(x), E.real(x)), _part),
+    "angle": Scalar(
+        1, floating, np.angle, _angle_derivative, lambda x: E.arctan2(E.imag(x), E.real(x)), _part, Trait.READS_SIGN
+    ),
     "complex": Scalar(2, real, _from_parts, lambda g, z, x, y: (E.real(g), E.imag(g)), None, _complex),
 }
 SCALARS.update(_ROWS)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.hints import Array
+from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer, tensor_type
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap
+from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap, may_repeat, numbered
 from tensorfuse.ops.order import nonzero
 from tensorfuse.ops.primitive import Primitive, Rewritten, Shapes
 from tensorfuse.ops.reduce import sum_like
@@ -332,8 +333,16 @@ class IncSubtensor(_Indexing):
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         _, y, *operands = node.inputs
-        kept = g if self.mode == "add" else self(g, cast(0, g.dtype), *operands)
-        return kept, sum_like(Subtensor(self.pattern)(g, *operands), y)
+        read = Subtensor(self.pattern)
+        taken = read(g, *operands)
+        if self.mode == "add":
+            return g, sum_like(taken, y)
+        # Theano gives every write to one place its gradient, and symbolic variables follow Theano.
+        if active.get() is not None and may_repeat(operands):
+            turns = numbered(taken)
+            last = self(full_like(g, 0, "int64"), turns, *operands)
+            taken = E.switch(E.eq(read(last, *operands), turns), taken, 0)
+        return self(g, cast(0, g.dtype), *operands), sum_like(taken, y)
 
     def decompose(self, x: Variable, y: Variable, *operands: Variable) -> Rewritten:
         return _Access(x, _entries(self.pattern, operands)).write(x, y, self.mode)

@@ -23,6 +23,8 @@ class Trait(Flag):
     BY_ROWS = auto()
     #: It slides a window over images of (batch, channels, *spatial).
     SLIDES = auto()
+    #: The sign of a zero changes the result by a whole step.
+    READS_SIGN = auto()
     COMMUTES = auto()
     NONNEGATIVE = auto()
     #: The result is between -1 and 1.

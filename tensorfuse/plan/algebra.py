@@ -39,8 +39,22 @@ def _assume_finite(s: Simplifier, x: Variable) -> bool:
     return possible
 
 
-def _sparse(x: Variable) -> Apply | None:
-    """The node, if ``x`` is zeros with something added to a part: the gradient of indexing."""
+def _adds_nothing(s: Simplifier, x: Variable, harmless: float) -> bool:
+    """Whether ``x`` is a zero that may be left out. Only the ``harmless`` one of the two leaves -0.0 as it is."""
+    if _number(x) != 0:
+        return False
+    if x.dtype in DISCRETE_DTYPES or not (s.as_written or s.reads_signs):
+        return True
+    return x.dtype in FLOAT_DTYPES and bool(np.signbit(x.data) == np.signbit(harmless))
+
+
+def _sparse(s: Simplifier, x: Variable) -> Apply | None:
+    """The node, if ``x`` is zeros with something added to a part: the gradient of indexing.
+
+    Work on that part alone would leave the other zeros with the wrong sign.
+    """
+    if s.reads_signs:
+        return None
     x = unmarked(x)
     if (made_by(x, "scatter") or made_by(x, "slice_update")) and x.owner.op.mode == "add":
         return x.owner if is_zero(x.owner.inputs[0]) else None
@@ -51,11 +65,11 @@ def _sparse(x: Variable) -> Apply | None:
 def _add(s: Simplifier, node: Apply) -> Rewritten:
     x, y = node.inputs
     for a, b in ((x, y), (y, x)):
-        if _number(b) == 0:
+        if _adds_nothing(s, b, -0.0):
             return a
         if made_by(b, "neg"):
             return a - b.owner.inputs[0]
-        if a.type == node.out.type == b.type and (update := _sparse(b)):
+        if a.type == node.out.type == b.type and (update := _sparse(s, b)):
             return update.op(a, *update.inputs[1:])
     return None
 
@@ -63,13 +77,13 @@ def _add(s: Simplifier, node: Apply) -> Rewritten:
 @SIMPLIFYING.of("sub")
 def _sub(s: Simplifier, node: Apply) -> Rewritten:
     x, y = node.inputs
-    if _number(y) == 0:
+    if _adds_nothing(s, y, 0.0):
         return x
     if x is y and x.dtype in DISCRETE_DTYPES:
         return constant(0, x.dtype)
     if made_by(y, "neg"):
         return x + y.owner.inputs[0]
-    if x.type == y.type and (update := _sparse(y)):
+    if x.type == y.type and (update := _sparse(s, y)):
         return update.op(x, -update.inputs[1], *update.inputs[2:])
     if x.dtype == "int64" and made_by(x, "add") and y in x.owner.inputs:  # the length of [i : i + n]
         return x.owner.inputs[1 - x.owner.inputs.index(y)]
@@ -86,13 +100,13 @@ def _mul(s: Simplifier, node: Apply) -> Rewritten:
             return -a
         if _number(b) == 0 and a.dtype in DISCRETE_DTYPES:
             return b
-        if a.dtype in FLOAT_DTYPES and made_by(a, "mul") and _is_moderate(_number(b)):
+        if not s.as_written and a.dtype in FLOAT_DTYPES and made_by(a, "mul") and _is_moderate(_number(b)):
             # Two scalings in one pass. One by 2 or 1/2, as a square's derivative has, rounds nothing.
             for array, scale in (a.owner.inputs, a.owner.inputs[::-1]):
                 if _is_moderate(_number(scale)) and {abs(_number(scale)), abs(_number(b))} & {2, 0.5}:
                     return array * (scale * b)
         # A learning rate: only the touched rows are scaled, provided that the others would stay zero.
-        if not b.ndim and (update := _sparse(a)) and _assume_finite(s, b):
+        if not b.ndim and (update := _sparse(s, a)) and _assume_finite(s, b):
             zero, part, *where = update.inputs
             return update.op(zero, part * b, *where)
     return None
@@ -108,17 +122,23 @@ def _divide(s: Simplifier, node: Apply) -> Rewritten:
 def _pow(s: Simplifier, node: Apply) -> Rewritten:
     x, y = node.inputs
     power = _number(y)
+    if x.dtype == "float16" and power not in (0, 1, 2):
+        return None  # a product on the way would be rounded to three digits
     if power in (1, 2, 3, 4):
         return x if power == 1 else E.sqr(x) if power == 2 else E.sqr(x) * (x if power == 3 else E.sqr(x))
-    if x.dtype in FLOAT_DTYPES and power in (0.5, -0.5, -1, -2):
-        return E.sqrt(x) if power == 0.5 else E.inv(E.sqrt(x) if power == -0.5 else x if power == -1 else E.sqr(x))
+    if x.dtype in FLOAT_DTYPES and power == 0.5:
+        return E.sqrt(x)
+    if x.dtype in FLOAT_DTYPES and power == -0.5 and s.as_written:  # pow has its own results for -inf and -0.0
+        return E.inv(E.sqrt(E.switch(x > constant(-np.inf, x.dtype), x + constant(0, x.dtype), abs(x))))
+    if x.dtype in FLOAT_DTYPES and power in (-0.5, -1, -2):
+        return E.inv(E.sqrt(x) if power == -0.5 else x if power == -1 else E.sqr(x))
     return constant(1, x.dtype) if power == 0 else None
 
 
 @SIMPLIFYING.of("neg")
 def _neg(s: Simplifier, node: Apply) -> Rewritten:
     (x,) = node.inputs
-    if update := _sparse(x):
+    if update := _sparse(s, x):
         zero, part, *where = update.inputs
         return update.op(zero, -part, *where)
     return x.owner.inputs[0] if made_by(x, "neg") else None

@@ -19,6 +19,7 @@ from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import loop_passes
 from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.memory import with_own_outputs
+from tensorfuse.plan.signs import with_numpys_zeros
 from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target
 from tensorfuse.plan.stabilise import stabilise_graph
 
@@ -73,7 +74,12 @@ def rewriting() -> Iterator[None]:
 
 
 def optimise(
-    graph: Graph, speculate: bool = True, eager: bool = False, binds: Supports | None = None, shapes: Known = None
+    graph: Graph,
+    speculate: bool = True,
+    eager: bool = False,
+    binds: Supports | None = None,
+    shapes: Known = None,
+    as_written: bool = False,
 ) -> Graph:
     """The passes that come before lowering. The result is pure and its shapes are symbolic.
 
@@ -81,30 +87,37 @@ def optimise(
     kernels for.
     """
     with rewriting():
-        return deque(stages(graph, speculate, eager, binds, shapes), 1).pop()
+        return deque(stages(graph, speculate, eager, binds, shapes, as_written), 1).pop()
 
 
 def stages(
-    graph: Graph, speculate: bool, eager: bool, binds: Supports | None = None, shapes: Known = None
+    graph: Graph,
+    speculate: bool,
+    eager: bool,
+    binds: Supports | None = None,
+    shapes: Known = None,
+    as_written: bool = False,
 ) -> Iterator[Graph]:
     """The graph after each of those passes."""
     for step in (
-        stabilise_graph,
-        with_composites,
+        partial(stabilise_graph, as_written=as_written),
+        partial(with_composites, as_written=as_written),
+        with_numpys_zeros,
         prune,  # before a step's checks become the whole loop's, so that those of an unused output go with it
         make_lazy,
-        partial(Simplifier(speculate, binds=binds).run, shapes=shapes),
+        partial(Simplifier(speculate, binds=binds, as_written=as_written).run, shapes=shapes),
     ):
         yield (graph := step(graph))
     if any(isinstance(node.op, Loop) for node in graph.all_nodes()):
-        for change in loop_passes(speculate, eager, shapes):
+        for change in loop_passes(speculate, eager, shapes, as_written):
             yield (graph := change(graph))
 
 
 def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = False) -> Plan:
     with rewriting():
-        simplifier = Simplifier(speculate, target)
-        graph = simplifier.run(optimise(task.graph, speculate, eager, target.supports, task.shapes), task.shapes)
+        simplifier = Simplifier(speculate, target, as_written=task.as_written)
+        pure = optimise(task.graph, speculate, eager, target.supports, task.shapes, task.as_written)
+        graph = simplifier.run(pure, task.shapes)
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)

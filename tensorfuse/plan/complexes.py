@@ -14,7 +14,7 @@ from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.reduce import Reduce
-from tensorfuse.ops.scalars import hypot, like
+from tensorfuse.ops.scalars import like
 
 Parts = tuple[Variable, Variable]
 
@@ -56,7 +56,7 @@ _ELEMENTWISE: dict[str, Callable[..., Variable]] = {
     "sqr": lambda z: _times(E.mul, z, z),
     "true_div": _quotient,
     "conj": lambda z: E.complex(E.real(z), -E.imag(z)),
-    "abs": lambda z: hypot(*_parts(z)),
+    "abs": lambda z: E.hypot(*_parts(z)),
     "exp": _exp,
     "switch": lambda c, x, y: E.complex(E.switch(c, E.real(x), E.real(y)), E.switch(c, E.imag(x), E.imag(y))),
     "eq": lambda x, y: E.eq(E.real(x), E.real(y)) & E.eq(E.imag(x), E.imag(y)),

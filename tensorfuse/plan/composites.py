@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tensorfuse.graph.traversal import Graph, as_list
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dimshuffle, with_pattern
@@ -11,13 +13,15 @@ from tensorfuse.transform.reverse import backward
 from tensorfuse.transform.spelled import Spelled, recognise
 
 
-def with_composites(graph: Graph) -> Graph:
+def with_composites(graph: Graph, as_written: bool = False) -> Graph:
+    """With ``as_written``, a form that its composite would round in another way is replaced only in gradients."""
     nodes = graph.nodes()
     forms = recognise(nodes)
     if not forms and not any(getattr(node.op, "bodies", ()) for node in nodes):
         return graph
     # The largest form that a part belongs to comes last.
-    homes = {part: form for form in forms.values() for part in form.parts} | forms
+    allowed = {y: form for y, form in forms.items() if form.same_rounding or not as_written}
+    homes = {part: form for form in allowed.values() for part in form.parts} | allowed
     done: dict[Variable, Variable] = {}
     gradients: dict[tuple[Variable, Variable], list[Variable]] = {}
 
@@ -44,7 +48,7 @@ def with_composites(graph: Graph) -> Graph:
             results = [with_pattern(found[0], node.out.broadcastable)]
         else:
             moved = node if operands == node.inputs else node.clone_with_new_inputs(operands)
-            results = as_list(map_bodies(moved, with_composites) or moved.outputs)
+            results = as_list(map_bodies(moved, partial(with_composites, as_written=as_written)) or moved.outputs)
         done.update(zip(node.outputs, results, strict=True))
     return graph.with_roots(new(graph.roots))
 

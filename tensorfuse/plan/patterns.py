@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import constant, uniform_value
 from tensorfuse.ops.primitive import Primitive
@@ -32,6 +34,7 @@ def unstretched(x: Variable) -> Variable:
 
 
 def is_zero(x: Variable) -> bool:
+    """Whether it is plainly all zeros, and none of them -0.0."""
     if isinstance(x, Constant) and x.data.size <= 4096:
-        return not x.data.any()
-    return bool(uniform_value(x) == 0)
+        return not any(x.data.tobytes())
+    return (value := uniform_value(x)) == 0 and not any(np.asarray(value).tobytes())

@@ -5,17 +5,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from tensorfuse.graph.traversal import Graph, Node, rebuild
+from tensorfuse.graph.traversal import Graph, Node
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.constants import constant
-from tensorfuse.ops.control import map_bodies
+from tensorfuse.ops.control import rewrite_everywhere
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.primitive import Rewritten, has
 from tensorfuse.ops.reduce import ArgMax, Reduce, reduce
@@ -61,30 +61,25 @@ class Quirks:
     saturates: bool = False
     #: Its compiler regroups float arithmetic, fuses multiply-adds and multiplies by reciprocals, as XLA does.
     regroups: bool = False
+    #: Its compiler may fuse a multiply and an add, though it regroups nothing.
+    contracts: bool = False
     #: It takes convolutions and poolings as ``ChannelsLast`` nodes; with ``maps_last``, filters as (*spatial, in, out).
     channels_last: bool = False
     maps_last: bool = False
 
 
-def mend(graph: Graph, quirks: Quirks) -> Graph:
+def mend(graph: Graph, quirks: Quirks, as_written: bool = False) -> Graph:
     """``graph`` with its meaning kept on an engine that has these quirks. The inputs stay the same variables."""
     with rewriting():
         if quirks.drops_nan:
-            graph = _everywhere(partial(_keeping_nan, quirks.drops_nan), graph)
-        if quirks.regroups:
-            graph = with_fences(graph)
+            graph = rewrite_everywhere(partial(_keeping_nan, quirks.drops_nan), graph)
+        if quirks.regroups or quirks.contracts and as_written:
+            graph = with_fences(graph, as_written)
         if quirks.widen:
-            graph = _everywhere(partial(_widened, quirks.widen), graph)
+            graph = rewrite_everywhere(partial(_widened, quirks.widen), graph)
         if quirks.saturates:
-            graph = _everywhere(_wrapping_cast, graph)
+            graph = rewrite_everywhere(_wrapping_cast, graph)
         return with_channels_last(graph, quirks.maps_last) if quirks.channels_last else graph
-
-
-def _everywhere(rule: Callable[[Node], Rewritten], graph: Graph) -> Graph:
-    def visit(node: Node) -> Rewritten:
-        return map_bodies(node, partial(_everywhere, rule)) if node.op.bodies else rule(node)
-
-    return graph.with_roots(rebuild(graph.roots, rule=visit))
 
 
 def _keeping_nan(careless: Selection, node: Node) -> Rewritten:

@@ -12,11 +12,12 @@ import numpy as np
 from tensorfuse.graph.traversal import Graph, Node
 from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES, INTEGER_DTYPES
 from tensorfuse.graph.variable import Constant, Variable
-from tensorfuse.ops.constants import constant
+from tensorfuse.ops.constants import constant, uniform_value
 from tensorfuse.ops.control import Loop, map_bodies
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.primitive import has, operands_of
 from tensorfuse.ops.traits import Trait
+from tensorfuse.plan.patterns import is_zero
 
 #: IEEE rounds these exactly, so every engine can give the same bits; a fused or regrouped form does not.
 _PRODUCTS = ("mul", "sqr", "true_div", "inv", "sqrt")
@@ -31,7 +32,10 @@ _MERGED = {
 }
 
 
-def with_fences(graph: Graph) -> Graph:
+def with_fences(graph: Graph, as_written: bool = False) -> Graph:
+    """With ``as_written``, every product and quotient is rounded by itself, as NumPy's are."""
+    if as_written:
+        return _fenced({y for node in graph.all_nodes() for y in node.outputs if y.dtype in FLOAT_DTYPES}, graph)
     return _fenced(deciding_values(graph), graph)
 
 
@@ -72,6 +76,8 @@ def _fenced(deciding: set[Variable], graph: Graph) -> Graph:
             if name == "true_div" and (exact or _has_no_reciprocal(operands[1])):
                 # A divisor that seems to depend on the dividend is not inverted once for all: 49 / 49 stays 1.
                 operands[1] = E.switch(E.neq(operands[0], operands[0]), *operands)
+        if name in ("add", "sub") and old.out.dtype not in DISCRETE_DTYPES:
+            operands = _with_hidden_zero(operands)
         node = old if operands == old.inputs else old.clone_with_new_inputs(operands)
         results = [fence(node.out)] if exact else map_bodies(node, partial(_fenced, deciding)) or node.outputs
         done.update(zip(old.outputs, results, strict=True))
@@ -80,6 +86,16 @@ def _fenced(deciding: set[Variable], graph: Graph) -> Graph:
 
 def _fence(x: Variable) -> Variable:
     return E.switch(E.neq(x, x), constant(np.nan, x.dtype), x)
+
+
+def _with_hidden_zero(operands: list[Variable]) -> list[Variable]:
+    """A compiler drops a term that it knows to be zero, though adding 0.0 makes -0.0 positive."""
+    for k, zero in enumerate(operands):
+        if is_zero(zero) or uniform_value(zero) == 0:
+            other = operands[1 - k]
+            hidden = E.switch(E.neq(other, other), other, zero)
+            return [hidden if x is zero else x for x in operands]
+    return operands
 
 
 def _would_merge(node: Node, operands: list[Variable], x: Variable) -> bool:

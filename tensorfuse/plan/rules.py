@@ -175,11 +175,11 @@ def _of_windows(node: Apply) -> Rewritten:
 @SIMPLIFYING.of("slice_update")
 def _slice_update(s: Simplifier, node: Apply) -> Rewritten:
     op, (x, y, *bounds) = node.op, node.inputs
-    if 0 in s.of(y) or op.mode == "add" and is_zero(y):
+    if 0 in s.of(y) or _adds_zeros(s, node):
         return x
     if s.of(y) == s.of(node.out):
         return y if op.mode == "set" else x + y
-    if s.target and op.steps == (1,) and isinstance(bounds[0], Constant):
+    if s.target and op.steps == (1,) and isinstance(bounds[0], Constant) and not (op.mode == "add" and s.reads_signs):
         return _into_zeros(s, x, y, op.axes[0], int(bounds[0].data), s.size(bounds[1]))
     return None
 
@@ -206,7 +206,11 @@ def _into_zeros(s: Simplifier, x: Variable, y: Variable, axis: int, start: int, 
 @SIMPLIFYING.of("scatter")
 def _scatter(s: Simplifier, node: Apply) -> Rewritten:
     x, y = node.inputs[:2]
-    return x if 0 in s.of(y) or node.op.mode == "add" and is_zero(y) else None
+    return x if 0 in s.of(y) or _adds_zeros(s, node) else None
+
+
+def _adds_zeros(s: Simplifier, update: Apply) -> bool:
+    return update.op.mode == "add" and not s.reads_signs and is_zero(update.inputs[1])
 
 
 @SIMPLIFYING.of("concat")

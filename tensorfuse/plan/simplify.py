@@ -29,6 +29,7 @@ from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import Broadcast
 from tensorfuse.ops.user_op import UserRules
 from tensorfuse.plan import bodies, complexes, rules
+from tensorfuse.plan.signs import reads_signs
 
 Supports = Callable[[Apply], bool]
 #: The shapes of a graph's inputs, as far as they are known.
@@ -55,8 +56,16 @@ class Target:
 class Simplifier:
     """Builds the new graph. A variable is *built* once it is in ``dims``; ``add`` builds any others."""
 
-    def __init__(self, speculate: bool, target: Target | None = None, binds: Supports | None = None) -> None:
-        """Composites that fail ``binds``, or the target's test, are written out at once."""
+    def __init__(
+        self, speculate: bool, target: Target | None = None, binds: Supports | None = None, as_written: bool = True
+    ) -> None:
+        """Composites that fail ``binds``, or the target's test, are written out at once.
+
+        Unless ``as_written``, rules may join two scalings into one, and change the sign of a zero.
+        """
+        self.as_written = as_written
+        #: Whether the graph can tell one zero from the other, and the rules must let it.
+        self.reads_signs = False
         self.binds = target.supports if target else binds
         self._pending: dict[Variable, Dims] = {}
         self.speculate = speculate
@@ -74,6 +83,7 @@ class Simplifier:
         self._guarding = False
 
     def run(self, graph: Graph, shapes: Known = None) -> Graph:
+        self.reads_signs = reads_signs(graph)
         for i, item in enumerate(graph.inputs):
             self.declare(item, None if shapes is None else shapes[i])
         outputs = self.add_checked(graph.outputs, graph.checks)

@@ -50,7 +50,7 @@ def build(
     arguments, states = graph.inputs[: task.n_arguments], graph.inputs[task.n_arguments :]
     results, new = graph.outputs[: task.n_results], graph.outputs[task.n_results :]
     forms = {x: Form.ENGINE if i in natives.arguments else Form.HOST for i, x in enumerate(arguments)}
-    driver = _Driver(graph, backend, report, forms)
+    driver = _Driver(graph, backend, report, forms, task.as_written)
     driver.storages = dict(zip(states, storages, strict=True))
     updates = {states[i]: value for i, value in zip(task.updated, new, strict=True)}
     driver.wants = dict.fromkeys(results, Form.HOST) | {x: Form.STATE if backend.holds(x) else Form.HOST for x in new}
@@ -74,8 +74,10 @@ def build(
 
 
 class _Driver:
-    def __init__(self, graph: Graph, backend: Backend, report: Report, forms: dict[Variable, Form]) -> None:
-        self.graph, self.backend, self.report = graph, backend, report
+    def __init__(
+        self, graph: Graph, backend: Backend, report: Report, forms: dict[Variable, Form], as_written: bool
+    ) -> None:
+        self.graph, self.backend, self.report, self.as_written = graph, backend, report, as_written
         self.code, self.raises = Source(_NAMES), backend.eager or backend.checks_first
         self.parameters = [self.code.fresh("a") for _ in forms]
         #: For each variable, its name in each form that has been needed; the form that it was made in comes first.
@@ -262,7 +264,7 @@ class _Driver:
         flagged = not self.raises and has_checks(graph)
         if flagged:
             graph, wants = with_flag(graph, pairs), [*wants, Form.HOST]
-        region = Region(graph, forms, wants, pairs)
+        region = Region(graph, forms, wants, pairs, self.as_written)
         kernel = self.backend.compile(region)
         self.report.kernels.append((region, kernel))
 
@@ -315,7 +317,7 @@ class _Driver:
         return Form.INT if is_int(x) else Form.ENGINE if self.backend.holds(x) else Form.HOST
 
     def _body(self, graph: Graph, forms: Sequence[Form], wants: Sequence[Form]) -> Callable[..., list[Any]]:
-        driver = _Driver(graph, self.backend, self.report, dict(zip(graph.inputs, forms, strict=True)))
+        driver = _Driver(graph, self.backend, self.report, dict(zip(graph.inputs, forms, strict=True)), self.as_written)
         driver.wants = {
             x: Form.HOST if form is Form.INT else form for x, form in zip(graph.outputs, wants, strict=True)
         }

@@ -79,7 +79,7 @@ class Program:
     def _meaning(self) -> Graph:
         """The user's graph, with only those rewrites that decide whether a call fails."""
         with rewriting():
-            return prune(stabilise_graph(self.task.graph))
+            return prune(stabilise_graph(self.task.graph, self.task.as_written))
 
     @cached_property
     def _for_no_steps(self) -> Program:
@@ -91,7 +91,7 @@ class Program:
         """Where a size is known late, an engine may trip before the check does."""
         try:
             self._interpret(self.plan.graph, arguments)
-        except (CheckFailed, IndexError, ValueError) as error:
+        except (CheckFailed, IndexError, ValueError, np.linalg.LinAlgError) as error:
             raise_if_from_handler(error)
             return True
         return False

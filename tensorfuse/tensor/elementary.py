@@ -7,11 +7,10 @@ import math
 from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops import scalars
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.scalars import like
+from tensorfuse.ops.scalars import is_negative, like
 from tensorfuse.ops.shape import iota
 from tensorfuse.tensor import arithmetic
 from tensorfuse.tensor.arithmetic import floating
@@ -68,7 +67,7 @@ def fmod(x1: TensorLike, x2: TensorLike) -> Variable:
         rest = x1 % x2
         return E.switch(E.neq(rest, 0) & ((x1 < 0) ^ (x2 < 0)), rest - x2, rest)
     rest = abs(x1) % abs(x2)
-    return E.switch(x1 < 0, -rest, rest)
+    return E.switch(is_negative(floating(x1)), -rest, rest)
 
 
 def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
@@ -83,7 +82,7 @@ def cbrt(x: TensorLike) -> Variable:
 
 def hypot(x1: TensorLike, x2: TensorLike) -> Variable:
     """``sqrt(x1**2 + x2**2)``, without overflow."""
-    return scalars.hypot(*_alike(x1, x2))
+    return E.hypot(*_alike(x1, x2))
 
 
 def heaviside(x1: TensorLike, x2: TensorLike) -> Variable:
@@ -105,18 +104,23 @@ def logit(x: TensorLike) -> Variable:
     return E.log(x := floating(x)) - E.log1p(-x)
 
 
-def logaddexp(x1: TensorLike, x2: TensorLike) -> Variable:
-    """``log(exp(x1) + exp(x2))``, without overflow."""
+def _high_and_gap(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable]:
+    """The greater, and the lesser less that."""
     a, b = _alike(x1, x2)
     high, low = E.maximum(a, b), E.switch(a >= b, b, a)
-    return high + E.softplus(E.switch(E.eq(a, b) & E.isinf(a), 0, low - high))
+    return high, E.switch(E.eq(a, b) & E.isinf(a), 0, low - high)
+
+
+def logaddexp(x1: TensorLike, x2: TensorLike) -> Variable:
+    """``log(exp(x1) + exp(x2))``, without overflow."""
+    high, gap = _high_and_gap(x1, x2)
+    return high + E.softplus(gap)
 
 
 def logaddexp2(x1: TensorLike, x2: TensorLike) -> Variable:
     """``log2(2**a + 2**b)``, without overflow."""
-    a, b = _alike(x1, x2)
-    scale = like(math.log(2), a)
-    return logaddexp(a * scale, b * scale) / scale
+    high, gap = _high_and_gap(x1, x2)
+    return high + E.log1p(E.exp2(gap)) / like(math.log(2), gap)
 
 
 def polyval(p: TensorLike, x: TensorLike) -> Variable:

@@ -10,18 +10,22 @@ from tensorfuse.ops.axes import dims
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.nets import LogSoftmax, Softmax
 from tensorfuse.ops.shape import reshape
+from tensorfuse.plan.stabilise import stable_forms
 from tensorfuse.tensor import reductions
 from tensorfuse.tensor.arithmetic import floating
 from tensorfuse.tensor.shapes import flatten, swapaxes
 from tensorfuse.tensor.static import one_axis
+from tensorfuse.transform.steps import fill_test_values
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """``log(sum(exp(x)))``, without overflow."""
-    # The plan always stabilises this form, for the gradient too.
-    return E.log(reductions.sum(E.exp(x), axis, keepdims=keepdims))
+    x = floating(x)
+    (result,) = stable_forms([E.log(reductions.sum(E.exp(x), axis, keepdims=keepdims))], [x])
+    fill_test_values([result])
+    return result
 
 
 def _over(op: Any, x: TensorLike, axis: int | None) -> Variable:

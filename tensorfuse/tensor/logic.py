@@ -59,6 +59,11 @@ def isneginf(x: TensorLike) -> Variable:
 
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
     """NaN and the infinities replaced: by default with zero and the dtype's largest values."""
+    if not copy and isinstance(x, Variable):
+        raise TypeError(
+            f"nan_to_num with copy=False writes into its argument, and the variable '{x}' cannot be changed. "
+            "Leave copy out, and use the result."
+        )
     x = as_tensor(x)
     if x.dtype in DISCRETE_DTYPES:
         return x
@@ -71,9 +76,8 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
 
 
 def signbit(x: TensorLike) -> Variable:
-    """True for negative numbers and -0.0; false for every NaN."""
-    x = floating(x)
-    return (x < 0) | (E.eq(x, 0) & (E.inv(x) < 0))
+    """True for negative numbers, -0.0 and a NaN whose sign is set."""
+    return E.signbit(floating(x))
 
 
 def _shift_operands(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable]:

@@ -21,7 +21,7 @@ from tensorfuse.numpy._core.tracing import current
 from tensorfuse.ops.control import GradMarker, Identity
 from tensorfuse.ops.shape import iota
 from tensorfuse.ops.user_op import conjugated
-from tensorfuse.plan.stabilise import Stabilised
+from tensorfuse.plan.stabilise import Stabilised, stable_forms
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
 from tensorfuse.trace.tracer import users
@@ -47,7 +47,7 @@ def pulled_back(
     stable = Stabilised([Identity()(y) for y in outputs], wrt, set(stop))
     seeds = {y: g for y, g in zip(stable.outputs, conjugated(cotangents), strict=True) if g is not None}
     found = backward(seeds, [stable[x] for x in wrt], set(stop))
-    terms = stable.restored([found.get(stable[x]) for x in wrt])
+    terms = stable_forms([found.get(stable[x]) for x in wrt], [*stop, *cotangents])
     for x, g in zip(wrt, terms, strict=True):
         if g is not None and isinstance(g.type, NullType):
             raise TypeError(f"The gradient by {x.name or 'an argument'} cannot be computed. {g.type.why_null}")
@@ -125,7 +125,9 @@ class _Linearised:
         stable = Stabilised(self._values, self._wrt, set(self._stop))
         triples = zip(self._wrt, self.inputs, tangents, strict=True)
         seeds = {stable[x]: _shaped(t, a, "A tangent") for x, a, t in triples if is_inexact(a)}
-        return list(map(_like, stable.restored(forward(stable.outputs, seeds)), self.outputs))
+        return list(
+            map(_like, stable_forms(forward(stable.outputs, seeds), [*self._stop, *seeds.values()]), self.outputs)
+        )
 
 
 def _between_nones(leaves: Sequence[Any], items: Sequence[Any]) -> list[Any]:

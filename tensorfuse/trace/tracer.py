@@ -21,6 +21,7 @@ from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import Trace, TracingError, current
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.stabilise import stable_forms
 from tensorfuse.trace.captured import Adapter
 
 
@@ -49,7 +50,7 @@ class Tracer(Trace):
         task, given = f._task, f._bind(tuple(args), dict(kwargs))
         operands = [_argument(argument, x) for argument, x in zip(f._arguments(), given, strict=True)]
         operands += [as_variable(shared_value(state), state) for state in f._states]
-        outputs = task.graph.inline(operands)[0]
+        outputs = stable_forms(task.graph.inline(operands)[0], operands)
         arrays = iter(arrays_of([y for y in outputs if is_tensor(y)]))
         values = [xp.copy(next(arrays)) if is_tensor(y) else y for y in outputs]
         for i, value in zip(task.updated, values[task.n_results :], strict=True):

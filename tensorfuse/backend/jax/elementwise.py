@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jax import lax
+from jax.numpy import signbit
 from jax.scipy import special
 
 from tensorfuse.graph.variable import Apply
@@ -83,6 +85,14 @@ def _softplus(x: Any) -> Any:
     return lax.add(where(positive, x, like(0, x)), lax.log1p(lax.exp(lax.select(positive, lax.neg(x), x))))
 
 
+def _hyperbolic(own: Callable[[Any], Any], doubled: Callable[[Any], Any], x: Any) -> Any:
+    """XLA's own rounds x - log(2), and so loses digits as x grows. It serves where exp(x) would overflow."""
+    if x.dtype.kind == "c":
+        return own(x)
+    fits = lax.lt(lax.abs(x), like(math.floor(math.log(np.finfo(x.dtype).max)), x))
+    return lax.select(fits, doubled(where(fits, x, like(0, x))) * like(0.5, x), own(x))
+
+
 def _erfcinv(x: Any) -> Any:
     return special.ndtri(x * like(0.5, x)) * like(-math.sqrt(0.5), x)
 
@@ -102,7 +112,7 @@ def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, y: function(*_together(x, y))
 
 
-_SAME_NAME = """sub neg sqrt lt le gt ge eq floor ceil exp expm1 log log1p sin cos tan sinh cosh tanh erf erfc
+_SAME_NAME = """sub neg sqrt lt le gt ge eq floor ceil exp expm1 log log1p sin cos tan tanh erf erfc
 real imag conj""".split()
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lax.add,
@@ -117,6 +127,8 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "exp2": lambda x: lax.pow(like(2, x), x),
+    "sinh": partial(_hyperbolic, lax.sinh, lambda x: lax.expm1(x) - lax.expm1(-x)),
+    "cosh": partial(_hyperbolic, lax.cosh, lambda x: lax.exp(x) + lax.exp(-x)),
     "sigmoid": lax.logistic,
     "softplus": _softplus,
     "erfinv": lax.erf_inv,
@@ -138,6 +150,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "neq": lax.ne,
     "isnan": lambda x: lax.ne(x, x),
     "isinf": _isinf,
+    "signbit": signbit,
     "and": lax.bitwise_and,
     "or": lax.bitwise_or,
     "xor": lax.bitwise_xor,

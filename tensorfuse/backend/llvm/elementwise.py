@@ -93,6 +93,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "eq": Value.equals,
     "neq": Value.differs,
     "abs": lambda x: x.intrinsic("fabs") if x.is_float else (x < 0).where(-x, x),
+    "signbit": lambda x: x.like(1).intrinsic("copysign", x) < 0,
     "maximum": partial(_chosen, operator.gt),
     "minimum": partial(_chosen, operator.lt),
     "switch": lambda condition, x, y: cast(condition, "bool").where(x, y),

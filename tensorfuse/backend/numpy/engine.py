@@ -78,7 +78,9 @@ class Engine(HostBackend):
         return known and all(map(self.holds, (*node.inputs, *node.outputs)))
 
     def compile(self, region: Region) -> Kernel:
-        return NumpyEmitter(self).kernel(replace(region, graph=fuse(region.graph, matcher)))
+        return NumpyEmitter(self).kernel(
+            replace(region, graph=fuse(region.graph, partial(matcher, as_written=region.as_written)))
+        )
 
     def describe(self, kernel: Kernel) -> str:
         return "generated NumPy code"

@@ -12,13 +12,13 @@ from tensorfuse.plan.fuse import Fused, Match, Matcher, Uses, chains
 _CHAIN = range(3, 200)  # how many elementwise nodes are worth running in blocks
 
 
-def matcher(graph: Graph, in_body: bool) -> Matcher:
-    special = partial(_special, uses := Uses(graph))
+def matcher(graph: Graph, in_body: bool, as_written: bool) -> Matcher:
+    special = partial(_special, uses := Uses(graph), as_written)
     found = {} if in_body else chains(graph, uses, _CHAIN, special)
     return lambda node: found.get(node) or special(node)
 
 
-def _special(uses: Uses, node: Apply) -> Match | None:
+def _special(uses: Uses, as_written: bool, node: Apply) -> Match | None:
     out, name = node.outputs[0], node.op.name
     readers = uses.readers(out)
     if name == "wrap" and readers and node.inputs[0].dtype in INT_DTYPES and out.ndim and not node.op.labels:
@@ -33,7 +33,7 @@ def _special(uses: Uses, node: Apply) -> Match | None:
     if name == "sum" and not out.ndim and (squared := uses.private(node.inputs[0], "sqr")):
         if node.inputs[0].dtype == out.dtype in ("float32", "float64"):
             return Fused("sum_of_squares"), squared
-    if name == "mul" and out.ndim == 2:
+    if name == "mul" and out.ndim == 2 and not as_written:
         for product, scale in (node.inputs, node.inputs[::-1]):
             if not scale.ndim and (pair := uses.private(product, "matmul")):
                 return Fused("scaled_dot"), [*pair, scale]

@@ -71,7 +71,7 @@ def _pow(x: tf.Tensor, y: tf.Tensor) -> Any:
 
 _SAME_NAME = "neg sqrt floor ceil rint exp expm1 log log1p sin cos tan sinh cosh tanh sigmoid".split()
 _UNARY = {name: name.capitalize() for name in _SAME_NAME} | {f"arc{name}": f"A{name}" for name in _SAME_NAME[9:15]}
-_UNARY |= {"sqr": "Square", "inv": "Reciprocal", "sgn": "Sign", "isnan": "IsNan", "isinf": "IsInf"}
+_UNARY |= {"sqr": "Square", "sgn": "Sign", "isnan": "IsNan", "isinf": "IsInf"}
 _COMPARISONS = {"lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"}
 _BINARY = {"add": "AddV2", "sub": "Sub", "mul": "Mul", "true_div": "RealDiv", "mod": "FloorMod", "int_div": "FloorDiv"}
 _BINARY |= {"maximum": "Maximum", "minimum": "Minimum", "eq": "Equal", "neq": "NotEqual", **_COMPARISONS}
@@ -90,10 +90,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{kind: _binary(getattr(raw, name)) for kind, name in _BINARY.items()},
     **_SPECIAL,
     "pow": _pow,
+    "inv": lambda x: raw.RealDiv(x=tf.constant(1, x.dtype), y=x),  # its Reciprocal of 1 is 0.99999994
     "erf": lambda x: tf.math.erf(_tamed(x)),
     "erfc": lambda x: tf.math.erfc(_tamed(x)),
     "gammaln": lambda x: where(tf.math.is_inf(x), x, tf.math.lgamma(x)),
     "abs": tf.abs,
+    "signbit": lambda x: tf.bitcast(x, f"int{8 * x.dtype.size}") < 0,
     "invert": tf.bitwise.invert,
     "arctan2": tf.atan2,
     "softplus": tf.math.softplus,

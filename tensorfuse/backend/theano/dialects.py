@@ -60,6 +60,8 @@ class Dialect:
         raise NotImplementedError
 
     def constant(self, data: np.ndarray, pattern: Sequence[bool]) -> Any:
+        if data.dtype.kind == "f" and data.size and not data.any() and np.signbit(data).all():
+            return -self.constant(-data, pattern)  # the engine would merge it with 0.0
         return self.T.TensorConstant(self.tensor_type(data.dtype.name, pattern), data)
 
     def with_pattern(self, x: Any, pattern: tuple[bool, ...]) -> Any:

@@ -31,7 +31,7 @@ def quirks(dialect: Dialect) -> Quirks:
     booleans = Widen({"bool": "int64"}, [*_ARITHMETIC, "maximum", "minimum"])
     logarithm = Widen({"float32": "float64"}, ["log10"])  # with AVX-512, NumPy's misses the powers of ten
     if not dialect.uses_numba:
-        return Quirks((booleans, logarithm))
+        return Quirks((booleans, logarithm), contracts=dialect.uses_c)
     # Fused Numba code widens small integers, and does not wrap them until it stores them, unless it meets a cast.
     small = Widen({dtype: "int64" for dtype in DISCRETE_DTYPES if dtype != "uint64"}, _ARITHMETIC)
     return Quirks((booleans, small, logarithm), drops_nan=("max", "min"))

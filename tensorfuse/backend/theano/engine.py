@@ -121,7 +121,7 @@ def _kernel(dialect: Dialect, region: Region, for_empties: Callable[[], Kernel] 
 
 
 def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Callable[..., Any]:
-    graph = mend(region.graph, quirks(dialect))
+    graph = mend(region.graph, quirks(dialect), region.as_written)
     inputs = [dialect.tensor_type(x.dtype, x.broadcastable)() for x in graph.inputs]
     outputs = TheanoTracer(dialect, LOWERINGS).trace(graph, inputs)
     names = {node.op.name for node in graph.all_nodes()}

@@ -68,7 +68,8 @@ class Engine(Backend):
 
     def compile(self, region: Region) -> Kernel:
         # On a GPU, reading the optimiser's factors would wait for the device.
-        kernel = with_fused_adam(region, self._kernel) if self.device == "cpu" else self._kernel(region)
+        fuses_adam = self.device == "cpu" and not region.as_written
+        kernel = with_fused_adam(region, self._kernel) if fuses_adam else self._kernel(region)
         if self.torch_device.type != "cpu":
             kernel = deferred.settling(kernel)
             for switch in _tf32_switches():
@@ -90,11 +91,11 @@ class Engine(Backend):
         """What depends on sizes alone, such as ``arange(n)`` or ``1 / n``, is computed once for each of them."""
         graph = region.graph
         sizes = [x for x, form in zip(graph.inputs, region.forms, strict=True) if form is Form.SIZE]
-        fixed = _from_sizes(graph, sizes)
+        fixed, fusions = _from_sizes(graph, sizes), partial(matcher, as_written=region.as_written)
         if not fixed:
-            return emitter.kernel(replace(region, graph=fuse(graph, matcher)))
+            return emitter.kernel(replace(region, graph=fuse(graph, fusions)))
         prelude = Region(Graph.cut(sizes, fixed), [Form.SIZE] * len(sizes), [Form.ENGINE] * len(fixed))
-        rest = fuse(Graph.cut([*graph.inputs, *fixed], graph.outputs, graph.checks), matcher)
+        rest = fuse(Graph.cut([*graph.inputs, *fixed], graph.outputs, graph.checks), fusions)
         code = Source(
             {
                 "prelude": lru_cache(_REMEMBERED_SIZES)(TorchEmitter(self._setting).kernel(prelude)),

@@ -17,7 +17,7 @@ from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.index import Scatter
 from tensorfuse.ops.primitive import Primitive, operands_of
 from tensorfuse.plan.fuse import Fused, Match, Matcher, Uses
-from tensorfuse.plan.patterns import made_by, unmarked
+from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 from tensorfuse.plan.rounding import deciding_values
 
 if TYPE_CHECKING:
@@ -40,9 +40,9 @@ class _ScaledScatter(Scatter):
     factor: float
 
 
-def matcher(graph: Graph, in_body: bool) -> Matcher:
+def matcher(graph: Graph, in_body: bool, as_written: bool) -> Matcher:
     """The operands that it gives may lack leading axes."""
-    patterns = _Patterns(Uses(graph), deciding_values(graph))
+    patterns = _Patterns(Uses(graph), deciding_values(graph), as_written)
 
     def match(node: Apply) -> Match:
         op, operands = patterns.match(node) or (node.op, node.inputs)
@@ -84,8 +84,8 @@ def _one_minus(x: Variable) -> Variable | None:
 
 
 class _Patterns:
-    def __init__(self, uses: Uses, deciding: set[Variable]) -> None:
-        self.private, self.deciding = uses.private, deciding
+    def __init__(self, uses: Uses, deciding: set[Variable], as_written: bool) -> None:
+        self.private, self.deciding, self.as_written = uses.private, deciding, as_written
 
     def match(self, node: Apply) -> Match | None:
         name = node.op.name
@@ -93,15 +93,17 @@ class _Patterns:
             return self._select(node)
         if node.outputs[0].dtype not in _FLOATS or not node.outputs[0].ndim:
             return None
+        if name in ("switch", "cast"):
+            return self._mask(node)
+        if self.as_written:
+            return None  # the others round two operations as one
         if name in ("add", "sub"):
             return self._product_added(node) or self._multiply_add(node)
         if name == "scatter" and node.op.mode == "add" and len(node.inputs) == 3 and node.inputs[2].ndim == 1:
             for rows, factor in _both_ways(self.private(node.inputs[1], "mul")):
                 if _number(factor) is not None:
                     return _ScaledScatter("add", _number(factor)), [node.inputs[0], rows, node.inputs[2]]
-        if name == "mul":
-            return self._activation_gradient(node)
-        return self._mask(node) if name in ("switch", "cast") else None
+        return self._activation_gradient(node) if name == "mul" else None
 
     def _select(self, node: Apply) -> Match | None:
         (x,) = node.inputs
@@ -169,7 +171,7 @@ class _Patterns:
             return _Chain("indicator", detail=kind), test.owner.inputs
         return (
             (_Chain("masked", detail=kind), [*test.owner.inputs, node.inputs[1]])
-            if _number(node.inputs[2]) == 0
+            if _number(node.inputs[2]) == 0 and is_zero(node.inputs[2])
             else None
         )
 

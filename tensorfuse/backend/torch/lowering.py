@@ -40,6 +40,8 @@ _COMMUTATIVE = ("add", "mul", "bitwise_and", "bitwise_or", "bitwise_xor")
 _FUNCTIONS = {
     "isnan": torch.isnan,
     "isinf": torch.isinf,
+    "signbit": torch.signbit,
+    "hypot": torch.hypot,
     "switch": torch.where,
     "erfcx": torch.special.erfcx,
     "erfcinv": kernels.erfcinv,

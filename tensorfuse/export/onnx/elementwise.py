@@ -43,6 +43,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "int_div": _int_div,
     "mod": _mod,
     "neg": lambda x: 0 - x if x.dtype == "uint64" else -x,
+    "signbit": lambda x: (x < 0) | (1 / x < 0),  # ONNX cannot read the bits of a NaN
     "eq": lambda x, y: x.equals(y),
     "neq": lambda x, y: ~x.equals(y),
     # onnxruntime's own Max and Min are wrong for some 64-bit integers.

@@ -163,7 +163,7 @@ class Array(Methods):
     def _viewed(self, view: View, shape: Shape, strides: Strides, dtype: DType | None = None) -> Array:
         parent = new(self._value, self._shape, scalar=False) if self._scalar and not self._concrete else self
         if self._scalar and self._concrete:
-            parent = wrap(np.array(self._known))
+            parent = wrap(np.array(self._known), traced=view.replay is None)
         elif view.replay is None and self._concrete:  # NumPy cannot hold a view whose place is traced
             root = self._root
             if root._memory.locked or not root._memory.scope.open:

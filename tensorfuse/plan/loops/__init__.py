@@ -19,7 +19,7 @@ __all__ = ["loop_passes"]
 Pass = Callable[[Graph], Graph]
 
 
-def loop_passes(speculate: bool, eager: bool, shapes: Known = None) -> list[Pass]:
+def loop_passes(speculate: bool, eager: bool, shapes: Known = None, as_written: bool = False) -> list[Pass]:
     """For a graph that has been simplified once, and will be again."""
     return [
         partial(everywhere, merge_loops),
@@ -27,8 +27,8 @@ def loop_passes(speculate: bool, eager: bool, shapes: Known = None) -> list[Pass
         *(partial(everywhere, change) for change in (seed_carries, keep_last_steps, split_products)),
         prune,
         # Work can be moved only once the sizes that those have read in a step are known not to vary.
-        partial(Simplifier(speculate).run, shapes=shapes),
-        partial(everywhere, partial(move_work, eager=eager)),
+        partial(Simplifier(speculate, as_written=as_written).run, shapes=shapes),
+        partial(everywhere, partial(move_work, eager=eager, as_written=as_written)),
         prune,
         partial(everywhere, shift_histories),
     ]

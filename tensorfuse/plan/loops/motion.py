@@ -20,11 +20,11 @@ from tensorfuse.transform.steps import unsteady
 _SMALL_RANK = 2  # above it, the cost of an operation is in its elements and not in the call
 
 
-def move_work(graph: Graph, eager: bool) -> Graph:
+def move_work(graph: Graph, eager: bool, as_written: bool) -> Graph:
     def change(old: Apply, new: Apply) -> list[Variable] | None:
         if old.op.until:
             return None
-        outputs = _Motion(new, has_history(old), eager).outputs()
+        outputs = _Motion(new, has_history(old), eager, as_written).outputs()
         return outputs if keeps_checks(new, outputs) else None
 
     return rewrite_loops(graph, change)
@@ -33,12 +33,12 @@ def move_work(graph: Graph, eager: bool) -> Graph:
 class _Motion:
     """Memory may grow with the steps only in a loop that stacks results, or reads another's (``gradient``)."""
 
-    def __init__(self, node: Apply, gradient: bool, eager: bool) -> None:
+    def __init__(self, node: Apply, gradient: bool, eager: bool, as_written: bool) -> None:
         self.gradient, self.eager, self.roomy = gradient, eager, gradient or bool(node.op.results)
         self.step = step = Step(node)
         #: Values that results are parts of, and that are stacked in their place.
         self.wholes: set[Variable] = set()
-        if eager and self.roomy:
+        if eager and self.roomy and not as_written:
             regroup(step)
         if eager:
             self.wholes = join_slices(step)

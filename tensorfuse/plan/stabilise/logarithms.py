@@ -17,7 +17,7 @@ from tensorfuse.ops.primitive import has, operands_of
 from tensorfuse.ops.reduce import Peak, reduce
 from tensorfuse.ops.scalars import like
 from tensorfuse.ops.traits import Trait
-from tensorfuse.plan.stabilise.walk import STABILISING, Affine, Stabilised, number
+from tensorfuse.plan.stabilise.walk import STABILISING, Affine, Stabilised
 
 _DEPTH = 24  # how far a rewrite looks back from the node that it starts at
 _BRANCHING = 6  # what a look into each of several operands counts as
@@ -49,8 +49,8 @@ def _logarithm(s: Stabilised, node: Apply) -> Variable | None:
     if b == 1:
         return E.log1p(_times(a, cast(core, node.out.dtype)))
     terms = _terms(s, x)
-    others = [cast(term, node.out.dtype) for term in terms if number(term) is None]
-    if others and len(others) == len(terms) - 1 and any(number(term) == 1 for term in terms):
+    others = [cast(term, node.out.dtype) for term in terms if s.number(term) is None]
+    if others and len(others) == len(terms) - 1 and any(s.number(term) == 1 for term in terms):
         return E.log1p(fold(E.add, others))
     return None
 
@@ -158,7 +158,7 @@ class _Logarithms:
         """Of their sum, plus the constant ``extra``."""
         logs = []
         for term in terms:
-            if (value := number(term)) is not None and value >= 0:
+            if (value := self.s.number(term)) is not None and value >= 0:
                 extra += value
             elif (z := self.of(self.s.affine(term), depth + _BRANCHING)) is not None:
                 logs.append(z)

@@ -10,14 +10,17 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import restore_axes
 from tensorfuse.ops.constants import uniform_value
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.matching import made, named
 from tensorfuse.ops.nets import SoftmaxGrad
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.scalars import like
 from tensorfuse.plan.stabilise.logarithms import is_lowered, lowered
-from tensorfuse.plan.stabilise.walk import STABILISING, Stabilised, number
+from tensorfuse.plan.stabilise.walk import SAME_ROUNDING, STABILISING, Stabilised
 
 _DEPTH = 3  # how deep in a product a factor is looked for
 _CANCELLING_DEPTH = 6
+_ONE_PLUS_EXP = made("exp", named("z")) + 1
+_SIGMOID = 1 / _ONE_PLUS_EXP | made("inv", _ONE_PLUS_EXP)
 
 
 def _factors(s: Stabilised, x: Variable, depth: int = 0) -> list[Variable]:
@@ -35,12 +38,20 @@ def _swapped(s: Stabilised, x: Variable, old: Variable, new: Variable | None, de
     operands = list(x.owner.inputs)
     at = next(i for i, part in enumerate(operands) if old in _factors(s, part, depth + 1))
     operands[at] = _swapped(s, operands[at], old, new, depth + 1)
-    kept = [y for y in operands if number(y) != 1] if s.kind(x) == "mul" else operands
+    kept = [y for y in operands if s.number(y) != 1] if s.kind(x) == "mul" else operands
     return cast(kept[0], x.dtype) if len(kept) == 1 < len(operands) else x.owner.op(*operands)
 
 
 def _negated(s: Stabilised, z: Variable) -> Variable:
     return next(iter(s.operands(z, "neg")), None) or -z
+
+
+@SAME_ROUNDING.of("true_div", "inv")
+def _sigmoid_written_out(s: Stabilised, node: Apply) -> Variable | None:
+    found = s.match(_SIGMOID, node.out)
+    if found and found["z"].dtype == node.out.dtype != "float16":
+        return E.sigmoid(_negated(s, found["z"]))
+    return None
 
 
 @STABILISING.of("true_div", "inv")
@@ -50,9 +61,9 @@ def _over_one_plus_exp(s: Stabilised, node: Apply) -> Variable | None:
         core, a, b = s.affine(factor)
         if a == b and s.kind(core) == "exp":
             result = E.sigmoid(_negated(s, cast(core.owner.inputs[0], node.out.dtype)))
-            result = above[0] * result if above and number(above[0]) != 1 else result
+            result = above[0] * result if above and s.number(above[0]) != 1 else result
             result = _sigmoid_times_exp(s, result.owner) or result
-            if number(rest := _swapped(s, below, factor, None if a == 1 else like(a, factor))) == 1:
+            if s.number(rest := _swapped(s, below, factor, None if a == 1 else like(a, factor))) == 1:
                 return result
             return _over_one_plus_exp(s, (quotient := result / rest).owner) or quotient
     return None
@@ -88,7 +99,7 @@ def _square(s: Stabilised, x: Variable) -> tuple[Variable, float] | None:
     """``z`` and ``c``, if ``x`` is ``c * z**2``."""
     core, scale, offset = s.affine(x)
     parts = s.operands(core, "sqr") * 2 or s.operands(core, "mul")
-    if (power := s.operands(core, "pow")) and number(power[1]) == 2:
+    if (power := s.operands(core, "pow")) and s.number(power[1]) == 2:
         parts = power[:1] * 2
     if len(parts) != 2 or offset:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import typing
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,12 +14,16 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.control import Identity, map_bodies
 from tensorfuse.ops.elemwise import cast
-from tensorfuse.ops.primitive import Primitive, Rewritten, has_own_gradient, has_own_perform, is_tensor, operands_of
+from tensorfuse.ops.matching import Matcher
+from tensorfuse.ops.primitive import Primitive, Rewritten, has_own_gradient, has_own_perform, is_tensor
 from tensorfuse.ops.user_op import OnHost
 from tensorfuse.plan.rewrites import Rewrites
 
 STABILISING: Rewrites[Stabilised] = Rewrites()
+#: Those that a task which is run as written gets too, so that its gradients share its values.
+SAME_ROUNDING: Rewrites[Stabilised] = Rewrites()
 _LONGEST_CHAIN = 12
+Term = typing.TypeVar("Term", bound=Variable | None)
 
 
 class Affine(NamedTuple):
@@ -29,20 +34,18 @@ class Affine(NamedTuple):
     offset: float = 0.0
 
 
-def number(x: Variable) -> float | None:
-    """The value of a finite, real constant of one element."""
-    while moved := operands_of(x, "dimshuffle"):
-        x = moved[0]
-    if isinstance(x, Constant) and is_tensor(x) and x.data.size == 1 and x.data.dtype.kind != "c":
-        return value if math.isfinite(value := float(x.data.item())) else None
-    return None
+def stabilise_graph(graph: Graph, as_written: bool = False) -> Graph:
+    """``as_written`` allows only the rewrites that round as the written form does."""
+    return graph.with_roots(Stabilised(graph.roots, rewrites=SAME_ROUNDING if as_written else STABILISING).outputs)
 
 
-def stabilise_graph(graph: Graph) -> Graph:
-    return graph.with_roots(Stabilised(graph.roots).outputs)
+def stable_forms(terms: Sequence[Term], given: Collection[Variable]) -> list[Term]:
+    """The terms, stabilised now as far back as ``given``: a task that is run as written will not do it later."""
+    stable = Stabilised([term for term in terms if term is not None], (), set(given))
+    return [term if term is None else typing.cast(Term, stable[term]) for term in terms]
 
 
-class Stabilised:
+class Stabilised(Matcher):
     """``outputs`` is the stabilised copy, with the ops that can be written in primitives so written.
 
     With ``barriers`` it is made to be differentiated: no rewrite crosses them, and users' derivatives are kept. Nothing
@@ -50,8 +53,13 @@ class Stabilised:
     """
 
     def __init__(
-        self, outputs: Sequence[Variable], barriers: Collection[Variable] | None = None, stop: Collection[Variable] = ()
+        self,
+        outputs: Sequence[Variable],
+        barriers: Collection[Variable] | None = None,
+        stop: Collection[Variable] = (),
+        rewrites: Rewrites[Stabilised] = STABILISING,
     ) -> None:
+        self._rewrites = rewrites
         self._barriers = None if barriers is None else set(barriers)
         self._stop, self._walls = stop, set(stop)
         self._copies: dict[Variable, Variable] = {}
@@ -98,10 +106,12 @@ class Stabilised:
             return None
         if op.bodies:
             barriers = None if to_run else ()
-            return map_bodies(node, lambda body: body.with_roots(Stabilised(body.roots, barriers).outputs))
-        if op.name not in STABILISING.table or node.nout != 1 or node.out.dtype not in FLOAT_DTYPES:
+            return map_bodies(
+                node, lambda body: body.with_roots(Stabilised(body.roots, barriers, (), self._rewrites).outputs)
+            )
+        if op.name not in self._rewrites.table or node.nout != 1 or node.out.dtype not in FLOAT_DTYPES:
             return None
-        if (found := STABILISING.apply(self, node)) is None:
+        if (found := self._rewrites.apply(self, node)) is None:
             return None
         (result,) = as_list(found)
         if result.broadcastable != node.out.broadcastable:
@@ -128,14 +138,7 @@ class Stabilised:
     # What rules ask.
 
     def kind(self, x: Variable) -> str | None:
-        """The name of the primitive that makes ``x``, if a rewrite may look through it."""
-        if x.owner is None or x in self._walls or not isinstance(op := x.owner.op, Primitive):
-            return None
-        return None if has_own_gradient(op) or has_own_perform(op) else op.name
-
-    def operands(self, x: Variable, *kinds: str) -> list[Variable]:
-        """``x``'s operands if a node of one of these kinds made it, else nothing."""
-        return x.owner.inputs if self.kind(x) in kinds else []
+        return None if x in self._walls else super().kind(x)
 
     def affine(self, x: Variable, scale: float = 1.0, offset: float = 0.0) -> Affine:
         """``scale * x + offset``, with the constants that ``x`` was added to or multiplied by taken out of it."""
@@ -143,7 +146,7 @@ class Stabilised:
             kind = self.kind(x)
             if kind not in ("neg", "add", "sub", "mul", "true_div", "cast") or x.dtype not in FLOAT_DTYPES:
                 break
-            values = [number(operand) for operand in x.owner.inputs]
+            values = [self.number(operand) for operand in x.owner.inputs]
             if values.count(None) != 1 or (inner := x.owner.inputs[values.index(None)]).dtype not in FLOAT_DTYPES:
                 break
             known, first = [value for value in values if value is not None], values[0] is None

@@ -63,7 +63,7 @@ def _softmax(e: Variable, y: Variable) -> Spelled | None:
     if parts[:1] != [e] or not _over_last(parts[1], "sum", e) or not _over_last(_unmarked(top), "max", z):
         return None
     check = Check("ValueError", "A maximum needs at least one element.")
-    return Spelled(y, [z], lambda z: [Softmax()(check(z, as_size(dims(z)[-1]) > 0))])
+    return Spelled(y, [z], lambda z: [Softmax()(check(z, as_size(dims(z)[-1]) > 0))], same_rounding=True)
 
 
 def _coefficients(y: Variable, x: Variable, depth: int = 6) -> Array:

@@ -32,6 +32,8 @@ class Spelled:
     leaves: list[Variable]
     build: Callable[..., list[Variable]]
     parts: Mapping[Variable, tuple[int, Place]] = field(default_factory=dict)
+    #: Whether the composite differs from the written form only in last places, whatever the values.
+    same_rounding: bool = False
 
     @cached_property
     def inside(self) -> list[Apply]:
