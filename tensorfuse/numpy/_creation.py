@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._composites import on_cpu, traced
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Masked, Shape, entangle, new, supported, wrap
+from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, Masked, Shape, entangle, new, supported, wrap
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import (
     as_shape,
     from_nested,
     in_dtype,
-    inexact,
     is_array,
     is_static,
     is_traced,
@@ -24,6 +25,7 @@ from tensorfuse.numpy._core.operands import (
     operand,
     result_type,
     size_of,
+    sizes,
     stretched,
     unwrapped,
 )
@@ -32,17 +34,11 @@ from tensorfuse.numpy._core.table import by_numpy, implements, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.numpy._views import fortran_order
 from tensorfuse.ops.shape import iota
+from tensorfuse.routines import joining
 from tensorfuse.tensor import creation
 
 always = implements(always=True)
 DTypeLike = Any
-
-
-def _on_cpu(device: object) -> None:
-    if device not in (None, "cpu"):
-        raise ValueError(
-            f'Device not understood. Only "cpu" is allowed, but received: {device}. The session chooses the device.'
-        )
 
 
 def _strides(a: Array, order: str | None, shape: Shape) -> layout.Strides:
@@ -109,7 +105,7 @@ def asarray(
     copy: bool | None = None,
     like: None = None,
 ) -> Array:
-    _on_cpu(device)
+    on_cpu(device)
     return array(a, dtype, copy=copy, order=order)
 
 
@@ -135,7 +131,7 @@ def copy(a: ArrayLike, order: str = "K", subok: bool = False) -> Array:
 
 @always
 def astype(x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: None = None) -> Array:
-    _on_cpu(device)
+    on_cpu(device)
     result = array(a := converted(x), np.dtype(dtype), copy=copy or None)
     return result[()] if a._scalar else result
 
@@ -164,7 +160,7 @@ def full(
     device: None = None,
     like: None = None,
 ) -> Array:
-    _on_cpu(device)
+    on_cpu(device)
     return _filled(shape, fill_value, dtype, lambda s: layout.dense(s, range(len(s))[:: -1 if order == "F" else 1]))
 
 
@@ -189,7 +185,7 @@ def full_like(
     *,
     device: None = None,
 ) -> Array:
-    _on_cpu(device)
+    on_cpu(device)
     model = converted(a)
     return _filled(
         model.shape if shape is None else shape, fill_value, dtype or model.dtype, lambda s: _strides(model, order, s)
@@ -236,7 +232,7 @@ def arange(
     device: None = None,
     like: None = None,
 ) -> Array:
-    _on_cpu(device)
+    on_cpu(device)
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
     if any(map(is_traced, (start, stop, step))):
@@ -250,57 +246,13 @@ def arange(
 
 
 @implements()
-def linspace(
-    start: ArrayLike,
-    stop: ArrayLike,
-    num: int = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: DTypeLike = None,
-    axis: int = 0,
-    *,
-    device: None = None,
-) -> Any:
-    _on_cpu(device)
-    if (num := operator.index(num)) < 0:
-        raise ValueError(f"Number of samples, {num}, must be non-negative.")
-    kind = inexact(operand(start), operand(stop))
-    first, last = xp.broadcast_arrays(array(start, kind), array(stop, kind))
-    steps = num - 1 if endpoint else num
-    step = (last - first) / steps if steps > 0 else np.nan
-    y = arange(num, dtype=kind).reshape(-1, *[1] * first.ndim) * (step if steps > 0 else last - first) + first
-    if endpoint and num > 1:
-        y[-1] = last
-    y = xp.moveaxis(y, 0, axis)
-    y = y if dtype is None else (xp.floor(y) if np.dtype(dtype).kind in "iu" else y).astype(dtype)
-    return (y, step) if retstep else y
-
-
-@implements()
-def logspace(
-    start: ArrayLike,
-    stop: ArrayLike,
-    num: int = 50,
-    endpoint: bool = True,
-    base: ArrayLike = 10.0,
-    dtype: DTypeLike = None,
-    axis: int = 0,
-) -> Array:
-    if operand(base).ndim:
-        start, stop, base = xp.broadcast_arrays(start, stop, base)
-        base = xp.expand_dims(base, axis)
-    y = xp.power(base, linspace(start, stop, num, endpoint, axis=axis))
-    return y if dtype is None else y.astype(dtype)
-
-
-@implements()
 def geomspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
 ) -> Array:
     kind = result_type(converted(start), converted(stop), dtype or "float64")
     first, last = xp.broadcast_arrays(array(start, kind), array(stop, kind))
     sign = xp.sign(first)
-    y = logspace(xp.log10(first / sign), xp.log10(last / sign), num, endpoint) * sign
+    y = xp.logspace(xp.log10(first / sign), xp.log10(last / sign), num, endpoint) * sign
     y[:1] = first
     if endpoint and num > 1:
         y[-1] = last
@@ -318,36 +270,39 @@ def eye(
     device: None = None,
     like: None = None,
 ) -> Array:  # noqa: N803
-    return array(arange(N if M is None else M) - arange(N)[:, None] == k, dtype, order=order)
-
-
-@implements()
-def identity(n: Any, dtype: DTypeLike = None, *, like: None = None) -> Array:
-    return eye(n, dtype=np.dtype(dtype))
+    return asarray(_by_diagonal(creation.eye, N, M, k, dtype), order=order)
 
 
 @implements()
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: DTypeLike = float, *, like: None = None) -> Array:  # noqa: N803
-    return (arange(N if M is None else M) - arange(N)[:, None] <= k).astype(dtype)
+    return _by_diagonal(creation.tri, N, M, k, dtype)
 
 
-def columns_past_rows(a: Array) -> Array:
-    """For each place of its matrices. If they are traced, so is this, and no large constant is made."""
-    n, m = a.shape[-2:] if a.ndim > 1 else a.shape * 2
-    rows, columns = (arange(k) if a._concrete else new(iota(size_of(k)), (k,)) for k in (n, m))
-    return columns - rows[:, None]
+def _by_diagonal(
+    function: Callable[..., Variable], rows: Length, columns: Length, k: Length, dtype: DTypeLike
+) -> Array:
+    shape = as_shape((rows, rows if columns is None else columns))
+    return new(function(*sizes(shape), _offset(k), np.dtype(dtype)), shape)
+
+
+def _offset(k: Length) -> Variable:
+    return in_dtype(operand(k), np.dtype("int64"))
+
+
+def _triangle(function: Callable[..., Variable], m: ArrayLike, k: Length) -> Array:
+    a = converted(m)
+    a = xp.broadcast_to(a, a.shape * 2) if a.ndim == 1 else a
+    return new(function(a._value, _offset(k)), a.shape)
 
 
 @implements()
 def tril(m: ArrayLike, k: Any = 0) -> Array:
-    m = converted(m)
-    return xp.where(columns_past_rows(m) <= k, m, m.dtype.type(0))
+    return _triangle(creation.tril, m, k)
 
 
 @implements()
 def triu(m: ArrayLike, k: Any = 0) -> Array:
-    m = converted(m)
-    return xp.where(columns_past_rows(m) >= k, m, m.dtype.type(0))
+    return _triangle(creation.triu, m, k)
 
 
 @always
@@ -356,14 +311,10 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
         return xp.diagonal(v, k)
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
-    k = operator.index(k)
-    padded = xp.concatenate([zeros(max(k, 0), v.dtype), v, zeros(max(-k, 0), v.dtype)]) if k else v
-    return xp.where(columns_past_rows(padded) == k, padded, v.dtype.type(0))
-
-
-@implements()
-def diagflat(v: ArrayLike, k: int = 0) -> Array:
-    return diag(xp.ravel(v), k)
+    if v._concrete:
+        return by_numpy(np.diag, [v, k], {})
+    n = v.shape[0] + abs(k) if (k := operator.index(k)) else v.shape[0]
+    return new(creation.diag(v._value, k), (n, n))
 
 
 @implements()
@@ -378,15 +329,8 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
 
 
 @always
-def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
-    if indexing not in ("xy", "ij"):
-        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
-    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    grids: Any = [
-        xp.reshape(x, [-1 if i == axis else 1 for i in range(len(xi))]) for x, axis in zip(xi, axes, strict=True)
-    ]
-    grids = grids if sparse else xp.broadcast_arrays(*grids)
-    return tuple(array(grid, order="C") if copy else grid for grid in grids)
+def meshgrid(*xi: ArrayLike, **options: bool | str) -> tuple[Array, ...]:
+    return tuple(traced(joining.meshgrid)(*xi, **options))
 
 
 @always

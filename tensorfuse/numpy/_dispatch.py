@@ -10,7 +10,17 @@ import numpy as np
 from tensorfuse.graph.tracing import active
 
 # These fill the table.
-from tensorfuse.numpy import _fft, _linalg, _miscellany, _products, _series, _sorting, _statistics  # noqa: F401
+from tensorfuse.numpy import (  # noqa: F401
+    _creation,
+    _fft,
+    _histograms,
+    _linalg,
+    _miscellany,
+    _products,
+    _selecting,
+    _series,
+    _sorting,
+)
 from tensorfuse.numpy._core.operands import is_traced, known, leaves, operand, unwrapped
 from tensorfuse.numpy._core.table import FUNCTIONS, by_numpy
 from tensorfuse.numpy._ufunc_methods import method

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.numpy._composites import along
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, new
+from tensorfuse.numpy._core.array import Array, ArrayLike, Length, Shape, new
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import (
@@ -18,19 +19,20 @@ from tensorfuse.numpy._core.operands import (
     asarray,
     differ,
     in_dtype,
+    is_one,
     is_traced,
     known,
     leaves,
     one_axis,
     operand,
     result_type,
+    sizes,
     unwrapped,
 )
 from tensorfuse.numpy._core.table import by_numpy, implements, xp
 from tensorfuse.ops.index import concat
-from tensorfuse.tensor import extra_ops, joining, padding, shapes
-
-_ALL = slice(None)
+from tensorfuse.tensor import arrays as spellings
+from tensorfuse.tensor import extra_ops, padding, shapes
 
 
 def _sequence(arrays: Any) -> list[Any]:
@@ -81,27 +83,6 @@ def stack(arrays: Any, axis: int = 0, out: None = None, **options: Any) -> Array
     return xp.concatenate([xp.expand_dims(x, axis) for x in parts], axis, **options)
 
 
-@implements(order="own")
-def hstack(tup: Any, **options: Any) -> Array:
-    parts = [xp.atleast_1d(x) for x in _sequence(tup)]
-    return xp.concatenate(parts, int(parts[0].ndim > 1), **options)
-
-
-@implements("row_stack", order="own")
-def vstack(tup: Any, **options: Any) -> Array:
-    return xp.concatenate([xp.atleast_2d(x) for x in _sequence(tup)], 0, **options)
-
-
-@implements(order="own")
-def dstack(tup: Any) -> Array:
-    return xp.concatenate([xp.atleast_3d(x) for x in _sequence(tup)], 2)
-
-
-@implements(order="own")
-def column_stack(tup: Any) -> Array:
-    return xp.concatenate([x if x.ndim > 1 else xp.atleast_1d(x)[:, None] for x in map(asarray, _sequence(tup))], 1)
-
-
 @implements()
 def block(arrays: Any) -> Array:
     def arrays_in(item: Any) -> Any:
@@ -109,29 +90,7 @@ def block(arrays: Any) -> Array:
             raise TypeError("Only lists can be used to arrange blocks; got a tuple.")
         return [arrays_in(part) for part in item] if isinstance(item, list) else asarray(item)
 
-    return xp.copy(through(joining.block, arrays_in(arrays)))
-
-
-@implements()
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
-    return xp.concatenate([asarray(arr), asarray(values)], axis)
-
-
-def along(a: ArrayLike, axis: int | None) -> tuple[Array, int]:
-    """The array and an axis of it; with no axis, the flattened array."""
-    a = asarray(a)
-    return (a.ravel(), one_axis(axis or 0, 1)) if axis is None or not a.ndim else (a, one_axis(axis, a.ndim))
-
-
-@implements()
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
-    a, axis = along(arr, axis)
-    kept = xp.ones(a.shape[axis], bool)
-    if is_traced(obj) and not (index := operand(obj)).ndim:  # the length is known, though the place is not
-        places = xp.arange(a.shape[axis] - 1)
-        return xp.take(a, places + (places >= xp.arange(a.shape[axis])[index]), axis)
-    kept[list(obj) if isinstance(obj, tuple) else obj] = False
-    return xp.compress(kept, a, axis)
+    return xp.copy(through(spellings.block, arrays_in(arrays)))
 
 
 @implements()
@@ -158,12 +117,18 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     return xp.tile(flat, -(-math.prod(shape) // flat.size))[: math.prod(shape)].reshape(shape)
 
 
+def _lengths(shape: list[Length], counts: Shape) -> Shape:
+    if any(type(n) is int and n < 0 for n in counts):
+        raise ValueError(f"negative dimensions are not allowed; got the counts {counts}")
+    return tuple(shape)
+
+
 @implements()
 def tile(A: ArrayLike, reps: Any) -> Array:  # noqa: N803
     a, counts = xp.array(A, ndmin=len(as_shape(reps))), as_shape(reps)
-    pairs = list(zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True))
-    copies = xp.broadcast_to(a[(*(None, _ALL) * a.ndim, ...)], [n for pair in pairs for n in pair])
-    return xp.copy(copies, "C").reshape([n if type(k) is int and k == 1 else k * n for k, n in pairs])
+    pairs = zip((1,) * (a.ndim - len(counts)) + counts, a.shape, strict=True)
+    shape = _lengths([n if is_one(k) else k * n for k, n in pairs], counts)
+    return new(shapes.tile(a._value, sizes(counts)), shape, scalar=False)
 
 
 @implements()
@@ -175,9 +140,9 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
         return through(extra_ops.repeat, a, counts.astype(int), axis)
     if counts.size != 1:
         return xp.take(a, np.repeat(np.arange(a.shape[axis]), counts._known), axis)
-    n, before, after = counts._known.item(), a.shape[:axis], a.shape[axis + 1 :]
-    copies = xp.broadcast_to(xp.expand_dims(a, axis + 1), (*before, a.shape[axis], n, *after))
-    return xp.copy(copies, "C").reshape(*before, a.shape[axis] * n, *after)
+    n = int(counts._known.item())
+    shape = _lengths([*a.shape[:axis], a.shape[axis] * n, *a.shape[axis + 1 :]], (n,))
+    return new(extra_ops.repeat(a._value, n, axis), shape)
 
 
 @implements()

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.numpy._core.array import Array, ArrayLike, Masked, new
+from tensorfuse.numpy._composites import TRACED as front
+from tensorfuse.numpy._core.array import Array, ArrayLike
 from tensorfuse.numpy._core.lifting import through
-from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, inexact, is_traced, operand, unwrapped
+from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_traced, operand, unwrapped
 from tensorfuse.numpy._core.table import implements, linalg, xp
 from tensorfuse.numpy._core.tracing import TracingError
-from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.scalars import like
 from tensorfuse.tensor import linalg as symbolic
 
 numpys, scipys = implements(prefix="linalg.", order="own"), implements(prefix="scipy.linalg.", order="?")
@@ -96,18 +95,7 @@ def vector_norm(x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, or
     if ord in (np.inf, -np.inf):
         return xp.max(size, axis, keepdims=keepdims, initial=0) if ord > 0 else xp.min(size, axis, keepdims=keepdims)
     total = xp.sum(size != 0 if ord == 0 else size ** float(ord), axis, size.dtype, keepdims=keepdims)
-    return total if ord == 0 else root_of_sum(total, float(ord))
-
-
-def root_of_sum(total: Array, order: float = 2) -> Array:
-    """The root that ends a norm or a deviation. Unlike ``total ** (1 / order)``, it has a gradient at the origin."""
-    if (total := asarray(total)).dtype.kind != "f" or total._concrete:
-        return total ** (1 / order)
-    wide = in_dtype(total, np.promote_types(total.dtype, "float32"))
-    root = new(cast(E.norm_root(wide, like(1 / order, wide)), total.dtype), total.shape, total._strides)
-    if masked := total._masked:
-        root._masked = Masked(root_of_sum(masked.whole, order), masked.mask)
-    return root
+    return total if ord == 0 else front.root(total, float(ord))
 
 
 @numpys

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.tracing import active
+from tensorfuse.numpy._composites import along, checked
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, new
 from tensorfuse.numpy._core.loops import mapped
@@ -28,22 +29,9 @@ from tensorfuse.numpy._core.operands import (
 from tensorfuse.numpy._core.operands import result_type as promoted
 from tensorfuse.numpy._core.table import by_numpy, doubt_order, implements, xp
 from tensorfuse.numpy._core.tracing import TracingError
-from tensorfuse.numpy._joining import along
-from tensorfuse.numpy._selecting import checked
 from tensorfuse.tensor import arithmetic, elementary
 
 own, always = implements(order="own"), implements(always=True)
-
-
-@implements("around", "round_", order="own")
-def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
-    if (a := asarray(a)).dtype.kind == "c":
-        return xp.round(a.real, decimals) + 1j * xp.round(a.imag, decimals) if decimals else xp.rint(a)
-    if a.dtype.kind in "iu" and decimals >= 0:
-        return +a
-    scale = 10.0 ** abs(int(decimals))
-    y = xp.rint(a) if not decimals else xp.rint(a * scale) / scale if decimals > 0 else xp.rint(a / scale) * scale
-    return y.astype(a.dtype) if a.dtype != bool else y
 
 
 @own
@@ -88,16 +76,6 @@ def nan_to_num(
     return y if y.ndim else y[()]
 
 
-@own
-def isposinf(x: ArrayLike, out: None = None) -> Array:
-    return xp.isinf(x) & ~xp.signbit(x)
-
-
-@own
-def isneginf(x: ArrayLike, out: None = None) -> Array:
-    return xp.isinf(x) & xp.signbit(x)
-
-
 @implements()
 def isreal(x: ArrayLike) -> Array:
     return xp.imag(x) == 0
@@ -106,27 +84,6 @@ def isreal(x: ArrayLike) -> Array:
 @implements()
 def iscomplex(x: ArrayLike) -> Array:
     return xp.imag(x) != 0 if iscomplexobj(x) else xp.zeros(asarray(x).shape, bool)[()]
-
-
-@own
-def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Array:
-    x, y = operand(a), operand(b)
-    y = y * 1.0 if y._weak else y.astype(promoted(y, operand(1.0)))
-    close = (abs(x - y) <= atol + rtol * abs(y)) & xp.isfinite(y) | (x == y)
-    return close | xp.isnan(x) & xp.isnan(y) if equal_nan else close
-
-
-@implements()
-def allclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Array:
-    return xp.all(xp.isclose(a, b, rtol, atol, equal_nan))
-
-
-@implements()
-def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array | bool:
-    a, b = asarray(a1), asarray(a2)
-    if a.shape != b.shape:
-        return False
-    return xp.all((a == b) | xp.isnan(a) & xp.isnan(b) if equal_nan else a == b)
 
 
 @implements()

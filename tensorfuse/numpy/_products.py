@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._composites import traced
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, new
 from tensorfuse.numpy._core.lifting import through
@@ -21,8 +22,11 @@ from tensorfuse.numpy._core.operands import (
     unwrapped,
 )
 from tensorfuse.numpy._core.table import implements, xp
+from tensorfuse.numpy._views import long_windows
 from tensorfuse.ops.elemwise import cast
-from tensorfuse.tensor import contraction, products, vector_products
+from tensorfuse.routines import products as routines
+from tensorfuse.tensor import arrays as spellings
+from tensorfuse.tensor import contraction, products
 
 
 def _product(function: Callable[..., Variable], a: Array, b: Array, *args: Any) -> Variable:
@@ -53,6 +57,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, dtype: Any = No
             f"matmul: an operand does not have enough dimensions: {a.shape} and {b.shape}. Use * to scale."
         )
     _check_pair("matmul", a, b)
+    if (found := long_windows(a)) and a.ndim == 2 and found[0].ndim == b.ndim == 1:
+        return xp.correlate(found[0], b.conj(), "valid")
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
     ordered = all(x.ndim < 3 or layout.is_row_major(x.shape[:-2], x._strides and x._strides[:-2]) for x in (a, b))
     return new(_product(products.matmul, a, b), shape, ordered or None)
@@ -60,9 +66,7 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, dtype: Any = No
 
 @implements("linalg.vecdot")
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, axis: int = -1) -> Array:
-    a, b = xp.moveaxis(x1, axis, -1), xp.moveaxis(x2, axis, -1)
-    _check_pair("vecdot", a, b[..., None])
-    return xp.sum(a.conj() * b, -1, result_type(a, b))
+    return traced(routines.vecdot)(x1, x2, axis)
 
 
 @implements()
@@ -75,22 +79,6 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /, out: None = None) -> Array:
     return xp.matmul(asarray(x1).conj()[..., None, :], x2)[..., 0, :]
 
 
-@implements()
-def vdot(a: ArrayLike, b: ArrayLike, /) -> Array:
-    return xp.dot(xp.ravel(a).conj().astype(asarray(a).dtype), xp.ravel(b))
-
-
-@implements()
-def inner(a: ArrayLike, b: ArrayLike, /) -> Array:
-    a, b = asarray(a), asarray(b)
-    return xp.dot(a, b.swapaxes(-1, -2) if b.ndim > 1 and a.ndim else b)
-
-
-@implements(order="own")
-def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
-    return xp.ravel(a)[:, None] * xp.ravel(b)
-
-
 @implements(order="own")
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
     return xp.asarray(through(lambda: _product(products.tensordot, asarray(a), asarray(b), unwrapped(axes))))
@@ -98,26 +86,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Array:
 
 @implements()
 def kron(a: ArrayLike, b: ArrayLike) -> Array:
-    return through(vector_products.kron, asarray(a), asarray(b))
-
-
-@implements()
-def cross(
-    a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
-) -> Array:
-    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    u, v = list(xp.moveaxis(a, axisa, 0)), list(xp.moveaxis(b, axisb, 0))
-    if not {len(u), len(v)} <= {2, 3}:
-        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
-    if len(u) == len(v) == 2:
-        return xp.asarray(u[0] * v[1] - u[1] * v[0])
-    u, v = [*u, 0], [*v, 0]  # type: ignore[list-item]
-    return xp.moveaxis(xp.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], -1), -1, axisc)
-
-
-@implements()
-def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None) -> Array:
-    return xp.sum(xp.diagonal(a, offset, axis1, axis2), -1, dtype)
+    return through(spellings.kron, asarray(a), asarray(b))
 
 
 @implements(order="?")

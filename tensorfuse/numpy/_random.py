@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.tracing import active
+from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, new, supported
 from tensorfuse.numpy._core.loops import generator_state
 from tensorfuse.numpy._core.numbers import Number, derive
@@ -27,7 +28,6 @@ from tensorfuse.numpy._core.operands import (
 from tensorfuse.numpy._core.table import destination, fill, xp
 from tensorfuse.numpy._core.tracing import Generator as AnyGenerator
 from tensorfuse.numpy._core.tracing import TracingError, current
-from tensorfuse.numpy._selecting import checked
 from tensorfuse.ops.random import GeneratorDraw, state_of
 
 #: For a draw that is a standard one moved and scaled, bit for bit: that one, and how. These have gradients.

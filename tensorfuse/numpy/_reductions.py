@@ -1,27 +1,26 @@
-"""Sums, means, extremes and running totals, and their forms that pass NaN over."""
+"""Sums, products, extremes and running totals."""
 
 from __future__ import annotations
 
 import builtins
-import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._composites import traced
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, new, weak
-from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, inexact, one_axis, operand, size_of
+from tensorfuse.numpy._core.array import Array, ArrayLike, DType, new
+from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, one_axis, size_of
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import current
-from tensorfuse.numpy._linalg import root_of_sum
 from tensorfuse.numpy._ufuncs import as_mask
-from tensorfuse.ops.axes import as_size, dims, restore_axes
+from tensorfuse.numpy._views import long_windows
+from tensorfuse.ops.axes import as_size, restore_axes
 from tensorfuse.ops.control import Check, GradMarker
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.reduce import WIDE, Reduce, reduce
+from tensorfuse.routines import averages
 from tensorfuse.tensor import reductions
 
 Axis = int | Sequence[int] | None
@@ -59,6 +58,8 @@ def reduced(
         if extreme and initial is None:
             message = f"zero-size array to reduction operation {name} which has no identity"
             value = Check("ValueError", message)(value, as_size(size_of(a.shape[0])) > 0)
+    elif (moving := _over_windows(name, a, axes, dtype)) is not None:
+        value = moving._value
     elif empty and extreme:
         value = xp.full([n for i, n in enumerate(a.shape) if i not in axes], _neutral(kind, dtype))._value
     else:
@@ -81,6 +82,29 @@ def reduced(
         )
     result = new(restore_axes(value, axes) if keepdims else value, shape, strides)
     return result if initial is None else getattr(xp, name)(result, asarray(initial).astype(dtype))
+
+
+def _over_windows(name: str, a: Array, axes: Sequence[int], dtype: DType) -> Array | None:
+    """If ``a`` is a view of long windows and ``axes`` are theirs: the reduction, with no copy of each window."""
+    if (found := long_windows(a)) is None:
+        return None
+    y, windows = found
+    shares_gradient = name in ("maximum", "minimum") and current().differentiating
+    if axes != tuple(range(y.ndim, a.ndim)) or shares_gradient:
+        return None
+    y = y.astype(dtype).astype(WIDE.get(dtype.name, dtype) if name == "add" else dtype)
+    for axis, n in zip(*windows, strict=True):
+        y = xp.moveaxis(_moving(getattr(xp, name), xp.moveaxis(y, axis, 0), n), 0, axis)
+    return y.astype(dtype)
+
+
+def _moving(pair: Callable[[Array, Array], Array], rows: Array, n: int) -> Array:
+    """Over each ``n`` neighbours: two windows of half that length, and one more row if it is odd."""
+    if n == 1:
+        return rows
+    halves = _moving(pair, rows, n // 2)
+    y = pair(halves[: -(n // 2)], halves[n // 2 :])
+    return pair(y[:-1], rows[n - 1 :]) if n % 2 else y
 
 
 def _total(a: Array, dtype: DTypeLike) -> DType:
@@ -135,105 +159,6 @@ def all(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = Fals
 @own
 def any(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, *, where: Any = True) -> Array:
     return reduced("any", a := asarray(a), axes_of(axis, a.ndim), np.dtype(bool), keepdims, None, where)
-
-
-@own
-def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Array:
-    return xp.max(a, axis, keepdims=keepdims) - xp.min(a, axis, keepdims=keepdims)
-
-
-@own
-def count_nonzero(a: ArrayLike, axis: Axis = None, *, keepdims: bool = False) -> Array:
-    return xp.sum(asarray(a).astype(bool), axis, keepdims=keepdims)
-
-
-def _count(a: Array, axis: Axis, keepdims: bool, where: Any) -> Length:
-    if where is not True:
-        return xp.sum(xp.broadcast_to(where, a.shape), axis, keepdims=keepdims)
-    if not a._concrete and builtins.all(type(n) is int for n in a.shape):
-        if long := [n for i in axes_of(axis, a.ndim) if isinstance(n := dims(a._value)[i], Variable)]:
-            return weak(functools.reduce(E.mul, long))  # as Theano's mean has it, so that a norm is recognised
-    return math.prod(a.shape[i] for i in axes_of(axis, a.ndim))
-
-
-def _divided(total: Array, count: Length) -> Array:
-    if total.dtype.kind in "fc" and total.dtype != "float16":
-        return total / asarray(count).astype(total.real.dtype)
-    return (total / asarray(count).astype(float)).astype(total.dtype)
-
-
-@own
-def mean(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: Any = True,
-) -> Array:
-    a = asarray(a)
-    kind = inexact(a) if dtype is None else np.dtype(dtype)
-    total = xp.sum(a, axis, "float32" if dtype is None and kind == "float16" else kind, None, keepdims, where=where)
-    return _divided(total, _count(a, axis, keepdims, where)).astype(kind)
-
-
-@own
-def var(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: Any = True,
-    mean: ArrayLike | None = None,
-    correction: float | None = None,
-) -> Array:
-    a = asarray(a)
-    centred = a - (xp.mean(a, axis, dtype, None, True, where=where) if mean is None else mean)
-    squares = xp.square(centred.real) + xp.square(centred.imag) if centred.dtype.kind == "c" else xp.square(centred)
-    count, lost = _count(squares, axis, keepdims, where), ddof if correction is None else correction
-    count = count if type(lost) is int and not lost else xp.maximum(count - lost, 0)
-    return _divided(xp.sum(squares, axis, dtype, None, keepdims, where=where), count)
-
-
-@own
-def std(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    **options: Any,
-) -> Array:
-    variance = xp.var(a, axis, dtype, None, ddof, keepdims, **options)
-    return root_of_sum(variance).astype(variance.dtype)
-
-
-@implements()
-def average(
-    a: ArrayLike, axis: Axis = None, weights: ArrayLike | None = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
-    a = asarray(a)
-    if weights is None:
-        result = xp.mean(a, axis, keepdims=keepdims)
-        total = asarray(_count(a, axis, keepdims, True)).astype(result.dtype)
-    else:
-        w, axes = asarray(weights), axes_of(axis, a.ndim)
-        if w.ndim != a.ndim:
-            if axis is None or w.ndim != len(axes):
-                raise TypeError("Axis must be specified, and fit the weights, when shapes of a and weights differ.")
-            w = xp.expand_dims(w.transpose(np.argsort(axes)), tuple(i for i in range(a.ndim) if i not in axes))
-        kind = np.result_type(a.dtype, w.dtype, *["float64"] * (a.dtype.kind in "biu"))
-        total = xp.sum(w, axis, kind, keepdims=keepdims)
-        checked = Check("ZeroDivisionError", "Weights sum to zero, can't be normalized")(
-            total._value, (total != 0)._value
-        )
-        result = xp.sum(xp.multiply(a, w, dtype=kind), axis, keepdims=keepdims) / new(checked, total.shape)
-    return (result, xp.broadcast_to(total, result.shape).copy()[()]) if returned else result
 
 
 def _position(function: Callable[..., Any], a: ArrayLike, axis: int | None, keepdims: bool) -> Array:
@@ -307,95 +232,11 @@ def cumulative_prod(
     return _cumulative(np.multiply, x, axis, dtype, include_initial)
 
 
-def _instead_of_nan(a: ArrayLike, value: float) -> Array:
-    a = asarray(a)
-    return xp.where(xp.isnan(a), value, a) if a.dtype.kind in "fc" else a
-
-
-def _passing_nan(function: Callable[..., Array], value: float) -> None:
-    def passing(
-        a: ArrayLike, axis: Axis = None, dtype: DTypeLike = None, out: None = None, *args: Any, **options: Any
-    ) -> Array:
-        return function(_instead_of_nan(a, value), axis, dtype, None, *args, **options)
-
-    passing.__name__ = f"nan{function.__name__}"
-    implements()(passing)
-
-
-for _function, _value in ((sum, 0), (prod, 1), (cumsum, 0), (cumprod, 1)):
-    _passing_nan(_function, _value)
-
-
-def _extreme_number(
-    function: Callable[..., Array], neutral: float, a: ArrayLike, axis: Axis, keepdims: bool, **options: Any
-) -> Array:
-    result = asarray(function(_instead_of_nan(a, neutral), axis, None, keepdims, **options))
-    if result.dtype.kind not in "fc" or "initial" in options:
-        return result
-    return xp.where(xp.all(xp.isnan(a), axis, keepdims=keepdims), np.nan, result)[()]
+@implements()
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
+    return cumsum(traced(averages.instead_of_nan)(a, 0), axis, dtype)
 
 
 @implements()
-def nanmax(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, **options: Any) -> Array:
-    return _extreme_number(max, -np.inf, a, axis, keepdims, **options)
-
-
-@implements()
-def nanmin(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False, **options: Any) -> Array:
-    return _extreme_number(min, np.inf, a, axis, keepdims, **options)
-
-
-def _position_of_number(
-    function: Callable[..., Array], neutral: float, a: ArrayLike, axis: int | None, keepdims: bool
-) -> Array:
-    y, some = function(_instead_of_nan(a, neutral), axis, keepdims=keepdims), xp.any(~xp.isnan(a), axis)
-    return new(Check("ValueError", "All-NaN slice encountered")(y._value, some._value), y.shape)
-
-
-@implements()
-def nanargmax(a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
-    return _position_of_number(argmax, -np.inf, a, axis, keepdims)
-
-
-@implements()
-def nanargmin(a: ArrayLike, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
-    return _position_of_number(argmin, np.inf, a, axis, keepdims)
-
-
-@implements()
-def nanmean(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: Any = True,
-) -> Array:
-    return xp.mean(a, axis, dtype, None, keepdims, where=~xp.isnan(a) & operand(where))
-
-
-@implements()
-def nanvar(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: DTypeLike = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    *,
-    where: Any = True,
-    **options: Any,
-) -> Array:
-    where = ~xp.isnan(a) & operand(where)
-    result = xp.var(a, axis, dtype, None, ddof, keepdims, where=where, **options)
-    if asarray(a).dtype.kind not in "fc":
-        return result
-    return xp.where(xp.sum(where, axis, keepdims=keepdims) > options.get("correction", ddof), result, np.nan)[()]
-
-
-@implements()
-def nanstd(
-    a: ArrayLike, axis: Axis = None, dtype: DTypeLike = None, out: None = None, *args: Any, **options: Any
-) -> Array:
-    return root_of_sum(xp.nanvar(a, axis, dtype, None, *args, **options))
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None, out: None = None) -> Array:
+    return cumprod(traced(averages.instead_of_nan)(a, 1), axis, dtype)

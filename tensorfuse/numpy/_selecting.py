@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorfuse.numpy._composites import along, traced
 from tensorfuse.numpy._core.array import Array, ArrayLike, Masked, new
+from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import (
     aligned,
     as_shape,
@@ -18,26 +19,17 @@ from tensorfuse.numpy._core.operands import (
     one_axis,
     operand,
     result_type,
+    sizes,
 )
 from tensorfuse.numpy._core.table import by_numpy, destination, fill, implements, xp
-from tensorfuse.numpy._creation import columns_past_rows
 from tensorfuse.numpy._indexing import selected
-from tensorfuse.numpy._joining import along
 from tensorfuse.numpy._ufuncs import on_wholes
-from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
+from tensorfuse.routines import joining
+from tensorfuse.tensor import extra_ops, indexing
 
 writes = implements(always=True)
 _ALL = slice(None)
-
-
-def checked(a: Array, valid: ArrayLike, message: str, error: type[Exception] = ValueError) -> Array:
-    """``a``, unless the function meets values for which NumPy raises this error."""
-    if not (valid := asarray(valid))._concrete:
-        return new(Check(error.__name__, message)(a._value, valid._value), a.shape, a._strides, a._scalar)
-    if not valid._known.all():
-        raise error(message)
-    return a
 
 
 @implements(always=True)
@@ -62,18 +54,6 @@ def where(condition: ArrayLike, x: Any = None, y: Any = None, /) -> Any:
     return result
 
 
-@implements()
-def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
-    if len(condlist) != len(choicelist) or not len(condlist):
-        raise ValueError("list of cases must be same length as list of conditions, and not empty")
-    result = xp.array(default, result_type(*map(operand, (*choicelist, default))))
-    for condition, choice in zip(list(condlist)[::-1], list(choicelist)[::-1], strict=True):
-        if asarray(condition).dtype != bool:
-            raise TypeError("invalid entry in condlist: should be boolean ndarray")
-        result = where(condition, choice, result)
-    return result
-
-
 @writes
 def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
     x = xp.array(x)
@@ -87,25 +67,6 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     for condition, piece in zip(conditions, funclist, strict=True):
         y[condition] = piece(x[condition], *args, **kw) if callable(piece) else piece
     return y
-
-
-@implements(order="own")
-def clip(
-    a: ArrayLike, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None
-) -> Array:
-    y = asarray(a)
-    for bound, limit, side in (
-        (min if a_min is None else a_min, xp.maximum, 0),
-        (max if a_max is None else a_max, xp.minimum, 1),
-    ):
-        if (
-            type(bound) is int
-            and y.dtype.kind in "iu"
-            and (bound >= np.iinfo(y.dtype).max if side else bound <= np.iinfo(y.dtype).min)
-        ):
-            continue
-        y = y if bound is None else limit(y, bound)
-    return xp.copy(y)[()] if not y.ndim else xp.copy(y)
 
 
 def _by_mode(indices: ArrayLike, n: Any, mode: str) -> Array:
@@ -125,28 +86,12 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: None = 
     return xp.copy(y, "C") if y.ndim else y
 
 
-def _lines(a: Array, indices: ArrayLike, axis: int) -> tuple[Array, ...]:
-    index = asarray(indices)
-    if index.dtype.kind not in "iu":
-        raise IndexError("`indices` must be an integer array")
-    if index.ndim != a.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    grids = [xp.arange(n)[(..., *[None] * (a.ndim - 1 - i))] for i, n in enumerate(a.shape)]
-    return (*grids[:axis], index, *grids[axis + 1 :])
-
-
-@implements()
-def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Array:
-    a, axis = along(arr, axis)
-    return a[_lines(a, indices, axis)]
-
-
 @writes
 def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     a = destination(arr, "put_along_axis")
     if axis is None:
         return put(a, indices, xp.broadcast_to(values, asarray(indices).shape))
-    a[_lines(a, indices, one_axis(axis, a.ndim))] = values
+    a[traced(joining.lines)(a, indices, one_axis(axis, a.ndim))] = values
 
 
 def set_flat(a: Array, key: Any, values: Any) -> None:
@@ -190,8 +135,8 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
     a = destination(a, "fill_diagonal")
     if a.ndim < 2 or a.ndim > 2 and len(set(a.shape)) > 1:
         raise ValueError(f"array must be at least 2-d, and above that have equal lengths; got {a.shape}")
-    if a.ndim == 2 and not asarray(val).ndim and not wrap:
-        return fill(a, xp.where(columns_past_rows(a) == 0, xp.array(val, a.dtype), a))
+    if not (asarray(val).ndim or wrap or a._concrete):
+        return fill(a, new(extra_ops.fill_diagonal(a._value, xp.array(val, a.dtype)._value), a.shape))
     step = sum(a.shape[-1] ** i for i in range(a.ndim))
     set_flat(a, np.arange(0, a.size if wrap or a.ndim > 2 else min(a.size, a.shape[1] ** 2), step), val)
 
@@ -199,11 +144,8 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
 @implements()
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     kind = result_type(*map(operand, choices))
-    index, *options = xp.broadcast_arrays(_by_mode(a, len(choices), mode), *(xp.array(x, kind) for x in choices))
-    result = options[0]
-    for k, option in enumerate(options[1:], 1):
-        result = where(index == k, option, result)
-    return checked(xp.copy(result, "C"), (index >= 0) & (index < len(options)), "invalid entry in choice array")[()]
+    index, *options = xp.broadcast_arrays(_by_mode(a, 0, "raise"), *(xp.array(x, kind) for x in choices))
+    return new(indexing.choose(index._value, xp.stack(options)._value, mode=mode), index.shape)
 
 
 @implements()
@@ -246,25 +188,14 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
 
 @implements()
 def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Array, ...]:
-    rest, lengths, way = _by_mode(indices, 0, "raise"), as_shape(shape), -1 if order == "C" else 1
-    rest = checked(
-        rest, (rest >= 0) & (rest < math.prod(lengths)), f"index is out of bounds for array of shape {lengths}"
-    )
-    coordinates = []
-    for n in lengths[::way]:
-        rest, coordinate = rest // n, rest % n
-        coordinates.append(coordinate)
-    return tuple(coordinates[::way])
+    index = _by_mode(indices, 0, "raise")
+    return tuple(new(x, index.shape) for x in extra_ops.unravel_index(index._value, sizes(as_shape(shape)), order))
 
 
 @implements()
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
-    lengths, flat = as_shape(dims), asarray(0)
-    modes = [mode] * len(lengths) if isinstance(mode, str) else mode
-    for coordinate, n, how in list(zip(multi_index, lengths, modes, strict=True))[:: 1 if order == "C" else -1]:
-        index = _by_mode(coordinate, n, how)
-        flat = flat * n + checked(index, (index >= 0) & (index < n), "invalid entry in coordinates array")
-    return flat
+    coordinates = [_by_mode(index, 0, "raise") for index in multi_index]
+    return through(extra_ops.ravel_multi_index, coordinates, list(as_shape(dims)), mode, order)
 
 
 def _by_shape(name: str) -> None:

@@ -1,4 +1,4 @@
-"""Differences, integrals, interpolation and convolution of sampled functions; and polynomials."""
+"""Slopes of sampled functions, and polynomials."""
 
 from __future__ import annotations
 
@@ -6,34 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, ArrayLike
-from tensorfuse.numpy._core.lifting import through
-from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, one_axis, operand, result_type
+from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, operand, result_type
 from tensorfuse.numpy._core.table import implements, linalg, xp
-from tensorfuse.numpy._selecting import checked
-from tensorfuse.tensor import series
-
-_ALL = slice(None)
-_SHORT = 32  # a kernel of up to so many taps is a sum of slices, which fuses with what is around it
-
-
-@implements()
-def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
-    a = asarray(a)
-    if n < 0 or not a.ndim and n:
-        raise ValueError(
-            f"diff needs an order that is not negative, and at least one dimension; got {n} and {a.shape}."
-        )
-    if not n:
-        return a
-    before = [_ALL] * (axis := one_axis(axis, a.ndim))
-    parts = [asarray(x) for x in (prepend, a, append) if x is not None]
-    a = xp.concatenate(
-        [x if x.ndim else xp.broadcast_to(x, (*a.shape[:axis], 1, *a.shape[axis + 1 :])) for x in parts], axis
-    )
-    for _ in range(n):
-        a = (xp.not_equal if a.dtype == bool else xp.subtract)(a[(*before, slice(1, None))], a[(*before, slice(-1))])
-    return a
 
 
 @implements()
@@ -81,13 +57,6 @@ def _slope(y: Array, spacing: Array, edge_order: int) -> Array:
     return xp.concatenate([first, inner, last], -1)
 
 
-@implements("trapz")
-def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
-    y = xp.moveaxis(y, axis, -1)
-    widths = operand(dx) if x is None else xp.diff(x if asarray(x).ndim == 1 else xp.moveaxis(x, axis, -1))
-    return xp.sum(widths * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
-
-
 @implements()
 def unwrap(p: ArrayLike, discont: float | None = None, axis: int = -1, *, period: float = 2 * np.pi) -> Array:
     p = xp.moveaxis(p, axis, -1)
@@ -98,83 +67,6 @@ def unwrap(p: ArrayLike, discont: float | None = None, axis: int = -1, *, period
         wrapped = xp.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = xp.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
     return xp.moveaxis(xp.concatenate([p[..., :1], p[..., 1:] + jumps.cumsum(-1)], -1).astype(kind), -1, axis).copy()
-
-
-def _interp(x: ArrayLike, points: ArrayLike, values: ArrayLike, left: Any, right: Any, period: float | None) -> Array:
-    x, points = xp.asarray(x, float), xp.asarray(points, float)
-    values = xp.asarray(values, result_type(asarray(values), "float64"))
-    if (
-        points.ndim != 1
-        or values.ndim != 1
-        or type(points.size) is type(values.size) is int
-        and not 0 < points.size == values.size
-    ):
-        raise ValueError(
-            f"fp and xp must be vectors of the same length, not empty; got {values.shape} and {points.shape}."
-        )
-    if period is not None:
-        x, order = x % abs(period), xp.argsort(points := points % abs(period))
-        points, values, left, right = points[order], values[order], None, None
-        points = xp.concatenate([points[-1:] - abs(period), points, points[:1] + abs(period)])
-        values = xp.concatenate([values[-1:], values, values[:1]])
-    slopes = xp.concatenate([xp.diff(values) / xp.diff(points), [0.0]])
-    i = xp.maximum(xp.searchsorted(points, x, "right") - 1, 0)
-    inside = xp.where(x == points[i], values[i], slopes[i] * (x - points[i]) + values[i])
-    beyond = xp.where(x > points[-1], values[-1] if right is None else right, inside)
-    return xp.where(x < points[0], values[0] if left is None else left, beyond)[()]
-
-
-@implements()
-def interp(
-    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: float | None = None
-) -> Array:
-    return _interp(x, xp, fp, left, right, period)
-
-
-def _vectors(a: ArrayLike, v: ArrayLike) -> list[Array]:
-    kind = result_type(asarray(a), asarray(v))
-    vectors = [xp.array(x, "int64" if kind == bool else kind, ndmin=1) for x in (a, v)]
-    if any(x.ndim != 1 or type(x.size) is int and not x.size for x in vectors):
-        raise ValueError(
-            f"Expected two vectors that are not empty; got the shapes {vectors[0].shape} and {vectors[1].shape}."
-        )
-    return vectors
-
-
-@implements()
-def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Array:
-    x, taps = _vectors(a, v)
-    if (
-        type(x.size) is type(taps.size) is int
-        and min(x.size, taps.size) <= _SHORT
-        and mode in ("full", "same", "valid")
-    ):
-        x, taps = (x, taps) if x.size >= taps.size else (taps, x)
-        m = taps.size - 1
-        before, after = {"full": (m, m), "same": (m - m // 2, m // 2), "valid": (0, 0)}[mode]
-        x = xp.pad(x, (before, after))
-        y = sum((taps[m - k] * x[k : x.size - m + k] for k in range(1, m + 1)), taps[m] * x[: x.size - m])
-    else:
-        y = through(series.convolve, x, taps, mode)
-    return y.astype(result_type(asarray(a), asarray(v)))
-
-
-@implements()
-def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Array:
-    x, taps = _vectors(a, v)
-    # NumPy centres "same" from the other end when the second vector is the longer.
-    turned = mode == "same" and taps.size > x.size
-    y = xp.convolve(x[::-1], taps.conj(), mode)[::-1] if turned else xp.convolve(x, taps.conj()[::-1], mode)
-    return y.astype(result_type(asarray(a), asarray(v)))
-
-
-@implements()
-def polyval(p: ArrayLike, x: ArrayLike) -> Array:
-    x = asarray(x)
-    y = xp.zeros_like(x)
-    for coefficient in asarray(p):
-        y = y * x + coefficient
-    return y
 
 
 def _lined_up(a: ArrayLike, b: ArrayLike) -> list[Array]:

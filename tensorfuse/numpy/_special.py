@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, ArrayLike, new
 from tensorfuse.numpy._core.operands import aligned, asarray, axes_of, broadcast_shapes, in_dtype, inexact
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import TracingError
-from tensorfuse.numpy._selecting import checked
 from tensorfuse.numpy._ufuncs import call
 from tensorfuse.ops.control import GradMarker
 from tensorfuse.ops.elemwise import E

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from tensorfuse.tensor import creation
 
 view = implements(always=True)
 _ALL = slice(None)
+_FEW = 16  # a window of up to this length is a stack of slices, where an engine sees that neighbours are read
 
 
 def _read_only(
@@ -136,45 +137,6 @@ def ravel(a: ArrayLike, order: str = "C") -> Array:
 
 
 @view
-def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
-    a = asarray(a)
-    i, j = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
-    return transpose(a, [j if axis == i else i if axis == j else axis for axis in range(a.ndim)])
-
-
-@implements("linalg.matrix_transpose", always=True)
-def matrix_transpose(x: ArrayLike, /) -> Array:
-    if (x := asarray(x)).ndim < 2:
-        raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
-    return swapaxes(x, -1, -2)
-
-
-@view
-def moveaxis(a: ArrayLike, source: Any, destination: Any) -> Array:
-    a = asarray(a)
-    old, places = axes_of(source, a.ndim), axes_of(destination, a.ndim)
-    if len(old) != len(places):
-        raise ValueError("`source` and `destination` arguments must have the same number of elements")
-    moved, others = dict(zip(places, old, strict=True)), (axis for axis in range(a.ndim) if axis not in old)
-    return transpose(a, [moved[axis] if axis in moved else next(others) for axis in range(a.ndim)])
-
-
-@view
-def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
-    a = asarray(a)
-    axis, start = one_axis(axis, a.ndim), one_axis(start + a.ndim if start < 0 else start, a.ndim + 1)
-    return moveaxis(a, axis, start - (axis < start))
-
-
-@view
-def expand_dims(a: ArrayLike, axis: Any) -> Array:
-    a = asarray(a)
-    rank = a.ndim + (len(axis) if isinstance(axis, (tuple, list)) else 1)
-    axes = axes_of(axis, rank)
-    return a[(*(None if i in axes else _ALL for i in range(rank)), ...)]
-
-
-@view
 def squeeze(a: ArrayLike, axis: Any = None) -> Array:
     a = asarray(a)
     axes = [i for i, n in enumerate(a.shape) if n == 1] if axis is None else axes_of(axis, a.ndim)
@@ -183,49 +145,6 @@ def squeeze(a: ArrayLike, axis: Any = None) -> Array:
             f"cannot select an axis to squeeze out which has size not equal to one: {a.shape}, axis={axis}"
         )
     return _scalar_stays(a, a[(*(0 if i in axes else _ALL for i in range(a.ndim)), ...)])
-
-
-@view
-def flip(m: ArrayLike, axis: Any = None) -> Array:
-    axes = axes_of(axis, (m := asarray(m)).ndim)
-    return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
-
-
-@view
-def fliplr(m: ArrayLike) -> Array:
-    return flip(m, 1)
-
-
-@view
-def flipud(m: ArrayLike) -> Array:
-    return flip(m, 0)
-
-
-@view
-def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
-    first, other = axes_of(axes, (m := asarray(m)).ndim)
-    turned = flip(m, [(), (other,), (first, other), (first,)][k % 4])
-    return swapaxes(turned, first, other) if k % 2 else turned
-
-
-def _at_least(keys: Sequence[Any], arrays: Sequence[ArrayLike]) -> Any:
-    results = tuple(a[keys[a.ndim]] if a.ndim < len(keys) else a for a in map(asarray, arrays))
-    return results[0] if len(results) == 1 else results
-
-
-@view
-def atleast_1d(*arys: ArrayLike) -> Any:
-    return _at_least([None], arys)
-
-
-@view
-def atleast_2d(*arys: ArrayLike) -> Any:
-    return _at_least([(None, None), None], arys)
-
-
-@view
-def atleast_3d(*arys: ArrayLike) -> Any:
-    return _at_least([(None, None, None), (None, _ALL, None), (..., None)], arys)
 
 
 @view
@@ -291,51 +210,8 @@ def imag(val: ArrayLike) -> Array:
 
 
 @view
-def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    a = asarray(ary)
-    axis = one_axis(axis, a.ndim)
-    if np.iterable(indices_or_sections):
-        cuts = list(indices_or_sections)
-    elif (count := int(indices_or_sections)) > 0:
-        each, spare = divmod(operator.index(a.shape[axis]), count)
-        cuts = [each * i + min(spare, i) for i in range(1, count)]
-    else:
-        raise ValueError("number sections must be larger than 0.")
-    return [a[(*[_ALL] * axis, slice(i, j))] for i, j in zip([None, *cuts], [*cuts, None], strict=True)]
-
-
-@view
-def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    a = asarray(ary)
-    if not np.iterable(indices_or_sections) and a.shape[axis] % indices_or_sections:
-        raise ValueError(f"array split does not result in an equal division: {a.shape[axis]} by {indices_or_sections}")
-    return array_split(a, indices_or_sections, axis)
-
-
-def _split_along(ary: ArrayLike, where: Any, axis: int, rank: int) -> list[Array]:
-    if (a := asarray(ary)).ndim < rank:
-        raise ValueError(f"This split only works on arrays of {rank} or more dimensions; got {a.ndim}.")
-    return split(a, where, min(axis, a.ndim - 1))
-
-
-@view
-def hsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
-    return _split_along(ary, indices_or_sections, 1, 1)
-
-
-@view
-def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
-    return _split_along(ary, indices_or_sections, 0, 2)
-
-
-@view
-def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Array]:
-    return _split_along(ary, indices_or_sections, 2, 3)
-
-
-@view
 def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
-    return tuple(moveaxis(x, axis, 0))
+    return tuple(xp.moveaxis(x, axis, 0))
 
 
 @view
@@ -347,6 +223,20 @@ def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Array:
     used = a != 0
     start = xp.where(used.any(), used.argmax(), len(a)) if "f" in trim.lower() else None
     return a[start : xp.where(used.any(), len(a) - used[::-1].argmax(), 0) if "b" in trim.lower() else None]
+
+
+class Windows(NamedTuple):
+    """The key of a view whose last axes are windows of these lengths, along these axes of its parent."""
+
+    axes: tuple[int, ...]
+    lengths: Shape
+
+
+def long_windows(a: Array) -> tuple[Array, Windows] | None:
+    """The array that ``a`` is windows of, if reading ``a`` would copy each element many times."""
+    if a._parent is not None and isinstance(key := a._view.key, Windows) and math.prod(key.lengths) > _FEW:
+        return a._parent, key
+    return None
 
 
 @implements(prefix="lib.stride_tricks.", always=True)
@@ -364,16 +254,18 @@ def sliding_window_view(
     def read(y: Array) -> Variable:
         for i, n in zip(axes, window, strict=True):
             count = y.shape[i] - n + 1
-            if 0 < n <= 16:  # a few slices, where an engine can see that neighbours are read
+            if 0 < n <= _FEW:
                 y = xp.stack([y[(*[_ALL] * i, slice(k, k + count))] for k in range(n)], -1)
             else:
                 places = new(dimshuffle(primitives.iota(count), (0, "x")) + primitives.iota(n), (count, n))
                 taken = new(take(y._value, places._value, i), (*y.shape[:i], count, n, *y.shape[i + 1 :]))
-                y = moveaxis(taken, i + 1, -1)
+                y = xp.moveaxis(taken, i + 1, -1)
         return y._value
 
     strides = a._strides and (*a._strides, *(a._strides[i] for i in axes))
-    return _read_only(a, read, replay, replay(np.broadcast_to(False, a.shape)).shape, strides)
+    result = _read_only(a, read, replay, replay(np.broadcast_to(False, a.shape)).shape, strides)
+    result._view = result._view._replace(key=Windows(tuple(axes), window))
+    return result
 
 
 @implements(prefix="lib.stride_tricks.", always=True)

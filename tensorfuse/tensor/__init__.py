@@ -6,23 +6,20 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorfuse import config as config
-from tensorfuse.tensor import _help, basic, extra_ops, operators  # noqa: F401
+from tensorfuse.tensor import _help, basic, dispatch, extra_ops, operators  # noqa: F401
 from tensorfuse.tensor.arrays import *
 from tensorfuse.tensor.basic import *
 from tensorfuse.tensor.basic import float16_atol, float16_rtol, float32_atol, float32_rtol, float64_atol, float64_rtol  # noqa: F401
+from tensorfuse.tensor.composites import *
 from tensorfuse.tensor.contraction import *
 from tensorfuse.tensor.elementary import *
 from tensorfuse.tensor.exponentials import *
 from tensorfuse.tensor.extra_ops import *
-from tensorfuse.tensor.joining import *
 from tensorfuse.tensor.logic import *
 from tensorfuse.tensor.padding import *
-from tensorfuse.tensor.rearranging import *
-from tensorfuse.tensor.searching import *
-from tensorfuse.tensor.series import *
 from tensorfuse.tensor.sort import *
-from tensorfuse.tensor.statistics import *
-from tensorfuse.tensor.vector_products import *
+
+dispatch.enter(globals())
 
 if TYPE_CHECKING:  # imported on first use, by the table in legacy.dialect.aliases
     from tensorfuse.gradient import Lop, Rop, consider_constant, grad, hessian, jacobian, verify_grad  # noqa: F401

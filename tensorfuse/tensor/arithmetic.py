@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 from typing import Any
 
 from tensorfuse.graph.hints import Size, TensorLike
@@ -15,6 +14,8 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import stack
 from tensorfuse.ops.order import nonzero
 from tensorfuse.ops.scalars import like
+from tensorfuse.routines import elementwise, searching
+from tensorfuse.tensor.front import symbolic, xp
 from tensorfuse.tensor.static import known_value, one_of
 
 __all__ = [
@@ -44,17 +45,13 @@ cosh, tanh, arcsinh, arccosh, arctanh, erf = E.cosh, E.tanh, E.arcsinh, E.arccos
 erfc, erfcx, erfinv, erfcinv, gamma, gammaln = E.erfc, E.erfcx, E.erfinv, E.erfcinv, E.gamma, E.gammaln
 psi, tri_gamma, gammainc, gammaincc, jv, iv = E.psi, E.tri_gamma, E.gammainc, E.gammaincc, E.jv, E.iv
 real, imag, conj, complex, isnan_, isinf_ = E.real, E.imag, E.conj, E.complex, E.isnan, E.isinf
+around, isclose = symbolic(elementwise.around), symbolic(searching.isclose)
 
 
 def floating(x: TensorLike) -> Variable:
     """``x`` in the dtype that ``exp`` would give it."""
     x = as_tensor(x)
     return cast(x, upcast(x.dtype, "float32")) if x.dtype in DISCRETE_DTYPES else x
-
-
-def allow_bool(x: TensorLike) -> Any:
-    """For NumPy's spellings. Elsewhere a Python bool is refused, as the likely result of ``x == y``."""
-    return constant(x, "bool") if isinstance(x, bool) else x
 
 
 def tensor_copy(a: TensorLike) -> Variable:
@@ -66,7 +63,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     """``switch``; with only a condition, the positions where it holds."""
     if (x is None) != (y is None):
         raise ValueError("where takes both x and y, or neither.")
-    return tuple(nonzero(as_tensor(condition))) if x is None else E.switch(condition, allow_bool(x), allow_bool(y))
+    return tuple(nonzero(as_tensor(condition))) if x is None else E.switch(condition, xp.operand(x), xp.operand(y))
 
 
 def clip(x: TensorLike, min: Any, max: Any) -> Variable:
@@ -100,16 +97,6 @@ def round(a: TensorLike, mode: str | int | None = None) -> Variable:
         return around(a, mode)
     one_of("mode", mode, None, "half_to_even", "half_away_from_zero")
     return round_half_away_from_zero(a) if mode == "half_away_from_zero" else round_half_to_even(a)
-
-
-def around(a: TensorLike, decimals: int = 0) -> Variable:
-    """To so many decimal places, with halves going to the even neighbour."""
-    a = as_tensor(a)
-    if decimals == 0 or decimals > 0 and a.dtype in DISCRETE_DTYPES:
-        return round_half_to_even(a)
-    x = cast(a, "float64") if a.dtype in DISCRETE_DTYPES else a
-    scale = like(10.0 ** abs(decimals), x)
-    return cast(E.rint(x * scale) / scale if decimals > 0 else E.rint(x / scale) * scale, a.dtype)
 
 
 def iround(a: TensorLike, mode: str | None = None) -> Variable:
@@ -166,13 +153,6 @@ def largest(*args: Any) -> Variable:
     if len(args) == 2:
         return E.switch(E.gt(*args), *args)
     return stack([as_tensor(item) for item in args]).max(axis=0)
-
-
-def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Variable:
-    """``|a - b| <= atol + rtol * |b|``. An infinity is close only to itself."""
-    a, b = (cast(x, "float64") if x.dtype in DISCRETE_DTYPES else x for x in map(as_tensor, (a, b)))
-    close = (abs(a - b) <= atol + rtol * abs(b)) & ~E.isinf(a) & ~E.isinf(b)
-    return reduce(E.or_, [close, E.eq(a, b), *([E.isnan(a) & E.isnan(b)] if equal_nan else [])])
 
 
 def deg2rad(a: TensorLike) -> Variable:

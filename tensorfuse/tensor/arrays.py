@@ -1,4 +1,4 @@
-"""Tensors from other values, and grids of positions."""
+"""NumPy's spellings that are written on the graph itself: tensors from other values, blocks, and positions."""
 
 from __future__ import annotations
 
@@ -6,22 +6,25 @@ from typing import Any
 
 from tensorfuse.graph.hints import DTypeLike, ShapeLike, Size, TensorLike
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.axes import Dim, dims, dimshuffle
+from tensorfuse.ops.axes import Dim, dims, dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor, constant, holds_variable
 from tensorfuse.ops.elemwise import cast
-from tensorfuse.ops.shape import broadcast, iota
-from tensorfuse.tensor import creation, indexing, shapes
-from tensorfuse.tensor.shapes import flatten
-from tensorfuse.tensor.static import as_sizes, one_axis, one_of
+from tensorfuse.ops.shape import iota, reshape
+from tensorfuse.tensor import creation, indexing, products, reductions, shapes
+from tensorfuse.tensor.composites import meshgrid
+from tensorfuse.tensor.shapes import concatenate, flatten
+from tensorfuse.tensor.static import as_sizes, one_axis
 
 __all__ = [
-    "argwhere", "array", "asarray", "broadcast_arrays", "broadcast_to", "copy", "diagflat", "empty", "empty_like",
-    "full", "full_like", "identity", "indices", "linspace", "logspace", "meshgrid", "ndim", "size", "take_along_axis",
-    "tril_indices", "triu_indices",
+    "amax", "amin", "argwhere", "array", "asarray", "astype", "block", "broadcast_arrays", "broadcast_to", "concat",
+    "copy", "empty", "empty_like", "full", "full_like", "indices", "kron", "linspace", "matmul", "ndim", "newaxis",
+    "permute_dims", "ravel", "size", "take_along_axis", "tril_indices", "triu_indices",
 ]  # fmt: skip
 
 empty, empty_like, linspace = creation.zeros, creation.zeros_like, creation.linspace
 broadcast_arrays, take_along_axis = indexing.broadcast_arrays, indexing.take_along_axis
+concat, permute_dims, astype, newaxis = shapes.concatenate, shapes.transpose, cast, None
+amax, amin, matmul = reductions.max, reductions.min, products.matmul
 
 
 def asarray(a: TensorLike, dtype: DTypeLike = None) -> Variable:
@@ -67,28 +70,6 @@ def broadcast_to(array: TensorLike, shape: ShapeLike) -> Variable:
     return creation.alloc(array, *as_sizes(shape))
 
 
-def identity(n: Size, dtype: DTypeLike = None) -> Variable:
-    """The square matrix with ones on its diagonal."""
-    return creation.eye(n, dtype=dtype)
-
-
-def logspace(
-    start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: DTypeLike = None
-) -> Any:
-    """Powers of ``base`` with evenly spaced exponents."""
-    exponents = linspace(start, stop, num, endpoint)
-    return asarray(asarray(base, exponents.dtype) ** exponents, dtype)
-
-
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy", copy: bool = True) -> list[Variable]:
-    """The coordinates of every point of a grid, from those along each axis."""
-    one_of("indexing", indexing, "xy", "ij")
-    order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else list(range(len(xi)))
-    vectors = [flatten(x) for x in xi]
-    grids = [dimshuffle(v, [0 if i == k else "x" for i in order]) for k, v in enumerate(vectors)]
-    return grids if sparse else [broadcast(grid, [dims(vectors[i])[0] for i in order]) for grid in grids]
-
-
 def indices(dimensions: Any, dtype: DTypeLike = "int64") -> Variable:
     """For each axis of a grid, every element's position along it."""
     return shapes.stack(meshgrid(*(cast(iota(n), dtype) for n in as_sizes(dimensions)), indexing="ij"))
@@ -109,6 +90,35 @@ def argwhere(a: TensorLike) -> Variable:
     return indexing.nonzero(a, return_matrix=True).T
 
 
-def diagflat(v: TensorLike, k: Size = 0) -> Variable:
-    """A matrix with the flattened operand on a diagonal."""
-    return creation.diag(flatten(v), k)
+def ravel(a: TensorLike) -> Variable:
+    """All the elements as a vector, in row-major order."""
+    x = as_tensor(a)
+    return x if x.ndim == 1 else flatten(x)
+
+
+def block(arrays: Any) -> Variable:
+    """Assemble nested lists of blocks: the innermost lists are joined along the last axis."""
+
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if isinstance(item, list) else 0
+
+    def rank(item: Any) -> int:
+        return max(map(rank, item)) if isinstance(item, list) else as_tensor(item).ndim
+
+    def joined(item: Any) -> Variable:
+        if not isinstance(item, list):
+            return pad_left(as_tensor(item), max(depth(arrays), rank(arrays)))
+        if len(set(map(depth, item))) != 1:
+            raise ValueError("The lists given to block must not be empty, and must be nested equally deep.")
+        return concatenate([joined(part) for part in item], -depth(item))
+
+    return joined(arrays)
+
+
+def kron(a: TensorLike, b: TensorLike) -> Variable:
+    """The Kronecker product."""
+    rank = max(as_tensor(a).ndim, as_tensor(b).ndim)
+    a, b = pad_left(as_tensor(a), rank), pad_left(as_tensor(b), rank)
+    blocks = dimshuffle(a, [k for i in range(rank) for k in (i, "x")])
+    blocks = blocks * dimshuffle(b, [k for i in range(rank) for k in ("x", i)])
+    return reshape(blocks, [m * n for m, n in zip(dims(a), dims(b), strict=True)])

@@ -16,6 +16,8 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Gather, Scatter
 from tensorfuse.ops.shape import broadcast, iota
 from tensorfuse.ops.spread import spread
+from tensorfuse.routines import joining
+from tensorfuse.tensor.front import xp
 from tensorfuse.tensor.static import as_sizes, known_value, never_negative, one_axis, unit_axes
 
 __all__ = [
@@ -135,19 +137,13 @@ mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
 
 
 def linspace(
-    start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, dtype: DTypeLike = None
+    start: TensorLike, stop: TensorLike, num: Size = 50, endpoint: bool = True, dtype: DTypeLike = None, axis: int = 0
 ) -> Variable:
-    """``num`` evenly spaced values, along a new first axis. The dtype is floatX, or wider if a tensor's is."""
+    """``num`` evenly spaced values, along a new axis. The dtype is floatX, or wider if a tensor's is."""
     typed = [x.dtype for x in (start, stop) if hasattr(x, "dtype") and str(x.dtype) not in DISCRETE_DTYPES]
     dtype = dtype_name(dtype if dtype is not None else upcast(*typed) if typed else None)
-    wide = upcast("float64", *typed)
-    start, stop = (cast(x, wide) if isinstance(x, Variable) else constant(x, wide) for x in (start, stop))
-    steps = as_size(num) - int(endpoint)
-    index = dimshuffle(iota(num), [0] + ["x"] * max(start.ndim, stop.ndim))
-    values = start + index * ((stop - start) / E.maximum(steps, 1))
-    if endpoint:
-        values = E.switch(E.eq(index, steps) & (steps > 0), stop, values)
-    return cast(E.floor(values) if dtype in DISCRETE_DTYPES else values, dtype)
+    start, stop = (xp.asarray(x, upcast("float64", *typed)) for x in (start, stop))
+    return joining.linspace(xp, start, stop, as_size(num), endpoint, dtype=dtype, axis=axis)
 
 
 def _columns_past_rows(n: Any, m: Any) -> Variable:

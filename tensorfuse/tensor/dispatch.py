@@ -4,31 +4,34 @@ from __future__ import annotations
 
 import dis
 import inspect
-import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from tensorfuse import tensor
-from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
+from tensorfuse import lazy
+from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
+from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.tensor import arithmetic, exponentials, extra_ops, linalg, reductions, shapes
-from tensorfuse.tensor.arithmetic import allow_bool
-from tensorfuse.tensor.static import axis_list
+from tensorfuse.ops.elemwise import cast
+from tensorfuse.routines import averages, axes, elementwise, searching
+from tensorfuse.routines.front import by_names
+from tensorfuse.tensor import arithmetic, exponentials, extra_ops, reductions, shapes
+from tensorfuse.tensor.front import FUNCTIONS, symbolic, xp
 
 
-def _var(a: TensorLike, axis: Axes = None, ddof: Size = 0, keepdims: bool = False) -> Variable:
-    a = as_tensor(a)
-    result = reductions.mean(E.sqr(abs(a - reductions.mean(a, axis, keepdims=True))), axis, keepdims=keepdims)
-    count = cast(as_size(math.prod(dims(a)[i] for i in axis_list(a, axis))), "float64")
-    return result * cast(count / E.maximum(count - ddof, 0), result.dtype) if ddof else result
+def _sum(a: TensorLike, axis: Axes = None, dtype: DTypeLike = None, keepdims: bool = False) -> Variable:
+    """The elements are added in ``dtype``; Theano would cast only the total."""
+    x = as_tensor(a)
+    return reductions.sum(cast(x, dtype) if dtype and x.dtype in DISCRETE_DTYPES else x, axis, dtype, keepdims)
+
+
+def _copy(a: TensorLike, order: str = "K") -> Variable:
+    """A variable has no order in memory."""
+    return as_tensor(a).copy()
 
 
 def _running(function: Any) -> Callable[..., Variable]:
@@ -49,20 +52,24 @@ def _with_dtypes(function: Any) -> Callable[..., Any]:
 
 #: Where NumPy's meaning or parameters are not those of the function of the same name in ``tensor``.
 _OVERRIDES: dict[str, Any] = {
-    "clip": lambda a, *bounds, **named: as_tensor(a).clip(*bounds, **named),
+    "bincount": symbolic(searching.bincount),
+    "clip": symbolic(elementwise.clip),
+    "copy": _copy,
     "cumprod": _running(extra_ops.cumprod),
     "cumsum": _running(extra_ops.cumsum),
     "iscomplexobj": _with_dtypes(np.iscomplexobj),
     "isrealobj": _with_dtypes(np.isrealobj),
+    "mean": symbolic(averages.mean),
     "product": reductions.prod,
     "reshape": lambda a, shape=None, newshape=None: shapes.reshape(a, newshape if shape is None else shape),
     "result_type": _with_dtypes(np.result_type),
     "round": arithmetic.around,
     "round_": arithmetic.around,
-    "split": shapes.split_at,
+    "split": symbolic(axes.split),
     "stack": _stack,
-    "std": lambda a, axis=None, ddof=0, keepdims=False: E.sqrt(_var(a, axis, ddof, keepdims)),
-    "var": _var,
+    "std": symbolic(averages.std),
+    "sum": _sum,
+    "var": symbolic(averages.var),
 }
 _REDUCTIONS: dict[str, Any] = dict(add=reductions.sum, multiply=reductions.prod, logaddexp=exponentials.logsumexp)
 _REDUCTIONS |= dict(
@@ -71,6 +78,11 @@ _REDUCTIONS |= dict(
 _ACCUMULATIONS = {"add": _OVERRIDES["cumsum"], "multiply": _OVERRIDES["cumprod"]}
 _IN_PLACE = dict.fromkeys(("put", "put_along_axis"), "set_subtensor") | {"fill_diagonal": "fill_diagonal"}
 _IN_PLACE |= dict.fromkeys(("copyto", "place", "putmask"), "switch")
+
+
+def enter(namespace: Mapping[str, Any]) -> None:
+    """``tensorfuse.tensor`` calls this with its names."""
+    FUNCTIONS.update({name: x for name, x in namespace.items() if callable(x)}, **_OVERRIDES)
 
 
 def _unsupported(what: str) -> TypeError:
@@ -97,12 +109,12 @@ def ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: dict[str, Any
     # `array += x` arrives with out=array. Python then binds the name to our result, and the array is left alone.
     if (out := options.pop("out", None)) and not (out[0] is inputs[0] and _is_operator(sys._getframe(2))):
         raise TypeError(f"numpy.{name} of a variable builds a graph, which cannot write into out=. Use its result.")
-    table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, vars(tensor))
+    table = {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, FUNCTIONS)
     if name not in table or method in ("at", "reduceat"):
         raise _unsupported(f"The ufunc {name}" + ("" if method == "__call__" else f".{method}"))
     if method in ("reduce", "accumulate"):
         return _undecided(_call(f"{name}.{method}", table[name], inputs, {"axis": 0, **options}))
-    inputs = [allow_bool(x) for x in inputs]
+    inputs = [xp.operand(x) for x in inputs]
     if method == "outer":
         inputs = [shapes.shape_padright(inputs[0], as_tensor(inputs[1]).ndim), inputs[1]]
     if (dtype := options.pop("dtype", None)) is not None:
@@ -121,39 +133,12 @@ def function(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> 
             f"Use the result of tensorfuse.tensor.{_IN_PLACE[name]}."
         )
     if module.startswith("numpy.linalg"):
-        ours = vars(linalg).get(name)
+        ours = vars(lazy.source("tensor.linalg")).get(name)
     else:
-        ours = (_OVERRIDES.get(name) or vars(tensor).get(name)) if module == "numpy" else None
+        ours = FUNCTIONS.get(name) if module == "numpy" else None
     if not callable(ours):
         raise _unsupported(f"{module}.{name}")
-    return _undecided(_call(name, ours, *_arguments(function, args, options)))
-
-
-@cache
-def _signature(function: Any) -> inspect.Signature | None:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # some of NumPy's functions in C have none
-        return None
-
-
-def _arguments(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Required arguments by position, and the others by NumPy's names unless they have its default values."""
-    if (signature := _signature(function)) is None:
-        return list(args), {key: value for key, value in options.items() if key != "out" or value is not None}
-    required: list[Any] = []
-    named: dict[str, Any] = {}
-    for key, value in signature.bind(*args, **options).arguments.items():
-        parameter = signature.parameters[key]
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            required += value
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            named |= value
-        elif parameter.default is parameter.empty:
-            required.append(value)
-        elif not (value is parameter.default or isinstance(value, str) and value == parameter.default):
-            named[key] = value
-    return required, named
+    return _undecided(_call(name, ours, *by_names(function, args, options)))
 
 
 def _call(name: str, ours: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:

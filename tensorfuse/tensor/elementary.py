@@ -7,11 +7,9 @@ import math
 from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.scalars import is_negative, like
-from tensorfuse.ops.shape import iota
 from tensorfuse.tensor import arithmetic
 from tensorfuse.tensor.arithmetic import floating
 from tensorfuse.tensor.logic import signbit
@@ -21,7 +19,7 @@ __all__ = [
     "conjugate", "copysign", "degrees", "digamma", "divide", "e", "equal", "expit", "fabs", "fix", "float_power",
     "floor_divide", "fmax", "fmin", "fmod", "greater", "greater_equal", "heaviside", "hypot", "inf", "less",
     "less_equal", "logaddexp", "logaddexp2", "logit", "multiply", "nan", "negative", "not_equal", "pi", "polygamma",
-    "polyval", "positive", "radians", "reciprocal", "remainder", "rint", "sigmoid", "sign", "sinc", "softplus",
+    "positive", "radians", "reciprocal", "remainder", "rint", "sigmoid", "sign", "sinc", "softplus",
     "subtract", "true_divide",
 ]  # fmt: skip
 
@@ -121,17 +119,3 @@ def logaddexp2(x1: TensorLike, x2: TensorLike) -> Variable:
     """``log2(2**a + 2**b)``, without overflow."""
     high, gap = _high_and_gap(x1, x2)
     return high + E.log1p(E.exp2(gap)) / like(math.log(2), gap)
-
-
-def polyval(p: TensorLike, x: TensorLike) -> Variable:
-    """The polynomial with coefficients ``p``, highest power first."""
-    p, x = as_tensor(p), as_tensor(x)
-    try:
-        coefficients = list(p)
-    except ValueError:  # its length is known only at run time
-        dtype = upcast(p.dtype, x.dtype)
-        return (cast(x, dtype)[..., None] ** cast(iota(Dim(0)(p))[::-1], dtype) * p).sum(-1, dtype)
-    result = x.zeros_like()
-    for coefficient in coefficients:
-        result = result * x + coefficient
-    return result

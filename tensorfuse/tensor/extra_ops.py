@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
-from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import index as primitives
 from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Scatter, Wrap, concat, slice_axis
+from tensorfuse.ops.index import Scatter, Wrap, concat, slice_axis
 from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.reduce import Cumulative, reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 from tensorfuse.ops.spread import spread
+from tensorfuse.routines import searching, series
 from tensorfuse.tensor.arithmetic import tensor_copy
 from tensorfuse.tensor.creation import diagonal_positions
+from tensorfuse.tensor.front import symbolic, xp
 from tensorfuse.tensor.indexing import broadcast_arrays, flatnonzero, integers, take
 from tensorfuse.tensor.shapes import flatten, squeeze  # noqa: F401
 from tensorfuse.tensor.static import as_sizes, one_axis, one_of, unit_axes
@@ -62,15 +65,7 @@ def cumprod(x: TensorLike, axis: int | None = None) -> Variable:
     return _running("cumprod", x, axis)
 
 
-def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Variable:
-    """Differences of neighbours, taken ``n`` times."""
-    x = as_tensor(x)
-    if n < 0:
-        raise ValueError(f"The order of diff cannot be negative; got {n}.")
-    before = (slice(None),) * one_axis(x, axis)
-    for _ in range(n):
-        x = (E.neq if x.dtype == "bool" else E.sub)(x[(*before, slice(1, None))], x[(*before, slice(None, -1))])
-    return x
+diff = symbolic(series.diff)
 
 
 def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Variable:
@@ -188,15 +183,17 @@ def unravel_index(indices: TensorLike, dims: Any, order: str = "C", ndim: int | 
     return tuple(coordinates[:: -1 if order == "C" else 1])
 
 
-def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Variable:
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str | Sequence[str] = "raise", order: str = "C") -> Variable:
     """The flat positions of coordinates in a tensor of shape ``dims``."""
-    one_of("mode", mode, "raise", "wrap", "clip")
     one_of("order", order, "C", "F")
     if not isinstance(multi_index, (list, tuple)):
         raise TypeError(f"multi_index must be a tuple with the coordinates on each axis; got {multi_index!r}.")
     coordinates = broadcast_arrays(*(cast(integers(index, "Coordinates"), "int64") for index in multi_index))
     flat = as_size(0)
-    for index, n in list(zip(coordinates, as_sizes(dims, len(coordinates)), strict=True))[:: 1 if order == "C" else -1]:
+    modes = [mode] * len(coordinates) if isinstance(mode, str) else mode
+    axes = list(zip(coordinates, as_sizes(dims, len(coordinates)), modes, strict=True))
+    for index, n, mode in axes if order == "C" else reversed(axes):
+        one_of("mode", mode, "raise", "wrap", "clip")
         if mode == "raise":
             index = Check("ValueError", "A coordinate is out of bounds for the shape")(index, index >= 0, index < n)
         flat = flat * n + (index % n if mode == "wrap" else index.clip(0, n - 1) if mode == "clip" else index)
@@ -214,35 +211,9 @@ class Unique:
 
     def __call__(self, x: TensorLike, return_list: bool = False) -> Any:
         x, axis = _or_flat(x, self.axis)
-        n = Dim(axis)(x)
-        keys = (
-            x if x.ndim == 1 else _row_ranks(flatten(dimshuffle(x, [axis, *range(axis), *range(axis + 1, x.ndim)]), 2))
-        )
-        order = ArgSort()(_plain(keys))
-        fresh = _run_starts(Gather()(keys, order))
-        starts, group = flatnonzero(fresh), cumsum(cast(fresh, "int64")) - 1
-        first = Gather()(order, starts)
-        results = [primitives.take(x, first, axis)] + [first] * bool(self.return_index)
-        if self.return_inverse:
-            results.append(_histogram(order, n, group))
-        if self.return_counts:
-            results.append(_histogram(group, Dim(0)(starts)))
+        found = searching.unique(xp, x, self.return_index, self.return_inverse, self.return_counts, axis)
+        results = as_list(found)
         return results if return_list or len(results) > 1 else results[0]
-
-
-def _run_starts(ordered: Variable) -> Variable:
-    """Where a sorted vector differs from the element before. All NaNs count as one value."""
-    position = iota(Dim(0)(ordered))
-    previous = Gather()(ordered, E.maximum(position - 1, 0))
-    same = E.eq(ordered, previous)
-    return E.eq(position, 0) | ~(same | E.isnan(previous) if ordered.dtype in FLOAT_DTYPES else same)
-
-
-def _row_ranks(rows: Variable) -> Variable:
-    """For each row, how many rows come before it in dictionary order. It compares every pair."""
-    a, b = dimshuffle(rows, (0, "x", 1)), dimshuffle(rows, ("x", 0, 1))
-    differences = Cumulative("cumsum", 2)(cast(E.neq(a, b), "int64"))
-    return reduce("sum", cast(E.eq(differences, 1) & E.eq(differences - E.neq(a, b), 0) & (b < a), "int64"), [1, 2])
 
 
 def _cumulator(axis: int | None = None, mode: str = "add") -> Any:

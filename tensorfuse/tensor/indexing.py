@@ -12,12 +12,14 @@ from tensorfuse.ops.axes import Dim, DimShuffle, Rebroadcast, as_size, dims, dim
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Gather, Wrap, stack
+from tensorfuse.ops.index import stack
 from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.shape import Reshape, broadcast, iota, reshape
 from tensorfuse.ops.spread import spread
 from tensorfuse.ops.subtensor import Subtensor, subtensor, update_subtensor
+from tensorfuse.routines import joining
 from tensorfuse.tensor.creation import fill
+from tensorfuse.tensor.front import symbolic
 from tensorfuse.tensor.products import common_size
 from tensorfuse.tensor.shapes import flatten
 from tensorfuse.tensor.static import one_axis, one_of
@@ -105,19 +107,7 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str 
     return subtensor(a, (slice(None),) * axis + (_by_mode(integers(indices, "Indices"), dims(a)[axis], mode),))
 
 
-def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int | None = -1) -> Variable:
-    """For each line along ``axis``, the elements that the matching line of ``indices`` names."""
-    arr, indices = as_tensor(arr), integers(indices, "Indices")
-    if axis is None:
-        arr, axis = flatten(arr), 0
-    if arr.ndim != indices.ndim:
-        raise ValueError(f"{arr} and {indices} must have the same rank; got {arr.ndim} and {indices.ndim}.")
-    axis, ours = one_axis(arr, axis), dims(arr)
-    sizes = [n if i == axis else common_size(ours[i], n) for i, n in enumerate(dims(indices))]
-    grids = [dimshuffle(iota(n), [0 if i == k else "x" for i in range(arr.ndim)]) for k, n in enumerate(ours)]
-    grids[axis] = Wrap()(indices, as_size(ours[axis]))
-    pattern = [flag and (i == axis or arr.broadcastable[i]) for i, flag in enumerate(indices.broadcastable)]
-    return with_pattern(Gather()(arr, *(spread(grid, sizes) for grid in grids)), pattern)
+take_along_axis = symbolic(joining.take_along_axis)
 
 
 def nonzero(a: TensorLike, return_matrix: bool = False) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from tensorfuse.tensor.arithmetic import floating
 from tensorfuse.tensor.reductions import truth
 
 __all__ = [
-    "isfinite", "isneginf", "isposinf", "left_shift", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "nan_to_num", "right_shift", "select", "signbit",
+    "isfinite", "left_shift", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "nan_to_num", "right_shift", "signbit",
 ]  # fmt: skip
 
 
@@ -45,16 +44,6 @@ def logical_not(x: TensorLike) -> Variable:
 def isfinite(x: TensorLike) -> Variable:
     """Whether each element is neither infinite nor NaN."""
     return ~(E.isnan(x) | E.isinf(x))
-
-
-def isposinf(x: TensorLike) -> Variable:
-    """Whether each element is plus infinity."""
-    return E.isinf(x) & E.gt(x, 0)
-
-
-def isneginf(x: TensorLike) -> Variable:
-    """Whether each element is minus infinity."""
-    return E.isinf(x) & E.lt(x, 0)
 
 
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
@@ -100,12 +89,3 @@ def right_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
     first = E.minimum(count, most)  # in two steps, so that no divisor overflows
     return x // two**first // two ** E.minimum(count - first, two)
-
-
-def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Variable:
-    """At each position the choice of the first condition that holds."""
-    if len(condlist) != len(choicelist) or not condlist:
-        raise ValueError(f"Expected as many choices as conditions; got {len(choicelist)} and {len(condlist)}.")
-    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
-        default = E.switch(condition, choice, default)
-    return default

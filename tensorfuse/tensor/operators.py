@@ -17,7 +17,9 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.tensor import (
     arithmetic,
+    composites,
     creation,
+    dispatch,
     extra_ops,
     indexing,
     logic,
@@ -41,6 +43,7 @@ _UNARY = """
 #: Functions whose first argument is the tensor, and that are methods under the same name.
 _METHODS = {
     arithmetic: "round",
+    composites: "trace",
     creation: "diagonal ones_like zeros_like",
     extra_ops: "cumprod cumsum repeat searchsorted",
     indexing: "choose nonzero nonzero_values take",
@@ -148,12 +151,12 @@ class _Methods:
     def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if active.get() is not None:
             return lazy.source("numpy._dispatch").ufunc(ufunc, method, inputs, options)
-        return lazy.source("tensor.dispatch").ufunc(ufunc, method, inputs, options)
+        return dispatch.ufunc(ufunc, method, inputs, options)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return lazy.source("tensor.dispatch" if active.get() is None else "numpy._dispatch").function(
-            function, args, options
-        )
+        if active.get() is not None:
+            return lazy.source("numpy._dispatch").function(function, args, options)
+        return dispatch.function(function, args, options)
 
     def transpose(self: Any, *axes: Any) -> Variable:
         single = len(axes) == 1 and (axes[0] is None or isinstance(axes[0], (list, tuple, range, np.ndarray)))
@@ -185,9 +188,6 @@ class _Methods:
     def compress(self: Any, a: Any, axis: int | None = None) -> Variable:
         """As in Theano, this variable is the condition and ``a`` is the data."""
         return extra_ops.compress(self, a, axis)
-
-    def trace(self: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
-        return reductions.sum(creation.diagonal(self, offset, axis1, axis2), -1)
 
 
 def _signature(x: Variable) -> tuple[object, ...]:

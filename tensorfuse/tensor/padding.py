@@ -16,9 +16,9 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import take
 from tensorfuse.ops.shape import broadcast, iota
 from tensorfuse.tensor.arrays import asarray
+from tensorfuse.tensor.composites import median
 from tensorfuse.tensor.shapes import concatenate
 from tensorfuse.tensor.static import known_value, one_of
-from tensorfuse.tensor.statistics import median
 
 __all__ = ["pad"]
 

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.graph.hints import Size, TensorLike
+from tensorfuse import config
+from tensorfuse.graph.hints import DTypeLike, Size, TensorLike
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, with_pattern
-from tensorfuse.ops.constants import as_tensor, constant
+from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.index import concat
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.shape import reshape
 from tensorfuse.ops.spread import spread
-from tensorfuse.tensor.shapes import flatten, shape_padright, squeeze
+from tensorfuse.routines import averages, products
+from tensorfuse.tensor.front import symbolic, xp
+from tensorfuse.tensor.shapes import shape_padright
 from tensorfuse.tensor.static import axis_list
 
 __all__ = ["batched_dot", "batched_tensordot", "cov", "dot", "outer", "tensordot"]
@@ -131,10 +133,7 @@ def common_size(m: TensorLike, n: Size) -> Any:
     return E.switch(E.eq(m, 1), n, m)
 
 
-def outer(x: TensorLike, y: TensorLike) -> Variable:
-    """Every element of ``x`` times every element of ``y``, as a matrix."""
-    x, y = (v if v.ndim == 1 else flatten(v) for v in map(as_tensor, (x, y)))
-    return dimshuffle(x, (0, "x")) * dimshuffle(y, ("x", 0))
+outer = symbolic(products.outer)
 
 
 def cov(
@@ -145,18 +144,11 @@ def cov(
     ddof: int | None = None,
     fweights: Any = None,
     aweights: Any = None,
+    *,
+    dtype: DTypeLike = None,
 ) -> Variable:
     """``numpy.cov``: the covariance of the rows of ``m`` and ``y``, or of their columns unless ``rowvar``."""
-    parts = [as_tensor(x) for x in ([m] if y is None else [m, y])]
-    if any(x.ndim not in (1, 2) for x in parts):
-        raise ValueError(f"cov takes vectors or matrices; got ranks {[x.ndim for x in parts]}.")
-    rows = concat([pad_left(x, 2) if rowvar or x.ndim == 1 else x.T for x in parts], 0)
-    ddof = int(not bias) if ddof is None else ddof
-    if fweights is None and aweights is None:
-        centred = rows - rows.mean(axis=1, keepdims=True)
-        return squeeze(dot(centred, centred.T) * (constant(1) / (rows.shape[1] - ddof)))
-    frequency, importance = (as_tensor(1 if w is None else w).astype("float64") for w in (fweights, aweights))
-    weights = frequency * importance
-    total = weights.sum()
-    centred = rows - (rows * weights).sum(axis=1, keepdims=True) / total
-    return squeeze(dot(centred * weights, centred.T) / (total - ddof * (weights * importance).sum() / total))
+    if dtype is None:
+        least = config.floatX if fweights is None and aweights is None else "float64"
+        dtype = upcast(xp.inexact(m), xp.inexact(m if y is None else y), least)
+    return averages.cov(xp, m, y, rowvar, bias, ddof, fweights, aweights, dtype=dtype)

@@ -14,7 +14,8 @@ from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.reduce import ArgMax, Reduce
 from tensorfuse.ops.shape import reshape
-from tensorfuse.tensor.arithmetic import isclose
+from tensorfuse.routines import averages, searching
+from tensorfuse.tensor.front import symbolic, xp
 from tensorfuse.tensor.static import axis_list
 
 __all__ = [
@@ -79,12 +80,6 @@ def prod(
     return _accumulate("prod", input, axis, dtype, keepdims, acc_dtype)
 
 
-def _count(x: Variable, axes: Sequence[int]) -> Variable:
-    sizes = dims(x)
-    counted = [sizes[axis] for axis in axes if not x.broadcastable[axis]]
-    return as_size(math.prod(counted[1:], start=counted[0]) if counted else 1)
-
-
 def mean(
     input: TensorLike,
     axis: Axes = None,
@@ -99,7 +94,7 @@ def mean(
     half = (dtype or x.dtype) == "float16"
     total = sum(x, axis, "float32" if half else dtype, keepdims, acc_dtype)
     result = total / cast(
-        _count(x, _axes(x, axis)), "float32" if total.dtype in ("float32", "complex64") else "float64"
+        xp.count(x, _axes(x, axis)), "float32" if total.dtype in ("float32", "complex64") else "float64"
     )
     return _named(cast(result, "float16") if half else result, "mean")
 
@@ -123,7 +118,7 @@ def var(
         return _named(result - E.sqr(mean(centred, axes, keepdims=keepdims)) if corrected else result, "var")
     total, sizes = sum(E.sqr(centred), axes, keepdims=keepdims), dims(x)
     if corrected:
-        total = total - E.sqr(sum(centred, axes, keepdims=keepdims)) / _count(x, axes)
+        total = total - E.sqr(sum(centred, axes, keepdims=keepdims)) / xp.count(x, axes)
     # As in Theano, and unlike NumPy, ddof comes off the length of each axis.
     return _named(total / math.prod((as_size(sizes[i]) - ddof for i in axes), start=as_size(1)), "var")
 
@@ -171,7 +166,7 @@ def argmax(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable
     if len(axes) == 1:
         return _kept(ArgMax(axes[0])(x), axes, keepdims)
     others, sizes = [i for i in range(x.ndim) if i not in axes], dims(x)
-    merged = reshape(dimshuffle(x, [*others, *axes]), [*(sizes[i] for i in others), _count(x, axes)])
+    merged = reshape(dimshuffle(x, [*others, *axes]), [*(sizes[i] for i in others), xp.count(x, axes)])
     return _kept(with_pattern(ArgMax(len(others))(merged), [x.broadcastable[i] for i in others]), axes, keepdims)
 
 
@@ -186,9 +181,7 @@ def max_and_argmax(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> 
     return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
 
 
-def ptp(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
-    """The range of the values: maximum minus minimum."""
-    return max(a, axis, keepdims) - min(a, axis, keepdims)
+ptp, allclose = symbolic(averages.ptp), symbolic(searching.allclose)
 
 
 def truth(x: TensorLike) -> Variable:
@@ -206,11 +199,6 @@ def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Variable:
     """Whether some element along ``axis`` is true."""
     axes = _axes(x := as_tensor(x), axis)
     return _kept(Reduce("any", axes, "bool", "bool")(truth(x)), axes, keepdims)
-
-
-def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Variable:
-    """Whether ``isclose`` holds for every element."""
-    return all(isclose(a, b, rtol, atol, equal_nan))
 
 
 def norm(x: TensorLike, L: Any, axis: Axes = None, keepdims: bool = False) -> Variable:

@@ -19,6 +19,8 @@ from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import Shape, concat, slice_axis
 from tensorfuse.ops.index import stack as stacked
 from tensorfuse.ops.shape import Reshape, broadcast
+from tensorfuse.routines import axes as routines
+from tensorfuse.tensor.front import xp
 from tensorfuse.tensor.static import (
     as_int,
     as_sizes,
@@ -80,8 +82,7 @@ def transpose(x: Any, axes: Any = None) -> Variable:
 def swapaxes(y: TensorLike, axis1: int, axis2: int) -> Variable:
     """Two axes exchanged."""
     y = as_tensor(y)
-    a, b = (one_axis(y, axis, error=IndexError) for axis in (axis1, axis2))
-    return dimshuffle(y, [b if i == a else a if i == b else i for i in range(y.ndim)])
+    return routines.swapaxes(xp, y, one_axis(y, axis1, error=IndexError), one_axis(y, axis2, error=IndexError))
 
 
 def shape_padleft(t: Any, n_ones: int = 1) -> Variable:
@@ -234,9 +235,9 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: Any = 0) 
     """
     x = as_tensor(x)
     if isinstance(splits_size, (int, np.integer)):
-        return split_at(x, splits_size, axis if n_splits is None else n_splits)
+        return routines.split(xp, x, splits_size, axis if n_splits is None else n_splits)
     if n_splits is None:
-        return split_at(x, splits_size, axis)
+        return routines.split(xp, x, splits_size, axis)
     sizes = as_sizes(splits_size, n_splits)
     starts = list(accumulate(sizes, initial=as_size(0)))
 
@@ -247,23 +248,6 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: Any = 0) 
 
     results = on_axis(x, axis, pieces)
     return results[0] if n_splits == 1 else results
-
-
-def split_at(x: TensorLike, indices_or_sections: Any, axis: int = 0, equal: bool = True) -> list[Variable]:
-    """``numpy.split``, or unless ``equal`` ``numpy.array_split``."""
-    axis = one_axis(x := as_tensor(x), axis)
-    cuts: list[Any]
-    if isinstance(indices_or_sections, (int, np.integer)):
-        if (count := int(indices_or_sections)) <= 0:
-            raise ValueError(f"Cannot split {x} into {count} pieces.")
-        each, spare = Dim(axis)(x) // count, Dim(axis)(x) % count
-        if equal:
-            x = Check("ValueError", f"The axis does not split into {count} equal pieces")(x, E.eq(spare, 0))
-            return [slice_axis(x, axis, each * i, each) for i in range(count)]
-        cuts = [each * i + E.minimum(spare, i) for i in range(1, count)]
-    else:
-        cuts = as_sizes(indices_or_sections)
-    return [x[(slice(None),) * axis + (slice(a, b),)] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
 def roll(x: TensorLike, shift: Any, axis: Axes = None) -> Variable:

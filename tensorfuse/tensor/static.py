@@ -85,7 +85,7 @@ def _parts(v: Variable, depth: int) -> list[Any] | None:
         return _parts(v.owner.inputs[0], depth - 1)
     if kind == "shape":
         return [Dim(axis)(v.owner.inputs[0]) for axis in range(v.owner.inputs[0].type.ndim)]
-    if kind == "concat" and depth > 0 and _length(v, depth) is not None:
+    if kind == "concat" and depth > 0 and known_length(v, depth) is not None:
         return [item for part in v.owner.inputs for item in _parts(part, depth - 1) or list(part)]
     return None
 
@@ -97,7 +97,7 @@ def looks_joined(x: Variable, other: object = None) -> bool:
     return any(isinstance(y, Variable) and hasattr(vars(y).get("tag"), "looks_joined") for y in (x, other))
 
 
-def _length(v: Variable, depth: int = _DEPTH) -> int | None:
+def known_length(v: Variable, depth: int = _DEPTH) -> int | None:
     kind = _made_by(v)
     if looks_joined(v):
         return None
@@ -111,18 +111,18 @@ def _length(v: Variable, depth: int = _DEPTH) -> int | None:
     if kind in ("pack", "shape"):
         return len(inputs) if kind == "pack" else inputs[0].type.ndim
     if kind in ("rebroadcast", "identity", "check", "flip", "inc_subtensor", "grad_marker"):
-        return _length(inputs[0], depth - 1)
+        return known_length(inputs[0], depth - 1)
     if kind == "concat":
-        lengths: list[Any] = [_length(part, depth - 1) for part in inputs]
+        lengths: list[Any] = [known_length(part, depth - 1) for part in inputs]
         return None if None in lengths else sum(lengths)
     if kind in _FOLDED:
-        found = (_length(item, depth - 1) for item in inputs if item.broadcastable == (False,))
+        found = (known_length(item, depth - 1) for item in inputs if item.broadcastable == (False,))
         return next((n for n in found if n is not None), None)
     if kind == "subtensor" and inputs[0].ndim == 1 and len(op.pattern) == 1:
         if op.pattern == (INDEX,):
-            return _length(inputs[1], depth - 1)
+            return known_length(inputs[1], depth - 1)
         bounds: list[Any] = [known_value(item, depth - 1) for item in inputs[1:]]
-        if (n := _length(inputs[0], depth - 1)) is not None and all(bound is not None for bound in bounds):
+        if (n := known_length(inputs[0], depth - 1)) is not None and all(bound is not None for bound in bounds):
             return len(range(n)[slice(*(bounds.pop(0) if part == OPERAND else part for part in op.pattern[0]))])
     return None
 
@@ -156,7 +156,7 @@ def get_vector_length(v: TensorLike) -> int:
             f"{describe(v)} is a symbolic shape plus a tuple, which adds them element by element. "
             "To join them, write (*x.shape, n); to add them, make the tuple a NumPy array."
         )
-    if (length := _length(v)) is None:
+    if (length := known_length(v)) is None:
         raise ValueError(
             f"The length of {v} is not known until the function runs. Index it, or pass a tuple of scalars."
         )
@@ -173,7 +173,7 @@ def as_sizes(shape: ShapeLike, length: int | None = None) -> list[Variable]:
             raise TypeError(f"A shape must be a vector or a tuple of scalars; {shape} has {shape.ndim} axes.")
         if not shape.ndim:
             shape = [shape]
-        elif length is None or _length(shape) is not None:
+        elif length is None or known_length(shape) is not None:
             shape = _parts(shape, _DEPTH) or list(shape)
         else:
             shape = Check("ValueError", f"The shape must have {length} entries")(shape, E.eq(Dim(0)(shape), length))
