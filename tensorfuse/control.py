@@ -19,7 +19,7 @@ from tensorfuse.numpy._core.operands import as_length, asarray, differ, operand
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
-from tensorfuse.trace.tracer import users
+from tensorfuse.trace.tracer import traced_once
 from tensorfuse.trace.trees import Tree
 
 __all__ = ["cond", "fori_loop", "map", "scan", "switch", "while_loop"]
@@ -90,7 +90,7 @@ def scan(
     carried, sequences, found = _Form(init), _Form(xs), list[_Form]()
 
     def step(carries: list[Array], elements: list[Array]) -> tuple[list[Array], list[Array], None]:
-        carry, y = _pair(users(f)(carried.filled(carries), sequences.filled(elements)))
+        carry, y = _pair(traced_once(f, carried.filled(carries), sequences.filled(elements)))
         found[:] = [_Form(y)]
         return carried.arrays_of(carry, "The carry that scan gets back"), found[0].arrays, None
 
@@ -102,7 +102,7 @@ def scan(
 
 def map(f: Callable[[Any], Any], xs: Tree) -> Tree:
     """``f`` of each slice along the first axis, one after another; ``vmap`` does them all at once."""
-    return scan(lambda _, x: (None, (f if active.get() is None else users(f))(x)), None, xs)[1]
+    return scan(lambda _, x: (None, f(x) if active.get() is None else traced_once(f, x)), None, xs)[1]
 
 
 def fori_loop(
@@ -119,7 +119,7 @@ def fori_loop(
         raise TypeError(f"The bounds of fori_loop must be integers; got {first!r} and {last!r}.")
 
     def step(carries: list[Array], _: list[Array]) -> tuple[list[Array], list[Array], None]:
-        value = users(body_fun)(carries[0], carried.filled(carries[1:]))
+        value = traced_once(body_fun, carries[0], carried.filled(carries[1:]))
         return [carries[0] + 1, *carried.arrays_of(value, "The value that fori_loop gets back")], [], None
 
     count = xp.maximum(xp.subtract(last, first, dtype=int), 0)
@@ -145,11 +145,11 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     carried = _Form(init_val)
 
     def going(arrays: Sequence[Array]) -> Array:
-        return _truth(users(cond_fun)(carried.filled(arrays)), "The condition of while_loop")
+        return _truth(traced_once(cond_fun, carried.filled(arrays)), "The condition of while_loop")
 
     def step(carries: list[Array], _: list[Array]) -> tuple[list[Array], list[Array], Array]:
         def taken() -> list[Array]:
-            value = users(body_fun)(carried.filled([a.copy() for a in carries[1:]]))
+            value = traced_once(body_fun, carried.filled([a.copy() for a in carries[1:]]))
             arrays = carried.arrays_of(value, "The value that while_loop gets back")
             return [going(arrays), *arrays]
 
@@ -164,11 +164,13 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     """``true_fun(*operands)`` if ``pred``, else ``false_fun(*operands)``. Only the one is run."""
     if active.get() is None or (truth := _truth(pred, "The condition of cond"))._concrete:
         chosen = true_fun if pred else false_fun
-        return (chosen if active.get() is None else users(chosen))(*_copied(operands))
+        return chosen(*_copied(operands))
     forms: list[_Form] = []
 
     def side(function: Callable[..., Any]) -> list[Array]:
-        result = users(function)(*trees.tree_map(lambda x: xp.copy(x) if isinstance(x, np.ndarray) else x, operands))
+        result = traced_once(
+            function, *trees.tree_map(lambda x: xp.copy(x) if isinstance(x, np.ndarray) else x, operands)
+        )
         forms.append(_Form(result))
         return forms[0].arrays_of(result, "The result of the second branch of cond")
 

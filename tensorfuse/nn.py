@@ -55,7 +55,9 @@ def _for_arrays_too(definition: FunctionT) -> FunctionT:
             return definition(
                 **{key: as_tensor(x) if key in values and x is not None else x for key, x in given.items()}
             )
-        return compiled(**{key: tuple(x) if type(x) is list and key not in values else x for key, x in given.items()})
+        return compiled(
+            **{key: tuple(x) if isinstance(x, list) and key not in values else x for key, x in given.items()}
+        )
 
     return cast(FunctionT, function)
 

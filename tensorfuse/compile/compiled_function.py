@@ -244,7 +244,7 @@ class Function:
                 code.line(f"return {code.ref(_weakly(self._call_by_name))}(({given}*more,), named)")
             with code.block("try"):
                 for name, argument in zip(names, self._arguments(), strict=True):
-                    if argument.position not in native:
+                    if argument.position not in native and argument.spec._needs_check:
                         convert = code.ref(partial(argument.convert_for, engine))
                         code.line(f"if {argument.test(code, name)}: {name} = {convert}({name})")
             with code.block("except Native"):

@@ -13,6 +13,9 @@ class In:
     ``mutable`` and ``borrow`` only permit what tensorfuse never does: an argument is neither changed nor kept.
     """
 
+    #: False if the caller has seen to it that the value fits as it is.
+    _needs_check = True
+
     def __init__(
         self,
         variable: Variable,

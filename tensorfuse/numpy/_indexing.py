@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, Length, Masked, Shape, View, new, weak
+from tensorfuse.numpy._core.array import Array, Length, Masked, Shape, View, Write, new, weak
 from tensorfuse.numpy._core.lifting import shapes_of
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import (
@@ -182,14 +184,21 @@ def _basic(a: Array, entries: list[Any]) -> Array:
         y = Flip(flipped)(y) if flipped else y
         return SliceUpdate(*box, "set")(x, y, *bounds) if boxed else y
 
-    replay = None
-    if all(type(cut.start) is int for cut in cuts) and None not in found:
-        key = (*(None if axis == "x" else _numpy_entry(cuts[axis]) for axis in sources), ...)
-        replay = operator.itemgetter(key)
+    starts = tuple(cut.start for cut in cuts if isinstance(cut.start, Variable))
+    replay = None if starts or None in found else operator.itemgetter(_numpy_key(sources, cuts, ()))
+    moved = (lambda x, *values: x[_numpy_key(sources, cuts, values)]), starts
     shape = tuple(1 if axis == "x" else cuts[axis].length for axis in order)
     strides = a._strides and tuple(0 if axis == "x" else a._strides[axis] * cuts[axis].step for axis in order)
     identity = (box, flipped, tuple(order), *(int(x.data) if isinstance(x, Constant) else x for x in bounds))
-    return a._viewed(View(read, write, replay, identity), shape, (0,) * len(shape) if strides == () else strides)
+    view = View(read, write, replay, identity, moved)
+    return a._viewed(view, shape, (0,) * len(shape) if strides == () else strides)
+
+
+def _numpy_key(sources: Sequence[int | str], cuts: Sequence[_Cut], starts: Sequence[SupportsInt]) -> tuple[object, ...]:
+    """``starts`` are the values of those that are traced."""
+    rest = map(int, starts)
+    entries = [_numpy_entry(cut if type(cut.start) is int else cut._replace(start=next(rest))) for cut in cuts]
+    return (*(entries[axis] if isinstance(axis, int) else None for axis in sources), ...)
 
 
 def _numpy_entry(cut: _Cut) -> Any:
@@ -211,7 +220,17 @@ def _varying_slice(a: Array, axis: int, entry: slice) -> Array:
     start, stop = (x if x is None else in_dtype(operand(x), _INT64) for x in map(_bound, (entry.start, entry.stop)))
     step = None if entry.step is None else operator.index(entry.step)
     key = (*[_ALL] * axis, slice(start, stop, step))
-    view = View(lambda x: subtensor(x, key), lambda x, y: update_subtensor(subtensor(x, key), y, "set"), None)
+
+    def moved(x: NumpyArray, *values: SupportsInt) -> NumpyArray:
+        rest = map(int, values)
+        first, last = (None if end is None else next(rest) for end in (start, stop))
+        return x[(_ALL,) * axis + (slice(first, last, step),)]
+
+    def write(x: Variable, y: Variable) -> Variable:
+        return update_subtensor(subtensor(x, key), y, "set")
+
+    ends = tuple(end for end in (start, stop) if end is not None)
+    view = View(lambda x: subtensor(x, key), write, None, moved=(moved, ends))
     memo, name = current().memo, ("slice", size_of(a.shape[axis]), key[-1].start, key[-1].stop, step)
     if name not in memo:
         memo[name] = shapes_of([view.read(a._value)])[0][axis]
@@ -292,11 +311,15 @@ class _Advanced:
         if self.mask is not None and (whole := whole_of(value, self.mask, self.shape)) is not None:
             mask = self.mask[(..., *[None] * len(self.rest))]
             y, x = stretched(whole, part.shape, part.dtype), part._value
-            return part._assign(E.switch(mask._value, y if mode == "set" else x + y, x))
+            x = E.switch(mask._value, y if mode == "set" else x + y, x)
+            return part._assign(x, Write(part, x, self.mask))
         y = dimshuffle(y, np.argsort(self.order).tolist())
         x, indices = self._operands()
-        x = Scatter(mode)(x, y if self.lead else broadcast(y, [1, *sizes(self.shape)]), *indices)
-        part._assign(dimshuffle(x, np.argsort([*self.indices, *self.rest]).tolist()))
+        y, axes = y if self.lead else broadcast(y, [1, *sizes(self.shape)]), (*self.indices, *self.rest)
+        x = Scatter(mode)(x, y, *indices)
+        places = tuple(new(index, self.lead or (1,)) for index in indices)
+        written = Write(part, y if mode == "set" else Gather()(x, *indices), None, axes, places)
+        part._assign(dimshuffle(x, np.argsort(axes).tolist()), written)
 
 
 def _advanced(a: Array, entries: list[Any], dots: int | None) -> _Advanced:
@@ -355,7 +378,7 @@ def getitem(a: Array, key: Any) -> Any:
 
 
 def _as_value(a: Array, value: Any, ndim: int) -> Array:
-    if type(value) in (list, tuple) and not any(type(x) is Number or is_traced(x) for x in leaves(value)):
+    if isinstance(value, (list, tuple)) and not any(type(x) is Number or is_traced(x) for x in leaves(value)):
         value = np.array(unwrapped(value), a.dtype)
     y = operand(value)
     while y.ndim > ndim and y.shape[0] == 1:

@@ -14,14 +14,16 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy import _dispatch
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, View
+from tensorfuse.numpy._core.array import Array, View, new
 from tensorfuse.numpy._core.numbers import Number
-from tensorfuse.numpy._core.operands import Literal, is_array, known, operand, strides_of, unwrapped
+from tensorfuse.numpy._core.operands import Literal, as_length, is_array, known, operand, strides_of, unwrapped
 from tensorfuse.numpy._core.table import FUNCTIONS, xp
+from tensorfuse.numpy._core.texts import mark
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.numpy._indexing import getitem, setitem
 from tensorfuse.numpy._selecting import set_flat
 from tensorfuse.numpy._views import in_order
+from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import cast
 
 _ARITHMETIC = dict(
@@ -51,6 +53,21 @@ def _as_python_would(result: Any, *operands: Any) -> Any:
     return result
 
 
+def _never_wrapped(result: Array, name: str, a: Array, b: Array) -> Array:
+    """Python's integers have no end, and ours have. The limit leaves room for any number of steps of 1."""
+    small = [x._is_small or x._concrete and abs(unwrapped(x)) < 2**16 for x in (a, b)]
+    is_step = name in ("add", "subtract") and any(x._concrete and fits for x, fits in zip((a, b), small, strict=True))
+    result._is_small = all(small) and name not in ("power", "left_shift")
+    if result._is_small or is_step or name not in ("add", "subtract", "multiply", "power", "left_shift"):
+        return result
+    x, y = (xp.astype(z, float) for z in (a, b))
+    size = x * 2.0 ** xp.minimum(y, 64) if name == "left_shift" else FUNCTIONS[name](x, y)
+    check = Check(
+        "OverflowError", "A Python int that is traced has outgrown 64 bits. Use a float, or take a remainder."
+    )
+    return _as_python_would(new(check(result._value, (abs(size) < 9.2e18)._value), ()))
+
+
 def _binary(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Any:
         if getattr(type(other), "__array_ufunc__", False) is None:
@@ -59,7 +76,10 @@ def _binary(name: str, reflected: bool = False) -> Callable[..., Any]:
             return xp.full(self.shape, name == "not_equal")[()] if name in ("equal", "not_equal") else NotImplemented
         if name == "multiply" and self._scalar and isinstance(other, (list, tuple)) and self.dtype.kind in "iu":
             return other * operator.index(self)
-        return _as_python_would(FUNCTIONS[name](*((other, self) if reflected else (self, other))), self, other)
+        pair = (other, self) if reflected else (self, other)
+        result = _as_python_would(FUNCTIONS[name](*pair), *pair)
+        is_int = type(result) is Array and result._weak and result.dtype.kind == "i"
+        return _never_wrapped(result, name, *map(operand, pair)) if is_int else result
 
     return method
 
@@ -72,7 +92,20 @@ def _number(kind: Callable[[Any], Any], purpose: str, fix: str) -> Callable[[Arr
     def method(self: Array) -> Any:
         if kind is operator.index and (self.ndim or self.dtype.kind not in "iu"):
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return kind(known(self, purpose, fix, kind is not bool))
+        return kind(known(self, purpose, fix, kind not in (float, complex)))
+
+    return method
+
+
+def _text(how: Callable[..., str]) -> Callable[..., str]:
+    def method(self: Array, *spec: str) -> str:
+        if self._concrete or type(self) is Literal:
+            return how(self._number if type(self) is Literal else unwrapped(self), *spec)
+        shape = ", ".join(str(n) if type(n) is int else "?" for n in self.shape)
+        shown = f"traced({self.dtype}[{shape}])" if self.ndim or not self._weak else "?"
+        if active.get() is None or not self._memory.scope.open:
+            return shown
+        return mark(how, self if self._scalar else xp.copy(self), spec, shown)
 
     return method
 
@@ -127,7 +160,6 @@ class _Methods:
     """Those that are more than a function under another name. Each takes an ``Array`` as ``self``."""
 
     __array_priority__ = 2000
-    __hash__ = None  # type: ignore[assignment]
     shape = property(operator.attrgetter("_shape"), _no_new_shape)
     resize = _no_new_shape
     T = property(FUNCTIONS["transpose"])
@@ -149,13 +181,13 @@ class _Methods:
     __index__ = _number(
         operator.index,
         "as a length, a count or an index of a list",
-        "Keep it an array, as in x.shape[0] and np.asarray(table)[i], or use tensorfuse.control.",
+        "Keep it an array, as in x.shape[0] and np.asarray(items)[i], or use tensorfuse.control.",
     )
     __int__, __float__, __complex__ = (
         _number(
             kind,
             f"as a Python {kind.__name__}",
-            "Keep it an array: use .astype(), np.sqrt rather than math.sqrt, and arrays that tensorfuse.numpy made.",
+            "Keep it an array: use .astype() or .item(), and np.sqrt rather than math.sqrt.",
         )
         for kind in (int, float, complex)
     )
@@ -168,9 +200,14 @@ class _Methods:
     def __len__(self: Any) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
-        if type(self.shape[0]) is not int:
+        if type(n := as_length(self.shape[0])) is not int:
             raise TracingError("The length of this array depends on data, and len() must give an int. Use x.shape[0].")
-        return self.shape[0]
+        return n
+
+    def __hash__(self: Any) -> int:
+        if not self._scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(known(self, "as a key", "Keep the values in an array, and index that.", True)[()])
 
     def __iter__(self: Any) -> Iterator[Array]:
         if not self.ndim:
@@ -180,20 +217,13 @@ class _Methods:
     def __contains__(self: Any, value: object) -> bool:
         return bool(xp.any(self == value))
 
-    def __repr__(self: Any) -> str:
-        if self._concrete:
-            return repr(unwrapped(self))
-        shape = ", ".join(str(n) if type(n) is int else "?" for n in self.shape)
-        return f"traced({self.dtype}[{shape}])" if self.ndim or not self._weak else "?"
-
-    def __format__(self: Any, spec: str) -> str:
-        return format(unwrapped(self), spec) if self._concrete else repr(self)
+    __repr__, __str__, __format__ = map(_text, (repr, str, format))
 
     def __round__(self: Any, ndigits: int | None = None) -> Array:
         return xp.round(self, ndigits) if ndigits is not None else _as_python_would(xp.round(self).astype(int))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
-        return np.array(known(self), dtype) if copy or not self._concrete else np.asarray(known(self), dtype)
+        return np.array(known(self), dtype) if copy else np.asarray(known(self), dtype)
 
     def __array_ufunc__(self: Any, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
         return _dispatch.ufunc(ufunc, method, inputs, options)

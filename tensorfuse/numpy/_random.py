@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -157,7 +157,12 @@ class Generator(_Traceable, np.random.Generator):
         return Generator, (self.bit_generator,)
 
 
-class RandomState(_Traceable, np.random.RandomState):
+class _AnyRandomState(type):
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, np.random.RandomState) if cls is RandomState else super().__instancecheck__(x)
+
+
+class RandomState(_Traceable, np.random.RandomState, metaclass=_AnyRandomState):
     """NumPy's ``RandomState``. A traced function that uses it draws new numbers at each call."""
 
     def __init__(self, seed: Any = None) -> None:
@@ -193,7 +198,7 @@ def reseed(generator: AnyGenerator, seed: Any = None) -> None:
 
 def default_rng(seed: Any = None) -> Generator:
     """``numpy.random.default_rng``, whose generator a traced function may use."""
-    if isinstance(seed, Generator):
+    if type(seed) in (Generator, Lent):
         return seed
     if active.get() is None or isinstance(seed, (np.random.Generator, np.random.BitGenerator)):
         return Generator(np.random.default_rng(seed).bit_generator)
@@ -202,7 +207,7 @@ def default_rng(seed: Any = None) -> Generator:
 
 
 class Lent:
-    """Stands for a plain generator that a traced function was given."""
+    """Stands for a generator from outside the traced function."""
 
     def __init__(self, generator: AnyGenerator) -> None:
         self._generator = generator
@@ -214,6 +219,9 @@ class Lent:
         if name in _NOT_DRAWS:
             raise TracingError(f"A generator's {name} cannot be used while tracing. Use it outside the function.")
         return partial(draw, self._generator, name)
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TracingError("A generator cannot be copied while tracing. Copy it outside the function.")
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -125,7 +125,7 @@ def _written(out: object, result: Array, where: Any, name: str, casting: Any) ->
 
 
 def as_mask(where: Any) -> Array:
-    if (mask := operand(where)).dtype != bool and type(where) is not list:
+    if (mask := operand(where)).dtype != bool and not isinstance(where, list):
         raise TypeError(f"where= takes booleans; got {mask.dtype}. Compare it with zero.")
     return mask
 

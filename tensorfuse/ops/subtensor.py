@@ -130,6 +130,8 @@ def affine(x: Variable, depth: int = 0) -> tuple[dict[Variable, int], int]:
     if isinstance(x, Constant):
         return {}, int(x.data)
     kind = getattr(x.owner and x.owner.op, "name", None)
+    if kind == "check":
+        return affine(x.owner.inputs[0], depth)
     if depth < 6 and kind in ("cast", "add", "sub", "mul") and all(map(is_integer, x.owner.inputs)):
         (a, c), *rest = (affine(item, depth + 1) for item in x.owner.inputs)
         if not rest:

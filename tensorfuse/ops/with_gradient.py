@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,8 +14,6 @@ from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import Primitive, Rewritten
 from tensorfuse.ops.shape import or_zeros
 
-#: True while a function is traced for another engine to differentiate, so that its rules belong in the graph.
-keeping_rules = ContextVar("keeping_rules", default=False)
 _CLOSED_OVER = NullType("A function with a rule of its own closes over it. Pass it to that function as an argument.")
 
 

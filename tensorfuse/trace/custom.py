@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import update_wrapper, wraps
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import update_wrapper
 from typing import Any
 
 from tensorfuse.graph.tracing import active
@@ -19,17 +20,28 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import or_zeros
-from tensorfuse.ops.with_gradient import WithGradient, keeping_rules
+from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.trace import trees
 from tensorfuse.trace.derivatives import boundary, is_inexact, marked, pulled_back
-from tensorfuse.trace.tracer import users
+from tensorfuse.trace.jitted import Transformed
+from tensorfuse.trace.wrapping import Decorated
 from tensorfuse.transform.loops import is_float
 
 Function = Callable[..., Any]
 
 
 def _differentiating() -> bool:
-    return active.get() is not None and current().differentiating > 0
+    return active.get() is not None and any(current().differentiating)
+
+
+@contextmanager
+def _one_order_less() -> Iterator[None]:
+    """A rule stands for the innermost derivative, so only the others go through it."""
+    innermost = current().differentiating.pop()
+    try:
+        yield
+    finally:
+        current().differentiating.append(innermost)
 
 
 def _moving(leaves: Sequence[Any]) -> dict[int, Array]:
@@ -46,15 +58,14 @@ def _replaced(
 def checkpoint(fun: Function) -> Function:
     """``fun``, whose intermediate values are computed again for a gradient, rather than kept in memory."""
 
-    @wraps(fun)
     def call(*args: Any, **kwargs: Any) -> Any:
         if not _differentiating():
-            return (fun if active.get() is None else users(fun))(*args, **kwargs)
+            return fun(*args, **kwargs)
         for x in trees.flatten((args, kwargs))[0]:
             if is_array(x):
                 x._value  # noqa: B018  (a view is read now, so that it counts as older)
         older = Older()
-        leaves, structure = trees.flatten(users(fun)(*args, **kwargs))
+        leaves, structure = trees.flatten(fun(*args, **kwargs))
         if not (results := _moving(leaves)):
             return structure.unflatten(leaves)
         outputs = [y._value for y in results.values()]
@@ -68,7 +79,7 @@ def checkpoint(fun: Function) -> Function:
         values = WithGradient(rule, len(outputs))(*outputs, *filter(is_float, read), *read, return_list=True)
         return _replaced(structure, leaves, results, values)
 
-    return call
+    return Transformed(call, (checkpoint, fun), is_plain=True)
 
 
 def _after(g: Variable) -> Variable:
@@ -79,13 +90,16 @@ def _after(g: Variable) -> Variable:
     return E.eq(total, total) | E.isnan(total)
 
 
-class custom_vjp:  # noqa: N801  (JAX's name)
+class custom_vjp(Decorated):  # noqa: N801  (JAX's name)
     """A function whose reverse-mode derivative ``defvjp`` gives. ``nondiff_argnums`` have none."""
 
     def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         update_wrapper(self, fun)
-        self.fun, self.nondiff_argnums = fun, tuple(nondiff_argnums)
+        self.fun, self.nondiff_argnums = fun, tuple(sorted(nondiff_argnums))
         self._rules: tuple[Function, Function] | None = None
+
+    def _recipe(self, function: Function) -> tuple[object, ...]:
+        return custom_vjp, (function, self.nondiff_argnums), {"_rules": self._rules}
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """``fwd(*args)`` gives (result, residuals), and ``bwd(*nondiff_args, residuals, cotangent)`` a tuple with a
@@ -93,8 +107,9 @@ class custom_vjp:  # noqa: N801  (JAX's name)
         self._rules = fwd, bwd
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not (_differentiating() or keeping_rules.get() and self._rules):
-            return (self.fun if active.get() is None else users(self.fun))(*args, **kwargs)
+        is_exported = active.get() is not None and self._rules is not None and current().differentiating
+        if not (_differentiating() or is_exported):
+            return self.fun(*args, **kwargs)
         name = getattr(self.fun, "__name__", "the function")
         if self._rules is None:
             raise AttributeError(f"{name} is a custom_vjp with no rule. Call {name}.defvjp(fwd, bwd) first.")
@@ -105,9 +120,10 @@ class custom_vjp:  # noqa: N801  (JAX's name)
         inputs = {i: marked(a) for i, a in _moving(given).items()}
         wrt, older = [a._value for a in inputs.values()], Older()
         rest = iter(inner.unflatten(inputs.get(i, x) for i, x in enumerate(given)))
-        result, residuals = users(self._rules[0])(
-            *(fixed[i] if i in fixed else next(rest) for i in range(len(bound.args)))
-        )
+        with _one_order_less():
+            result, residuals = self._rules[0](
+                *(fixed[i] if i in fixed else next(rest) for i in range(len(bound.args)))
+            )
         leaves, structure = trees.flatten(result)
         results = _moving(leaves)
         outputs = [y._value for y in results.values()]
@@ -115,9 +131,9 @@ class custom_vjp:  # noqa: N801  (JAX's name)
 
         cotangents = {i: placeholder(y.shape, y.dtype) for i, y in results.items()}
         seeds, older = [g._value for g in cotangents.values()], Older()
-        found = users(self._rules[1])(
-            *fixed.values(), residuals, structure.unflatten(map(cotangents.get, range(len(leaves))))
-        )
+        with _one_order_less():
+            given_back = structure.unflatten(map(cotangents.get, range(len(leaves))))
+            found = self._rules[1](*fixed.values(), residuals, given_back)
         if not isinstance(found, (tuple, list)) or len(found) != inner.num_children:
             raise TypeError(
                 f"The bwd of {name} must return a tuple of {inner.num_children} cotangents, one for each argument; "

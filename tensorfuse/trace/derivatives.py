@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence
-from typing import Any
-
-import numpy as np
+from functools import partial
+from typing import Any, cast
 
 from tensorfuse import gradient
 from tensorfuse.graph.tracing import active
-from tensorfuse.graph.traversal import toposort
+from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.types import NullType
-from tensorfuse.graph.variable import Constant, Variable
+from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.array import Array, new
-from tensorfuse.numpy._core.loops import Older, mapped
+from tensorfuse.numpy._core.loops import Older, mapped, placeholder
 from tensorfuse.numpy._core.operands import asarray, differ, in_dtype, operand
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import current
+from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.control import GradMarker, Identity
+from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.shape import iota
 from tensorfuse.ops.user_op import conjugated
 from tensorfuse.plan.stabilise import Stabilised, stable_forms
 from tensorfuse.trace import trees
+from tensorfuse.trace.ending import Kept
 from tensorfuse.trace.jitted import always_traced
-from tensorfuse.trace.tracer import users
 from tensorfuse.trace.trees import Tree
 from tensorfuse.transform.forward import forward
 from tensorfuse.transform.loops import fitted
@@ -92,11 +93,11 @@ class _Linearised:
         sources, older, trace = [a._value for a in given], Older(), current()
         self.inputs = list(map(marked, given))
         self._wrt = [a._value for a in self.inputs]
-        trace.differentiating += 1
+        trace.differentiating.append(self._wrt)
         try:
-            result = users(function)(*self.as_inputs(self.inputs))
+            result = function(*self.as_inputs(self.inputs))
         finally:
-            trace.differentiating -= 1
+            trace.differentiating.pop()
         for a, inner in zip(given, self.inputs, strict=True):
             if inner._memory.version:
                 a[...] = inner
@@ -155,7 +156,7 @@ def _by(
 
     def of_chosen(*values: Any) -> Any:
         given = {i % len(args): x for i, x in zip(chosen, values, strict=True)}
-        return users(function)(*(given.get(i, x) for i, x in enumerate(args)), **kwargs)
+        return function(*(given.get(i, x) for i, x in enumerate(args)), **kwargs)
 
     return of_chosen, tuple(args[i] for i in chosen)
 
@@ -189,7 +190,7 @@ def value_and_grad(
         slopes = point.as_inputs(point.pull([1]))
         return (point.value, point.aux) if has_aux else point.value, slopes[0] if isinstance(argnums, int) else slopes
 
-    return always_traced(both, fun)
+    return always_traced(both, value_and_grad, fun, argnums, has_aux, holomorphic, allow_int)
 
 
 def grad(
@@ -202,7 +203,7 @@ def grad(
         value, found = both(*args, **kwargs)
         return (found, value[1]) if has_aux else found
 
-    return always_traced(slopes, fun)
+    return always_traced(slopes, grad, fun, argnums, has_aux, holomorphic, allow_int)
 
 
 def jvp(fun: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False) -> tuple[Tree, ...]:
@@ -223,18 +224,53 @@ def jvp(fun: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_au
 
 def vjp(fun: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """``fun(*primals)``, and a function from a cotangent of that to a tuple of the arguments'; then any aux."""
-    if active.get() is None:  # nothing of a trace outlives it, so the second function calls fun again
-        at = trees.tree_map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, primals)
-        again = always_traced(lambda at, cotangent: vjp(fun, *at, has_aux=has_aux)[1](cotangent))
-        result = always_traced(lambda *args: users(fun)(*args))(*primals)
-        value, aux = result if has_aux else (result, None)
-        return (value, lambda cotangent: again(at, cotangent), aux)[: 2 + has_aux]
+    if active.get() is None:
+        value, (backward, *kept), aux = always_traced(_staged)(fun, primals, has_aux)
+        return (value, partial(always_traced(backward), *kept), aux)[: 2 + has_aux]
     point = _Linearised(fun, primals, has_aux, "vjp")
 
     def pull(cotangent: Tree) -> Tree:
         return point.as_inputs(point.pull(_present(point.outer, cotangent, "The cotangent")))
 
     return (point.value, pull, point.aux)[: 2 + has_aux]
+
+
+class _Backward:
+    """A pull-back that outlives its trace. Its graph takes all that the function read, and then the cotangents."""
+
+    def __init__(self, point: _Linearised) -> None:
+        seeds = [placeholder(y.shape, y.dtype) for y in point.outputs]
+        given, terms = [g._value for g in seeds], [g._value for g in point.pull(seeds)]
+        self.read = [x for x in boundary(terms, ()) if x not in given]
+        self.graph = Graph.cut([*self.read, *given], terms)
+        self.shapes = [a.shape for a in point.inputs]
+        self.lengths = [[n if type(n) is int else None for n in y.shape] for y in point.outputs]
+
+    def __call__(self, read: Sequence[Any], like: Tree, primals: Tree, cotangent: Tree) -> Tree:
+        """``like`` and ``primals`` have the structures of the result and the arguments, with numbers for leaves."""
+        seeds = [operand(g) for g in _present(trees.flatten(like)[1], cotangent, "The cotangent")]
+        for g, lengths in zip(seeds, self.lengths, strict=True):
+            if g.ndim != len(lengths) or any(map(differ, g.shape, lengths)):
+                raise ValueError(f"A cotangent must have the shape of its array, {tuple(lengths)}; got {g.shape}.")
+        operands = [
+            with_pattern(in_dtype(operand(y), x.type.numpy_dtype), x.broadcastable)
+            if is_tensor(x)
+            else x.type.make_constant(cast(Kept, y).state)
+            for x, y in zip(self.graph.inputs, [*read, *seeds], strict=True)
+        ]
+        leaves, structure = trees.flatten(primals)
+        return structure.unflatten(_between_nones(leaves, [*map(new, self.graph.inline(operands)[0], self.shapes)]))
+
+
+def _staged(fun: Function, primals: Tree, has_aux: bool) -> tuple[Tree, tuple[Any, ...], Tree]:
+    point = _Linearised(fun, primals, has_aux, "vjp")
+    backward, shapes = _Backward(point), current().shapes
+    read = [
+        new(x, x.container.shape if isinstance(x, SharedVariable) else shapes[x]) if is_tensor(x) else x
+        for x in backward.read
+    ]
+    forms = (trees.tree_map(lambda _: 0, tree) for tree in (point.value, primals))
+    return point.value, (backward, read, *forms), point.aux
 
 
 def _by_units(
@@ -278,7 +314,7 @@ def _jacobian(
         found = point.as_outputs([row[0] for row in each] if isinstance(argnums, int) else each)
         return (found, point.aux) if has_aux else found
 
-    return always_traced(jacobian, fun)
+    return always_traced(jacobian, _jacobian, fun, argnums, has_aux, holomorphic, allow_int, reverse)
 
 
 def jacfwd(fun: Function, argnums: Positions = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import inspect
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
-
-import numpy as np
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from tensorfuse.backend.session import get_session
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.graph.tracing import active
-from tensorfuse.ops.with_gradient import keeping_rules
-from tensorfuse.trace import trees
-from tensorfuse.trace.recording import Static, dtype_of, is_number, record
-from tensorfuse.trace.replay import OTHER, STALE, Replay, compiled
-from tensorfuse.trace.tracer import users
+from tensorfuse.trace.ending import Ending
+from tensorfuse.trace.exporting import exported, stand_ins
+from tensorfuse.trace.outside.places import OTHER
+from tensorfuse.trace.outside.world import Attempt, Learnt, Static
+from tensorfuse.trace.recording import Call, parameters, record
+from tensorfuse.trace.replay import Replay
+from tensorfuse.trace.tracer import Tracer
+from tensorfuse.trace.wrapping import Decorated
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +40,25 @@ def _reach(*arguments: object) -> None:
     raise _Reached(*arguments)
 
 
-class Jitted(Generic[P, R]):
+class _Wrapper(Decorated):
+    """A function that was wrapped outside a trace is the real one, and inside a trace its shadow is called."""
+
+    def __init__(self, function: Callable[..., Any], like: Callable[..., Any]) -> None:
+        update_wrapper(self, like, updated=())
+        self._function, self._is_real = function, _tracer() is None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def _shadow(self) -> Callable[..., Any]:
+        world = cast(Tracer, _tracer()).world
+        return world.shadow(world.constant(self._function, "the function")) if self._is_real else self._function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+class Jitted(_Wrapper, Generic[P, R]):
     """What ``jit`` gives. Call it as you would the function."""
 
     def __init__(
@@ -51,130 +69,109 @@ class Jitted(Generic[P, R]):
         native_outputs: bool = False,
         once: bool = False,
     ) -> None:
-        update_wrapper(self, function, updated=())
-        self._function, self._static, self._backend, self._native, self._once = (
-            function,
-            static,
-            backend,
-            native_outputs,
-            once,
-        )
+        super().__init__(function, function)
+        self._static, self._backend, self._native, self._once = static, backend, native_outputs, once
         self._name = getattr(function, "__name__", type(function).__name__)
+        #: The latest comes first. One that served a single call is only there to be explained.
         self._replays: list[Replay] = []
-        #: The latest, if its arguments were all leaves and none was named.
-        self._plain: Replay | None = None
-        self._lock = threading.RLock()
+        self._quick: Replay | None = None
+        self._learnt = Learnt()
         #: How often it has been traced.
         self.traces = 0
-        self._latest: dict[str, str] = {}
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if _tracer() is not None:
-            return users(self._function)(*args, **kwargs)
-        replay = self._plain
-        if (
-            replay is not None
-            and not kwargs
-            and len(args) == replay.count
-            and get_session(self._backend) is replay.session
-        ):
-            result = replay.run(args, None, replay.function)
-            if result is not OTHER and result is not STALE:
+            return self._shadow()(*args, **kwargs)
+        replay = self._quick
+        if replay is not None and get_session(self._backend) is replay.session:
+            result = replay.run(args, kwargs, replay.function._call)
+            if result is not OTHER:
                 return result
-        return self._run(args, kwargs, None)
+        return self._run(args, kwargs, None, replay)
 
-    def _flat(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], trees.Structure]:
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         numbers, names = self._static
         if numbers or names:
             args = tuple(Static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args))
             kwargs = {key: Static(x) if key in names else x for key, x in kwargs.items()}
-        return trees.flatten((args, kwargs), trees.ORDERED)
+        return Call(self._function, args, kwargs)
 
-    def _run(self, args: Sequence[Any], kwargs: dict[str, Any], call: Callable[..., Any] | None) -> Any:
-        (leaves, structure), session = self._flat(args, kwargs), get_session(self._backend)
-        values = [x.value if type(x) is Static else x for x in leaves] if any(self._static) else leaves
+    def _run(
+        self, args: Sequence[Any], kwargs: dict[str, Any], then: Callable[..., Any] | None, tried: Replay | None = None
+    ) -> Any:
+        call, session = self._call(args, kwargs), get_session(self._backend)
         for replay in self._replays:
-            if replay.session is session and replay.structure == structure:
-                result = self._replay(replay, values, (args, kwargs), call)
-                if result is not OTHER and result is not STALE:
+            if replay.session is session and replay is not tried and not replay.once:
+                if (result := self._replay(replay, call, then, None)) is not OTHER:
                     return result
-        with self._lock:
-            replay = self._traced(leaves, structure)
-            self._replays = [replay, *self._replays[: CACHE_SIZE - 1]]
-        result = self._replay(replay, values, (args, kwargs), call)
-        if result is OTHER or result is STALE:
-            raise TypeError(
-                f"An argument of {self._name} is not equal to itself, so no trace can be kept for it. "
-                "Pass plain values."
-            )
-        return result
-
-    def _replay(self, replay: Replay, values: list[Any], arguments: Any, call: Callable[..., Any] | None) -> Any:
+        replay, first = self._traced(call)
         try:
-            result = replay.run(values, arguments, call or replay.function)
+            return self._replay(replay, call, then, first)
+        finally:  # not before it has compiled, or a forked child might wait for a thread that it lacks
+            self._use(replay)
+
+    def _replay(self, replay: Replay, call: Call, then: Callable[..., Any] | None, first: list[object] | None) -> Any:
+        try:
+            result = replay.run(call.args, call.kwargs, then or replay.function, first)
         except _Reached as reached:
             result = replay, reached.args
-        if result is STALE or result is not OTHER and self._replays[:1] != [replay]:
-            self._replays = [replay] * (result is not STALE) + [other for other in self._replays if other is not replay]
         if result is not OTHER:
-            self._plain = replay if result is not STALE and replay.count >= 0 else None
+            self._use(replay)
         return result
 
-    def _traced(self, leaves: list[Any], structure: trees.Structure) -> Replay:
-        names = self._leaf_names(structure)
-        for name, x in zip(names, leaves, strict=True):
-            value = x.value if isinstance(x, Static) else x
-            if (
-                (value is not x or dtype_of(x) is None)
-                and not _is_hashable(value)
-                and not getattr(x, "_is_traced", False)
-            ):
-                fix = (
-                    "Use a tuple, or leave it out of the static ones."
-                    if value is not x
-                    else "Pass arrays, numbers, lists, tuples, dicts and dataclasses."
-                )
+    def _use(self, replay: Replay) -> None:
+        others = [other for other in self._replays if other is not replay and not other.once]
+        self._replays = [replay, *others[: CACHE_SIZE - 1]]
+        self._quick = None if replay.once or any(self._static) else replay
+
+    def _traced(self, call: Call) -> tuple[Replay, list[object]]:
+        """Also what the call has read."""
+        for name, x in call.labelled():
+            if type(x) is Static and not _is_hashable(x.value):
                 raise TypeError(
-                    f"The argument {name} of {self._name} must be hashable; got a {type(value).__name__}. {fix}"
+                    f"The argument {name} of {self._name} must be hashable; got a {type(x.value).__name__}. "
+                    "Use a tuple, or leave it out of the static ones."
                 )
-        recording, watched = record(self._function, leaves, structure, names)
-        function = compiled(recording, get_session(self._backend), self._native, self._name, self._once)
-        self._count_trace(names, leaves)
-        return Replay(recording, watched, leaves, structure, names, function)
+        recording = record(call, Attempt(self._learnt, once=self._once), partial(Ending, native=self._native))
+        try:
+            replay = Replay(recording, get_session(self._backend), self._native, self._name)
+        finally:
+            recording.world.close()
+        replay.example = None if self._once else stand_ins(call)
+        self._count_trace(recording.world.learnt, replay.once)
+        first = list(recording.conclusion.used.values())
+        recording.conclusion.used.clear()
+        return replay, first
 
-    def _leaf_names(self, structure: trees.Structure) -> list[str]:
-        known = _parameters(self._function)
-        names = []
-        for _, key, *path in structure.paths():
-            first = key if isinstance(key, str) else known[key] if key < len(known) else f"argument_{key}"
-            names.append(first + "".join(f"[{part!r}]" for part in path))
-        return names
-
-    def _count_trace(self, names: list[str], leaves: list[Any]) -> None:
+    def _count_trace(self, learnt: Learnt, once: str | None) -> None:
         self.traces += 1
-        now = {name: _described(x) for name, x in zip(names, leaves, strict=True)}
-        before, self._latest = self._latest, now
-        if self.traces == MANY_TRACES:
-            changes = [
-                f"{name} was {before.get(name, 'absent')} and is {text}"
-                for name, text in now.items()
-                if before.get(name) != text
-            ]
-            warnings.warn(
-                f"{self._name} has been traced {self.traces} times, and each takes far longer than a call. This time "
-                f"{'; '.join(changes[:3]) or 'a global or captured value has changed'}. Pad arrays to a few shapes, "
-                "pass what changes as an argument, and keep numbers that change out of shapes, range() and math's "
-                "functions.",
-                RetraceWarning,
-                stacklevel=5,
+        before, self._learnt = self._learnt.described, learnt
+        if self.traces != MANY_TRACES:
+            return
+        changes = [
+            f"{label} was {before.get(label, 'not read')} and is {text}"
+            for label, text in learnt.described.items()
+            if before.get(label) != text
+        ]
+        if once is None:
+            why = (
+                f"This time {'; '.join(changes[:3]) or 'a function or an object that it uses is another one'}. Pad "
+                "arrays to a few shapes, and keep what changes out of shapes, range(), keys and conditions."
             )
+        else:
+            why = f"It uses {once}, which only Python can do, so every call is traced. Do that outside, and pass it in."
+        warnings.warn(
+            f"{self._name} has been traced {self.traces} times, and each takes far longer than a call. {why}",
+            RetraceWarning,
+            stacklevel=5,
+        )
 
     def _lowered(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Function, tuple[Any, ...]]:
         """The compiled function for such a call, and its arguments."""
         replay, arguments = self._run(args, kwargs, _reach)
         return replay.function, arguments
 
-    def _latest_replay(self) -> Replay:
+    def _latest(self) -> Replay:
         if not self._replays:
             raise ValueError(
                 f"{self._name} has not been called yet, so its shapes are not known. Pass example arguments."
@@ -183,8 +180,8 @@ class Jitted(Generic[P, R]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Where and how it runs for these arguments; with none, for those of the latest call. Nothing is run."""
-        needless = args or kwargs or not _parameters(self._function)
-        return (self._lowered(args, kwargs)[0] if needless else self._latest_replay().function).explain()
+        is_given = args or kwargs or not self._replays and not parameters(self._function)
+        return (self._lowered(args, kwargs)[0] if is_given else self._latest().function).explain()
 
     def tune(self, /, *args: Any, **kwargs: Any) -> str:
         """In the auto mode, try the engines on these arguments now, and name the one chosen. Nothing is written."""
@@ -194,41 +191,21 @@ class Jitted(Generic[P, R]):
     def export(self, engine: str, /, *args: Any, **kwargs: Any) -> Any:
         """As ``Function.export``, for the shapes of these arguments or of the latest call.
 
-        The export takes the arrays among the arguments, in order; any other argument keeps the value given here. It
-        gives the arrays that the function computes, and then the new value of each argument that it writes.
+        The export takes the arrays among the arguments, in order. Any other argument, and all that the function
+        captures, keeps the value that it has now. It gives the arrays that the function returns, and then the new
+        value of each argument that it writes.
         """
-        if args or kwargs:
-            leaves, structure = self._flat(args, kwargs)
-            leaves = [Static(x) if is_number(x) else x for x in leaves]
-        else:
-            example, structure = self._latest_replay().example
-            leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in example]
-        token = keeping_rules.set(True)  # the engine may differentiate it
-        try:
-            replay = self._traced(leaves, structure)
-        finally:
-            keeping_rules.reset(token)
-        if not replay.arrays_only:
-            raise ValueError(
-                f"An export of {self._name} can take only arrays. "
-                "Pass example arguments, and draw random numbers outside."
-            )
-        function = replay.function.copy()
-        function._structure = replay.single
-        return function.export(engine)
+        call = self._call(args, kwargs) if args or kwargs else self._latest().example
+        if call is None:
+            raise ValueError(f"The latest call of {self._name} took more than arrays. Pass example arguments.")
+        return exported(call, self._name, get_session(self._backend)).export(engine)
 
     def clear_cache(self) -> None:
         """Drop every trace and its compiled code."""
-        self._replays, self._plain = [], None
+        self._replays, self._quick = [], None
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        home = getattr(inspect.getmodule(self._function), getattr(self, "__qualname__", ""), None)
-        return (
-            self.__qualname__ if home is self else (Jitted, (self._function, self._static, self._backend, self._native))
-        )
+    def _recipe(self, function: Callable[..., object]) -> tuple[object, ...]:
+        return Jitted, (function, self._static, self._backend, self._native)
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
@@ -242,19 +219,6 @@ def _is_hashable(value: object) -> bool:
     return True
 
 
-def _described(x: Any) -> str:
-    return f"{dtype}{list(x.shape)}" if (dtype := dtype_of(x)) is not None else f"{getattr(x, 'value', x)!r:.40}"
-
-
-def _parameters(function: Callable[..., Any]) -> list[str]:
-    """The names of those that may be given by position."""
-    try:
-        found = inspect.signature(function).parameters.values()
-    except ValueError:  # a ufunc, for one
-        return ["x"]
-    return [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
 def _named(
     function: Callable[..., Any], numbers: int | Iterable[int], names: str | Iterable[str], what: str
 ) -> tuple[set[int], set[str]]:
@@ -265,7 +229,7 @@ def _named(
     )
     if not by_number and not by_name:
         return by_number, by_name
-    known, signature = _parameters(function), inspect.signature(function)
+    known, signature = parameters(function), inspect.signature(function)
     kinds = {p.kind for p in signature.parameters.values()}
     unknown = [
         i for i in by_number if not -len(known) <= i < len(known) and inspect.Parameter.VAR_POSITIONAL not in kinds
@@ -335,14 +299,31 @@ def jit(
     )
 
 
-def always_traced(function: Callable[..., R], like: object = None) -> Callable[..., R]:
-    """Outside ``jit`` it is traced at each call, so that it sees its closure as it is. Equal graphs compile once."""
+class Transformed(_Wrapper):
+    """What ``make(function, *options)`` gives, if that is ``grad``, ``vmap`` or the like. ``traced`` does the work.
 
-    def call(*args: Any, **kwargs: Any) -> R:
+    Outside ``jit`` it is traced at each call, unless it ``is_plain`` Python there. Equal graphs compile once.
+    """
+
+    def __init__(self, traced: Callable[..., Any], recipe: tuple[Any, ...], is_plain: bool = False) -> None:
+        super().__init__(traced, recipe[1] if recipe else traced)
+        self._made_by, self._is_plain = recipe, is_plain
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _tracer() is not None:
-            return function(*args, **kwargs)
-        return Jitted(function, (set(), set()), once=True)(*args, **kwargs)
+            return self._shadow()(*args, **kwargs)
+        if self._is_plain:
+            return self._function(*args, **kwargs)
+        return Jitted(self._function, (set(), set()), once=True)(*args, **kwargs)
 
-    if like is not None:
-        update_wrapper(function, like, updated=())  # type: ignore[arg-type]
-    return update_wrapper(call, function, updated=())
+    def _recipe(self, function: Callable[..., object]) -> tuple[object, ...]:
+        if not self._made_by:
+            return always_traced, (function,)
+        return self._made_by[0], (function, *self._made_by[2:])
+
+
+def always_traced(traced: Callable[..., R], *recipe: object) -> Callable[..., R]:
+    """``recipe`` is the transformation that calls this, and its arguments."""
+    if recipe:
+        traced.__wrapped__ = recipe[1]  # type: ignore[attr-defined]  # for its parameters' names
+    return Transformed(traced, recipe)

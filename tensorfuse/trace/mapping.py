@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorfuse.graph.traversal import ancestors
-from tensorfuse.numpy._core.array import Array
+from tensorfuse.graph.variable import Variable
+from tensorfuse.numpy._core.array import Array, Shape, new
 from tensorfuse.numpy._core.loops import mapped
 from tensorfuse.numpy._core.operands import asarray, differ
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
-from tensorfuse.trace.tracer import users
 from tensorfuse.trace.trees import Tree
 
 
@@ -27,7 +27,7 @@ def vmap(
 
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
-        axes = trees.spread((tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0), (args, kwargs), "in_axes")
+        axes = trees.spread((_like(in_axes, args), 0), (args, kwargs), "in_axes")
         stacks = {
             i: _stack(x, axis)
             for i, (x, axis) in enumerate(zip(leaves, axes, strict=True))
@@ -42,27 +42,38 @@ def vmap(
                 "Use None in in_axes for a shared argument."
             )
         found: list[Any] = []
+        shared: list[tuple[Variable, Shape]] = []
 
         def one_case(cases: list[Array]) -> list[Array]:
             given, varying = dict(zip(stacks, cases, strict=False)), {a._value for a in cases}
             own: Any = structure.unflatten(given.get(i, x) for i, x in enumerate(leaves))
-            result = users(fun)(*own[0], **own[1])
+            result = fun(*own[0], **own[1])
             results, outer = trees.flatten(result)
-            wanted = trees.spread(tuple(out_axes) if isinstance(out_axes, list) else out_axes, result, "out_axes")
+            wanted = trees.spread(_like(out_axes, result), result, "out_axes")
             found[:] = outer, results, wanted
             arrays = [(asarray(y), axis) for y, axis in zip(results, wanted, strict=True) if trees.is_numeric(y)]
             if not varying.isdisjoint(ancestors([y._value for y, axis in arrays if axis is None])):
                 raise ValueError("out_axes is None for a result that differs between the cases. Give it an axis.")
-            return [y for y, _ in arrays]
+            shared.extend((y._value, y.shape) for y, axis in arrays if axis is None)
+            return [y for y, axis in arrays if axis is not None]
 
-        stacked = iter(mapped("vmap", one_case, rows))
+        stacked, single = iter(mapped("vmap", one_case, rows)), iter(shared)
         outer, results, wanted = found
         return outer.unflatten(
-            y if not trees.is_numeric(y) else next(stacked)[0] if axis is None else xp.moveaxis(next(stacked), 0, axis)
+            y
+            if not trees.is_numeric(y)
+            else new(*next(single))
+            if axis is None
+            else xp.moveaxis(next(stacked), 0, axis)
             for y, axis in zip(results, wanted, strict=True)
         )
 
-    return always_traced(call, fun)
+    return always_traced(call, vmap, fun, in_axes, out_axes, axis_size)
+
+
+def _like(axes: Tree, values: Tree) -> Tree:
+    """A list of axes serves for a tuple."""
+    return tuple(axes) if isinstance(axes, list) and type(values) is tuple else axes
 
 
 def _stack(x: Any, axis: int) -> Array:

@@ -1,233 +1,137 @@
-"""One run of a function on traced arguments, and all that it read, wrote and returned."""
+"""One run of a function on shadows, and all that it read, wrote and returned."""
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable, Collection, Sequence
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from tensorfuse.graph.variable import SharedVariable, Variable
-from tensorfuse.numpy._core.array import Array, supported
-from tensorfuse.numpy._core.lifting import as_variable, lift
-from tensorfuse.numpy._core.loops import placeholder
+from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.numbers import Number
-from tensorfuse.numpy._core.operands import Literal, is_array, operand
-from tensorfuse.numpy._core.tracing import TracingError, escaped
-from tensorfuse.numpy._random import Lent
-from tensorfuse.ops.random import set_state, state_of
-from tensorfuse.trace import captured, trees
-from tensorfuse.trace.tracer import Tracer, users
+from tensorfuse.numpy._core.texts import INVISIBLE
+from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.trace import trees
+from tensorfuse.trace.outside.containers import Change
+from tensorfuse.trace.outside.places import Place, Role
+from tensorfuse.trace.outside.world import Attempt
+from tensorfuse.trace.tracer import Tracer
 
-
-class Static:
-    """An argument that is not to be taken apart or traced."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Container:
-    """Among the results, the list, dict or dataclass that has this number among the arguments'."""
+class Call:
+    function: Callable[..., object]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
 
-    number: int
-
-
-@dataclass(frozen=True)
-class Output:
-    """Among the results, output ``number`` of the graph, or else argument leaf ``number``; or a view of that."""
-
-    number: int
-    of_argument: bool = False
-    view: Callable[[Any], Any] | None = None
-    scalar: bool = False
-    weak: bool = False
+    def labelled(self) -> list[tuple[str, Any]]:
+        names = parameters(self.function)
+        names += [f"argument_{i}" for i in range(len(names), len(self.args))]
+        return [*zip(names, self.args, strict=False), *self.kwargs.items()]
 
 
-def dtype_of(x: Any) -> np.dtype[Any] | None:
-    """Of an array of NumPy's or of an engine's, or of a NumPy scalar that is no integer; else None."""
-    if not (hasattr(x, "shape") and hasattr(x, "dtype")) or isinstance(x, (type, np.integer, np.str_, Variable)):
-        return None
-    return (
-        np.dtype(getattr(x.dtype, "name", None) or str(x.dtype).rpartition(".")[2])
-        if not isinstance(x.dtype, (np.dtype, type))
-        else np.dtype(x.dtype)
-    )
+def parameters(function: Callable[..., object]) -> list[str]:
+    """The names of those that may be given by position."""
+    try:
+        found = inspect.signature(function).parameters.values()
+    except ValueError:  # a ufunc, for one
+        return ["x"]
+    return [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def is_number(x: object) -> bool:
-    return type(x) in (int, float, complex) or isinstance(x, np.integer)
+class _Again(Exception):
+    """The trace is right, and another way would give one that serves more calls."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
 
 
-def is_generator(x: object) -> bool:
-    return isinstance(x, (np.random.Generator, np.random.RandomState))
+class Recording(Generic[T]):
+    """``conclude`` is called while the trace is still open, and ``conclusion`` is what it gives."""
 
+    def __init__(self, call: Call, attempt: Attempt) -> None:
+        self.call, self.attempt = call, attempt
+        self.tracer = Tracer(attempt)
+        self.world = self.tracer.world
 
-class Recording:
-    """``leaves`` and ``structure`` are those of (args, kwargs).
-
-    The leaves in ``twins`` are the same array as an earlier one.
-    """
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        leaves: Sequence[Any],
-        structure: trees.Structure,
-        names: Sequence[str],
-        twins: dict[int, int],
-        adapts: bool,
-    ) -> None:
-        self.tracer = tracer = Tracer(adapts)
-        self.outputs: list[Variable] = []
-        self.twins = twins
+    def run(self, conclude: Callable[[Recording[T]], T]) -> None:
+        call, tracer, world = self.call, self.tracer, self.world
         with tracer.tracing():
-            self.given: list[Any] = []
-            for i, (leaf, name) in enumerate(zip(leaves, names, strict=True)):
-                self.given.append(self.given[twins[i]] if i in twins else _traced(leaf, name))
-            self.arrays = {i: a for i, a in enumerate(self.given) if type(a) is Array and i not in twins}
-            self.inputs = [a._value for a in self.arrays.values()]
-            args, kwargs = arguments = structure.unflatten(self.given)
-            held = trees.containers(arguments)
-            before = list(map(trees.contents, held))
-            result = users(function)(*args, **kwargs)
-            changed = {
-                k: now for k, x in enumerate(held) if not _same(now := trees.contents(x), before[k]) and x is not kwargs
-            }
-            numbers = {id(x): k for k, x in enumerate(held)}
-            found, self.structure = trees.flatten((result, changed), trees.ORDERED, lambda x: id(x) in numbers)
-            self.refills = bool(changed)
-            self.results = self._results([Container(numbers[id(x)]) if id(x) in numbers else x for x in found])
-            #: For each argument leaf that was written, and each generator that was drawn from, its output.
-            self.written = {i: self._output(a._value) for i, a in self.arrays.items() if a._memory.version}
-            self.drawn = {g: self._output(state) for g, state in tracer.top.states.items() if g not in tracer.seeded}
-            self.updates = {
-                x: as_variable(value, x) for key, (x, value) in tracer.shared.items() if key in tracer.updated
-            }
+            args, kwargs = self._arguments()
+            if self.attempt.for_export:  # which takes every array, in order, whether it is used or not
+                self.given = [x for x in trees.flatten((args, kwargs), trees.ORDERED)[0] if type(x) is Array]
+            function = world.shadow(world.constant(call.function, getattr(call.function, "__name__", "the function")))
+            self.result = function(*args, **kwargs)
+            if tracer.refusal is not None:
+                raise tracer.refusal
+            self.changes = world.changes()
+            if not (self.attempt.once or world.once) and (wider := self._wider()) != self.attempt:
+                raise _Again(wider)
+            self.conclusion = conclude(self)
 
-    def _output(self, value: Variable) -> int:
-        self.outputs.append(value)
-        return len(self.outputs) - 1
+    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        call, world = self.call, self.world
+        args, kwargs = Place("args", call.args, "", Role.GIVEN), Place("kwargs", call.kwargs, "", Role.GIVEN)
+        world.refuse(f"len(args) != {len(call.args)}")
+        world.refuse("tuple(kwargs) != {}" if call.kwargs else "kwargs", tuple(call.kwargs))
+        labels = [label for label, _ in call.labelled()]
+        return [world.shadow(world.item(args, i)._replace(label=labels[i])) for i in range(len(call.args))], {
+            key: world.shadow(world.read("{}[{}]", kwargs, key, value=x, label=key, role=Role.GIVEN))
+            for key, x in call.kwargs.items()
+        }
 
-    def _results(self, found: list[Any]) -> list[Any]:
-        """Arrays that share memory in the trace share it in the results."""
-        found = [_as_result(x) for x in found]
-        roots = {id(a): Output(i, True) for i, a in self.arrays.items()}
-        sharers: dict[int, set[int]] = {}
-        for a in found:
-            if type(a) is Array:
-                sharers.setdefault(id(a._memory), set()).add(id(a))
-        results, made = [], dict[int, Output]()
-        for a in found:
-            if is_array(a) and id(a) not in made:
-                root, replay = a._root, a._replay
-                if replay is None or id(root) not in roots and len(sharers.get(id(a._memory), ())) < 2:
-                    made[id(a)] = Output(self._output(a._value), scalar=a._scalar, weak=a._weak)
-                else:
-                    if id(root) not in roots:
-                        roots[id(root)] = Output(self._output(root._value))
-                    made[id(a)] = replace(roots[id(root)], view=None if a is root else replay)
-            results.append(made[id(a)] if is_array(a) else a)
-        return results
+    def _wider(self) -> Attempt:
+        attempt, world = self.attempt, self.world
+        if counters := self._constants_in(self.changes):
+            attempt = replace(attempt, learnt=replace(attempt.learnt, varying=world.learnt.varying | counters))
+        return replace(attempt, parts_twins=True) if world.has_twins and not world.tells_arrays_apart else attempt
 
+    def _constants_in(self, changes: Sequence[Change]) -> set[str]:
+        """The labels of the constants that were read at or below a place that has been written."""
+        written = {change.label for change in changes}
+        return {
+            label
+            for label, value in self.world.learnt.constants.items()
+            if type(value) is not list
+            and any(label[: end.start()] in written for end in re.finditer(r"[.\[]|$", label))
+        }
 
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, dict):
-        return list(a) == list(b) and _same(list(a.values()), list(b.values()))
-    return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
+    def another_way(self, error: Exception) -> Attempt | None:
+        attempt, tracer = self.attempt, self.tracer
+        if self.world.once:  # it has had effects that are real
+            return None
+        if isinstance(error, _Again):
+            return error.attempt
+        marked_numbers = any(type(value) is Number for _, value, _ in tracer.texts.values())
+        if marked_numbers and isinstance(error, (TracingError, LookupError, AttributeError, ValueError)):
+            return replace(attempt, marks_numbers=False)
+        if tracer.refusal is not None and tracer.captured and not attempt.fixes_arrays:
+            return replace(attempt, fixes_arrays=True)
+        return None
 
 
-def _as_result(x: Any) -> Any:
-    if type(x) is Literal:
-        return x._number
-    if isinstance(x, Variable) and not isinstance(x, SharedVariable):
-        return lift([x])[0]
-    return operand(x) if type(x) is np.ndarray and x.dtype.kind in "biufc" else x
-
-
-def _traced(leaf: Any, name: str) -> Any:
-    if isinstance(leaf, Static):
-        return leaf.value
-    if is_number(leaf):
-        return Number(leaf)
-    if is_generator(leaf):
-        return Lent(leaf)
-    if getattr(type(leaf), "_is_traced", False):
-        raise escaped()
-    if isinstance(leaf, Variable) and not isinstance(leaf, SharedVariable):
-        raise TypeError(
-            f"The argument {name} is the symbolic variable '{leaf}'; a traced function takes arrays. "
-            "Use function() for variables."
-        )
-    if (dtype := dtype_of(leaf)) is None:
-        return leaf
-    if isinstance(leaf, (np.ma.MaskedArray, np.matrix)):
-        raise TracingError(
-            f"The argument {name} is a {type(leaf).__name__}, whose rules cannot be traced. Pass np.asarray of it."
-        )
-    a = placeholder(
-        tuple(map(int, leaf.shape)), supported(dtype, f"The argument {name}, an array"), isinstance(leaf, np.generic)
-    )
-    a._value.name = name
-    if isinstance(leaf, np.ndarray):
-        a._strides = tuple(step // leaf.itemsize for step in leaf.strides)
-    else:
-        a._memory.locked = (
-            f"The argument {name} is a {type(leaf).__name__}; only NumPy's arrays can be written. Write into a .copy()."
-        )
-    return a
-
-
-def record(
-    function: Callable[..., Any], leaves: Sequence[Any], structure: trees.Structure, names: Sequence[str]
-) -> tuple[Recording, list[captured.Place]]:
-    """Also the captured values that the trace holds for."""
-    statics = [x.value if isinstance(x, Static) else x for x in leaves if dtype_of(x) is None]
-    roots, twins, adapts = [function, *statics], dict[int, int](), False
+def record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) -> Recording[T]:
+    """The caller closes the recording's world."""
+    refusal: Exception | None = None
     while True:
-        before = captured.places(roots)
-        plain = [(g, state_of(g)) for g in captured.plain_generators(before)]
+        recording = Recording[T](call, attempt)
         try:
-            recording = Recording(function, leaves, structure, names, twins, adapts)
-        except (TypeError, ValueError) as error:
+            recording.run(conclude)
+            return recording
+        except Exception as error:
+            following = recording.another_way(error)
+            recording.world.close()
             # NumPy words its own error if an element cannot be converted.
-            refusal = error.__cause__ if isinstance(error.__cause__, TracingError) else error
-            if adapts or not getattr(refusal, "by_numpy", False):
-                raise refusal from refusal.__cause__
-            recording = None
-        finally:
-            drawn = [(g, state) for g, state in plain if pickle.dumps(state_of(g)) != pickle.dumps(state)]
-            for g, state in drawn:
-                set_state(g, state)
-        if drawn and adapts:
-            raise TracingError(
-                "The function draws from a generator of NumPy's own, so every call would repeat the first call's "
-                "numbers. Make it with tensorfuse.numpy.random.default_rng, or pass it as an argument."
-            )
-        if recording is None or drawn:
-            adapts = True
-        elif not twins and (twins := same_arrays(leaves, recording.written, names)):
-            continue
-        else:
-            return recording, [place for place in before if place.read() is place.value]
+            cause = error.__cause__ if isinstance(error.__cause__, TracingError) else error
+            if following is None:
+                raise _readable(refusal or cause) from (refusal or cause).__cause__
+            refusal = cause if following.fixes_arrays and refusal is None else refusal
+            attempt = following
 
 
-def same_arrays(leaves: Sequence[Any], written: Collection[int], names: Sequence[str]) -> dict[int, int]:
-    """For each leaf that is the very array that an earlier one is, if that is written: that one."""
-    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, np.ndarray)}
-    if all(x.base is None for x in arrays.values()) and len(set(map(id, arrays.values()))) == len(arrays):
-        return {}
-    twins: dict[int, int] = {}
-    for i in written:
-        same = [k for k, x in arrays.items() if x is arrays[i]]
-        twins.update(dict.fromkeys(same[1:], same[0]))
-        for k, x in arrays.items():
-            if k not in same and np.may_share_memory(x, arrays[i]) and np.shares_memory(x, arrays[i]):
-                raise TracingError(
-                    f"The function writes into {names[i]}, which overlaps {names[k]}. "
-                    "Pass the whole array and slice it inside, or pass a .copy()."
-                )
-    return twins
+def _readable(error: Exception) -> Exception:
+    error.args = tuple(INVISIBLE.sub("", x) if type(x) is str else x for x in error.args)
+    return error

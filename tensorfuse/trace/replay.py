@@ -1,203 +1,205 @@
-"""A recording as a compiled function, and the generated code that checks a call against it and makes that call."""
+"""A recording as a compiled function, and the generated code of a call: guards, then that function, then effects."""
 
 from __future__ import annotations
 
-import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorfuse.backend.session import Session
-from tensorfuse.backend.source import Source, listed
+from tensorfuse.backend.source import listed
 from tensorfuse.compile.collect import collect, declared_shapes
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In
 from tensorfuse.graph.fingerprint import fingerprint
+from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.graph.traversal import ancestors
 from tensorfuse.graph.types import TensorType, to_numpy
-from tensorfuse.numpy._core.array import Array
+from tensorfuse.graph.variable import SharedVariable, Variable
+from tensorfuse.numpy._core.array import raises_float_errors
 from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.tracing import Generator, Trace, TracingError
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state, state_of
 from tensorfuse.plan.build import rewriting
-from tensorfuse.trace import captured, trees
-from tensorfuse.trace.recording import Container, Output, Recording, Static, dtype_of, is_generator, same_arrays
+from tensorfuse.trace.ending import Ending
+from tensorfuse.trace.outside.places import Place, Role
+from tensorfuse.trace.outside.world import dtype_of
+from tensorfuse.trace.recording import Call, Recording
 
-#: What a replay gives for a call that is not like its own, and once it can serve none.
-OTHER, STALE = object(), object()
-_RECENT = 32  # compiled functions kept for transformations that are not under jit
+_RECENT = 32  # compiled functions kept for traces that serve one call
 _recent: OrderedDict[object, Function] = OrderedDict()
-_lock = threading.Lock()
+#: Its result is the same object for as long as NumPy's handling of errors is, and comes far sooner than ``geterr``'s.
+_error_state = getattr(np, "geterrobj", None) or np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
+#: In the place of the first call's values: only ask whether the guards hold.
+_ASKING = object()
 
 
-def compiled(recording: Recording, session: Session, native_outputs: bool, name: str, reuse: bool = False) -> Function:
-    """Its arguments are the array leaves, the numbers that Python computes, and the generators' states."""
-    tracer = recording.tracer
-    inputs = [*recording.inputs, *tracer.feeds, *(tracer.top.entered[g] for g in recording.drawn)]
-    sized = [TensorType(x.dtype, shape=tracer.shapes[x])(x.name) if is_tensor(x) else x.type() for x in inputs]
+def compiled(
+    trace: Trace,
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    updates: Mapping[SharedVariable, Variable],
+    session: Session,
+    native_outputs: bool,
+) -> Function:
+    sized = [TensorType(x.dtype, shape=trace.shapes[x])(x.name) if is_tensor(x) else x.type() for x in inputs]
     with rewriting():
-        task, states, _ = collect(inputs, recording.outputs, recording.updates, None, True)
+        task, states, _ = collect(inputs, outputs, updates, None, True)
     task = replace(task, declared=declared_shapes(sized), as_written=True)
-    f = Function(
-        task, states, list(map(In, sized)), False, {"backend": None, "native_outputs": native_outputs}, session
-    )
-    f.name = name
-    if not reuse:
-        return f
-    key = (session, fingerprint(task.graph), task.declared, task.updated, *(x.container for x in states))
-    with _lock:
-        f = _recent.setdefault(key, f)
-        _recent.move_to_end(key)
-        if len(_recent) > _RECENT:
-            _recent.popitem(last=False)
+    options = {"backend": None, "native_outputs": native_outputs}
+    return Function(task, states, list(map(In, sized)), False, options, session)
+
+
+def _reused(f: Function) -> Function:
+    task, storages = f._task, (x.container for x in f._states)
+    key = (f._session, f._options["native_outputs"], fingerprint(task.graph), task.declared, task.updated, *storages)
+    _recent[key] = f = _recent.pop(key, f)
+    for old in list(_recent)[:-_RECENT]:
+        _recent.pop(old, None)
     return f
 
 
-def _without_data(leaf: Any) -> Any:
-    if (dtype := dtype_of(leaf)) is None or isinstance(leaf, np.generic):
-        return leaf
-    return np.broadcast_to(np.zeros((), dtype), tuple(leaf.shape))
-
-
 class Replay:
-    """``run(leaves, arguments, call)`` gives the function's result, or ``OTHER`` or ``STALE``.
+    """``run(args, kwargs, call)`` gives the function's result, or ``OTHER``. ``call`` is ``function``.
 
-    ``call`` is ``function``.
+    The call that was traced has made its reads already, and passes ``first`` as well.
     """
 
-    def __init__(
-        self,
-        recording: Recording,
-        watched: Sequence[captured.Place],
-        leaves: Sequence[Any],
-        structure: trees.Structure,
-        names: Sequence[str],
-        function: Function,
-    ) -> None:
-        self.structure, self.function, self.session = structure, function, function._session
-        #: Arguments like those that it was traced for, which hold no memory.
-        self.example = [_without_data(x) for x in leaves], structure
-        args, kwargs = structure.children()
-        #: The number of arguments, if they are the leaves; else -1.
-        self.count = len(leaves) if args.is_one_level() and not kwargs.num_children else -1
-        self.arrays_only = len(function._specs) == len(recording.inputs)
-        self.single = recording.structure.child(0).is_leaf() and len(recording.outputs) == 1
-        self._native = function._options["native_outputs"]
-        self._code = code = Source({"OTHER": OTHER, "STALE": STALE, "ndarray": np.ndarray})
-        self._names = [code.fresh("a") for _ in leaves]
-        self._numbers = {id(x): name for x, name in zip(recording.given, self._names, strict=True) if type(x) is Number}
-        with code.block("def run(leaves, arguments, call)"):
-            code.line(f"{listed(self._names)} = leaves")
-            self._check_leaves(recording, leaves)
-            self._check_captured(recording, watched)
-            self._compute_numbers(recording)
-            self._check_writes(recording, leaves, names)
-            self._call(recording, leaves)
+    def __init__(self, recording: Recording[Ending], session: Session, native_outputs: bool, name: str) -> None:
+        tracer, world, ending = recording.tracer, recording.world, recording.conclusion
+        self.session, self.once = session, world.once
+        #: For an export of the latest call.
+        self.example: Call | None = None
+        needed = set(ancestors([*ending.outputs, *ending.updates.values()]))
+        arrays = {x: place for place, _, x in world.arrays if x in needed}
+        feeds = {x: number for x, number in tracer.feeds.items() if x in needed}
+        inputs = [*arrays, *feeds, *(tracer.top.entered[g] for g in ending.drawn)]
+        self.function = compiled(tracer, inputs, ending.outputs, ending.updates, session, native_outputs)
+        self.function.name = name
+        is_kept = not (self.once or recording.attempt.once)
+        if is_kept:
+            values = [*(place.value for place in arrays.values()), *(number._value for number in feeds.values())]
+            for spec, x in zip(self.function._specs, values, strict=False):  # the guards have checked those
+                spec._needs_check = type(x) is not np.ndarray or x.dtype is not spec.variable.type.numpy_dtype
+        else:
+            self.function = _reused(self.function)
+
+        read = [place for place, _, x in world.arrays if x in needed or x in tracer.pinned]
+        operands = [*map(ending.name, arrays.values()), *map(ending.name, feeds.values())]
+        work = [*_write_checks(recording, read), *_call(recording, operands), *ending.lines]
+        guards = _guards(recording) if is_kept else []
+        code = world.code
+        with code.block("def run(args, kwargs, call, first=None)"):
+            with code.block(f"if first is None or first is {code.ref(_ASKING)}"):
+                with code.block("try"):
+                    for line in guards:
+                        code.line(line)
+                # An error that comes again is the data's, and a new trace words it. Any other is a signal handler's.
+                with code.block("except Exception"):
+                    code.line(f"if first or again(args, kwargs, None, {code.ref(_ASKING)}) is OTHER: return OTHER")
+                    code.line("raise")
+                code.line("if first: return")
+            with code.block("else"):
+                code.line(f"{listed(ending.used)} = first")
+            for line in work:
+                code.line(line)
         self.run: Callable[..., Any] = code.function("run")
-        del self._code, self._names, self._numbers
+        run = weakref.ref(self.run)
+        code.namespace["again"] = lambda *args: run()(*args)  # type: ignore[misc]
 
-    def _check_leaves(self, recording: Recording, leaves: Sequence[Any]) -> None:
-        code, tracer = self._code, recording.tracer
-        viewed = any(isinstance(y, Output) and y.view for y in recording.results)
-        strided = tracer.read_layout or tracer.reshaped and (tracer.wrote or viewed)
-        for x, given, name in zip(leaves, recording.given, self._names, strict=True):
-            value = x.value if isinstance(x, Static) else x
-            tests = [f"type({name}) is not {code.ref(type(value))}"]
-            if type(given) is Array:
-                tests += [f"{name}.shape != {tuple(map(int, x.shape))}", f"{name}.dtype != {code.ref(x.dtype)}"]
-                tests += [f"{name}.strides != {x.strides}"] if strided and isinstance(x, np.ndarray) else []
-            elif given is value:
-                tests += [f"{name} is not {code.ref(value)} and not {code.ref(_equal)}({name}, {code.ref(value)})"]
-            code.line(f"if {' or '.join(tests)}: return OTHER")
 
-    def _check_captured(self, recording: Recording, watched: Sequence[captured.Place]) -> None:
-        code = self._code
-        for read, value in watched:
-            name = code.ref(value)
-            code.line(
-                f"if (now := {code.ref(read)}()) is not {name} and not {code.ref(captured.is_unchanged)}(now, "
-                f"{name}): return STALE"
-            )
-            if type(value) is np.ndarray and value.nbytes <= captured.SMALL_BYTES:
-                code.line(f"if {name}.tobytes() != {code.ref(value.tobytes())}: return STALE")
-        for storage, (x, _) in recording.tracer.shared.items():
-            if is_tensor(x):
-                code.line(f"if {code.ref(storage)}.shape != {x.container.shape}: return OTHER")
+def _guards(recording: Recording[Ending]) -> list[str]:
+    tracer, world, ending = recording.tracer, recording.world, recording.conclusion
+    viewed = any(a._parent is not None for a in ending.arrays.values())
+    strided = tracer.read_layout or tracer.reshaped and (tracer.wrote or viewed)
+    for place, _, x in world.arrays:
+        if strided and isinstance(place.value, np.ndarray):
+            world.refuse(f"{{}}.strides != {place.value.strides}", place)
+        if x in tracer.pinned:
+            world.refuse("{}({}, {}) != {}", _bytes, place, x.type.numpy_dtype, tracer.pinned[x].tobytes())
+            world.learnt.described[place.label] = f"an array with the hash {hash(tracer.pinned[x].tobytes()):x}"
+    kinds: dict[type, list[Place]] = {}
+    with_arrays = world.tells_arrays_apart
+    for place in world.distinct:
+        if with_arrays or dtype_of(place.value) is None:
+            kinds.setdefault(type(place.value), []).append(place)
+    for places in kinds.values():
+        if len(places) > 1 and not all(map(world.is_constant, places)):
+            ids = ", ".join(["id({})"] * len(places))
+            world.refuse("{} is {}" if len(places) == 2 else f"len({{{{{ids}}}}}) < {len(places)}", *places)
+    for storage, (x, _) in tracer.shared.items():
+        if is_tensor(x):
+            world.refuse(f"{{}}.shape != {x.container.shape}", storage)
+    if not raises_float_errors():
+        world.refuse("{}() is not {} and {}()", _error_state, _error_state(), raises_float_errors)
 
-    def _compute_numbers(self, recording: Recording) -> None:
-        code, names = self._code, self._numbers
-        for number, pinned in recording.tracer.numbers:
-            if pinned:
-                value, name = number._value, names[id(number)]
-                plain = type(value) in (bool, int, type)
-                code.line(
-                    f"if {name} != {code.ref(value)}: return OTHER"
-                    if plain
-                    else f"if not {code.ref(_equal)}({name}, {code.ref(value)}): return OTHER"
+    def place_of(x: Any) -> object:
+        return Place(ending.number_name(x), x._value, "", Role.STATIC) if type(x) is Number else x
+
+    for number, pinned in tracer.numbers:
+        if pinned:
+            world.require_equal(place_of(number))  # type: ignore[arg-type]
+        elif number._function is not None:
+            world.compute(ending.number_name(number), number._function, list(map(place_of, number._operands)))
+    return world.lines
+
+
+def _bytes(x: object, dtype: np.dtype[Any]) -> bytes:
+    return np.asarray(to_numpy(x), dtype).tobytes()
+
+
+def _write_checks(recording: Recording[Ending], read: Sequence[Place]) -> Iterator[str]:
+    ending, ref = recording.conclusion, recording.world.code.ref
+    for place in ending.written:
+        error = f"assignment destination is read-only: the function writes into {place.label}. Pass a .copy()."
+        yield f"if not {ending.name(place)}.flags.writeable: raise ValueError({ref(error)})"
+    arrays = {ending.name(x): x.label for x in (*ending.written, *read) if ending.written and _is_numpys(x)}
+    if len(arrays) > 1:
+        check = f"{ref(_check_apart)}({listed(arrays)}, {len(ending.written)}, {ref(list(arrays.values()))})"
+        yield f"if not {'.base is '.join(arrays)}.base is None: {check}"
+
+
+def _is_numpys(place: Place) -> bool:
+    return isinstance(place.value, np.ndarray)
+
+
+def _check_apart(arrays: Sequence[NumpyArray], written: int, labels: Sequence[str]) -> None:
+    for i, a in enumerate(arrays[:written]):
+        for k, b in enumerate(arrays[i + 1 :], i + 1):
+            if (a.base is not None or b.base is not None) and np.may_share_memory(a, b) and np.shares_memory(a, b):
+                raise TracingError(
+                    f"The function writes into {labels[i]}, which overlaps {labels[k]}. "
+                    "Use the whole array and slice it inside, or use a .copy()."
                 )
-            elif number._function is not None:
-                operands = (names[id(x)] if type(x) is Number else code.ref(x) for x in number._operands)
-                names[id(number)] = code.let(f"{code.ref(number._function)}({', '.join(operands)})")
-
-    def _check_writes(self, recording: Recording, leaves: Sequence[Any], names: Sequence[str]) -> None:
-        code, written = self._code, recording.written
-        if written and sum(isinstance(x, np.ndarray) for x in leaves) > 1:
-            code.line(
-                f"if {code.ref(same_arrays)}(leaves, {code.ref(written)}, {code.ref(names)}) != "
-                f"{code.ref(recording.twins)}: return OTHER"
-            )
-        for i in written:
-            error = code.ref(
-                f"assignment destination is read-only: the function writes into {names[i]}. Pass a .copy()."
-            )
-            code.line(f"if not {self._names[i]}.flags.writeable: raise ValueError({error})")
-
-    def _call(self, recording: Recording, leaves: Sequence[Any]) -> None:
-        code, names = self._code, self._names
-        passed = {id(x): name for x, name in zip(leaves, names, strict=True) if is_generator(x)}
-        generators = {passed.get(id(g)) or code.ref(g): k for g, k in recording.drawn.items()}
-        operands = [
-            *(names[i] for i in recording.arrays),
-            *(self._numbers[id(x)] for x in recording.tracer.feeds.values()),
-        ]
-        code.line(f"r = call({', '.join([*operands, *(f'{code.ref(state_of)}({g})' for g in generators)])})")
-        if recording.written:  # in one statement, so that no signal's handler comes between two
-            values = (
-                f"{code.ref(to_numpy)}(r[{k}])" if self._native else f"r[{k}]" for k in recording.written.values()
-            )
-            code.line(f"{listed(f'{names[i]}[...]' for i in recording.written)} = {listed(values)}")
-        for generator, k in generators.items():
-            code.line(f"{code.ref(set_state)}({generator}, r[{k}])")
-        if recording.refills or any(isinstance(x, Container) for x in recording.results):
-            code.line(f"held = {code.ref(trees.containers)}(arguments)")
-        results = [self._result(x) for x in recording.results]
-        if recording.structure.child(0).is_leaf() and not recording.refills:
-            return code.line(f"return {results[0]}")
-        code.line(f"result, changed = {code.ref(recording.structure.unflatten)}({listed(results)})")
-        if recording.refills:
-            code.line(f"for k, items in changed.items(): {code.ref(trees.refill)}(held[k], items)")
-        code.line("return result")
-
-    def _result(self, x: Any) -> str:
-        code = self._code
-        if type(x) is Number:
-            return self._numbers[id(x)]
-        if isinstance(x, Container):
-            return f"held[{x.number}]"
-        if not isinstance(x, Output):
-            return f"{code.ref(x)}.copy()" if isinstance(x, np.ndarray) else code.ref(x)
-        text = self._names[x.number] if x.of_argument else f"r[{x.number}]"
-        if x.view is not None:
-            return f"{code.ref(x.view)}({code.ref(np.asarray)}({code.ref(to_numpy)}({text})))"
-        return f"{text}.item()" if x.weak else f"{text}[()]" if x.scalar and not self._native else text
 
 
-def _equal(a: Any, b: Any) -> bool:
-    """As a key would be, except that 0.0 is not -0.0 nor 1 1.0, and NaN is itself."""
-    if isinstance(b, np.ndarray):
-        return a.tobytes() == b.tobytes()
-    if isinstance(b, tuple):
-        return isinstance(a, tuple) and len(a) == len(b) and all(map(_equal, a, b))
-    return type(a) is type(b) and (repr(a) == repr(b) if isinstance(b, (float, complex, np.inexact)) else bool(a == b))
+def _call(recording: Recording[Ending], operands: Sequence[str]) -> Iterator[str]:
+    world, ending, ref = recording.world, recording.conclusion, recording.world.code.ref
+    names = [ending.name(world.generators[g]) if g in world.generators else ref(g) for g in ending.drawn]
+    call = f"r = call({', '.join([*operands, *(f'{ref(state_of)}({name})' for name in names)])})"
+    if not names:
+        yield call
+        return
+    yield f"with {ref(_drawing)}({', '.join(names)}):"
+    yield f"    {call}"
+    yield from (
+        f"    {ref(set_state)}({name}, {state})" for name, state in zip(names, ending.drawn.values(), strict=True)
+    )
+
+
+@contextmanager
+def _drawing(*generators: Generator) -> Iterator[None]:
+    """Hold NumPy's own locks, so that no other thread's draw is repeated or lost."""
+    sources = {id(bits := getattr(g, "bit_generator", None) or g._bit_generator): bits for g in generators}  # type: ignore[union-attr]
+    if len(sources) < len(generators):
+        raise TracingError("The function draws from two generators that share one state. Use one of them for both.")
+    with ExitStack() as stack:
+        for key in sorted(sources):
+            stack.enter_context(sources[key].lock)
+        yield

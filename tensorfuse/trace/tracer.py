@@ -1,10 +1,14 @@
-"""A trace that also takes compiled functions and shared variables."""
+"""A trace that also takes compiled functions, shared variables, and what lies outside the traced function."""
 
 from __future__ import annotations
 
+import gc
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -18,19 +22,23 @@ from tensorfuse.numpy._core.array import new
 from tensorfuse.numpy._core.lifting import arrays_of, as_variable, shared_value, update_shared
 from tensorfuse.numpy._core.operands import in_dtype, operand, result_type, unwrapped
 from tensorfuse.numpy._core.table import xp
-from tensorfuse.numpy._core.tracing import Trace, TracingError, current
+from tensorfuse.numpy._core.tracing import Scope, Trace, TracingError, current
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import stable_forms
-from tensorfuse.trace.captured import Adapter
+from tensorfuse.trace import trees
+from tensorfuse.trace.outside.containers import contents, first_difference, same
+from tensorfuse.trace.outside.world import Attempt, World
+
+T = TypeVar("T")
 
 
 class Tracer(Trace):
-    def __init__(self, adapts: bool) -> None:
+    def __init__(self, attempt: Attempt) -> None:
         super().__init__()
-        self.adapter = Adapter() if adapts else None
-        #: The user's functions that have been called.
-        self.functions: list[object] = []
+        self.world, self.marks_numbers = World(self, attempt), attempt.marks_numbers
+        if attempt.for_export:
+            self.differentiating.append(())
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -41,6 +49,16 @@ class Tracer(Trace):
         finally:
             active.reset(token)
             self.top.open = False
+            trees.forget(self.world.mirrors.values())
+
+    @contextmanager
+    def inside(self, what: str) -> Iterator[Scope]:
+        before = self.world.changes()
+        with super().inside(what) as scope:
+            yield scope
+            if what != "vmap":  # whose function runs once without jit too
+                if (change := first_difference(before, self.world.changes())) is not None:
+                    self.world.check_once(f"change {change.label}")
 
     def call(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         """A compiled function's graph becomes part of this one, and so do its updates."""
@@ -97,8 +115,33 @@ def _fitted(what: str, kind: Any, value: object, allow_downcast: bool) -> Variab
     return with_pattern(in_dtype(a, kind.numpy_dtype), kind.broadcastable)
 
 
-def users(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's function, as this trace is to call it."""
-    tracer = cast(Tracer, current())
-    tracer.functions.append(function)
-    return function if tracer.adapter is None else tracer.adapter.adapted(function)
+def traced_once(function: Callable[..., T], /, *args: object) -> T:
+    """Call the body of a loop or a branch, which must leave the variables of the function around it alone."""
+    world = cast(Tracer, current()).world
+    before = [(name, x, _held(x)) for name, x in _local_state(function, world)]
+    result = function(*args)
+    for name, x, held in before:
+        if not same(held, _held(x)):
+            world.check_once(f"change {name}")
+    return result
+
+
+def _held(x: object) -> list[object]:
+    return contents(dict, x) if type(x) is dict else gc.get_referents(x)
+
+
+def _local_state(function: object, world: World) -> Iterator[tuple[str, object]]:
+    """The cells and containers of this trace's own that it can reach, each with the name that leads there."""
+    pending, seen = [("", function)], set[int]()
+    while pending:
+        name, x = pending.pop()
+        if id(x) in seen or world.origin(x) is not None:
+            continue
+        seen.add(id(x))
+        if type(x) is FunctionType and world.is_users_method(x):
+            pending += zip(x.__code__.co_freevars, x.__closure__ or (), strict=True)
+        elif world.is_mirrored(x):
+            pending.append((name, vars(x)))
+        elif type(x) in (CellType, list, dict, set, deque, tuple, MethodType, partial):
+            yield name, x
+            pending += [(name, y) for y in _held(x)]

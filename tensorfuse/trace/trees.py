@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -13,6 +14,7 @@ import numpy as np
 import optree
 
 from tensorfuse.numpy._core.operands import is_array
+from tensorfuse.trace.outside.containers import LAZY
 
 #: Any nesting of containers around arrays, numbers and other values.
 Tree: TypeAlias = Any
@@ -22,7 +24,7 @@ ORDERED, SORTED = "tensorfuse.ordered", "tensorfuse"
 _forever = ExitStack()
 _forever.enter_context(optree.dict_insertion_ordered(True, namespace=ORDERED))
 _lock = threading.Lock()
-_seen: set[type] = set()
+_seen: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def _rebuilt(kind: type, names: tuple[str, ...], values: Iterable[object]) -> object:
@@ -41,20 +43,34 @@ def _attributes(instance: object) -> tuple[list[object], tuple[str, ...], tuple[
 
 def _register(kinds: set[type]) -> None:
     with _lock:
-        for kind in kinds - _seen:
+        for kind in kinds.difference(_seen):
             for namespace in (ORDERED, SORTED) if dataclasses.is_dataclass(kind) else ():
                 optree.register_pytree_node(kind, _attributes, partial(_rebuilt, kind), namespace=namespace)  # type: ignore[arg-type]
             _seen.add(kind)
 
 
-def flatten(
-    tree: Tree, namespace: str = SORTED, is_leaf: Callable[[Any], bool] | None = None
-) -> tuple[list[Any], Structure]:
+def forget(kinds: Iterable[type]) -> None:
+    """Of classes that last only as long as a trace."""
+    with _lock:
+        for kind in kinds:
+            for namespace in (ORDERED, SORTED) if kind in _seen and hasattr(kind, "__dataclass_fields__") else ():
+                optree.unregister_pytree_node(kind, namespace=namespace)
+            _seen.discard(kind)
+
+
+def flatten(tree: Tree, namespace: str = SORTED) -> tuple[list[Any], Structure]:
     while True:
-        found = optree.tree_flatten(tree, is_leaf, none_is_leaf=True, namespace=namespace)
-        if _seen.issuperset(kinds := set(map(type, found[0]))):
-            return found
-        _register(kinds)
+        leaves, structure = optree.tree_flatten(tree, none_is_leaf=True, namespace=namespace)
+        if all(map(_seen.__contains__, kinds := set(map(type, leaves)))):
+            return leaves, structure
+        _register(kinds.difference(LAZY))
+        if not kinds.isdisjoint(LAZY):
+            tree = structure.unflatten(x.copy() if type(x) in LAZY else x for x in leaves)
+
+
+def _plain(tree: Tree) -> Tree:
+    leaves, structure = flatten(tree)
+    return structure.unflatten(leaves)
 
 
 def leaves_like(structure: Structure, tree: Tree, what: str) -> list[Any]:
@@ -78,9 +94,8 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def spread(prefix: Tree, tree: Tree, what: str) -> list[Any]:
     """For each leaf of ``tree``, the leaf of ``prefix`` that is above it."""
-    flatten(tree)
     try:
-        return optree.broadcast_prefix(prefix, tree, none_is_leaf=True, namespace=SORTED)
+        return optree.broadcast_prefix(_plain(prefix), _plain(tree), none_is_leaf=True, namespace=SORTED)
     except ValueError as error:
         raise ValueError(f"{what} does not fit the structure {_shown(flatten(tree)[1])}: {error}") from None
 
@@ -89,34 +104,3 @@ def is_numeric(x: object) -> bool:
     return (
         is_array(x) or isinstance(x, (np.ndarray, np.number, np.bool_, int, float, complex)) or hasattr(x, "_as_type")
     )
-
-
-def containers(tree: Tree) -> list[Any]:
-    """Those that can be changed, in the order of the leaves."""
-    found: list[Any] = []
-
-    def note(x: object) -> bool:
-        if isinstance(x, (list, dict)) or dataclasses.is_dataclass(type(x)):
-            found.append(x)
-        return False
-
-    optree.tree_flatten(tree, note, none_is_leaf=True, namespace=ORDERED)
-    return found
-
-
-def contents(container: Any) -> list[Any] | dict[Any, Any]:
-    if isinstance(container, (list, dict)):
-        return list(container) if isinstance(container, list) else dict(container)
-    values, names, _ = _attributes(container)
-    return dict(zip(names, values, strict=True))
-
-
-def refill(container: Any, items: Any) -> None:
-    if isinstance(container, list):
-        container[:] = items
-    elif isinstance(container, dict):
-        container.clear()
-        container.update(items)
-    else:
-        for name, value in items.items():
-            object.__setattr__(container, name, value)

@@ -3,7 +3,7 @@
 import argparse
 import collections
 
-from tests.fuzz import extremes
+from tests.fuzz import extremes, traced
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
 from tests.fuzz.shrink import shrink
@@ -17,11 +17,12 @@ def main():
     parser.add_argument("--shrink", action="store_true", help="print each program that disagrees, made small")
     parser.add_argument("--images", action="store_true", help="every program has convolutions or pooling")
     parser.add_argument("--extremes", action="store_true", help="expressions on extreme values, in place of programs")
+    parser.add_argument("--jit", action="store_true", help="views, writes and masks under jit, in place of programs")
     options = parser.parse_args()
     stats, agreed, judged, seed = collections.Counter(), 0, 0, options.seed
     while judged < options.count:
-        if options.extremes:
-            found = extremes.verdict(seed, options.backend)
+        if options.extremes or options.jit:
+            found = (traced if options.jit else extremes).verdict(seed, options.backend)
         else:
             program = Program(seed, options.images)
             found = verdict(program, options.backend, stats)
@@ -29,7 +30,7 @@ def main():
         judged, agreed = judged + (found != "unjudged"), agreed + (found is None)
         if found not in (None, "unjudged"):
             print(f"seed {seed}: {' '.join(found.split())}", flush=True)
-            if options.shrink and not options.extremes:
+            if options.shrink and not (options.extremes or options.jit):
                 program, found = shrink(program, options.backend, found)
                 print(f"  shrunk: {found}\n{program.describe()}", flush=True)
         seed += 1

@@ -76,7 +76,7 @@ def check(case, given):
             known = (
                 isinstance(y, numpy.ndarray)
                 and getattr(y, "_strides", ()) is not None
-                and all(type(n) is int for n in y.shape)
+                and not any(hasattr(n, "_is_traced") for n in y.shape)
             )
             orders.append(order_of(y) if known and 0 not in y.shape and 0 not in y.strides else None)
         return result

@@ -141,7 +141,6 @@ def test_the_cache_is_bounded_and_warns_once():
         (lambda x: x.astype("U3"), "cannot be traced"),
         (lambda x: x.view("int64"), "astype"),
         (lambda x: x.resize(2), "reshape"),
-        (lambda x: np.add(x, 1, out=V), "argument"),
         (lambda x: np.einsum("i->i", x).fill(0), "copy"),
     ],
 )
@@ -152,10 +151,13 @@ def test_what_cannot_be_matched_is_an_error_at_the_users_line(function, words):
 
 
 def test_an_array_that_outlives_its_trace_is_refused():
-    kept = []
-    jit(lambda x: kept.append(x + 1))(V)
+    def f(x):
+        kept = []
+        tensorfuse.vmap(lambda a: kept.append(a + 1))(x)
+        return kept[0] * 2
+
     with pytest.raises(TracingError, match="has returned"):
-        kept[0] * 2
+        jit(f)(V)
 
 
 def test_shapes_that_depend_on_data(backend):

@@ -47,6 +47,22 @@ class Memory:
     locked: str | None = None
     #: Memories that NumPy might have made one with this.
     twins: list[weakref.ref[Memory]] = field(default_factory=list)
+    #: If the array outlives the call: its writes, in order.
+    writes: list[Write] | None = None
+
+
+class Write(NamedTuple):
+    """``view[...] = value``; or only where ``mask`` holds; or ``view.transpose(axes)[indices] = value``."""
+
+    view: Array
+    value: Variable
+    mask: Array | None = None
+    axes: tuple[int, ...] = ()
+    indices: tuple[Array, ...] = ()
+
+
+#: Makes a view of a NumPy array, given that array and the values of the variables that say where.
+ViewStep: TypeAlias = tuple[Callable[..., NumpyArray], tuple[Variable, ...]]
 
 
 class View(NamedTuple):
@@ -57,6 +73,8 @@ class View(NamedTuple):
     #: The same view of a NumPy array, unless its place is traced.
     replay: Callable[[NumpyArray], NumpyArray] | None
     key: Hashable = None
+    #: What serves in its stead if the place is traced.
+    moved: ViewStep | None = None
 
 
 class Masked(NamedTuple):
@@ -77,6 +95,8 @@ class Array(Methods):
     _masked: Masked | None = None
     #: A scalar cannot be written. A weak one stands for a Python number, and takes the other operand's dtype.
     _scalar = _weak = False
+    #: A length, or what is computed from lengths: so it is far from the end of 64 bits.
+    _is_small = False
     _writeable = True
 
     def __init__(self, shape: Shape, dtype: DType, strides: Strides, memory: Memory) -> None:
@@ -146,9 +166,11 @@ class Array(Methods):
             )
         trace.wrote = True
 
-    def _assign(self, value: Variable) -> None:
-        """Replace all the elements, by a value of the same shape and dtype."""
+    def _assign(self, value: Variable, part: Write | None = None) -> None:
+        """Replace all the elements, by a value of the same shape and dtype. It may differ only in a ``part``."""
         self._check_writable()
+        if self._memory.writes is not None:
+            self._memory.writes.append(part or Write(self, value))
         chain, value = [(self, value)], with_pattern(value, [type(n) is int and n == 1 for n in self._shape])
         while (parent := chain[-1][0]._parent) is not None:
             old = parent._value
@@ -186,17 +208,30 @@ class Array(Methods):
     @property
     def _replay(self) -> Callable[[NumpyArray], NumpyArray] | None:
         """From a NumPy array in the root's place, this view of it."""
-        steps, array = [], self
+        if (steps := self._steps) is None or any(where for _, where in steps):
+            return None
+        return lambda x: reduce(lambda y, step: step[0](y), steps, x)
+
+    @property
+    def _steps(self) -> list[ViewStep] | None:
+        """The way to it from the root, if NumPy can take that."""
+        steps, array = list[ViewStep](), self
         while array._parent is not None:
-            if array._view.replay is None:
+            view = array._view
+            if (step := view.moved if view.replay is None else (view.replay, ())) is None:
                 return None
-            steps.append(array._view.replay)
+            steps.append(step)
             array = array._parent
-        return lambda x: reduce(lambda y, step: step(y), steps[::-1], x)
+        return steps[::-1]
 
 
 def new(value: Variable, shape: Shape, strides: Strides | bool = True, scalar: bool = True) -> Array:
     """An array in memory of its own, by default in C's order. With no axes it is a scalar, unless told not to be."""
+    if value.owner is not None and value.type.numpy_dtype.kind in "fc" and raises_float_errors():
+        raise TracingError(
+            "NumPy is set to raise on floating-point errors, which compiled code does not notice. Do this under "
+            "np.errstate(all='warn'), and test the result with np.isfinite."
+        )
     strides = layout.dense(shape) if isinstance(strides, bool) or len(shape) < 2 else strides
     array = Array(tuple(shape), value.type.numpy_dtype, strides, Memory(current().scope))
     array._scalar = scalar and not shape
@@ -204,10 +239,14 @@ def new(value: Variable, shape: Shape, strides: Strides | bool = True, scalar: b
     return array
 
 
+def raises_float_errors() -> bool:
+    return not {"raise", "call"}.isdisjoint(np.geterr().values())
+
+
 def weak(value: Variable) -> Array:
-    """A traced Python number, such as a length."""
+    """A length, as a traced Python number."""
     array = new(value, ())
-    array._weak = True
+    array._weak = array._is_small = True
     return array
 
 
@@ -247,11 +286,11 @@ def snapshot(known: NumpyArray) -> Variable:
         return memo.get(key) or memo.setdefault(key, constant(known, dtype))  # type: ignore[return-value]
     key = (known.dtype, known.shape, known.strides, known.__array_interface__["data"][0])
     kept: Any = memo.get(key)
-    if kept is None or not _same_bits(kept[0].data, known):
+    if kept is None or not same_bits(kept[0].data, known):
         small = known
         for axis in range(known.ndim):  # so that zeros(n), or a grid, is not stored whole
             head = small[(slice(None),) * axis + (slice(2),)]
-            if small.shape[axis] > 1 and _same_bits(first := head.take([0], axis), head) and _same_bits(first, small):
+            if small.shape[axis] > 1 and same_bits(first := head.take([0], axis), head) and same_bits(first, small):
                 small = first
         held = constant(small.reshape(()) if small.size == 1 else small, dtype)
         kept = memo[key] = held, held if small is known else broadcast(held, known.shape)
@@ -259,7 +298,7 @@ def snapshot(known: NumpyArray) -> Variable:
     return kept[1]
 
 
-def _same_bits(a: NumpyArray, b: NumpyArray) -> bool:
+def same_bits(a: NumpyArray, b: NumpyArray) -> bool:
     if a.dtype.kind == "c":
-        return _same_bits(a.real, b.real) and _same_bits(a.imag, b.imag)
+        return same_bits(a.real, b.real) and same_bits(a.imag, b.imag)
     return bool((a.view(f"u{a.itemsize}") == b.astype(a.dtype, copy=False).view(f"u{a.itemsize}")).all())

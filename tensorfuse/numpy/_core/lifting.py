@@ -109,7 +109,7 @@ def through(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Call a function of ``tensorfuse.tensor`` on arrays. It gives an array, or a tuple of them."""
 
     def given(x: Any) -> Any:
-        return [given(item) for item in x] if type(x) is list else x._value if issubclass(type(x), Array) else x
+        return [given(item) for item in x] if isinstance(x, list) else x._value if issubclass(type(x), Array) else x
 
     results = function(*map(given, args), **{name: given(x) for name, x in options.items()})
     return arrays_of([results])[0] if isinstance(results, Variable) else tuple(arrays_of(results))

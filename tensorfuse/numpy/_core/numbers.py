@@ -1,4 +1,4 @@
-"""Python numbers among a traced function's arguments.
+"""Python numbers that change from call to call: arguments, and counters and rates that are kept outside.
 
 Arithmetic among them is done by Python at each call, so it has Python's meaning. Where the value itself is needed, as
 for ``range(n)`` or ``if step > 0``, that one value is pinned: the trace holds for as long as it stays the same.
@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorfuse import lazy
 from tensorfuse.graph.tracing import active
+from tensorfuse.numpy._core.texts import is_for_output, mark
 from tensorfuse.numpy._core.tracing import current, escaped
 
 PYTHON = (bool, int, float, complex)
@@ -72,7 +73,12 @@ class Number:
 
 def derive(function: Callable[..., object], *operands: object) -> Number:
     values = [_own(x)._value if type(x) is Number else x for x in operands]
-    number = Number(function(*values), function, operands)
+    try:
+        number = Number(function(*values), function, operands)
+    except Exception:
+        for x in operands:  # the function may catch it, and so take a path that holds only for these values
+            pin(x)
+        raise
     if function in (pow, round) and not isinstance(number._value, np.generic):
         pin(derive(type, number))  # which depends on the values
     return number
@@ -106,6 +112,12 @@ def _binary(function: Callable[..., object], reflected: bool) -> Callable[..., o
     return method
 
 
+def _text(how: Callable[..., str], number: Number, spec: tuple[str, ...]) -> str:
+    if current().marks_numbers and is_for_output():
+        return mark(how, number, spec, how(number._value, *spec))
+    return how(pin(number), *spec)
+
+
 def _attach() -> None:
     arithmetic = "add sub mul truediv floordiv mod lshift rshift and or xor".split()
     for name, function in {**{name: getattr(operator, f"__{name}__") for name in arithmetic}, "pow": pow}.items():
@@ -115,8 +127,10 @@ def _attach() -> None:
     members |= {"divmod": lambda a, b: (a // b, a % b), "rdivmod": lambda a, b: (b // a, b % a)}
     for f in (operator.neg, operator.pos, operator.abs, operator.invert, math.floor, math.ceil, math.trunc):
         members[f.__name__] = lambda self, f=f: derive(f, self)
-    for g in (operator.index, float, complex, hash, repr, str, format):
-        members[g.__name__] = lambda self, *spec, g=g: g(pin(self), *spec)
+    for g in (operator.index, float, complex, hash):
+        members[g.__name__] = lambda self, g=g: g(pin(self))
+    for h in (repr, str, format):
+        members[h.__name__] = lambda self, *spec, h=h: _text(h, self, spec)
     for name, member in members.items():
         setattr(Number, f"__{name}__", member)
 

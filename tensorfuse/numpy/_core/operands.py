@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.traversal import Graph, toposort
+from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, DType, Length, Memory, Shape, new, snapshot, supported, weak, wrap
@@ -19,10 +20,11 @@ from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, pin
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.control import GradMarker
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.evaluate import evaluate
 from tensorfuse.ops.index import stack
-from tensorfuse.ops.primitive import Size
+from tensorfuse.ops.primitive import Size, is_tensor
 from tensorfuse.ops.shape import broadcast
 from tensorfuse.ops.spread import Spread
 from tensorfuse.tensor.products import common_size
@@ -30,8 +32,8 @@ from tensorfuse.tensor.products import common_size
 AxisError: type[Exception] = getattr(np, "exceptions", np).AxisError
 _NOMINAL = {bool: np.dtype(bool), int: np.dtype("int64"), float: np.dtype("float64"), complex: np.dtype("complex128")}
 _CAPTURED = (
-    "This NumPy array was not made by tensorfuse.numpy inside the traced function, so a write into it would happen "
-    "only once. Pass it as an argument, or write into np.array(...) of it."
+    "This array was made by a library while the function was traced, and cannot be written. Write into np.array(...) "
+    "of it."
 )
 
 
@@ -69,7 +71,7 @@ def operand(x: Any) -> Array:
         return lift([x])[0]
     if isinstance(x, np.ndarray):
         if isinstance(x, (np.ma.MaskedArray, np.matrix)):
-            raise TracingError(f"A {type(x).__name__} has rules of its own, which cannot be traced. Use np.asarray.")
+            raise TracingError(f"A {x.__class__.__name__} has rules that cannot be traced. Pass np.asarray of it.")
         return wrap(np.asarray(x), _CAPTURED)
     if isinstance(x, (list, tuple)) and any(type(y) is Number or is_traced(y) for y in leaves(x)):
         return from_nested(x)
@@ -106,8 +108,8 @@ def unwrapped(x: Any) -> Any:
         return pin(x._number)
     if type(x) is Array:
         return known(x)[()] if x._scalar else known(x)
-    if type(x) in (list, tuple):
-        return type(x)(map(unwrapped, x))
+    if type(x) is tuple or isinstance(x, list):
+        return (tuple if type(x) is tuple else list)(map(unwrapped, x))
     return slice(*map(unwrapped, leaves(x))) if type(x) is slice else pin(x)
 
 
@@ -164,29 +166,53 @@ def in_dtype(a: Array, dtype: DType) -> Variable:
 
 
 def known(
-    a: Array, purpose: str = "by NumPy or SciPy itself", fix: str | None = None, by_numpy: bool = False
+    a: Array, purpose: str = "by NumPy or SciPy itself", fix: str | None = None, stepwise: bool = False
 ) -> NumpyArray:
-    """The elements, if they follow from constants and Python numbers alone. Those numbers are then pinned."""
+    """The elements, if they follow from constants, Python numbers and captured arrays alone. Those are then pinned.
+
+    ``stepwise`` says that they will be rounded or compared, so that no derivative is lost.
+    """
+    if not (a._concrete or stepwise) and _is_differentiated(a._value):
+        raise TracingError(
+            f"A value that is being differentiated is needed {purpose}, which would drop its gradient. Keep it an "
+            "array: use np.sin rather than math.sin, and .astype() rather than float(). Or use stop_gradient."
+        )
+    if (values := if_known(a)) is None:
+        raise TracingError(
+            f"The value of a traced {a.dtype} array of shape {a.shape} is needed {purpose}, and is not known until "
+            "the function runs. " + (fix or "Use a function of NumPy's that can be traced, or do this outside.")
+        )
+    return values
+
+
+def if_known(a: Array) -> NumpyArray | None:
     if a._concrete or type(a) is Literal:
         return a._known
     trace, value = current(), a._value
-    nodes = toposort([value], trace.evaluated)
-    used = dict.fromkeys([value, *(x for node in nodes for x in node.inputs)])
-    given = [x for x in used if x in trace.evaluated or x.owner is None and not isinstance(x, Constant)]
-    if not all(x in trace.evaluated or x in trace.feeds for x in given):
-        raise TracingError(
-            f"The value of a traced {a.dtype} array of shape {a.shape} is needed {purpose}, and is not known until "
-            "the function runs. "
-            + (
-                fix
-                or "Use the function of tensorfuse.numpy or tensorfuse.scipy, and np.asarray(table)[index] to index "
-                "a NumPy array."
-            ),
-            by_numpy or fix is None,
-        )
-    values = [trace.evaluated[x] if x in trace.evaluated else pin(trace.feeds[x]) for x in given]
-    trace.evaluated[value] = np.asarray(evaluate(Graph(given, [value]), values)[0])
-    return trace.evaluated[value]
+    if value not in trace.evaluated:
+        nodes = toposort([value], trace.evaluated)
+        used = dict.fromkeys([value, *(x for node in nodes for x in node.inputs)])
+        given = [x for x in used if x in trace.evaluated or x.owner is None and not isinstance(x, Constant)]
+        if not all(x in trace.evaluated or x in trace.feeds or x in trace.captured for x in given):
+            return None
+        for x in given:
+            if x in trace.captured and x not in trace.pinned:
+                trace.evaluated[x] = trace.pinned[x] = np.array(to_numpy(trace.captured[x]), x.dtype)
+        values = [trace.evaluated[x] if x in trace.evaluated else pin(trace.feeds[x]) for x in given]
+        trace.evaluated[value] = np.asarray(evaluate(Graph(given, [value]), values)[0])
+    result = trace.evaluated[value].view()
+    result.flags.writeable = False  # a write into it would be lost
+    return result
+
+
+def _is_differentiated(value: Variable) -> bool:
+    """Whether it moves with a variable that a derivative is being taken by."""
+    moving = {x for group in current().differentiating for x in group}
+    for node in toposort([value], set(moving)) if moving else ():
+        stopped = isinstance(node.op, GradMarker) and node.op.kind == "zero"
+        if not stopped and not moving.isdisjoint(node.inputs):
+            moving.update(y for y in node.outputs if is_tensor(y) and y.type.numpy_dtype.kind in "fc")
+    return value in moving
 
 
 def result_type(*items: Any) -> DType:
@@ -242,10 +268,9 @@ def sizes(shape: Shape) -> list[Size]:
 
 def as_length(n: Any) -> Length:
     if type(n) is Array and not n._concrete and not n.ndim and n.dtype.kind in "iu":
-        try:
-            return int(known(n))
-        except TracingError:
-            return n if n._weak else weak(cast(n._value, "int64"))
+        if (value := if_known(n)) is not None:
+            return int(value)
+        return n if n._weak else weak(cast(n._value, "int64"))
     return operator.index(n)
 
 

@@ -150,9 +150,8 @@ def write_out(out: Any, result: Any, name: str, casting: str = "unsafe") -> Arra
 def destination(x: Any, name: str) -> Array:
     if type(x) is not Array and isinstance(x, np.ndarray):
         raise TracingError(
-            f"{name} cannot write a traced value into an array of NumPy's own. Make the array with tensorfuse.numpy "
-            "inside the traced function or pass it as an argument; or write x = x + y rather than x += y.",
-            True,
+            f"{name} cannot write a traced value into an array that a library has made. Write into np.array(...) of "
+            "it, or write x = x + y rather than x += y."
         )
     if type(x) is not Array or x._scalar:
         raise TypeError(f"{name} writes into an array; got {x!r}.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
@@ -24,12 +24,12 @@ Generator = np.random.Generator | np.random.RandomState
 class TracingError(TypeError):
     """A traced function does something whose meaning in NumPy cannot be matched."""
 
-    def __init__(self, message: str, by_numpy: bool = False) -> None:
-        #: Whether an array or a function of NumPy's own is the cause, where one of ours would do.
-        self.by_numpy = by_numpy
+    def __init__(self, message: str) -> None:
         if "\n  at File" not in message and (origin := user_line()):
             message += f'\n  at File "{origin[0]}", line {origin[1]}\n    {linecache.getline(*origin).strip()}'
         super().__init__(message)
+        if (trace := active.get()) is not None:
+            cast(Trace, trace).refusal = self
 
 
 @dataclass(eq=False)
@@ -61,7 +61,16 @@ class Trace:
         self.updated: set[object] = set()
         #: The generators made here, each with where its first state comes from.
         self.seeded: dict[Generator, Number] = {}
-        self.differentiating = 0
+        #: The inputs that are arrays from outside the function's arguments, and copies of those that Python has read.
+        self.captured: dict[Variable, NumpyArray] = {}
+        self.pinned: dict[Variable, NumpyArray] = {}
+        #: For each derivative that is being traced, the variables that it is by.
+        self.differentiating: list[Sequence[Variable]] = []
+        #: Marks that stand in strings for the text of a value, each with how to make that text.
+        self.texts: dict[str, tuple[Callable[..., str], Array | Number, tuple[str, ...]]] = {}
+        self.marks_numbers = True
+        #: The latest. A function that catches it has taken a path that it would not take without a trace.
+        self.refusal: TracingError | None = None
         #: Whether the result could differ for arguments with other strides.
         self.wrote = self.reshaped = self.read_layout = False
 
@@ -82,6 +91,6 @@ def current() -> Trace:
 
 def escaped() -> TracingError:
     return TracingError(
-        "This array was traced in a function that has returned, so it has no value. Return it from that function, "
-        "rather than keep it in a global, an attribute or a list."
+        "This value was traced in a function that has returned, or in another thread, so it is not known here. Return "
+        "it from the function that made it, rather than keep it in a list or an attribute."
     )

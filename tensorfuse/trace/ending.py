@@ -1,0 +1,279 @@
+"""The code that ends a call. From the graph's results it makes what leaves the trace, and then it has the effects."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorfuse.backend.source import listed
+from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+from tensorfuse.numpy._core.array import Array, ViewStep
+from tensorfuse.numpy._core.lifting import as_variable, lift
+from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.operands import Literal
+from tensorfuse.numpy._core.texts import MARK
+from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.random import set_state
+from tensorfuse.trace.outside import containers, libraries, mirrors
+from tensorfuse.trace.outside.places import MISSING, Place, is_plain
+from tensorfuse.trace.recording import Recording
+from tensorfuse.trace.wrapping import Decorated
+from tensorfuse.trace.writes import writes_of
+
+
+class Kept:
+    """The value of a variable that is no tensor."""
+
+    def __init__(self, state: object) -> None:
+        self.state = state
+
+
+class Ending:
+    """``lines`` follow the call, whose results are ``r``. They read the names in ``used``, now of those values."""
+
+    def __init__(self, recording: Recording[Ending], native: bool) -> None:
+        self._tracer, self._world, self._native = recording.tracer, recording.world, native
+        self._code, tracer, world = recording.world.code, recording.tracer, recording.world
+        self.outputs: list[Variable] = []
+        self.used: dict[str, object] = {}
+        self.numbers: dict[int, str] = {}
+        self._made: dict[int, tuple[object, str]] = {}
+        self.arrays: dict[str, Array] = {}
+        self._marks: set[str] = set()
+        self._lines: list[str] = []
+
+        result = self._text(recording.result)
+        calls, stores = [], []
+        for place, key, value, _, function in recording.changes:
+            if function is None:
+                stores.append((f"{self.name(place)}[{self._text(key)}]", self._text(value)))
+            else:
+                calls.append(self._call(function, self.name(place), self._text(key), self._text(value)))
+        self.written = [place for place, a, _ in world.arrays if a._memory.writes]
+        stores += [pair for place, a, _ in world.arrays if a._memory.writes for pair in self._stores(place, a)]
+        later = [
+            f"{self._code.ref(function)}(*{self._text(list(args))}, **{self._text(dict(options))})"
+            for function, args, options in world.later
+        ]
+        if not self._marks.issuperset(tracer.texts):
+            raise TracingError(
+                "The function uses the text of a traced value, which is not known until it runs. Such text can only be "
+                "printed, logged, stored or returned."
+            )
+        #: For each generator from outside that was drawn from, its new state.
+        self.drawn = {g: self._output(state) for g, state in tracer.top.states.items() if g not in tracer.seeded}
+        self.updates = {x: as_variable(y, x) for key, (x, y) in tracer.shared.items() if key in tracer.updated}
+        self.lines = [*self._array_lines(), *self._lines, *calls]
+        if stores:  # in one statement, so that no signal's handler comes between two
+            self.lines.append(f"{listed(target for target, _ in stores)} = {listed(value for _, value in stores)}")
+        self.lines += [*later, f"return {result}"]
+
+    def name(self, x: Place | Number) -> str:
+        if type(x) is Place:
+            name, value = x.name, x.value
+        else:
+            name, value = self.number_name(x), x._value  # type: ignore[arg-type, union-attr]
+        if name not in self._code.namespace:
+            self.used[name] = value
+        return name
+
+    def number_name(self, x: Number) -> str:
+        if (place := self._world.origin(x)) is not None:
+            return place.name
+        return self.numbers.get(id(x)) or self.numbers.setdefault(id(x), self._code.fresh())
+
+    def _call(self, function: Callable[..., object], *operands: str) -> str:
+        return f"{self._code.ref(function)}({', '.join(operands)})"
+
+    def _let(self, expression: str) -> str:
+        self._lines.append(f"{(name := self._code.fresh())} = {expression}")
+        return name
+
+    def _output(self, value: Variable) -> str:
+        self.outputs.append(value)
+        return f"r[{len(self.outputs) - 1}]"
+
+    # Arrays.
+
+    def _on_host(self, value: Variable) -> str:
+        if isinstance(value, Constant):
+            return self._code.ref(value.data)
+        if value in self._tracer.feeds:
+            return self.name(self._tracer.feeds[value])
+        return self._call(to_numpy, self._output(value)) if self._native else self._output(value)
+
+    def _viewed(self, root: str, steps: Iterable[ViewStep]) -> str:
+        for function, where in steps:
+            root = self._call(function, root, *map(self._on_host, where))
+        return root
+
+    def _stores(self, place: Place, a: Array) -> Iterable[tuple[str, str]]:
+        for view, value, mask, axes, indices in writes_of(a):
+            target, text = self._viewed(self.name(place), view._steps or ()), self._on_host(value)
+            if mask is not None:
+                where = self._code.ref(mask._known) if mask._concrete else self._let(self._on_host(mask._value))
+                yield f"{self._let(target)}[{where}]", f"{text}[{where}]"
+            elif indices:
+                key = self._let(f"tuple({listed(self._on_host(index._value) for index in indices)})")
+                yield f"{self._let(f'{target}.transpose({axes})')}[{key}]", text
+            else:
+                yield f"{self._let(target) if view._steps else target}[...]", text
+
+    def _array_lines(self) -> list[str]:
+        """Arrays that share memory in the trace share it afterwards."""
+        sharers: dict[int, int] = {}
+        for a in self.arrays.values():
+            sharers[id(a._memory)] = sharers.get(id(a._memory), 0) + 1
+        lines, roots = [], dict[int, str]()
+        for name, a in self.arrays.items():
+            root, steps, place = a._root, a._steps, self._world.origin(a._root)
+            if steps is None or place is None and sharers[id(a._memory)] < 2:
+                text = self._output(a._value)
+                text += ".item()" if a._weak else "[()]" if a._scalar and not self._native else ""
+            else:
+                if id(root) not in roots:
+                    roots[id(root)] = self._output(root._value) if place is None else self.name(place)
+                text = roots[id(root)]
+                text = self._viewed(self._call(_as_numpys, text), steps) if steps else text
+            lines.append(f"{name} = {text}")
+        return lines
+
+    # Everything else.
+
+    def _text(self, x: Any) -> str:
+        """An expression for what ``x`` stands for."""
+        if (place := self._world.origin(x)) is not None:
+            return self.name(place)
+        if type(x) is Number or type(x) is Literal:
+            return self.name(x) if type(x) is Number else self._text(x._number)
+        if type(x) is tuple:
+            return f"({''.join(f'{self._text(item)}, ' for item in x)})"
+        if type(x) is str and MARK.search(x):
+            return f"''.join({listed(map(self._filled, MARK.split(x)))})"
+        if is_plain(x):
+            return self._code.ref(x)
+        if id(x) not in self._made:
+            self._made[id(x)] = x, self._code.fresh()
+            self._make(x, self._made[id(x)][1])
+        return self._made[id(x)][1]
+
+    def _filled(self, piece: str) -> str:
+        if piece not in self._tracer.texts:
+            return self._code.ref(piece)
+        self._marks.add(piece)
+        how, value, spec = self._tracer.texts[piece]
+        return self._call(how, self._text(value), *map(self._code.ref, spec))
+
+    def _make(self, x: Any, name: str) -> None:
+        """An object that the function has made. What can be in a circle is named first, and filled afterwards."""
+        kind, lines = type(x), self._lines
+        if kind is Array:
+            self.arrays[name] = x
+        elif isinstance(x, Variable) and not isinstance(x, SharedVariable):
+            lines.append(f"{name} = {self._text(lift([x])[0]) if is_tensor(x) else self._call(Kept, self._output(x))}")
+        elif kind is list:
+            lines.append(f"{name} = []")
+            lines.append(f"{name} += {listed(map(self._text, x))}")
+        elif kind is dict:
+            lines.append(f"{name} = {{}}")
+            lines.append(f"{name} |= {{{', '.join(f'{self._text(k)}: {self._text(y)}' for k, y in x.items())}}}")
+        elif self._world.is_mirrored(x) and not isinstance(x, type):
+            self._instance(x, name)
+        elif kind is types.FunctionType and (x.__closure__ or self._world.is_users_method(x)):
+            self._function(x, name)
+        else:
+            lines.append(f"{name} = {self._other(x)}")
+
+    def _instance(self, x: object, name: str) -> None:
+        if (real := mirrors.real_class(type(x))) is type(x):
+            raise _cannot_leave(f"A {real.__name__}, whose class is defined inside the function,")
+        base = containers.base_of(real)
+        items = "()" if base is object else listed(map(self._text, containers.contents(base, x)))
+        self._lines.append(f"{name} = {self._call(mirrors.blank, self._code.ref(real), items)}")
+        if base not in (object, tuple):
+            self._lines.append(self._call(containers.fill, name, self._code.ref(base), items))
+        if (fields := mirrors.fields_of(real)) is not None and vars(x):
+            self._lines.append(f"{self._call(fields, name)}.update({self._text(dict(vars(x)))})")
+
+    def _function(self, x: types.FunctionType, name: str) -> None:
+        ref, cells = self._code.ref, x.__closure__ or ()
+        fresh = [cell for cell in cells if id(cell) not in self._made and self._world.origin(cell) is None]
+        for cell in fresh:
+            self._made[id(cell)] = cell, self._let(self._call(types.CellType))
+        names = x.__globals__ if (place := self._world.origin(x.__globals__)) is None else place.value
+        operands = ref(x.__code__), ref(names), ref(x.__name__), self._text(x.__defaults__), self._text(cells)
+        self._lines.append(f"{name} = {self._call(types.FunctionType, *operands)}")
+        self._lines.append(f"{name}.__kwdefaults__ = {self._text(x.__kwdefaults__)}")
+        self._lines.append(f"{name}.__dict__ = {self._text(dict(vars(x)))}")
+        for cell in fresh:
+            if (value := mirrors.held(cell)) is not MISSING:
+                self._lines.append(f"{self._made[id(cell)][1]}.cell_contents = {self._text(value)}")
+
+    def _other(self, x: Any) -> str:
+        ref, tracer = self._code.ref, self._tracer
+        if isinstance(x, np.ndarray):
+            if x.dtype.hasobject and not all(map(is_plain, x.flat)):
+                raise _cannot_leave("An array of objects")
+            return f"{ref(x)}.copy('K')"
+        if isinstance(x, (np.random.Generator, np.random.RandomState)) and x in tracer.seeded:
+            state = self._output(tracer.top.states[x]) if x in tracer.top.states else self.name(tracer.seeded[x])
+            return self._call(_generator, ref(x), state)
+        if isinstance(x, type) and mirrors.is_users_class(x) and x.__bases__ != (tuple,):
+            raise _cannot_leave(f"The class {x.__name__}, which is defined inside the function,")
+        if isinstance(x, types.ModuleType) and sys.modules.get(x.__name__) is not x:
+            return self._call(_rebuilt, *map(self._text, (types.ModuleType, (x.__name__,), vars(x), [], [])))
+        if isinstance(x, (type, types.FunctionType, types.ModuleType, np.ufunc)):
+            return ref(x)
+        if type(x).__module__.startswith("tensorfuse.numpy._methods"):
+            raise _cannot_leave("An array's .flat or .flags")
+        if libraries.is_constant(x) and not isinstance(x, (Decorated, tuple)):
+            return ref(x)
+        try:
+            recipe = x.__reduce_ex__(4)
+        except TypeError:
+            raise _cannot_leave(f"A {type(x).__name__}") from None
+        if isinstance(recipe, str):
+            return ref(x)
+        parts: list[Any] = [*recipe, None, None, None]
+        return self._call(_rebuilt, *map(self._text, (*parts[:3], list(parts[3] or ()), list(parts[4] or ()))))
+
+
+def _cannot_leave(what: str) -> TracingError:
+    return TracingError(
+        f"{what} cannot be returned from a traced function, or kept by it. Use arrays, numbers, lists, dicts, and "
+        "objects of classes that are defined outside it."
+    )
+
+
+def _as_numpys(x: object) -> object:
+    return np.asarray(to_numpy(x))
+
+
+def _generator(model: np.random.Generator | np.random.RandomState, state: object) -> object:
+    set_state(generator := copy.deepcopy(model), state)
+    return generator
+
+
+def _rebuilt(
+    make: Callable[..., Any],
+    args: Sequence[object],
+    state: Any,
+    items: list[object],
+    pairs: list[tuple[object, object]],
+) -> object:
+    """As a pickle would be loaded."""
+    return copy.copy(_Recipe((make, args, state, iter(items) if items else None, iter(pairs) if pairs else None)))
+
+
+class _Recipe(NamedTuple):
+    parts: tuple[object, ...]
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return self.parts
