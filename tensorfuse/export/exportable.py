@@ -89,8 +89,8 @@ class Exportable:
         if cotangents is None or not gradients.has_rules(graph):
             return product([graph], (False, True))
         with rewriting():
-            if not self.task.as_written:  # stabilisation looks through markers, but not through what replaces them
-                graph = stabilise_graph(graph)
+            # Stabilisation looks through markers, but not through what replaces them.
+            graph = stabilise_graph(graph, self.task.as_written)
             sources = [gradients.opened(graph, cotangents == "conjugate"), gradients.without_rules(graph)]
         return product(sources, (False, True))
 

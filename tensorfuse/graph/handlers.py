@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import inspect
 import signal
+from _signal import getsignal  # the public one converts to enums, and some calls come here each time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from traceback import walk_tb
 from types import FrameType
+
+_NUMBERS = tuple(map(int, signal.valid_signals()))
 
 
 def _was_given_a_signal(frame: FrameType) -> bool:
@@ -24,8 +27,8 @@ def _was_given_a_signal(frame: FrameType) -> bool:
 
 def is_from_handler(error: BaseException) -> bool:
     """Neither sign is enough alone: a handler may delete its arguments, or install another before it raises."""
-    installed = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    installed = [getattr(getsignal(number), "__code__", None) for number in _NUMBERS]
     return any(frame.f_code in installed or _was_given_a_signal(frame) for frame in frames)
 
 

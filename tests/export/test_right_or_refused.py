@@ -140,6 +140,15 @@ def scanned(x, **options):
     return tensorfuse.scan(lambda r, h: T.tanh(grad_clip(h, -0.1, 0.1) + grad_scale(r, 3)), x, x[0], **options)[0]
 
 
+def scan_in_rule(x):
+    def decayed(rows):
+        return tensorfuse.scan(lambda row, h: h * 0.5 + row, rows, rows[0] * 0)[0]
+
+    v = x.type()
+    op = tensorfuse.OpFromGraph([v], [v * 2, T.argmax(v)], grad_overrides=lambda i, g: [decayed(g[0]) * decayed(i[0])])
+    return op(x)[0] * decayed(x)
+
+
 def turned(x):
     z = T.complex(x, x * x)
     v = z.type()
@@ -154,6 +163,8 @@ SYMBOLIC = {
     "scale by a length": lambda x: grad_scale(x, x.shape[0]) ** 2,
     "override": lambda x: overridden(x, lambda y, g: 5 * y * g + g.mean()),
     "scan": scanned,
+    "work that leaves its scan": lambda x: tensorfuse.scan(lambda row: T.exp(grad_clip(row, -1, 1) * 2), x)[0],
+    "a rule whose scan may merge with another": scan_in_rule,
     "ifelse": lambda x: ifelse(x.sum() > 0, grad_scale(x, 2), x),
     "stabilised": lambda x: T.log(T.exp(100 * x - zero_grad((100 * x).max())).sum()) / 100,
 }

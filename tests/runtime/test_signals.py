@@ -94,6 +94,17 @@ def test_an_alarm_ends_a_long_loop(engine, monkeypatch):
         f([1], 10**10)
 
 
+def test_a_handlers_exception_that_an_engine_has_wrapped_is_given_back():
+    x = T.dvector()
+    signal.signal(signal.SIGUSR1, forgetful(ValueError))
+    with pytest.raises(ValueError) as raised:
+        signal.raise_signal(signal.SIGUSR1)
+    wrapped = SystemError("a conversion returned a result with an exception set")
+    wrapped.__cause__ = raised.value.with_traceback(raised.value.__traceback__.tb_next)
+    with pytest.raises(ValueError, match="^late$"):
+        function([x], x, backend="numpy")._compiled().recover(wrapped, [np.ones(1)])
+
+
 def test_a_handlers_exception_is_no_verdict_of_a_trial(monkeypatch):
     x = T.dmatrix()
     with tensorfuse.Session("auto"):

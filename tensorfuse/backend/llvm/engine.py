@@ -16,6 +16,7 @@ from tensorfuse.backend.llvm.layout import Layout
 from tensorfuse.backend.llvm.lowering import LOWERINGS, can_lower
 from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.backend.source import Source, listed
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
@@ -35,8 +36,8 @@ class Arenas:
             if len(arena := self.idle.pop()) >= size:
                 return arena
             del arena
-        except IndexError:
-            pass
+        except IndexError as error:
+            raise_if_from_handler(error)
         memory = np.empty(size + 64, "uint8")
         return memory[-memory.ctypes.data % 64 :]
 

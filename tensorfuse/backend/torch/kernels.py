@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import from_numpy
 
+from tensorfuse.graph.handlers import raise_if_from_handler
+
 _BLOCK = 2**17  # elements
 _SERIAL = 2048  # elements; PyTorch's indexed writes use one thread on the CPU for fewer
 
@@ -20,8 +22,8 @@ def from_host(array: Any) -> Any:
     if array.flags.behaved:
         try:
             return from_numpy(array)
-        except ValueError:  # a negative stride, or another byte order
-            pass
+        except ValueError as error:  # a negative stride, or another byte order
+            raise_if_from_handler(error)
     return from_numpy(np.array(array, array.dtype.name, order="C"))
 
 
