@@ -17,8 +17,9 @@ from tensorfuse.numpy._indexing import add_at
 from tensorfuse.ops.axes import dims
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.scalars import like
 from tensorfuse.routines import averages, axes, elementwise, front, joining, products, quantiles, searching, series
-from tensorfuse.tensor.front import xp as symbolic
+from tensorfuse.tensor.convolution import convolved
 
 
 def checked(a: ArrayLike, valid: ArrayLike, message: str, error: type[Exception] = ValueError) -> Array:
@@ -79,7 +80,8 @@ class _Traced:
     def root(self, total: Array, order: float = 2) -> Array:
         if (total := asarray(total)).dtype.kind != "f" or total._concrete:
             return total ** (1 / order)
-        root = new(symbolic.root(total._value, order), total.shape, total._strides)
+        wide = operands.in_dtype(total, np.promote_types(total.dtype, "float32"))
+        root = new(E.norm_root(wide, like(1 / order, wide)).astype(total.dtype), total.shape, total._strides)
         if masked := total._masked:
             root._masked = Masked(self.root(masked.whole, order), masked.mask)
         return root
@@ -88,15 +90,12 @@ class _Traced:
         return functools.reduce(step, rows, first)
 
     def convolved(self, a: Array, v: Array, start: Length, count: Length) -> Array:
-        return new(symbolic.convolved(a._value, v._value, operands.size_of(start), operands.size_of(count)), (count,))
-
-
-TRACED = _Traced()
+        return new(convolved(a._value, v._value, operands.size_of(start), operands.size_of(count)), (count,))
 
 
 def traced(routine: Callable[..., object]) -> Callable[..., Any]:
     """A routine as a function of traced arrays."""
-    return functools.partial(routine, TRACED)
+    return functools.partial(routine, _Traced())
 
 
 along = traced(front.along)

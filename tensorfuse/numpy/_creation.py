@@ -193,29 +193,13 @@ def full_like(
 
 
 @implements("empty_like", always=True)
-def zeros_like(
-    a: ArrayLike,
-    dtype: DTypeLike = None,
-    order: str = "K",
-    subok: bool = True,
-    shape: Any = None,
-    *,
-    device: None = None,
-) -> Array:
-    return full_like(a, 0, dtype, order, subok, shape, device=device)
+def zeros_like(a: ArrayLike, *args: Any, **options: Any) -> Array:
+    return full_like(a, 0, *args, **options)
 
 
 @always
-def ones_like(
-    a: ArrayLike,
-    dtype: DTypeLike = None,
-    order: str = "K",
-    subok: bool = True,
-    shape: Any = None,
-    *,
-    device: None = None,
-) -> Array:
-    return full_like(a, 1, dtype, order, subok, shape, device=device)
+def ones_like(a: ArrayLike, *args: Any, **options: Any) -> Array:
+    return full_like(a, 1, *args, **options)
 
 
 def _count(start: int, stop: int, step: int) -> int:

@@ -11,44 +11,29 @@ from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.scalars import is_negative, like
+from tensorfuse.ops.scalars import like
 from tensorfuse.tensor import arithmetic, elementary, logic
 
 Rule = Callable[..., Variable | Sequence[Variable]]
 
 
-def _by_divisor(function: Rule) -> Callable[[Variable, Variable], Variable]:
+def _by_divisor(function: Callable[[Variable, Variable], Variable]) -> Callable[[Variable, Variable], Variable]:
     """For integers, NumPy gives 0 where the divisor is 0."""
 
     def rule(x: Variable, y: Variable) -> Variable:
-        if isinstance(y, Constant) and y.data.all():
-            return function(x, y)  # type: ignore[return-value]
+        if x.dtype not in DISCRETE_DTYPES or isinstance(y, Constant) and y.data.all():
+            return function(x, y)
         zero = E.eq(y, 0)
         return E.switch(zero, constant(0, x.dtype), function(x, E.switch(zero, constant(1, y.dtype), y)))
 
     return rule
 
 
-def _signed_as(x: Variable, model: Variable) -> Variable:
-    """``copysign``, where a NaN's sign does not matter."""
-    return E.switch(is_negative(model), -abs(x), abs(x))
+_floor_divide, _remainder = _by_divisor(elementary.floor_divide), _by_divisor(E.mod)
 
 
-def _floor_divide(x: Variable, y: Variable) -> Variable:
-    """Of floats it follows the remainder, so 1 // 0.1 is 9."""
-    if x.dtype in DISCRETE_DTYPES:
-        return _by_divisor(E.int_div)(x, y)
-    rest = elementary.fmod(x, y)
-    whole = E.rint((x - rest) / y) - cast(E.neq(rest, 0) & ((y < 0) ^ (rest < 0)), x.dtype)
-    return E.switch(E.eq(y, 0), x / y, E.switch(E.eq(whole, 0), _signed_as(whole, x / y), whole))
-
-
-def _remainder(x: Variable, y: Variable) -> Variable:
-    return (_by_divisor(E.mod) if x.dtype in DISCRETE_DTYPES else E.mod)(x, y)
-
-
-def _fmod(x: Variable, y: Variable) -> Variable:
-    return (_by_divisor(elementary.fmod) if x.dtype in DISCRETE_DTYPES else elementary.fmod)(x, y)
+def _rounding(op: Callable[[Variable], Variable]) -> Rule:
+    return lambda x: x if x.dtype in DISCRETE_DTYPES else op(x)
 
 
 def _comparison(op: Callable[[Variable, Variable], Variable]) -> Callable[[Variable, Variable], Variable]:
@@ -74,29 +59,6 @@ def _extreme(op: Rule, wins: Callable[[Variable, Variable], Variable], passes_na
     return rule
 
 
-def _shift(function: Rule, fills: bool) -> Rule:
-    """A count that is negative, or not below the width, shifts everything out."""
-
-    def rule(x: Variable, count: Variable) -> Variable:
-        width, zero = 8 * x.type.numpy_dtype.itemsize, constant(0, x.dtype)
-        valid = (count >= 0) & (count < width)
-        beyond = -cast(x < 0, x.dtype) if fills and x.dtype not in UINT_DTYPES else zero
-        return E.switch(valid, function(x, E.switch(valid, count, zero)), beyond)
-
-    return rule
-
-
-def _sign(x: Variable) -> Variable:
-    return E.switch(E.eq(x, 0), x, x / abs(x)) if x.dtype in COMPLEX_DTYPES else E.sgn(x)
-
-
-def _rounding(op: Callable[[Variable], Variable]) -> Rule:
-    def rule(x: Variable) -> Variable:
-        return E.complex(op(E.real(x)), op(E.imag(x))) if x.dtype in COMPLEX_DTYPES else op(x)
-
-    return lambda x: x if x.dtype in DISCRETE_DTYPES else rule(x)
-
-
 def _reciprocal(x: Variable) -> Variable:
     if x.dtype not in DISCRETE_DTYPES:
         return E.inv(x)
@@ -106,7 +68,7 @@ def _reciprocal(x: Variable) -> Variable:
 
 
 def _modf(x: Variable) -> list[Variable]:
-    return [_signed_as(E.switch(E.isinf(x), 0, x - E.trunc(x)), x), E.trunc(x)]
+    return [elementary.signed_as(E.switch(E.isinf(x), 0, x - E.trunc(x)), x), E.trunc(x)]
 
 
 def _bit_count(x: Variable) -> Variable:
@@ -118,21 +80,18 @@ def _bit_count(x: Variable) -> Variable:
     return size
 
 
-def _cbrt(x: Variable) -> Variable:
-    """A step of Newton's method makes whole cubes exact."""
-    root = elementary.cbrt(x)
-    return E.switch(E.eq(x, 0) | E.isinf(x), x, root - (root - x / E.sqr(root)) / 3)
-
-
 _AS_PRIMITIVES = """
     arccos arccosh arcsin arcsinh arctan arctan2 arctanh cos cosh exp exp2 expm1 isinf isnan log log10 log1p log2 sin
     sinh sqrt tan tanh invert
 """
 RULES: dict[str, Rule] = {
     **{name: getattr(E, name) for name in _AS_PRIMITIVES.split()},
-    **{name: getattr(elementary, name) for name in "copysign heaviside hypot logaddexp logaddexp2".split()},
+    **{
+        name: getattr(elementary, name)
+        for name in "cbrt copysign heaviside hypot logaddexp logaddexp2 rint sign".split()
+    },
     **{name: getattr(logic, name) for name in "logical_and logical_not logical_or logical_xor".split()},
-    **{name: _rounding(getattr(E, name)) for name in ("ceil", "floor", "rint", "trunc")},
+    **{name: _rounding(getattr(E, name)) for name in ("ceil", "floor", "trunc")},
     **dict.fromkeys(("deg2rad", "radians"), arithmetic.deg2rad),
     **dict.fromkeys(("rad2deg", "degrees"), arithmetic.rad2deg),
     **dict.fromkeys(("divide", "true_divide"), E.true_div),
@@ -145,14 +104,12 @@ RULES: dict[str, Rule] = {
     "positive": lambda x: x,
     "conjugate": lambda x: E.conj(x) if x.dtype in COMPLEX_DTYPES else x,
     "square": E.sqr,
-    "cbrt": _cbrt,
     "reciprocal": _reciprocal,
-    "sign": _sign,
     "signbit": logic.signbit,
     "isfinite": lambda x: abs(x) < like(math.inf, x) if x.dtype in FLOAT_DTYPES else logic.isfinite(x),
     "floor_divide": _floor_divide,
     "remainder": _remainder,
-    "fmod": _fmod,
+    "fmod": _by_divisor(elementary.fmod),
     "divmod": lambda x, y: [_floor_divide(x, y), _remainder(x, y)],
     "modf": _modf,
     "maximum": _extreme(E.maximum, E.ge, True),
@@ -169,8 +126,8 @@ RULES: dict[str, Rule] = {
     "bitwise_or": E.or_,
     "bitwise_xor": E.xor,
     "bitwise_count": _bit_count,
-    "left_shift": _shift(logic.left_shift, False),
-    "right_shift": _shift(logic.right_shift, True),
+    "left_shift": logic.left_shift,
+    "right_shift": logic.right_shift,
 }
 #: These work on a float's bits, or iterate, and NumPy computes them on the host.
 ON_HOST = ("frexp", "gcd", "lcm", "ldexp", "nextafter", "spacing")
@@ -222,7 +179,7 @@ _ROOT_HALF = math.sqrt(0.5)
 SPECIAL_RULES: dict[str, Rule] = {
     **{name: getattr(E, name) for name in "erf erfc erfcinv erfcx erfinv exp2 expm1 gamma gammaln log1p psi".split()},
     **{name: getattr(arithmetic, name) for name in "gammainc gammaincc i0 i1 iv j0 j1 jv".split()},
-    "cbrt": _cbrt,
+    "cbrt": elementary.cbrt,
     "expit": E.sigmoid,
     "log_expit": lambda x: -E.softplus(-x),
     "logit": elementary.logit,

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.numpy._composites import TRACED as front
+from tensorfuse.numpy._composites import traced
 from tensorfuse.numpy._core.array import Array, ArrayLike
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_traced, operand, unwrapped
 from tensorfuse.numpy._core.table import implements, linalg, xp
 from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.routines import products
 from tensorfuse.tensor import linalg as symbolic
 
 numpys, scipys = implements(prefix="linalg.", order="own"), implements(prefix="scipy.linalg.", order="?")
@@ -46,6 +47,8 @@ def _shared(name: str, arrays: int = 1) -> None:
                 _matrices(x, name in _SQUARE and not i) if i < arrays else operand(x) if is_traced(x) else unwrapped(x)
             )
         result = through(getattr(symbolic, name), *given.args, **given.kwargs)
+        if name == "matrix_power" and given.args[1] == 1:  # NumPy gives the very array
+            return given.args[0]
         if name == "lstsq":
             return (*result[:2], result[2].astype("int32"), result[3])
         raw = given.arguments.get("mode") == "raw"
@@ -55,23 +58,10 @@ def _shared(name: str, arrays: int = 1) -> None:
     numpys(function)
 
 
-for (
-    _name
-) in "cholesky cond det eig eigh eigvals eigvalsh inv matrix_power pinv qr slogdet svd svdvals tensorinv".split():
+for _name in {*_SQUARE, "cond", "matrix_rank", "pinv", "qr", "svd", "svdvals", "tensorinv"} - {"solve"}:
     _shared(_name)
 for _name in ("lstsq", "solve", "tensorsolve"):
     _shared(_name, 2)
-
-
-@numpys
-def matrix_rank(A: ArrayLike, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:  # noqa: N803
-    if (a := asarray(A)).ndim < 2:
-        return xp.any(a).astype(int)
-    s = linalg.svd(a, compute_uv=False, hermitian=hermitian)
-    if tol is None:
-        rtol = max(a.shape[-2:]) * np.finfo(s.dtype).eps if rtol is None else rtol
-        tol = xp.max(s, -1, initial=0) * rtol
-    return xp.count_nonzero(s > asarray(tol)[..., None], -1)
 
 
 @numpys
@@ -88,14 +78,8 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
 @numpys
 def vector_norm(x: ArrayLike, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     """In arrays, so that the norms of what a mask selects stay of a known shape."""
-    if isinstance(ord, str):
-        raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    a, ord = xp.asarray(x, inexact(asarray(x))), unwrapped(ord)
-    size = abs(a) if a.dtype.kind == "c" or ord != 2 else a
-    if ord in (np.inf, -np.inf):
-        return xp.max(size, axis, keepdims=keepdims, initial=0) if ord > 0 else xp.min(size, axis, keepdims=keepdims)
-    total = xp.sum(size != 0 if ord == 0 else size ** float(ord), axis, size.dtype, keepdims=keepdims)
-    return total if ord == 0 else front.root(total, float(ord))
+    a = xp.asarray(x, inexact(asarray(x)))
+    return traced(products.vector_norm)(a, unwrapped(ord), axis, keepdims, initial=0).astype(a.real.dtype, copy=False)
 
 
 @numpys
@@ -105,17 +89,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") ->
 
 @numpys
 def multi_dot(arrays: Any, *, out: None = None) -> Array:
-    """The cheapest neighbours are multiplied first."""
-    factors = [asarray(x) for x in arrays]
-    if len(factors) < 2:
-        raise ValueError("Expecting at least two arrays.")
-    while len(factors) > 1:
-        i = min(
-            range(len(factors) - 1),
-            key=lambda i: factors[i].size * factors[i + 1].size / max(factors[i].shape[-1], 1) ** 2,
-        )
-        factors[i : i + 2] = [xp.dot(factors[i], factors[i + 1])]
-    return factors[0]
+    return traced(products.multi_dot)(arrays)
 
 
 @numpys

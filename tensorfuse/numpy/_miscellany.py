@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.tracing import active
-from tensorfuse.numpy._composites import along, checked
+from tensorfuse.numpy._composites import along, checked, traced
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, new
 from tensorfuse.numpy._core.loops import mapped
@@ -29,6 +29,7 @@ from tensorfuse.numpy._core.operands import (
 from tensorfuse.numpy._core.operands import result_type as promoted
 from tensorfuse.numpy._core.table import by_numpy, doubt_order, implements, xp
 from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.routines import elementwise
 from tensorfuse.tensor import arithmetic, elementary
 
 own, always = implements(order="own"), implements(always=True)
@@ -48,8 +49,7 @@ def angle(z: ArrayLike, deg: bool = False) -> Array:
 
 @implements()
 def sinc(x: ArrayLike) -> Array:
-    if (x := asarray(x)).dtype.kind == "c":
-        return xp.where(x == 0, 1, xp.sin(math.pi * x) / (math.pi * x))[()]
+    x = asarray(x)
     return new(elementary.sinc(in_dtype(x, inexact(x))), x.shape)
 
 
@@ -65,14 +65,8 @@ def nan_to_num(
     x: ArrayLike, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
     y = xp.array(x, copy=copy or None)
-    for part in [y.real, y.imag] if y.dtype.kind == "c" else [y] * (y.dtype.kind == "f"):
-        most = np.finfo(part.dtype).max
-        ends = xp.where(
-            part > 0,
-            xp.array(most if posinf is None else posinf, part.dtype),
-            xp.array(-most if neginf is None else neginf, part.dtype),
-        )
-        part[...] = xp.where(xp.isnan(part), xp.array(nan, part.dtype), xp.where(xp.isinf(part), ends, part))
+    if y.dtype.kind in "fc":
+        y[...] = traced(elementwise.nan_to_num)(y, nan, posinf, neginf)
     return y if y.ndim else y[()]
 
 

@@ -69,14 +69,11 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     return y
 
 
-def _by_mode(indices: ArrayLike, n: Any, mode: str) -> Array:
+def _by_mode(indices: ArrayLike, n: Any = 0, mode: str = "raise") -> Array:
     index = asarray(np.zeros(0, int) if isinstance(indices, (list, tuple)) and not indices else indices)
     if index.dtype.kind not in "biu":
         raise TypeError(f"Cannot cast array data from {index.dtype!r} to dtype('int64') according to the rule 'safe'")
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip'; got {mode!r}.")
-    index = xp.asarray(index, int)
-    return index if mode == "raise" else xp.asarray(index % n if mode == "wrap" else xp.clip(index, 0, n - 1))
+    return traced(joining.by_mode)(xp.asarray(index, int), n, mode)
 
 
 @implements(order="own")
@@ -144,7 +141,7 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
 @implements()
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     kind = result_type(*map(operand, choices))
-    index, *options = xp.broadcast_arrays(_by_mode(a, 0, "raise"), *(xp.array(x, kind) for x in choices))
+    index, *options = xp.broadcast_arrays(_by_mode(a), *(xp.array(x, kind) for x in choices))
     return new(indexing.choose(index._value, xp.stack(options)._value, mode=mode), index.shape)
 
 
@@ -188,13 +185,13 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
 
 @implements()
 def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Array, ...]:
-    index = _by_mode(indices, 0, "raise")
+    index = _by_mode(indices)
     return tuple(new(x, index.shape) for x in extra_ops.unravel_index(index._value, sizes(as_shape(shape)), order))
 
 
 @implements()
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Array:
-    coordinates = [_by_mode(index, 0, "raise") for index in multi_index]
+    coordinates = [_by_mode(index) for index in multi_index]
     return through(extra_ops.ravel_multi_index, coordinates, list(as_shape(dims)), mode, order)
 
 

@@ -43,6 +43,19 @@ def clip(
     return xp.copy(y) if y.ndim else xp.copy(y)[()]
 
 
+def nan_to_num(
+    xp: Front, x: Variable, nan: TensorLike, posinf: TensorLike | None, neginf: TensorLike | None
+) -> Variable:
+    if kind(x) == "c":
+        return xp.complex(*(nan_to_num(xp, part, nan, posinf, neginf) for part in (x.real, x.imag)))
+    if kind(x) != "f":
+        return x
+    most = np.finfo(x.dtype).max
+    values = (nan, most if posinf is None else posinf, -most if neginf is None else neginf)
+    nan, high, low = (xp.asarray(value, x.dtype) for value in values)
+    return xp.where(xp.isnan(x), nan, xp.where(xp.isinf(x), xp.where(x > 0, high, low), x))
+
+
 def isposinf(xp: Front, x: TensorLike) -> Variable:
     """Whether each element is plus infinity."""
     return xp.isinf(x) & xp.greater(_real(xp, x), 0)

@@ -52,7 +52,7 @@ class Front(Protocol):
         """From parts of one shape and dtype."""
 
     def root(self, total: Variable, order: float = 2) -> Variable:
-        """The root that ends a norm or a deviation. Unlike ``total ** (1 / order)``, it has a gradient at zero."""
+        """The root that ends a norm or a deviation. At zero its gradient is 0 if traced, and else Theano's NaN."""
 
     def folded(self, step: Callable[[Variable, Variable], Variable], first: Variable, rows: Variable) -> Variable:
         """``functools.reduce`` over the first axis."""
@@ -108,12 +108,12 @@ def by_names(
         return list(args), {key: value for key, value in options.items() if key != "out" or value is not None}
     required: list[object] = []
     named = {key: value for key, value in options.items() if key not in signature.parameters}  # of a later NumPy
-    given = signature.bind(*args, **{key: value for key, value in options.items() if key not in named})
+    given = signature.bind_partial(*args, **{key: value for key, value in options.items() if key not in named})
     for key, value in given.arguments.items():
         parameter = signature.parameters[key]
         if parameter.kind is parameter.VAR_POSITIONAL:
             required += value
-        elif parameter.default is parameter.empty:
+        elif parameter.default is parameter.empty and key == list(signature.parameters)[len(required)]:
             required.append(value)
         elif not (value is parameter.default or isinstance(value, str) and value == parameter.default):
             named[key] = value

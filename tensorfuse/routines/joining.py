@@ -133,6 +133,16 @@ def select(
     return result
 
 
+def by_mode(xp: Front, index: Variable, n: Size, mode: str) -> Variable:
+    """Integer indices into an axis of length ``n``, with those outside it wrapped, clipped, or left to raise."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be one of 'raise', 'wrap', 'clip'; got {mode!r}.")
+    if mode == "raise":
+        return index
+    index = xp.asarray(index, "int64")
+    return xp.asarray(index % xp.maximum(n, 1) if mode == "wrap" else xp.minimum(xp.maximum(index, 0), n - 1))
+
+
 def lines(xp: Front, a: Variable, indices: TensorLike, axis: int) -> tuple[Variable, ...]:
     """The key that reads, for each line of ``a`` along the axis, what the matching line of ``indices`` names."""
     index = xp.asarray(indices)

@@ -1,12 +1,15 @@
-"""Inner, outer and cross products, and the trace."""
+"""Inner, outer, cross and chained products, the trace, and norms of vectors."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from tensorfuse.graph.hints import DTypeLike, TensorLike
+from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
 from tensorfuse.graph.variable import Variable
-from tensorfuse.routines.front import Front, conjugate, differ, is_known
+from tensorfuse.routines.front import Front, conjugate, differ, in_floats, is_known, kind
 
 
 def trace(
@@ -67,3 +70,35 @@ def cross(
         return xp.asarray(u[0] * v[1] - u[1] * v[0])
     u, v = ([*w, xp.operand(0)] for w in (u, v))
     return xp.moveaxis(xp.stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], -1), -1, axisc)
+
+
+def multi_dot(xp: Front, arrays: Sequence[TensorLike]) -> Variable:
+    """The product of two or more. The cheapest neighbours go first; a length that is not known counts as large."""
+    factors = [xp.asarray(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError(f"multi_dot needs at least two arrays; got {len(factors)}.")
+
+    def size_of_product(i: int) -> int:
+        outer = (*xp.lengths(factors[i])[:-1], *xp.lengths(factors[i + 1])[1:])
+        return math.prod(n if type(n) is int else 1000 for n in outer)
+
+    while len(factors) > 1:
+        i = min(range(len(factors) - 1), key=size_of_product)
+        factors[i : i + 2] = [xp.matmul(factors[i], factors[i + 1])]
+    return factors[0]
+
+
+def vector_norm(xp: Front, x: Variable, order: float | str, axis: Axes, keepdims: bool, **of_max: object) -> Variable:
+    """Integers stay integers for the orders 0 and infinity."""
+    if isinstance(order, str):
+        raise ValueError(f"Invalid norm order {order!r} for vectors. Use a number or inf.")
+    if order == math.inf:
+        return xp.max(abs(x), axis, keepdims=keepdims, **of_max)
+    if order == -math.inf:
+        return xp.min(abs(x), axis, keepdims=keepdims)
+    if order == 0:
+        return xp.count_nonzero(x, axis, keepdims=keepdims)
+    x = in_floats(xp, x)
+    size = x if order == 2 and kind(x) != "c" else abs(x)
+    powers = xp.square(size) if order == 2 else size ** xp.asarray(order, size.dtype)
+    return xp.root(xp.sum(powers, axis, keepdims=keepdims), order)

@@ -20,6 +20,8 @@ from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat
 from tensorfuse.ops.reduce import ArgMax, reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
+from tensorfuse.routines import products
+from tensorfuse.tensor.front import xp
 
 
 def inexact(x: TensorLike) -> Variable:
@@ -100,33 +102,19 @@ def completed(columns: Variable) -> Variable:
     return concat([columns, L.split_at(L.QR(True)(columns)[0], last, dims(columns)[-1])[1]], last)
 
 
-def order_of_norm(order: str) -> Any:
+def order_of_norm(order: str | float) -> Any:
     return float(order) if isinstance(order, str) and order in ("inf", "-inf") else order
 
 
-def _root_of_squares(x: Variable, axes: Sequence[int]) -> Variable:
-    return E.sqrt(E.sqr(abs(x) if L.is_complex(x) else x).sum(axis=axes))
-
-
-def vector_norm(x: Variable, order: str, axes: Sequence[int]) -> Variable:
-    order = order_of_norm(order)
-    if isinstance(order, str):
-        raise ValueError(f"Invalid norm order {order!r} for the vector {x}. Use a number or inf.")
-    if order is None or order == 2:
-        return _root_of_squares(x, axes)
-    if order in (np.inf, -np.inf):
-        return reduce("max" if order > 0 else "min", abs(x), axes)
-    if order == 0:
-        return E.neq(x, 0).sum(axis=axes)
-    size = abs(inexact(x))
-    return (size ** cast(order, size.dtype)).sum(axis=axes) ** E.inv(cast(order, size.dtype))
+def vector_norm(x: Variable, order: str | float | None, axes: Sequence[int]) -> Variable:
+    return products.vector_norm(xp, x, 2 if order is None else order_of_norm(order), axes, False)
 
 
 def matrix_norm(x: Variable, order: str) -> Variable:
     """Over the last two axes."""
     order, rows = order_of_norm(order), x.ndim - 2
     if order in (None, "fro", "f"):
-        return _root_of_squares(x, [rows, rows + 1])
+        return vector_norm(x, 2, [rows, rows + 1])
     if order in (2, -2, "nuc"):
         sizes = on_stacks(L.SVD(), inexact(x))[1]
     elif order in (1, -1, np.inf, -np.inf):

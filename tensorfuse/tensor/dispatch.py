@@ -16,10 +16,10 @@ from tensorfuse.graph.hints import Axes, DTypeLike, TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor
-from tensorfuse.ops.elemwise import cast
+from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.routines import averages, axes, elementwise, searching
 from tensorfuse.routines.front import by_names
-from tensorfuse.tensor import arithmetic, exponentials, extra_ops, reductions, shapes
+from tensorfuse.tensor import arithmetic, elementary, exponentials, extra_ops, reductions, shapes
 from tensorfuse.tensor.front import FUNCTIONS, symbolic, xp
 
 
@@ -57,6 +57,7 @@ _OVERRIDES: dict[str, Any] = {
     "copy": _copy,
     "cumprod": _running(extra_ops.cumprod),
     "cumsum": _running(extra_ops.cumsum),
+    "divmod": lambda x, y: (elementary.floor_divide(x, y), E.mod(x, y)),
     "iscomplexobj": _with_dtypes(np.iscomplexobj),
     "isrealobj": _with_dtypes(np.isrealobj),
     "mean": symbolic(averages.mean),
@@ -121,6 +122,8 @@ def ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: dict[str, Any
         inputs = [cast(x, dtype) for x in inputs]
     if options:
         raise TypeError(f"numpy.{name} of a variable does not take {', '.join(options)}.")
+    if name == "floor_divide" and _is_operator(sys._getframe(2)):  # `array // x` is Theano's, as `x // array` is
+        return E.int_div(*inputs)
     # `array == x` arrives here too, and must be false, as `x == array` is: variables are compared by identity.
     return _undecided(table[name](*inputs), {"equal": False, "not_equal": True}.get(name))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorfuse.graph.hints import TensorLike
-from tensorfuse.graph.types import DISCRETE_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.elemwise import E, cast
@@ -23,12 +23,12 @@ __all__ = [
     "subtract", "true_divide",
 ]  # fmt: skip
 
-abs = absolute = fabs = E.abs
+abs = absolute = E.abs
 divide = true_divide = E.true_div
 expit = sigmoid = E.sigmoid
-sign, negative, subtract, multiply, floor_divide, remainder = E.sgn, E.neg, E.sub, E.mul, E.int_div, E.mod
+negative, subtract, multiply, remainder = E.neg, E.sub, E.mul, E.mod
 reciprocal, equal, not_equal, less, less_equal, greater = E.inv, E.eq, E.neq, E.lt, E.le, E.gt
-greater_equal, rint, fix, conjugate, asin, acos = E.ge, E.rint, E.trunc, E.conj, E.arcsin, E.arccos
+greater_equal, fix, conjugate, asin, acos = E.ge, E.trunc, E.conj, E.arcsin, E.arccos
 atan, atan2, asinh, acosh, atanh = E.arctan, E.arctan2, E.arcsinh, E.arccosh, E.arctanh
 bitwise_invert, softplus, digamma, polygamma = E.invert, E.softplus, E.psi, E.polygamma
 around = arithmetic.around
@@ -40,6 +40,39 @@ def _alike(x: TensorLike, y: TensorLike) -> tuple[Variable, Variable]:
     """Both in the float dtype that holds them."""
     dtype = upcast(floating(x).dtype, floating(y).dtype)
     return cast(x, dtype), cast(y, dtype)
+
+
+def fabs(x: TensorLike) -> Variable:
+    """The absolute value, as a float."""
+    return abs(floating(x))
+
+
+def sign(x: TensorLike) -> Variable:
+    """-1, 0 or 1; of a complex number, its direction."""
+    x = as_tensor(x)
+    return E.switch(E.eq(x, 0), x, x / abs(x)) if x.dtype in COMPLEX_DTYPES else E.sgn(x)
+
+
+def rint(x: TensorLike) -> Variable:
+    """The nearest whole number, with halves going to the even one."""
+    x = as_tensor(x)
+    return E.complex(E.rint(E.real(x)), E.rint(E.imag(x))) if x.dtype in COMPLEX_DTYPES else E.rint(x)
+
+
+def signed_as(x: Variable, model: Variable) -> Variable:
+    """``copysign``, where a NaN's sign does not matter."""
+    return E.switch(is_negative(model), -abs(x), abs(x))
+
+
+def floor_divide(x1: TensorLike, x2: TensorLike) -> Variable:
+    """The quotient that goes with the remainder, so that of 1 by 0.1 is 9. Theano's ``//`` floors ``x1 / x2``."""
+    x, y = as_tensor(x1), as_tensor(x2)
+    if (dtype := upcast(x.dtype, y.dtype)) in DISCRETE_DTYPES:
+        return E.int_div(x, y)
+    x, y = (cast(v, upcast(dtype, "float32")) for v in (x, y))
+    rest = fmod(x, y)
+    whole = E.rint((x - rest) / y) - cast(E.neq(rest, 0) & ((y < 0) ^ (rest < 0)), x.dtype)
+    return cast(E.switch(E.eq(y, 0), x / y, E.switch(E.eq(whole, 0), signed_as(whole, x / y), whole)), dtype)
 
 
 def fmax(x1: TensorLike, x2: TensorLike) -> Variable:
@@ -75,7 +108,9 @@ def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
 
 def cbrt(x: TensorLike) -> Variable:
     """The real cube root."""
-    return E.sgn(x := floating(x)) * abs(x) ** like(1 / 3, x)
+    root = E.sgn(x := floating(x)) * abs(x) ** like(1 / 3, x)
+    better = root - (root - x / E.sqr(root)) / 3  # a step of Newton's method makes whole cubes exact
+    return E.switch(E.eq(x, 0) | E.isinf(x), signed_as(root, x), better)
 
 
 def hypot(x1: TensorLike, x2: TensorLike) -> Variable:
@@ -92,7 +127,7 @@ def heaviside(x1: TensorLike, x2: TensorLike) -> Variable:
 def sinc(x: TensorLike) -> Variable:
     """``sin(pi x) / (pi x)``, and 1 at zero."""
     y = (x := floating(x)) * like(math.pi, x)
-    small = abs(y) < like(1e-3, x)  # the series keeps the derivatives right
+    small = abs(y) < like(1e-3, E.real(x))  # the series keeps the derivatives right
     safe = E.switch(small, 1, y)
     return E.switch(small, 1 - E.sqr(y) / 6 * (1 - E.sqr(y) / 20), E.sin(safe) / safe)
 

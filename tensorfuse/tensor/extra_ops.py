@@ -20,7 +20,7 @@ from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.reduce import Cumulative, reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 from tensorfuse.ops.spread import spread
-from tensorfuse.routines import searching, series
+from tensorfuse.routines import joining, searching, series
 from tensorfuse.tensor.arithmetic import tensor_copy
 from tensorfuse.tensor.creation import diagonal_positions
 from tensorfuse.tensor.front import symbolic, xp
@@ -193,10 +193,9 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str | Sequence[str] = "
     modes = [mode] * len(coordinates) if isinstance(mode, str) else mode
     axes = list(zip(coordinates, as_sizes(dims, len(coordinates)), modes, strict=True))
     for index, n, mode in axes if order == "C" else reversed(axes):
-        one_of("mode", mode, "raise", "wrap", "clip")
         if mode == "raise":
             index = Check("ValueError", "A coordinate is out of bounds for the shape")(index, index >= 0, index < n)
-        flat = flat * n + (index % n if mode == "wrap" else index.clip(0, n - 1) if mode == "clip" else index)
+        flat = flat * n + joining.by_mode(xp, index, n, mode)
     return _plain(flat)
 
 

@@ -11,12 +11,12 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
-from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES
+from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Carry, Check, OpenLoop
-from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.scalars import like
 from tensorfuse.ops.subtensor import subtensor, update_subtensor
 from tensorfuse.routines.front import Front
@@ -78,10 +78,7 @@ class _Symbolic:
         return E.complex(real, imag)
 
     def root(self, total: Variable, order: float = 2) -> Variable:
-        if total.dtype not in FLOAT_DTYPES:
-            return total ** (1 / order)
-        wide = cast(total, upcast(total.dtype, "float32"))
-        return cast(E.norm_root(wide, like(1 / order, wide)), total.dtype)
+        return E.sqrt(total) if order == 2 else total ** like(1 / order, total)
 
     def folded(self, step: Callable[[Variable, Variable], Variable], first: Variable, rows: Variable) -> Variable:
         if isinstance(n := self.lengths(rows)[0], int):

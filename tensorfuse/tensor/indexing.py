@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorfuse.graph.hints import Size, TensorLike
+from tensorfuse.graph.hints import TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import order
-from tensorfuse.ops.axes import Dim, DimShuffle, Rebroadcast, as_size, dims, dimshuffle, pad_left, with_pattern
+from tensorfuse.ops.axes import Dim, DimShuffle, Rebroadcast, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.control import Check
-from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.elemwise import cast
 from tensorfuse.ops.index import stack
 from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.shape import Reshape, broadcast, iota, reshape
@@ -19,10 +19,10 @@ from tensorfuse.ops.spread import spread
 from tensorfuse.ops.subtensor import Subtensor, subtensor, update_subtensor
 from tensorfuse.routines import joining
 from tensorfuse.tensor.creation import fill
-from tensorfuse.tensor.front import symbolic
+from tensorfuse.tensor.front import symbolic, xp
 from tensorfuse.tensor.products import common_size
 from tensorfuse.tensor.shapes import flatten
-from tensorfuse.tensor.static import one_axis, one_of
+from tensorfuse.tensor.static import one_axis
 
 __all__ = [
     "choose", "flatnonzero", "inc_subtensor", "inverse_permutation", "nonzero", "nonzero_values",
@@ -83,14 +83,6 @@ def inc_subtensor(
     return update_subtensor(x, y, "set" if set_instead_of_inc else "add")
 
 
-def _by_mode(index: Variable, n: Size, mode: str) -> Variable:
-    one_of("mode", mode, "raise", "wrap", "clip")
-    if mode == "raise":
-        return index
-    index, n = cast(index, "int64"), as_size(n)
-    return index % E.maximum(n, 1) if mode == "wrap" else E.minimum(E.maximum(index, 0), n - 1)
-
-
 def integers(x: TensorLike, what: str) -> Variable:
     x = as_tensor(x) if not isinstance(x, (list, tuple)) or len(x) else iota(0)
     if not is_integer(x):
@@ -104,7 +96,9 @@ def take(a: TensorLike, indices: TensorLike, axis: int | None = None, mode: str 
     if axis is None:
         a, axis = a if a.ndim == 1 else flatten(a), 0
     axis = one_axis(a, axis)
-    return subtensor(a, (slice(None),) * axis + (_by_mode(integers(indices, "Indices"), dims(a)[axis], mode),))
+    return subtensor(
+        a, (slice(None),) * axis + (joining.by_mode(xp, integers(indices, "Indices"), dims(a)[axis], mode),)
+    )
 
 
 take_along_axis = symbolic(joining.take_along_axis)
@@ -145,7 +139,7 @@ def choose(a: TensorLike, choices: Any, out: None = None, mode: str = "raise") -
     if mode == "raise":
         a = Check("ValueError", "An entry of choose's index is not the number of a choice")(a, a >= 0, a < count)
     choices = dimshuffle(choices, [0, *["x"] * (rank + 1 - choices.ndim), *range(1, choices.ndim)])
-    chosen = take_along_axis(choices, pad_left(_by_mode(a, count, mode), rank + 1), 0)
+    chosen = take_along_axis(choices, pad_left(joining.by_mode(xp, a, count, mode), rank + 1), 0)
     return dimshuffle(chosen, range(1, rank + 1))
 
 

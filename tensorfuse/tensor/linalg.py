@@ -21,7 +21,9 @@ from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.matmul import swap_last
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import reshape
+from tensorfuse.routines import products
 from tensorfuse.tensor import _matrices as M
+from tensorfuse.tensor.front import symbolic, xp
 
 __all__ = [
     "LinAlgError",
@@ -213,8 +215,9 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: float
         return cast(reduce("any", E.neq(A, 0)), "int64")
     s = svd(A, False, False, hermitian)
     if tol is not None:
-        return (s > _cut(tol)).sum(axis=-1)
-    return L.significant(s, _default_cut(M.inexact(A)) if rtol is None else _cut(rtol)).sum(axis=-1)
+        return (s > xp.asarray(tol, "float64")[..., None]).sum(axis=-1)
+    cut = _default_cut(M.inexact(A)) if rtol is None else xp.asarray(rtol, "float64")[..., None]
+    return L.significant(s, cut).sum(axis=-1)
 
 
 def cond(x: Any, p: Any = None) -> Variable:
@@ -241,14 +244,7 @@ def matrix_power(a: TensorLike, n: int) -> Variable:
     return functools.reduce(operator.matmul, factors)
 
 
-def multi_dot(arrays: Sequence[Any]) -> Variable:
-    """The product of two or more, taken from the right if only the last is a vector."""
-    factors = [as_tensor(x) for x in arrays]
-    if len(factors) < 2:
-        raise ValueError(f"multi_dot needs at least two arrays; got {len(factors)}.")
-    if factors[-1].ndim < factors[0].ndim:
-        return functools.reduce(lambda right, left: left @ right, reversed(factors))
-    return functools.reduce(operator.matmul, factors)
+multi_dot = symbolic(products.multi_dot)
 
 
 def _axes(x: Variable, axis: Any) -> list[int]:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.hints import TensorLike
-from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
+from tensorfuse.graph.types import DISCRETE_DTYPES, UINT_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.scalars import like
+from tensorfuse.routines import elementwise
 from tensorfuse.tensor.arithmetic import floating
+from tensorfuse.tensor.front import xp
 from tensorfuse.tensor.reductions import truth
 
 __all__ = [
@@ -53,15 +54,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
             f"nan_to_num with copy=False writes into its argument, and the variable '{x}' cannot be changed. "
             "Leave copy out, and use the result."
         )
-    x = as_tensor(x)
-    if x.dtype in DISCRETE_DTYPES:
-        return x
-    if x.dtype in COMPLEX_DTYPES:
-        return E.complex(*(nan_to_num(part, copy, nan, posinf, neginf) for part in (E.real(x), E.imag(x))))
-    limit = np.finfo(x.dtype).max
-    values = (nan, limit if posinf is None else posinf, -limit if neginf is None else neginf)
-    nan, high, low = (cast(v, x.dtype) if isinstance(v, Variable) else like(v, x) for v in values)
-    return E.switch(E.isnan(x), nan, E.switch(E.isinf(x), E.switch(x > 0, high, low), x))
+    return elementwise.nan_to_num(xp, as_tensor(x), nan, posinf, neginf)
 
 
 def signbit(x: TensorLike) -> Variable:
@@ -69,23 +62,27 @@ def signbit(x: TensorLike) -> Variable:
     return E.signbit(floating(x))
 
 
-def _shift_operands(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable]:
+def _shift_operands(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable, Variable]:
+    """Both in one dtype, and whether the count is valid. Any other shifts everything out."""
     dtype = upcast(as_tensor(x1).dtype, as_tensor(x2).dtype, "bool")
     if dtype not in DISCRETE_DTYPES:
         raise TypeError(f"Only integers can be shifted; got {x1} and {x2}, which combine to {dtype}.")
     dtype = "int8" if dtype == "bool" else dtype
-    return cast(x1, dtype), cast(x2, dtype)
+    count = cast(x2, dtype)
+    valid = (count >= 0) & (count < 8 * np.dtype(dtype).itemsize)
+    return cast(x1, dtype), E.switch(valid, count, constant(0, dtype)), valid
 
 
 def left_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     """The bits of integers, moved up."""
-    x, count = _shift_operands(x1, x2)
-    return x * constant(2, x.dtype) ** count
+    x, count, valid = _shift_operands(x1, x2)
+    return E.switch(valid, x * constant(2, x.dtype) ** count, constant(0, x.dtype))
 
 
 def right_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     """The bits of integers, moved down, keeping the sign."""
-    x, count = _shift_operands(x1, x2)
+    x, count, valid = _shift_operands(x1, x2)
     two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
     first = E.minimum(count, most)  # in two steps, so that no divisor overflows
-    return x // two**first // two ** E.minimum(count - first, two)
+    beyond = constant(0, x.dtype) if x.dtype in UINT_DTYPES else -cast(x < 0, x.dtype)
+    return E.switch(valid, x // two**first // two ** (count - first), beyond)

@@ -24,6 +24,12 @@ EXTREME = ORDINARY | dict(
     small=np.ones(200, "int8"),
 )
 GROUPS = {
+    "elementwise": """
+        np.floor_divide(x, y); np.floor_divide(1, y); np.divmod(x, y)[0]; np.cbrt(x); np.fabs(i); np.left_shift(i, j)
+        np.right_shift(i, j); np.sign(z); np.rint(z); np.sinc(z); np.nan_to_num(x, nan=2); np.isneginf(x)""",
+    "norms": """
+        np.linalg.norm(m, axis=1); np.linalg.norm(x, 0); np.linalg.norm(z, 3, 1); np.linalg.norm(m[1:], -np.inf, 0)
+        np.linalg.multi_dot([z, z.T, z, knots]); np.linalg.matrix_rank(z.real, 1e-3)""",
     "averages": """
         np.mean(i[2:4]); np.mean(m, 1, where=m > 0); np.var(m, 1); np.std(z, 1, ddof=1); np.nanmean(m, 1); np.ptp(m, 0)
         np.nanvar(m, 1, ddof=2); np.nanstd(z); np.nansum(m, 0); np.nanmax(m[:1], 0); np.nanargmin(m, 1)

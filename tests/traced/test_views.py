@@ -32,6 +32,10 @@ MAYBE_COPIES = {
 }
 
 
+def test_the_first_power_is_the_matrix_itself():
+    agrees(lambda a: np.linalg.matrix_power(a, 1).fill(9), numpy.ones((2, 2)))
+
+
 @pytest.mark.parametrize("name", MAYBE_COPIES)
 def test_a_write_through_what_may_be_a_copy_is_refused(name):
     def program(a, keep):
