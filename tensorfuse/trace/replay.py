@@ -35,7 +35,7 @@ from tensorfuse.trace.recording import Call, Recording
 _RECENT = 32  # compiled functions kept for traces that serve one call
 _recent: OrderedDict[object, Function] = OrderedDict()
 #: Its result is the same object for as long as NumPy's handling of errors is, and comes far sooner than ``geterr``'s.
-_error_state = getattr(np, "geterrobj", None) or np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
+_error_state = np.geterr if np.__version__ < "2" else np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
 #: In the place of the first call's values: only ask whether the guards hold.
 _ASKING = object()
 

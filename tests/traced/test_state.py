@@ -455,7 +455,8 @@ def run(text, wrap, capsys):
         if k == 3:
             names.get("change", tuple)()
         result = f(X + k)
-        state = {key: x for key, x in names.items() if key not in given and getattr(x, "__spec__", None) is None}
+        imported = {id(x) for x in sys.modules.values() if getattr(x, "__spec__", None)}
+        state = {key: x for key, x in names.items() if key not in given and id(x) not in imported}
         seen.append(described([result, state, capsys.readouterr().out]))
     return f, seen
 
