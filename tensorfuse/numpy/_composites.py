@@ -12,6 +12,7 @@ import numpy as np
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import operands, table
 from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, Masked, Shape, new, weak
+from tensorfuse.numpy._core.loops import loop
 from tensorfuse.numpy._core.operands import asarray, operand
 from tensorfuse.numpy._indexing import add_at
 from tensorfuse.ops.axes import dims
@@ -87,7 +88,9 @@ class _Traced:
         return root
 
     def folded(self, step: Callable[[Array, Array], Array], first: Array, rows: Array) -> Array:
-        return functools.reduce(step, rows, first)
+        if type(n := rows.shape[0]) is int:
+            return functools.reduce(step, rows, first)
+        return loop("a fold", lambda c, x: ([asarray(step(c[0], x[0]))], [], None), [asarray(first)], [rows], n)[0][0]
 
     def convolved(self, a: Array, v: Array, start: Length, count: Length) -> Array:
         return new(convolved(a._value, v._value, operands.size_of(start), operands.size_of(count)), (count,))
@@ -132,8 +135,8 @@ _BY_ORDER: dict[str, list[Callable[..., object]]] = {
         joining.append, joining.delete, joining.diagflat, joining.identity, joining.linspace, joining.logspace,
         joining.select, joining.take_along_axis, products.cross, products.inner, products.trace, products.vdot,
         quantiles.median, quantiles.nanmedian, searching.allclose, searching.array_equal, searching.bincount,
-        searching.digitize, searching.isin, searching.lexsort, series.convolve, series.correlate, series.diff,
-        series.interp, series.polyval,
+        searching.digitize, searching.isin, searching.lexsort, searching.searchsorted, series.convolve,
+        series.correlate, series.diff, series.interp, series.polyval,
     ],
     "?": [quantiles.nanpercentile, quantiles.nanquantile, quantiles.percentile, quantiles.quantile, searching.unique],
 }  # fmt: skip

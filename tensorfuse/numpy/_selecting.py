@@ -142,7 +142,7 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
     kind = result_type(*map(operand, choices))
     index, *options = xp.broadcast_arrays(_by_mode(a), *(xp.array(x, kind) for x in choices))
-    return new(indexing.choose(index._value, xp.stack(options)._value, mode=mode), index.shape)
+    return new(indexing.choose(index._value, [x._value for x in options], mode=mode), index.shape)
 
 
 @implements()

@@ -8,12 +8,10 @@ import numpy as np
 
 from tensorfuse.numpy._composites import along, traced
 from tensorfuse.numpy._core.array import Array, ArrayLike, new
-from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import asarray, one_axis, result_type
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.ops.order import ArgSort, Sort
 from tensorfuse.routines import searching
-from tensorfuse.tensor import extra_ops
 
 
 def _plain(a: Array, order: object) -> Array:
@@ -89,29 +87,6 @@ def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "intros
 def argpartition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect", order: None = None) -> Array:
     _check_kth(a, kth, axis)
     return xp.argsort(a, axis, order=order)
-
-
-@implements()
-def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> Array:
-    a, v = asarray(a), asarray(v)
-    if side not in ("left", "right"):
-        raise ValueError(f"search side must be 'left' or 'right' (got {side!r})")
-    if a.ndim != 1:
-        raise ValueError(f"searchsorted searches a vector; got the shape {a.shape}.")
-    kind = result_type(a, v)
-    a, v = (a if sorter is None else a[sorter]).astype(kind), v.astype(kind)
-    if type(n := a.shape[0]) is not int:
-        return through(extra_ops.searchsorted, _plain(a, None), _plain(v, None), side)
-
-    def precedes(x: Array) -> Array:
-        if kind.kind not in "fc":
-            return x < v if side == "left" else x <= v
-        return ~(x >= v) & (x == x) if side == "left" else (x <= v) | (v != v)  # NaN comes last
-
-    place = xp.zeros(v.shape, int)
-    while n > 1:  # bisection, with no branch
-        place, n = xp.where(precedes(a[place + n // 2]), place + n // 2, place), n - n // 2
-    return place + precedes(a[place]) if n else place[()]
 
 
 class UniqueAllResult(NamedTuple):

@@ -69,6 +69,41 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def searchsorted(
+    xp: Front, x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None
+) -> Variable:
+    """Where each of ``v`` would go in the sorted vector ``x``: before its equals, or with "right" after them."""
+    table, wanted = xp.asarray(x), xp.asarray(v)
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be one of 'left', 'right'; got {side!r}.")
+    if table.ndim != 1:
+        raise ValueError(f"searchsorted searches a vector; got {table.ndim} axes.")
+    dtype, (n,) = np.result_type(table.dtype, wanted.dtype), xp.lengths(table)
+    table, wanted = (table if sorter is None else xp.take(table, sorter)).astype(dtype), wanted.astype(dtype)
+    if not (is_known(n) and n):  # so that there is an element to read
+        table = xp.concatenate([table, xp.zeros(1, dtype)])
+
+    def precedes(place: Variable) -> Variable:
+        entry = table[place]
+        if dtype.kind not in "fc":
+            return entry < wanted if side == "left" else entry <= wanted
+        return ~(entry >= wanted) & ~xp.isnan(entry) if side == "left" else (entry <= wanted) | xp.isnan(wanted)
+
+    def step(place: Variable, half: Variable) -> Variable:
+        return xp.where(precedes(place + half), place + half, place)
+
+    place = xp.folded(step, xp.zeros_like(wanted, "int64"), _halves(xp, n))
+    return place + precedes(place) if is_known(n) and n else xp.minimum(place + precedes(place), n)
+
+
+def _halves(xp: Front, n: Size) -> Variable:
+    """The steps of a bisection with no branch: half of what is left each time."""
+    if isinstance(n, int) and is_known(n):
+        return xp.asarray([-(-n // 2**k) // 2 for k in range(max(n - 1, 0).bit_length())], "int64")
+    count = (xp.log(xp.asarray(2 * n + 1, "float64")) / np.log(2)).astype("int64")  # at most one too many
+    return -(-n // 2 ** xp.arange(count)) // 2
+
+
 def isin(
     xp: Front,
     element: TensorLike,

@@ -16,7 +16,6 @@ from tensorfuse.ops.constants import as_tensor, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Scatter, Wrap, concat, slice_axis
-from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.reduce import Cumulative, reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 from tensorfuse.ops.spread import spread
@@ -156,19 +155,9 @@ def bartlett(M: Any) -> Variable:
     return 1 - abs(cast(2 * iota(count) - (count - 1), "float64")) / span
 
 
-def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: Any = None) -> Variable:
+def searchsorted(x: TensorLike, v: TensorLike, side: str = "left", sorter: TensorLike | None = None) -> Variable:
     """Where each of ``v`` would go in the sorted vector ``x``: before its equals, or with "right" after them."""
-    one_of("side", side, "left", "right")
-    x, v = as_tensor(x), as_tensor(v)
-    if x.ndim > 1:
-        raise ValueError(f"searchsorted searches a vector; {x} has {x.ndim} axes.")
-    x, wanted = flatten(x) if sorter is None else x[integers(sorter, "sorter")], flatten(v)
-    n, m = as_size(dims(x)[0]), as_size(dims(wanted)[0])
-    # One stable sort of both: a value's place is the number of x's elements that come before it.
-    order = ArgSort()(concat([wanted, x] if side == "left" else [x, wanted], 0))
-    passed = cumsum(cast(order >= m if side == "left" else order < n, "int64"))
-    places = slice_axis(_histogram(order, n + m, passed), 0, 0 if side == "left" else n, m)
-    return with_pattern(reshape(places, dims(v)), v.broadcastable)
+    return searching.searchsorted(xp, xp.atleast_1d(x), v, side, sorter)
 
 
 def unravel_index(indices: TensorLike, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:

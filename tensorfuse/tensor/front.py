@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
-from tensorfuse.graph.variable import Variable
+from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Carry, Check, OpenLoop
@@ -82,7 +82,9 @@ class _Symbolic:
 
     def folded(self, step: Callable[[Variable, Variable], Variable], first: Variable, rows: Variable) -> Variable:
         if isinstance(n := self.lengths(rows)[0], int):
-            return functools.reduce(step, (rows[i] for i in range(n)), first)
+            return functools.reduce(
+                step, (constant(rows.data[i]) if isinstance(rows, Constant) else rows[i] for i in range(n)), first
+            )
         carried, row = first.type(), rows[0].type()
         return OpenLoop(n, [Carry(first, carried, step(carried, row))], [(rows, row)], []).close()[0]
 

@@ -11,7 +11,7 @@ from tensorfuse.ops import order
 from tensorfuse.ops.axes import Dim, DimShuffle, Rebroadcast, dims, dimshuffle, pad_left, with_pattern
 from tensorfuse.ops.constants import as_tensor, is_integer
 from tensorfuse.ops.control import Check
-from tensorfuse.ops.elemwise import cast
+from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import stack
 from tensorfuse.ops.order import ArgSort
 from tensorfuse.ops.shape import Reshape, broadcast, iota, reshape
@@ -131,13 +131,17 @@ def choose(a: TensorLike, choices: Any, out: None = None, mode: str = "raise") -
         raise TypeError("A graph cannot write into out=. Use the result.")
     if a.dtype not in DISCRETE_DTYPES:
         raise TypeError(f"The first argument of choose must be integers; got {a}, of dtype {a.dtype}.")
-    if isinstance(choices, (list, tuple)):
-        choices = stack(broadcast_arrays(*choices))
-    choices, a = as_tensor(choices), cast(a, "int64")
-    one_axis(choices, 0)
-    count, rank = Dim(0)(choices), max(a.ndim, choices.ndim - 1)
+    a, listed = cast(a, "int64"), isinstance(choices, (list, tuple))
+    count = len(choices) if listed else Dim(one_axis(as_tensor(choices), 0))(as_tensor(choices))
     if mode == "raise":
         a = Check("ValueError", "An entry of choose's index is not the number of a choice")(a, a >= 0, a < count)
+    if listed:  # switches, which need no copy of the choices
+        a, result, *others = broadcast_arrays(joining.by_mode(xp, a, count, mode), *choices)
+        for k, other in enumerate([result, *others]):
+            result = E.switch(E.eq(a, k), other, result)
+        return result
+    choices = as_tensor(choices)
+    rank = max(a.ndim, choices.ndim - 1)
     choices = dimshuffle(choices, [0, *["x"] * (rank + 1 - choices.ndim), *range(1, choices.ndim)])
     chosen = take_along_axis(choices, pad_left(joining.by_mode(xp, a, count, mode), rank + 1), 0)
     return dimshuffle(chosen, range(1, rank + 1))

@@ -36,6 +36,7 @@ GROUPS = {
         np.average(m, 1, knots + 2); np.count_nonzero(x); np.cov(z); np.cov(m[2], knots); np.corrcoef(z)""",
     "order": """
         np.median(m, 1); np.nanmedian(m, 1); np.quantile(m, [0.3, 1], 1); np.nanpercentile(x, 40, method='nearest')
+        np.searchsorted(np.sort(x), y); np.searchsorted(np.sort(x), x, 'right'); np.searchsorted(x[:0], m)
         np.isin(x, y); np.isin(i, j); np.digitize(x, knots[::-1], True); np.isclose(x, y); np.allclose(x, x)
         np.array_equal(x, x, True); np.array_equal(x, f); np.clip(x, 1, -1); np.round(x, 2); np.round(z, 1)""",
     "series": """
@@ -49,7 +50,7 @@ GROUPS = {
         np.take_along_axis(m, np.argsort(m, 1), 1); np.choose(small[:4], [m[0], f, knots]); np.repeat(m, 2, 1)""",
     "counted": """
         np.unique(x); np.unique(m, return_inverse=True)[1]; np.unique(small.reshape((-1, 2)), axis=0)
-        np.bincount(small)""",
+        np.bincount(small); np.searchsorted(knots[knots > 0], x); np.polyval(knots[knots > 0], y)""",
 }
 
 
