@@ -75,8 +75,8 @@ def evaluated(cases, given):
 @pytest.mark.parametrize("group", GROUPS)
 def test_both_give_numpys_values(backend, group, front):
     cases = [case.strip() for case in GROUPS[group].strip().replace("\n", ";").split(";")]
-    if not hasattr(np, "trapezoid"):
-        cases = [case.replace("trapezoid", "trapz") for case in cases if "return_inverse" not in case]
+    if not hasattr(np, "trapezoid"):  # NumPy 1 has another complex sign, and a flat inverse
+        cases = [case.replace("trapezoid", "trapz") for case in cases if "sign(" not in case and "inverse" not in case]
     if front == "traced":
         return assert_numpys(cases, tensorfuse.jit(lambda **given: evaluated(cases, given)))
     inputs = {name: T.TensorType(x.dtype.name, (False,) * x.ndim)(name) for name, x in ORDINARY.items()}
