@@ -39,7 +39,8 @@ class Form(Enum):
 class Region:
     """A part of a plan that runs on the engine in one go. Its nodes are all ones that the backend supports.
 
-    Every size operand is a constant or a SIZE input, there is no ``dim`` node, and shapes are known to be valid.
+    Outside the nodes that it ``runs_whole``, every size operand is a constant or a SIZE input, there is no ``dim``
+    node, and shapes are known to be valid.
     Only an eager backend's region has checks. The kernel takes its inputs in ``forms`` and returns a sequence of its
     outputs in ``wants``. Output ``k`` of ``writes`` replaces the STATE input ``writes[k]`` and has its shape, so the
     kernel may overwrite or donate that input. ``as_written`` is the task's: no two operations may round as one.
@@ -61,6 +62,8 @@ class Natives:
 
 
 Kernel = Callable[..., Sequence[Any]]
+#: Whether kernels that are called now are to time their parts, for ``Backend.details``.
+timing: ContextVar[bool] = ContextVar("timing", default=False)
 _starting: ContextVar[Mapping[str, object]] = ContextVar("settings")
 
 
@@ -114,12 +117,20 @@ class Backend:
         """Whether the node has a lowering. If not it is decomposed, and failing that it runs on the host."""
         return node.op.name in self.lowerings and all(map(self.holds, (*node.inputs, *node.outputs)))
 
+    def runs_whole(self, node: Apply) -> bool:
+        """Whether it can run this loop or conditional alone, even though sizes inside it change from step to step."""
+        return False
+
     def compile(self, region: Region) -> Kernel:
         raise NotImplementedError
 
     def describe(self, kernel: Kernel) -> str:
         """A few words for ``explain`` on how a kernel runs."""
         return ""
+
+    def details(self, kernel: Kernel, shapes: tuple[tuple[int, ...], ...] | None, ir: bool) -> list[str]:
+        """More lines on it, with its code if ``ir``. ``shapes`` are its inputs', if they are known before a call."""
+        return []
 
     def program(self, task: Task, storages: Sequence[Storage], natives: Natives | None = None) -> Program:
         return self._program(task, storages, self, natives or Natives())

@@ -89,9 +89,18 @@ class Function:
             return tracer.call(self, given, named)
         return self._call(*self._bind(given, named))
 
-    def explain(self) -> str:
-        """Where and how the function runs, with any nodes that its engine leaves to the host."""
-        return self._compiled().explain()
+    def explain(self, /, *args: Any, ir: bool = False, times: bool = False, **kwargs: Any) -> str:
+        """Where and how the function runs, with any nodes that its engine leaves to the host.
+
+        On llvm, ``ir`` adds the compiler's loop IR. ``times`` runs it on these arguments, updating nothing, and adds
+        the time of a call and, on llvm, of each part.
+        """
+        if (args or kwargs) and not times:
+            raise TypeError("explain takes the function's arguments only to time it. Pass times=True, or none.")
+        if not times:
+            return self._compiled().explain(ir)
+        with self._group.held():
+            return self._compiled().explain(ir, self._converted(args, kwargs))
 
     def tune(self, *args: Any, **kwargs: Any) -> str:
         """In the auto mode, try the engines on these arguments now, and name the one chosen. Nothing is updated."""

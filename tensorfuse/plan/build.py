@@ -17,6 +17,7 @@ from tensorfuse.ops.primitive import Dims, is_tensor
 from tensorfuse.plan.composites import with_composites
 from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import loop_passes
+from tensorfuse.plan.loops.empty import skip_empty_loops
 from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.signs import with_numpys_zeros
@@ -104,6 +105,7 @@ def stages(
         partial(with_composites, as_written=as_written),
         with_numpys_zeros,
         prune,  # before a step's checks become the whole loop's, so that those of an unused output go with it
+        skip_empty_loops,
         make_lazy,
         partial(Simplifier(speculate, binds=binds, as_written=as_written).run, shapes=shapes),
     ):

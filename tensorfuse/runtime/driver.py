@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Report:
     """What ``explain`` tells."""
 
     kernels: list[tuple[Region, Kernel]] = field(default_factory=list)
+    #: The shapes of a region's inputs, where the arguments' types give all of them.
+    shapes: dict[Region, tuple[tuple[int, ...], ...]] = field(default_factory=dict)
     host_nodes: list[Apply] = field(default_factory=list)
     driven: list[Apply] = field(default_factory=list)
     scalar_steps: int = 0
@@ -51,6 +53,7 @@ def build(
     results, new = graph.outputs[: task.n_results], graph.outputs[task.n_results :]
     forms = {x: Form.ENGINE if i in natives.arguments else Form.HOST for i, x in enumerate(arguments)}
     driver = _Driver(graph, backend, report, forms, task.as_written)
+    driver.declared = {x: shape for x, shape in zip(arguments, task.declared, strict=False) if _is_whole(shape)}
     driver.storages = dict(zip(states, storages, strict=True))
     updates = {states[i]: value for i, value in zip(task.updated, new, strict=True)}
     driver.wants = dict.fromkeys(results, Form.HOST) | {x: Form.STATE if backend.holds(x) else Form.HOST for x in new}
@@ -73,6 +76,10 @@ def build(
     return driver.only_kernel(results) or code.function("run")
 
 
+def _is_whole(shape: tuple[int | None, ...] | None) -> TypeGuard[tuple[int, ...]]:
+    return shape is not None and None not in shape
+
+
 class _Driver:
     def __init__(
         self, graph: Graph, backend: Backend, report: Report, forms: dict[Variable, Form], as_written: bool
@@ -84,6 +91,7 @@ class _Driver:
         self.names = {x: {form: name} for (x, form), name in zip(forms.items(), self.parameters, strict=True)}
         self.schedule = Schedule(graph, backend, [x for x, form in forms.items() if form in (Form.HOST, Form.INT)])
         self.storages: dict[Variable, Storage] = {}
+        self.declared: dict[Variable, tuple[int, ...]] = {}
         self.wants: dict[Variable, Form] = {}
         self.in_place: dict[Variable, Variable] = {}
         self.updates: dict[Variable, Variable] = {}
@@ -267,6 +275,8 @@ class _Driver:
         region = Region(graph, forms, wants, pairs, self.as_written)
         kernel = self.backend.compile(region)
         self.report.kernels.append((region, kernel))
+        if Form.SIZE not in forms and all(x in self.declared or not x.ndim for x in inputs):
+            self.report.shapes[region] = tuple(self.declared.get(x, ()) for x in inputs)
 
         ref, written = self.code.ref, {inputs[i]: outputs[k] for k, i in pairs.items()}
         operands = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import timeit
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.backend.contract import Backend, Natives
+from tensorfuse.backend.contract import Backend, Natives, timing
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph
@@ -119,7 +120,11 @@ class Program:
         """The nodes that run through NumPy because the engine has no kernel for them."""
         return self.report.host_nodes
 
-    def explain(self) -> str:
+    def explain(self, ir: bool = False, timed_on: Sequence[Any] | None = None) -> str:
+        """``timed_on`` are arguments with which to rehearse a call, for its time and those of its parts."""
+        if timed_on is not None:
+            with Rehearsal(self.task, self.storages, self.backend) as rehearsal:
+                return rehearsal.timed(ir, timed_on)
         report = self.report
         lines = [f"backend: {self.backend.name} on {self.backend.device}"]
         for number, (region, kernel) in enumerate(report.kernels, 1):
@@ -129,6 +134,7 @@ class Program:
             lines.append("  " + ", ".join(f"{name} x{count}" for name, count in counts.most_common()))
             if region.writes:
                 lines.append(f"  may update {len(region.writes)} shared variables in place")
+            lines += [f"  {line}" for line in self.backend.details(kernel, report.shapes.get(region), ir)]
         lines.append(f"shape and index arithmetic in Python: {report.scalar_steps} steps")
         lines += [f"driven step by step from Python: {_where(node)}" for node in report.driven]
         lines += [f"host node: {_where(node)}" for node in report.host_nodes] or ["host nodes: none"]
@@ -161,6 +167,17 @@ class Rehearsal:
             return self.program.recover(error, arguments)
         finally:
             replaying.reset(token)
+
+    def timed(self, ir: bool, arguments: Sequence[Any]) -> str:
+        """``explain``, with times. The parts are timed in a program of their own, as that is slower."""
+        self.call(arguments)
+        seconds = min(timeit.repeat(lambda: self.call(arguments), number=1, repeat=3))
+        self.program, token = self.backend.program(self.task, self.storages), timing.set(True)
+        try:
+            self.call(arguments)
+        finally:
+            timing.reset(token)
+        return f"{self.program.explain(ir)}\na call takes {seconds * 1e6:.1f} us"
 
     def outcome(self, arguments: Sequence[Any]) -> list[Any]:
         """The results, then the updated values."""

@@ -18,6 +18,8 @@ def runs_on(backend: Backend, node: Apply) -> bool:
     op = node.op
     if not isinstance(op, Primitive) or isinstance(op, Dim) or not backend.supports(node):
         return False
+    if op.bodies and backend.runs_whole(node):
+        return True
     if isinstance(op, Loop):
         fixed = op.split(op.body.inputs)[2]
         return not op.resizing and (op.padded or not op.until) and _closed(backend, op.body, fixed)

@@ -179,9 +179,16 @@ class Jitted(_Wrapper, Generic[P, R]):
         return self._replays[0]
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """Where and how it runs for these arguments; with none, for those of the latest call. Nothing is run."""
-        is_given = args or kwargs or not self._replays and not parameters(self._function)
-        return (self._lowered(args, kwargs)[0] if is_given else self._latest().function).explain()
+        """Where and how it runs for these arguments; with none, for those of the latest call. Nothing is written.
+
+        ``ir=True`` and ``times=True`` are as for ``Function.explain``, unless the function has such a parameter.
+        """
+        own = parameters(self._function)
+        ir, times = (name not in own and kwargs.pop(name, False) for name in ("ir", "times"))
+        if not (args or kwargs or times or not self._replays and not own):
+            return self._latest().function.explain(ir=ir)
+        function, arguments = self._lowered(args, kwargs)
+        return function.explain(*arguments, ir=ir, times=True) if times else function.explain(ir=ir)
 
     def tune(self, /, *args: Any, **kwargs: Any) -> str:
         """In the auto mode, try the engines on these arguments now, and name the one chosen. Nothing is written."""

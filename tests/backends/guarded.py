@@ -3,47 +3,77 @@
 The zones are all ones: a write there is seen at once, and a read gives a NaN or a wild index.
 """
 
+import ctypes
+from functools import partial
+
 import numpy as np
 
-from tensorfuse.backend.llvm import engine, layout, machine, updates
-from tensorfuse.backend.llvm.ir import SIZES
+from tensorfuse.backend.llvm import engine, machine, threads
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.frames import NO_MEMORY, Routine
+from tensorfuse.codegen.passes import buffers
 
 ZONE = 256
+_blocks = []
 
 
-def places(table):
-    """A place of its own for each temporary, with a zone after it."""
-    top, offsets = layout._aligned(8 * (machine.RESERVED + len(table.slots))), {}
-    for buffer in (buffer for buffer in table.slots if buffer.is_temporary):
-        offsets[buffer], top = top, top + layout._aligned(buffer.size * SIZES[buffer.dtype] + ZONE)
+def places(temporaries, spans, floor):
+    """A place of its own for each, with a zone on either side and no padding."""
+    top, offsets = buffers.aligned(floor) + ZONE, {}
+    for buffer in sorted(temporaries, key=lambda buffer: -SIZES[buffer.dtype]):
+        offsets[buffer], top = top, top + buffer.size * SIZES[buffer.dtype] + ZONE
     return offsets, top
 
 
-def caller(plan, arenas):
-    table = plan._table
+def _zoned(shape, dtype):
+    _blocks.append(block := np.full(int(np.prod(shape)) * np.dtype(dtype).itemsize + 2 * ZONE, 255, "uint8"))
+    return block[ZONE:-ZONE].view(dtype).reshape(shape)
 
-    def call(*inputs):
-        shapes = [((plan.arena_bytes,), "uint8"), *((x.shape, x.dtype) for x in inputs), *plan.shapes]
-        blocks = [np.full(int(np.prod(s)) * np.dtype(d).itemsize + 2 * ZONE, 255, "uint8") for s, d in shapes]
-        arrays = [block[ZONE:-ZONE].view(d).reshape(s) for block, (s, d) in zip(blocks, shapes, strict=True)]
-        for copy, x in zip(arrays[1:], inputs, strict=False):
-            copy[...] = x
-        everything = (plan.words, machine.pool, *arrays)
-        status = machine.runner()(everything)
-        if not status and plan.last_words is not None:
-            machine.runner()((plan.last_words, *everything[1:]))
-        zones = [zone for block in blocks for zone in (block[:ZONE], block[-ZONE:])]
-        zones += [arrays[0][at + b.size * SIZES[b.dtype] :][:ZONE] for b, at in table.offsets.items()]
-        if not all((zone == 255).all() for zone in zones):
-            raise SystemExit("A kernel wrote outside its buffer.")  # which nothing takes for the call's own error
-        return [engine._unusual(status, everything)[2 + position] for position in plan.results]
 
-    return call
+@ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64)
+def _reserve(place, size):
+    if not 0 <= size < 2**30:
+        return NO_MEMORY
+    _zoned((size,), "uint8")
+    place[0] = _blocks[-1].ctypes.data + ZONE
+    return 0
+
+
+def address(routine, usual=machine.address):
+    is_reserve = routine == Routine("machine", "reserve")
+    return ctypes.cast(_reserve, ctypes.c_void_p).value if is_reserve else usual(routine)
+
+
+def _call(layout, table, *inputs):
+    _blocks.clear()
+    arrays = [_zoned((table.arena_bytes,), "uint8"), *(_zoned(x.shape, x.dtype) for x in inputs)]
+    arrays += map(_zoned, table.shapes, layout.dtypes)
+    for copy, x in zip(arrays[1:], inputs, strict=False):
+        copy[...] = x
+    words = table.words.copy()
+    words[2] = 0  # the growing buffers are not the machine's to free
+    everything = (words, threads.pool, *arrays)
+    status = machine.runner()(everything)
+    if not status and table.last_words is not None:
+        machine.runner()((table.last_words, *everything[1:]))
+    starts = [offset for source, offset in words[3 : 3 + 2 * words[1]].reshape(-1, 2) if source == 0]
+    zones = [zone for block in _blocks for zone in (block[:ZONE], block[-ZONE:])]
+    zones += [arrays[0][start - ZONE : start] for start in (*starts, table.arena_bytes)]
+    if not all((zone == 255).all() for zone in zones):
+        raise SystemExit("A kernel wrote outside its buffer.")  # which nothing takes for the call's own error
+    return [engine._unusual(status, everything)[2 + position] for position in layout.results]
+
+
+def install(replace):
+    """``replace`` is ``setattr``, or that of pytest's ``monkeypatch``."""
+    replace(engine, "_caller", lambda layout, arenas: lambda table: partial(_call, layout, table))
+    replace(engine, "Schedule", partial(engine.Schedule, large_update=1))  # so that small updates are in place too
+    replace(buffers, "places", places)
+    replace(machine, "address", address)
 
 
 if __name__ == "__main__":
     from tests.fuzz.__main__ import main
 
-    engine._caller, layout._Table._places = caller, places
-    updates._LARGE = 1  # so that small updates are in place too
+    install(setattr)
     main()

@@ -38,9 +38,7 @@ def agree(inputs, outputs, *values):
 def guard_zones(monkeypatch):
     from tests.backends import guarded
 
-    monkeypatch.setattr(guarded.engine, "_caller", guarded.caller)
-    monkeypatch.setattr(guarded.layout._Table, "_places", guarded.places)
-    monkeypatch.setattr(guarded.updates, "_LARGE", 1)
+    guarded.install(monkeypatch.setattr)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -183,16 +181,25 @@ def test_no_room_for_code_is_an_error(monkeypatch):
     ],
 )
 def test_the_code_compiles_for_other_processors(monkeypatch, triple, cpu, features):
-    from tensorfuse.backend.llvm import engine, jit, layout, machine, products
+    from tensorfuse.backend.llvm import engine, jit, layout, machine
+    from tensorfuse.codegen.emit import llvm_text
+    from tensorfuse.codegen.kernels.frames import function_of
+    from tensorfuse.codegen.schedule import Schedule
 
     other, sizes, asked = jit.Target(triple, cpu, features), [], []
     monkeypatch.setattr(engine, "Layout", lambda *arguments: asked.append(arguments) or layout.Layout(*arguments))
     recurrent()(np.ones((9, 20, 40)))
-    for module in (layout, products):
-        monkeypatch.setattr(module, "target", lambda: other)
-    nothing = SimpleNamespace(addresses={"ENTRY": 0})
-    monkeypatch.setattr(layout, "code_of", lambda k, disk: sizes.append(len(other.compile(k.code()))) or nothing)
-    layout.Layout(*asked[0])
+    x = T.dvector()
+    function([x], tensorfuse.scan(lambda t, s: T.sin(s) + x[:t].sum(), T.arange(x.size), x[0])[0])(np.ones(9))
+
+    def compiled(kernel, disk):
+        made = function_of(kernel)
+        sizes.append(len(other.compile(llvm_text(made), made.optimised)))
+        return SimpleNamespace(addresses={"ENTRY": 0})
+
+    monkeypatch.setattr(jit, "code_of", compiled)
+    for region, key, moving, _, disk in asked:
+        layout.Layout(region, key, moving, Schedule(other.vector_bytes), disk)
     assert len(sizes) > 3 and min(sizes) > 0 and other.compile(machine._CODE)
 
 
@@ -245,9 +252,9 @@ def test_neither_threads_nor_a_fork_nor_the_cache_changes_a_bit(tmp_path):
 
 NARROW = """
 import sys, pytest
-from tensorfuse.backend.llvm import jit, layout, products
+from tensorfuse.backend.llvm import jit
 avx2 = jit.Target(jit.target().triple, "haswell", "+avx2,+fma")
-jit.target = layout.target = products.target = lambda: avx2
+jit.target = lambda: avx2
 sys.exit(pytest.main(["-p", "no:cacheprovider", "--backends=llvm", "--slice=4:0", "-k", "not narrower", sys.argv[1]]))
 """
 

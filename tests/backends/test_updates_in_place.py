@@ -1,6 +1,7 @@
 """Shared variables that are updated from one another: whatever is written in place, each update reads old values."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import tensorfuse
 import tensorfuse.tensor as T
+from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.ops.evaluate import evaluate
 
@@ -63,6 +65,6 @@ def test_large_weights(backend, seed):
 @pytest.mark.parametrize("n", [1, 9])
 def test_small_weights_as_if_they_were_large(monkeypatch, n):
     """With one element, a part is the whole, which is then written twice."""
-    monkeypatch.setattr("tensorfuse.backend.llvm.updates._LARGE", 1)
+    monkeypatch.setattr("tensorfuse.backend.llvm.engine.Schedule", partial(Schedule, large_update=1))
     for seed in range(100):
         check(seed, n, backend="llvm")

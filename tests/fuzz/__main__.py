@@ -3,7 +3,7 @@
 import argparse
 import collections
 
-from tests.fuzz import extremes, traced
+from tests.fuzz import extremes, nests, traced
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
 from tests.fuzz.shrink import shrink
@@ -18,11 +18,14 @@ def main():
     parser.add_argument("--images", action="store_true", help="every program has convolutions or pooling")
     parser.add_argument("--extremes", action="store_true", help="expressions on extreme values, in place of programs")
     parser.add_argument("--jit", action="store_true", help="views, writes and masks under jit, in place of programs")
+    parser.add_argument("--nests", action="store_true", help="loops and branches that write, in place of programs")
     options = parser.parse_args()
     stats, agreed, judged, seed = collections.Counter(), 0, 0, options.seed
     while judged < options.count:
         if options.extremes or options.jit:
             found = (traced if options.jit else extremes).verdict(seed, options.backend)
+        elif options.nests:
+            found = nests.verdict(seed, options.backend)
         else:
             program = Program(seed, options.images)
             found = verdict(program, options.backend, stats)
@@ -30,7 +33,9 @@ def main():
         judged, agreed = judged + (found != "unjudged"), agreed + (found is None)
         if found not in (None, "unjudged"):
             print(f"seed {seed}: {' '.join(found.split())}", flush=True)
-            if options.shrink and not (options.extremes or options.jit):
+            if options.nests:
+                print(nests.Nest(seed).source, flush=True)
+            elif options.shrink and not (options.extremes or options.jit):
                 program, found = shrink(program, options.backend, found)
                 print(f"  shrunk: {found}\n{program.describe()}", flush=True)
         seed += 1

@@ -1,10 +1,8 @@
-"""The compiled CPU backend. For one set of shapes, a region goes through these stages:
+"""The compiled CPU backend. ``codegen`` makes a program of a region, and this package runs it.
 
-``lowering``   primitives become lazy arrays (``arrays``) and steps (``steps``): loop nests, products, control
-``nests``      each nest's loops are ordered and vectorised, which gives a kernel that knows no length
-``layout``     buffers get their places, and the steps become a table
-``jit``        kernels that are new become machine code (``nest_code``, ``tiles``, ``elementwise``)
-``machine``    one native call runs the table
+``jit``       the program's functions become machine code
+``layout``    for each set of shapes, its calls become a table
+``machine``   one native call runs the table, with the help of ``threads``
 """
 
 from tensorfuse.backend.llvm.engine import Engine as Engine

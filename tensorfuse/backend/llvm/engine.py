@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,20 +11,28 @@ import numpy as np
 from tensorfuse.backend import interrupts
 from tensorfuse.backend.by_shapes import ByShapes, Key
 from tensorfuse.backend.code_cache import CodeCache
-from tensorfuse.backend.contract import Form, Kernel, Region
-from tensorfuse.backend.llvm import jit, machine
-from tensorfuse.backend.llvm.ir import SIZES
-from tensorfuse.backend.llvm.layout import Layout
-from tensorfuse.backend.llvm.lowering import LOWERINGS, can_lower
+from tensorfuse.backend.contract import Form, Kernel, Region, timing
+from tensorfuse.backend.llvm import jit, machine, threads
+from tensorfuse.backend.llvm.layout import Layout, Table
+from tensorfuse.backend.llvm.timing import time_parts
 from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.backend.source import Source, listed
+from tensorfuse.codegen import report
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.frames import SCATTERED
+from tensorfuse.codegen.lower.primitives import LOWERINGS
+from tensorfuse.codegen.program import Program
+from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.support import can_lower, runs_natively
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES
-from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.graph.variable import Apply, Variable, user_line
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.switches import without_scipys_threads
 from tensorfuse.plan.build import rewriting
+
+_MOST_LAYOUTS = 32  # kept for each region
 
 
 class Arenas:
@@ -45,7 +55,12 @@ class Arenas:
 class _Layouts(ByShapes):
     def __init__(self, region: Region, arenas: Arenas, disk: CodeCache) -> None:
         super().__init__(region)
-        self.arenas, self.disk = arenas, disk
+        self.arenas, self.disk, self.site = arenas, disk, user_line()
+        self.layouts: deque[tuple[Layout, Callable[[Table], Kernel]]] = deque(maxlen=_MOST_LAYOUTS)
+        self.first: list[int] | None = None
+        #: Which of the key's numbers have differed from the first call's. Only those are followed through the compiler.
+        self.moving: set[int] = set()
+        self.timed: tuple[Program, report.Seconds] | None = None
 
     def operand(self, code: Source, name: str, x: Variable, form: Form) -> str | None:
         is_number = not x.ndim and form is not Form.SIZE
@@ -53,37 +68,63 @@ class _Layouts(ByShapes):
         return as_array if is_number else super().operand(code, name, x, form)
 
     def make(self, key: Key) -> Kernel:
+        if timing.get():
+            return partial(self._timed, key)
+        numbers = [n for item in key for n in (item if isinstance(item, tuple) else [int(item)])]
+        for layout, caller in self.layouts:
+            if (table := layout.table_for(numbers)) is not None:
+                return caller(table)
+        self.first = numbers if self.first is None else self.first
+        self.moving.update(k for k, n in enumerate(numbers) if n != self.first[k])
         with rewriting():
-            return _caller(Layout(self.region, key, self.disk), self.arenas)
+            layout = Layout(self.region, key, self.moving, _schedule(), self.disk)
+            self.layouts.appendleft((layout, caller := _caller(layout, self.arenas)))
+        return caller(layout.table)
+
+    def program(self, key: Key) -> Program:
+        with rewriting():
+            plain = [item if isinstance(item, tuple) else int(item) for item in key]
+            return Program(self.region.graph, plain, self.region.writes, _schedule())
+
+    def _timed(self, key: Key, *inputs: Array) -> Sequence[Array]:
+        program, layout = self.program(key), Layout(self.region, key, (), _schedule(), self.disk)
+        self.timed = program, time_parts(program, layout, inputs)
+        return _caller(layout, self.arenas)(layout.table)(*inputs)
 
 
-def _caller(layout: Layout, arenas: Arenas) -> Kernel:
+def _schedule() -> Schedule:
+    return Schedule(jit.target().vector_bytes)
+
+
+def _caller(layout: Layout, arenas: Arenas) -> Callable[[Table], Kernel]:
     code = Source({"empty": np.empty, "run": machine.runner(), "take": arenas.take, "give": arenas.idle.append})
-    code.namespace |= {"partial": partial, "layout": layout}  # the layout keeps the constants alive
-    names = [code.fresh("a") for _ in range(layout.count - 1 - len(layout.shapes))]
-    with code.block(f"def call({', '.join(names)})"):
-        arrays = [code.let(f"take({layout.arena_bytes})"), *names]
-        arrays += [code.let(f"empty({shape}, {code.ref(np.dtype(dtype))})") for shape, dtype in layout.shapes]
-        code.line(f"arrays = {code.ref(layout.words)}, {code.ref(machine.pool)}, {', '.join(arrays)},")
-        with code.block("if status := run(arrays)"):
-            code.line(f"arrays = {code.ref(_unusual)}(status, arrays)")
-        if layout.last_words is None:
-            code.line(f"give({arrays[0]})")
-        else:
-            write = f"partial(run, ({code.ref(layout.last_words)}, *arrays[1:]))"
-            code.line(f"{code.ref(interrupts.at_last)}({write}, partial(give, {arrays[0]}))")
-        code.line(f"return {listed(f'arrays[{2 + (position or 0)}]' for position in layout.results)}")
-    return code.function("call")
+    code.namespace |= {"partial": partial, "layout": layout}  # the layout keeps the code and the constants alive
+    names, shapes = [code.fresh("a") for _ in range(layout.n_inputs)], [code.fresh() for _ in layout.dtypes]
+    with code.block("def caller(table)"):
+        code.line(f"words, last_words, arena_bytes, {listed(shapes)} = table")
+        with code.block(f"def call({', '.join(names)})"):
+            arrays = [code.let("take(arena_bytes)"), *names]
+            arrays += [
+                code.let(f"empty({n}, {code.ref(np.dtype(d))})") for n, d in zip(shapes, layout.dtypes, strict=True)
+            ]
+            code.line(f"arrays = words, {code.ref(threads.pool)}, {', '.join(arrays)},")
+            with code.block("if status := run(arrays)"):
+                code.line(f"arrays = {code.ref(_unusual)}(status, arrays)")
+            if layout.table.last_words is None:
+                code.line(f"give({arrays[0]})")
+            else:
+                write = "partial(run, (last_words, *arrays[1:]))"
+                code.line(f"{code.ref(interrupts.at_last)}({write}, partial(give, {arrays[0]}))")
+            code.line(f"return {listed(f'arrays[{2 + position}]' for position in layout.results)}")
+        code.line("return call")
+    return code.function("caller")
 
 
 def _unusual(status: int, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
-    if status == machine.SCATTERED:
+    if status == SCATTERED:
         arrays = tuple(np.require(x, requirements=["C", "A"]) for x in arrays)
         status = machine.runner()(arrays)
-    if status == machine.INTERRUPTED:
-        machine.raise_again(arrays[2])
-    if status:
-        raise CheckFailed
+    machine.raise_for(status, arrays[2])
     return arrays
 
 
@@ -103,6 +144,9 @@ class Engine(HostBackend):
     def supports(self, node: Apply) -> bool:
         return super().supports(node) and can_lower(node)
 
+    def runs_whole(self, node: Apply) -> bool:
+        return runs_natively(node, self.supports)
+
     def compile(self, region: Region) -> Kernel:
         kernel = _Layouts(region, self.arenas, self.disk).kernel()
         # With LAPACK's own threads, a result's last bits would depend on their number.
@@ -110,7 +154,18 @@ class Engine(HostBackend):
         return without_scipys_threads(kernel) if by_lapack else kernel
 
     def describe(self, kernel: Kernel) -> str:
-        return f"native code with {jit.target().vector_bytes * 8}-bit vectors, on {machine.threads()} thread(s)"
+        return f"native code with {jit.target().vector_bytes * 8}-bit vectors, on {threads.threads()} thread(s)"
+
+    def details(self, kernel: Kernel, shapes: Key | None, ir: bool) -> list[str]:
+        maker: _Layouts = vars(kernel)["maker"]
+        key = next(reversed(maker.kernels), shapes)
+        if key is None:
+            return ["its loops are chosen when it is called"]
+        try:
+            program, seconds = maker.timed or (maker.program(key), {})
+        except CheckFailed:
+            return ["these shapes do not fit it"]
+        return report.summary(program, seconds, maker.site) + (report.listing(program, maker.site) if ir else [])
 
     def close(self) -> None:
         self.arenas.idle.clear()

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import hashlib
 import itertools
 import mmap
 import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from tensorfuse import codegen
 from tensorfuse.backend.code_cache import CodeCache, name_for
-from tensorfuse.backend.llvm.steps import Kernel
+from tensorfuse.codegen.checker import check
+from tensorfuse.codegen.emit import ENTRY, llvm_text
+from tensorfuse.codegen.ir import Function
+from tensorfuse.codegen.kernels.frames import Kernel, function_of
 
 MOST_FILES = 5000  # of a few kilobytes each
 _FROM_PYTHON = """PyGILState_Ensure PyGILState_Release PyErr_CheckSignals PyErr_Fetch PyThread_acquire_lock
-PyThread_release_lock""".split()
+PyThread_release_lock PyMem_RawMalloc PyMem_RawFree""".split()
 _lock = threading.RLock()
 _LOADS_PER_LINKER = 1000  # a linker keeps some kilobytes for each object that it has ever loaded
 _SPARE_MAPPINGS = 8
@@ -37,10 +43,15 @@ class Target(NamedTuple):
         features = self.features.split(",")
         return 64 if "+avx512vl" in features else 32 if "+avx2" in features else 16
 
-    def compile(self, text: str) -> bytes:
+    def compile(self, text: str, optimised: bool = False) -> bytes:
+        machine = _machine(self)
         module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{text}')
         module.verify()
-        return bytes(_machine(self).emit_object(module))
+        if optimised:
+            module.data_layout = str(machine.target_data)
+            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+            passes.getModulePassManager().run(module, passes)
+        return bytes(machine.emit_object(module))
 
 
 @cache
@@ -120,25 +131,42 @@ def _make_room() -> None:
             )
 
 
-def load(text: str, disk: CodeCache | None, entries: Sequence[str] = ("ENTRY",)) -> Code:
-    name = name_for(text, entries, target(), llvm.llvm_version_info)
+def load(identity: object, compiled: Callable[[], bytes], disk: CodeCache | None, entries: Sequence[str]) -> Code:
+    """``identity`` is all that the code depends on, but for the processor and LLVM."""
+    name = name_for(identity, entries, target(), llvm.llvm_version_info)
     with _lock:
         if (code := _by_name.get(name)) is None:
             _make_room()
-            if (compiled := disk.get(name) if disk else None) is None:
-                compiled = target().compile(text)
+            if (stored := disk.get(name) if disk else None) is None:
+                stored = compiled()
                 if disk is not None:
-                    disk.put(name, compiled)
-            code = _by_name[name] = Code(compiled, entries)
+                    disk.put(name, stored)
+            code = _by_name[name] = Code(stored, entries)
             if name in _history:
                 _popular.append(code)
             _history.append(name)
         return code
 
 
-def code_of(kernel: Kernel, disk: CodeCache) -> Code:
+@cache
+def _compilers_source() -> str | None:
+    """A hash of it, if it is at hand. A kernel is then found on disk without being written out."""
+    files = sorted(Path(codegen.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest() if files else None
+
+
+def _compiled(function: Function, text: str | None = None) -> bytes:
+    check(function)
+    return target().compile(text or llvm_text(function), function.optimised)
+
+
+def code_of(kernel: Kernel | Function, disk: CodeCache) -> Code:
+    if isinstance(kernel, Function) or _compilers_source() is None:
+        text = llvm_text(function := function_of(kernel))
+        return load((text, function.optimised), partial(_compiled, function, text), disk, [ENTRY])
     if (code := _by_kernel.get(key := (type(kernel), kernel))) is None:
-        code = _by_kernel[key] = load(kernel.code(), disk)
+        identity = kernel, _compilers_source()
+        code = _by_kernel[key] = load(identity, lambda: _compiled(function_of(kernel)), disk, [ENTRY])
     return code
 
 

@@ -270,7 +270,7 @@ class AutoProgram:
                     self._settle(self.why)
         return self.chosen
 
-    def explain(self) -> str:
+    def explain(self, ir: bool = False, timed_on: Sequence[Any] | None = None) -> str:
         self._recall()
         lines = [f"auto chose {self.chosen}: {self.why}"]
         if self.remembered and self.review_at == 0:
@@ -280,4 +280,4 @@ class AutoProgram:
             lines.append(f"  {name}: " + (trial.refusal or f"{trial.seconds * 1e6:.1f} us a call{shapes}"))
         if untried := [name for name in self.auto.candidates if name not in self.trials]:
             lines.append(f"  not tried, as too costly so far or unable to win: {', '.join(untried)}")
-        return "\n".join([*lines, self.current.explain()])
+        return "\n".join([*lines, self.current.explain(ir, timed_on)])

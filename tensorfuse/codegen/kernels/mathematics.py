@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuse.backend.llvm.ir import Value
+from tensorfuse.codegen.builder import Value
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255")
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874722962")
@@ -189,8 +189,7 @@ def _wave(name: str, x: Value) -> Value:
 
 def _unless_in_c(rare: Value, usual: Value, name: str, *operands: Value) -> Value:
     """The C library is called only if some lane is ``rare``."""
-    some = rare if rare.lanes == 1 else rare.code.call(f"llvm.vector.reduce.or.v{rare.lanes}i1", "bool", [rare])
-    return rare.code.unless(some, usual, lambda: rare.where(by_lanes(name, *operands), usual))
+    return rare.code.unless(rare.any(), usual, lambda: rare.where(by_lanes(name, *operands), usual))
 
 
 def sin(x: Value) -> Value:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorfuse.backend.llvm.ir import SIZES, KernelCode, Value, type_of
+from tensorfuse.codegen.builder import Builder, Value
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.frames import Given
 
 DEPTH = 512  # the terms of each sum that one panel holds
 BLOCK = 48  # the tiles, one above another, in one unit of work
@@ -25,19 +27,16 @@ class ProductKernel(NamedTuple):
     contiguous: bool  # the elements of a row of b
     packs: bool  # or else b is read where it lies
 
-    def code(self) -> str:
-        code, dtype, rows, columns = KernelCode(), self.dtype, self.rows, self.columns
-        panel, sums = (
-            code.emit("ptr", 1, f"alloca [{height * columns} x {type_of(dtype)}], align 64")
-            for height in (DEPTH, BLOCK * rows)
-        )
-        starts = [code.buffer().at(code.argument() + code.buffer().load(), dtype) for _ in "abc"]
-        m, n, depth, b_row, b_column = (code.argument() for _ in range(5))
-        a_row, a_column = (_offsets(code, table) for table in self.tables)
-        stack = [[code.argument() for _ in range(4)] for _ in range(self.stack_axes)]
+    def write(self, code: Builder, given: Given) -> None:
+        dtype, rows, columns = self.dtype, self.rows, self.columns
+        panel, sums = (code.alloc(dtype, height * columns) for height in (DEPTH, BLOCK * rows))
+        starts = [given.buffer().at(given.number() + given.buffer().load(), dtype) for _ in "abc"]
+        m, n, depth, b_row, b_column = (given.number() for _ in range(5))
+        a_row, a_column = (_offsets(given, table) for table in self.tables)
+        stack = [[given.number() for _ in range(4)] for _ in range(self.stack_axes)]
         tiles, panels, layers = (m + (rows - 1)) / rows, (n + (columns - 1)) / columns, (depth + (DEPTH - 1)) / DEPTH
         blocks, nothing = (tiles + (BLOCK - 1)) / BLOCK, code.constant(0, dtype, columns)
-        with code.loop(code.start, code.stop) as unit:
+        with code.loop(given.start, given.stop) as unit:
             column = (unit.index % panels * columns).intrinsic("smin", n - columns)
             block, rest = unit.index / panels % blocks, unit.index / panels / blocks
             first, end = tiles * block / blocks, tiles * (block + 1) / blocks
@@ -67,17 +66,16 @@ class ProductKernel(NamedTuple):
                         so_far = sums.at(((tile.index - first) * rows + i) * columns, dtype)
                         total = code.unless(low > 0, total, lambda: total + so_far.load(dtype, columns))  # noqa: B023
                         high.equals(depth).where(c.at((row + i) * n + column, dtype), so_far).store(total)
-        return code.text()
 
-    def _row(self, code: KernelCode, b: Value, step: Value) -> Value:
+    def _row(self, code: Builder, b: Value, step: Value) -> Value:
         if self.contiguous:
             return b.load(self.dtype, self.columns)
         return code.pack([b.at(step * j, self.dtype).load(self.dtype) for j in range(self.columns)])
 
 
-def _offsets(code: KernelCode, is_table: bool) -> Callable[[Value], Value]:
-    given = code.buffer() if is_table else code.argument()
-    return lambda position: given.at(position).load() if is_table else position * given
+def _offsets(given: Given, is_table: bool) -> Callable[[Value], Value]:
+    spacing = given.buffer() if is_table else given.number()
+    return lambda position: spacing.at(position).load() if is_table else position * spacing
 
 
 def tile_shape(dtype: str, vector_bytes: int) -> tuple[int, int]:

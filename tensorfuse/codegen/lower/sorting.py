@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorfuse.backend.llvm.arrays import Array, Buffer
-from tensorfuse.backend.llvm.ir import KernelCode
-from tensorfuse.backend.llvm.steps import Call, Steps, empty, positions
+from tensorfuse.codegen.arrays import Array, empty, positions
+from tensorfuse.codegen.builder import Builder
+from tensorfuse.codegen.kernels.frames import Given
+from tensorfuse.codegen.lengths import fixed
+from tensorfuse.codegen.lower.writer import Steps
+from tensorfuse.codegen.steps import Call
 
 
 class MergeKernel(NamedTuple):
@@ -14,10 +17,9 @@ class MergeKernel(NamedTuple):
 
     dtype: str
 
-    def code(self) -> str:
-        code = KernelCode()
-        keys, source, target, n, width = code.buffer(), code.buffer(), code.buffer(), code.argument(), code.argument()
-        with code.loop(code.start, code.stop) as row, code.loop(0, (n + width * 2 - 1) / (width * 2)) as pair:
+    def write(self, code: Builder, given: Given) -> None:
+        keys, source, target, n, width = given.buffer(), given.buffer(), given.buffer(), given.number(), given.number()
+        with code.loop(given.start, given.stop) as row, code.loop(0, (n + width * 2 - 1) / (width * 2)) as pair:
             first, low = row.index * n, pair.index * width * 2
             middle, high = ((low + width * k).intrinsic("smin", n) for k in (1, 2))
             with code.loop(low, high, [low, middle]) as step:
@@ -27,19 +29,16 @@ class MergeKernel(NamedTuple):
                 right = (i >= middle) | (j < high) & ((b < a) | a.differs(a) & b.equals(b))
                 target.at(first + step.index).store(right.where(q, p))
                 step.carried = [right.where(i, i + 1), right.where(j + 1, j)]
-        return code.text()
 
 
 def argsort(steps: Steps, x: Array) -> Array:
-    n, order = x.shape[-1], positions(x.shape, len(x.shape) - 1)
-    if not x.size:
+    (n, size), order = fixed([x.shape[-1], x.size]), positions(x.shape, len(x.shape) - 1)
+    if not size:
         return order
-    keys, source = steps.buffer(x), steps.buffer(order)
-    for power in range((n - 1).bit_length()):
+    keys, source, width = steps.buffer(x), steps.buffer(order), 1
+    while width < n:
         target = steps.buffer(order := empty(x.shape, "int64"))
-        arguments: list[int | Buffer] = [keys, source, target, n, 2**power]
-        steps.items.append(
-            Call(MergeKernel(x.dtype), arguments, x.size // n, x.size * 10, True, {keys, source}, {target})
-        )
-        source = target
+        kernel, arguments = MergeKernel(x.dtype), (keys, source, target, n, width)
+        steps.items.append(Call(kernel, arguments, size // n, size * 10, True, {keys, source}, {target}, steps.lines))
+        source, width = target, 2 * width
     return order

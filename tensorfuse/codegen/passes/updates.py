@@ -5,48 +5,51 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from math import prod
 
-from tensorfuse.backend.llvm.arrays import Array, Buffer, View, walk
-from tensorfuse.backend.llvm.steps import Nest, Steps
+from tensorfuse.codegen.arrays import Array, Buffer, walk
+from tensorfuse.codegen.lengths import at_most, product
+from tensorfuse.codegen.passes.fusion import place
+from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.steps import Block, Nest
 
-_LARGE = 2**15  # elements; for fewer, a new array costs less than holding the signals
 
+def moved_in_place(
+    schedule: Schedule, block: Block, olds: Mapping[Buffer, Buffer], busy: set[Buffer]
+) -> tuple[Block, Block, set[Buffer]]:
+    """The steps that stay, those nests, and the new values that may now lie in their ``olds``.
 
-def moved_in_place(steps: Steps, olds: Mapping[Buffer, Buffer], busy: set[Buffer]) -> tuple[Steps, set[Buffer]]:
-    """Take those nests out of ``steps``. Returns them, and the new values that may now lie in their ``olds``.
-
-    ``busy`` are the buffers that must be complete when ``steps`` end.
+    ``busy`` are the buffers that must be complete when the first steps end.
     """
     needed, changed, read_later = set(busy), set[Buffer](), set[Buffer]()
     # An earlier write to a new value would land in the old one.
-    writers = Counter(buffer for item in steps.items for buffer in item.writes)
+    writers = Counter(buffer for item in block for buffer in item.writes)
     olds = {new: old for new, old in olds.items() if writers[new] == 1}
-    moved: list[Nest] = []
+    staying: Block = []
+    moved: Block = []
     placed = set[Buffer]()
-    for k, item in reversed(list(enumerate(steps.items))):
-        if isinstance(item, Nest) and item.is_plain and prod(item.shape) >= _LARGE:
+    for item in reversed(block):
+        if isinstance(item, Nest) and item.is_plain and not item.writes.isdisjoint(olds):
             free = item.writes.isdisjoint(needed | changed) and item.reads.isdisjoint(changed)
-            if free and (fit := [new for new in _overwriting(item, olds) if olds[new] not in read_later]):
+            is_large = at_most(schedule.large_update, product(item.shape))
+            if free and is_large and (fit := [new for new in _overwriting(item, olds) if olds[new] not in read_later]):
                 moved.append(replace(item, once=True))
                 placed.update(fit)
                 read_later |= item.reads
-                del steps.items[k]
                 continue
+        staying.append(item)
         needed |= item.reads
         changed |= item.writes
-    return Steps([*reversed(moved)]), placed
+    return staying[::-1], moved[::-1], placed
 
 
 def _overwriting(nest: Nest, olds: Mapping[Buffer, Buffer]) -> Iterator[Buffer]:
     """The new values that the nest makes whole, reading of each old one only the element that it would replace."""
-
-    def place(view: View) -> tuple[int, ...]:
-        return view.offset, *(stride * (n > 1) for stride, n in zip(view.strides, nest.shape, strict=True))
-
     loads = [x for x in walk(value for _, value in nest.stores) if x.view]
     for target, _ in nest.stores:
         if (new := Array(nest.shape, target).in_order.whole_buffer) and new in olds and target.view:
             own = [x for x in loads if x.view and x.view.buffer is olds[new]]
-            if all(x.view and not x.operands and place(x.view) == place(target.view) for x in own):
+            if all(
+                x.view and not x.operands and place(x.view, nest.shape)[1:] == place(target.view, nest.shape)[1:]
+                for x in own
+            ):
                 yield new

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuse.backend.llvm.elementwise import OPERATIONS, cast
-from tensorfuse.backend.llvm.ir import Iteration, KernelCode, Value
-from tensorfuse.backend.llvm.steps import neutral
+from tensorfuse.codegen.builder import Builder, Iteration, Value
+from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral
+from tensorfuse.codegen.kernels.frames import Given
 
 NONE, UNIT, ANY = range(3)  # what is known of a stride
 
@@ -43,21 +43,20 @@ class NestKernel(NamedTuple):
     wide: bool  # the total is kept in float64
     once: bool
 
-    def code(self) -> str:
-        return _Writer(self).write()
+    def write(self, code: Builder, given: Given) -> None:
+        _Writer(self, code, given).write()
 
 
 class _Writer:
-    def __init__(self, kernel: NestKernel) -> None:
-        self.kernel = kernel
-        self.code = code = KernelCode()
-        self.lengths = [code.argument() for _ in range(kernel.depth)]
+    def __init__(self, kernel: NestKernel, code: Builder, given: Given) -> None:
+        self.kernel, self.code, self.given = kernel, code, given
+        self.lengths = [given.number() for _ in range(kernel.depth)]
         #: For each view, a pointer or a number for the position that the loops have reached; and its strides.
         self.places: list[Value] = []
         self.strides: list[dict[int, Value]] = []
         for dtype, pattern in kernel.views:
-            self.places.append(code.buffer().at(code.argument(), dtype) if dtype else code.argument())
-            self.strides.append({k: code.argument() for k, kind in enumerate(pattern) if kind == ANY})
+            self.places.append(given.buffer().at(given.number(), dtype) if dtype else given.number())
+            self.strides.append({k: given.number() for k, kind in enumerate(pattern) if kind == ANY})
         #: How many loops each part must be inside.
         self.levels: list[int] = []
         for part in kernel.parts:
@@ -66,7 +65,7 @@ class _Writer:
         self.values: dict[int, Value] = {}
         self.fresh: Value | None = None  # the lanes that no earlier vector has covered
 
-    def write(self) -> str:
+    def write(self) -> None:
         kernel, (target, value) = self.kernel, self.kernel.stores[0]
         self.compute(0)
         with ExitStack() as loops:
@@ -82,14 +81,13 @@ class _Writer:
                         new = OPERATIONS[kernel.combine](old, new) if kernel.combine else new
                         new = new if self.fresh is None else self.fresh.where(new, old)
                     self.store(target, new)
-        return self.code.text()
 
     def enter(self, loops: ExitStack, k: int, carried: list[Value]) -> Iteration:
         code, kernel, length = self.code, self.kernel, self.lengths[k]
         lanes = kernel.lanes if k == kernel.along else 1
-        start, stop = (0, (length + (lanes - 1)) / lanes) if k else (code.start, code.stop)
-        if not k and lanes > 1:  # the vector that is moved back goes with the one that it overlaps
-            stop = stop.equals(length / lanes).where((length + (lanes - 1)) / lanes, stop)
+        start, stop = (0, (length + (lanes - 1)) / lanes) if k else (self.given.start, self.given.stop)
+        if not k and lanes > 1:
+            start, stop = self.vectors(length)
         iteration = loops.enter_context(code.loop(start, stop, carried))
         position = iteration.index
         if lanes > 1:
@@ -102,19 +100,30 @@ class _Writer:
         self.compute(k + 1)
         return iteration
 
+    def vectors(self, length: Value) -> tuple[Value, Value]:
+        """The share of the outermost loop, in vectors. One that is moved back goes with the one that it overlaps."""
+        lanes, (start, stop, *_) = self.kernel.lanes, self.given
+        every = (length + (lanes - 1)) / lanes
+        if start.constant == 0:  # it is written into another function, and so is not shared
+            return start, every
+        return start / lanes, stop.equals(length).where(every, stop / lanes)
+
     def total(self, value: int) -> Value:
         kernel = self.kernel
         dtype, combine = "float64" if kernel.wide else kernel.parts[value].dtype, OPERATIONS[kernel.combine]
-        total = nothing = self.code.constant(neutral(kernel.combine, dtype), dtype, kernel.lanes)
-        across, iterations = kernel.along >= kernel.kept, []
-        with ExitStack() as loops:
-            for k in range(kernel.kept, kernel.depth):
-                iterations.append(self.enter(loops, k, [total]))
-                (total,) = iterations[-1].carried
-            term = cast(self.values[value], dtype).spread(kernel.lanes)
-            total = combine(total, self.fresh.where(term, nothing) if across and self.fresh else term)
-            for iteration in iterations:
-                iteration.carried = [total]
+        nothing = self.code.constant(neutral(kernel.combine, dtype), dtype, kernel.lanes)
+        across = kernel.along >= kernel.kept
+
+        def from_loop(k: int, total: Value) -> Value:
+            if k == kernel.depth:
+                term = cast(self.values[value], dtype).spread(kernel.lanes)
+                return combine(total, self.fresh.where(term, nothing) if across and self.fresh else term)
+            with ExitStack() as loop:
+                iteration = self.enter(loop, k, [total])
+                iteration.carried = [from_loop(k + 1, iteration.carried[0])]
+            return iteration.carried[0]
+
+        total = from_loop(kernel.kept, nothing)
         while across and total.lanes > 2 and total.lanes % 2 == 0:
             half = total.lanes // 2
             total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))

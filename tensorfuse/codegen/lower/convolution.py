@@ -9,17 +9,16 @@ import itertools
 from collections.abc import Sequence
 from math import gcd, prod
 
-from tensorfuse.backend.llvm.arrays import Array, Expression, Shape, View, require
-from tensorfuse.backend.llvm.products import NARROW, product
-from tensorfuse.backend.llvm.steps import Steps, empty, number
+from tensorfuse.codegen.arrays import Array, Axes, Expression, View, empty, number, require
+from tensorfuse.codegen.lengths import fixed, fixed_length
+from tensorfuse.codegen.lower.products import product
+from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.ops.conv import Conv, ConvFilterGrad, ConvInputGrad
 
 Pads = Sequence[tuple[int, int]]
-_FEW_CHANNELS = 8  # fewer leave most of a vector idle
-_MOST_PHASES = 9
 
 
-def _last(rank: int) -> Shape:
+def _last(rank: int) -> Axes:
     """The order of an image's axes with the channels last."""
     return 0, *range(2, rank + 2), 1
 
@@ -35,9 +34,9 @@ def _padded(steps: Steps, x: Array, pads: Pads) -> Array:
     return result
 
 
-def _windows(x: Array, groups: int, out: Sequence[int], kernel: Sequence[int], moves: Shape, taps: Shape) -> Array:
+def _windows(x: Array, groups: int, out: Sequence[int], kernel: Sequence[int], moves: Axes, taps: Axes) -> Array:
     """An image in memory as (groups, batch, *out, *kernel, channels). Taps that go backwards start at the far end."""
-    (batch, channels, *image), (first, across, *spatial) = x.shape, x.view.strides
+    (batch, channels, *image), (first, across, *spatial) = fixed(x.shape), x.view.strides
     reach = [(k - 1) * tap for k, tap in zip(kernel, taps, strict=True)]
     require(all((o - 1) * move + abs(r) < n for o, move, r, n in zip(out, moves, reach, image, strict=True)))
     shape = (groups, batch, *out, *kernel, channels // groups)
@@ -50,15 +49,16 @@ def _windows(x: Array, groups: int, out: Sequence[int], kernel: Sequence[int], m
 
 def _by_groups(steps: Steps, x: Array, axis: int, groups: int, order: Sequence[int]) -> Array:
     """With that axis split into the groups, which come first, and the other axes in that order."""
-    require(x.shape[axis] % groups == 0)
-    x = steps.reshaped(x, [*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]])
+    each, rest = divmod(fixed_length(x.shape[axis]), groups)
+    require(not rest)
+    x = steps.reshaped(x, [*x.shape[:axis], groups, each, *x.shape[axis + 1 :]])
     return x.transposed([axis, *(i + (i >= axis) for i in order)])
 
 
 def _laid_out(steps: Steps, w: Array) -> Array:
     """(groups, *inner, maps), in the order that the product's vectors will run along."""
     axes = range(1, len(w.shape) - 1)
-    if w.shape[-1] > NARROW:
+    if fixed_length(w.shape[-1]) > steps.schedule.narrow:
         return steps.dense(w)
     return steps.stored(w, (len(axes) + 1, *axes, 0) if w.shape[-2] == 1 else (0, len(axes) + 1, *axes))
 
@@ -74,7 +74,7 @@ def _as_image(steps: Steps, y: Array) -> Array:
 
 
 def forward(steps: Steps, op: Conv, x: Array, w: Array, pads: Pads) -> Array:
-    (batch, channels, *image), (maps, depth, *kernel) = x.shape, w.shape
+    (batch, channels, *image), (maps, depth, *kernel) = fixed(x.shape), fixed(w.shape)
     room = [n + low + high - (k - 1) * d for n, (low, high), k, d in zip(image, pads, kernel, op.dilation, strict=True)]
     out = [(n - 1) // s + 1 for n, s in zip(room, op.stride, strict=True)]
     require(depth * op.groups == channels and min(out) > 0)
@@ -86,7 +86,7 @@ def forward(steps: Steps, op: Conv, x: Array, w: Array, pads: Pads) -> Array:
 
 
 def filter_gradient(steps: Steps, op: ConvFilterGrad, x: Array, g: Array, pads: Pads, kernel: Sequence[int]) -> Array:
-    (batch, channels, *_), (_, maps, *out), rank = x.shape, g.shape, op.rank
+    (batch, channels, *_), (_, maps, *out), rank = fixed(x.shape), fixed(g.shape), op.rank
     shape = (maps, channels // op.groups, *kernel)
     if not x.size or not g.size:
         return number(0, x.dtype).stretched(shape)
@@ -98,22 +98,26 @@ def filter_gradient(steps: Steps, op: ConvFilterGrad, x: Array, g: Array, pads: 
 
 
 def input_gradient(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, image: Sequence[int]) -> Array:
-    (batch, maps, *out), (_, depth, *_) = g.shape, w.shape
+    (batch, maps, *out), (_, depth, *_) = fixed(g.shape), fixed(w.shape)
     shape = (batch, depth * op.groups, *image)
     if not g.size or not w.size or 0 in image:
         return number(0, g.dtype).stretched(shape)
     require(w.shape[0] == maps)
     little_margin = prod(image) <= 1.3 * prod(out) * prod(op.stride)
-    gathers = little_margin and prod(op.stride) <= _MOST_PHASES and (depth >= min(maps, _FEW_CHANNELS) or op.groups > 1)
+    gathers = (
+        little_margin
+        and prod(op.stride) <= steps.schedule.most_phases
+        and (depth >= min(maps, steps.schedule.few_channels) or op.groups > 1)
+    )
     return (_gathered if gathers else _scattered)(steps, op, g, w, pads, shape)
 
 
-def _gathered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, shape: Shape) -> Array:
+def _gathered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, shape: Axes) -> Array:
     """The places of one phase of the stride are reached by the same taps, so each phase is a convolution of ``g``."""
-    image, kernel, lows = shape[2:], w.shape[2:], [low for low, _ in pads]
+    image, kernel, lows = shape[2:], fixed(w.shape[2:]), [low for low, _ in pads]
     margins = [
         (max(-((low - (k - 1) * d) // s), 0), max((n - 1 + low) // s + 1 - o, 0))
-        for n, o, k, low, s, d in zip(image, g.shape[2:], kernel, lows, op.stride, op.dilation, strict=True)
+        for n, o, k, low, s, d in zip(image, fixed(g.shape[2:]), kernel, lows, op.stride, op.dilation, strict=True)
     ]
     g, result = _padded(steps, g, margins), empty(shape, g.dtype, _last(op.rank))
     for phase in itertools.product(*(range(min(s, n)) for s, n in zip(op.stride, image, strict=True))):
@@ -127,7 +131,9 @@ def _gathered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, s
             backwards.append(-d // gcd(s, d))
         part = number(0, g.dtype).stretched(places.shape)
         if filters.size:
-            windows = _windows(source, op.groups, places.shape[2:], filters.shape[2:], (1,) * op.rank, (*backwards,))
+            windows = _windows(
+                source, op.groups, fixed(places.shape[2:]), fixed(filters.shape[2:]), (1,) * op.rank, (*backwards,)
+            )
             filters = _by_groups(steps, filters, 0, op.groups, [*range(2, op.rank + 2), 0, 1])
             part = _as_image(steps, product(steps, windows, _laid_out(steps, filters), 1))
         if part.shape == shape:
@@ -136,12 +142,12 @@ def _gathered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, s
     return result
 
 
-def _scattered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, shape: Shape) -> Array:
+def _scattered(steps: Steps, op: ConvInputGrad, g: Array, w: Array, pads: Pads, shape: Axes) -> Array:
     """Each window's gradient is a row of a product, and is then added to its place."""
-    out, kernel, rank = g.shape[2:], w.shape[2:], op.rank
+    out, kernel, rank = fixed(g.shape[2:]), fixed(w.shape[2:]), op.rank
     filters = steps.dense(_by_groups(steps, w, 0, op.groups, _last(rank)))
     rows = _by_groups(steps, g, 1, op.groups, _last(rank))
-    terms = product(steps, rows, steps.reshaped(filters, [*filters.shape[:2], prod(filters.shape[2:])]), 1)
+    terms = product(steps, rows, steps.reshaped(filters, [*filters.shape[:2], prod(fixed(filters.shape[2:]))]), 1)
     wider = (*shape[:2], *(n + low + high for n, (low, high) in zip(shape[2:], pads, strict=True)))
     x = steps.stored(number(0, g.dtype).stretched(wider), _last(rank))
     places = _windows(x, op.groups, out, kernel, op.stride, op.dilation)

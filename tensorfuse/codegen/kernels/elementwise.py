@@ -6,8 +6,11 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from tensorfuse.backend.llvm import mathematics
-from tensorfuse.backend.llvm.ir import SIZES, Value
+import numpy as np
+
+from tensorfuse.codegen.builder import Value
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels import mathematics
 
 #: Those that are left to the C library, and its names for them.
 IN_C = {"pow": "pow", "gammaln": "lgamma"}
@@ -31,10 +34,10 @@ def cast(x: Value, dtype: str) -> Value:
         whole = x.converted("fptosi", "int32" if SIZES[dtype] < 4 or dtype == "int32" else "int64")
         if dtype == "uint64":
             whole = (x < 0).where(whole, x.converted("fptoui", "int64"))
-        return cast(x.code.emit(whole.dtype, x.lanes, f"freeze {whole}"), dtype)
+        return cast(whole.intrinsic("freeze"), dtype)
     if x.dtype == "bool" or SIZES[dtype] > SIZES[x.dtype]:
         return x.converted("sext" if x.is_signed else "zext", dtype)
-    return x.converted("trunc", dtype) if SIZES[dtype] < SIZES[x.dtype] else Value(x.code, dtype, x.lanes, x.name)
+    return x.converted("trunc" if SIZES[dtype] < SIZES[x.dtype] else "bitcast", dtype)
 
 
 def _divisor(y: Value) -> Value:
@@ -55,7 +58,7 @@ def _by_floats(x: Value, y: Value) -> Value:
 
 
 def _int_div(x: Value, y: Value) -> Value:
-    known = int(y.name) if y.name.isdecimal() else 0
+    known = y.constant if isinstance(y.constant, int) else 0
     if x.dtype == "int64" and x.lanes > 4 and 2 < known < 2**50 and known.bit_count() > 1:
         return _by_floats(x, y)
     quotient = x / (safe := _divisor(y))
@@ -72,16 +75,17 @@ def _mod(x: Value, y: Value) -> Value:
 
 
 def _chosen(better: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
-    """A NaN wins."""
-    result = better(x, y).where(x, y)
-    return x.differs(x).where(x, result) if x.is_float else result
+    """A NaN wins. In this order, the second step is one instruction."""
+    y = x.differs(x).where(x, y) if x.is_float else y
+    return better(x, y).where(x, y)
 
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in "sub neg lt le gt ge xor".split()},
     **{name: getattr(mathematics, name) for name in _OWN},
     **{name: partial(mathematics.by_lanes, in_c) for name, in_c in IN_C.items()},
-    **{name: partial(Value.intrinsic, name=name) for name in "sqrt floor ceil trunc rint".split()},
+    **{name: partial(Value.intrinsic, name=name) for name in "sqrt floor ceil rint".split()},
+    "trunc": partial(Value.intrinsic, name="towards_zero"),
     "add": lambda x, y: x | y if x.dtype == "bool" else x + y,
     "mul": operator.mul,
     "pow": mathematics.power,
@@ -100,3 +104,13 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     # Not a primitive: a position that is at most ``last``, even if it was negative.
     "confine": lambda position, last: position.intrinsic("umin", last),
 }
+
+
+def neutral(combine: str, dtype: str) -> float:
+    """What a reduction by that primitive starts from."""
+    if combine not in ("maximum", "minimum"):
+        return combine in ("mul", "and")
+    if dtype == "bool":
+        return combine == "minimum"
+    low, high = (-np.inf, np.inf) if dtype[0] == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if combine == "maximum" else high

@@ -1,0 +1,178 @@
+"""The threads that share a kernel's work, and the native code by which they do."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+import numpy as np
+
+from tensorfuse.backend.llvm.assembly import words
+from tensorfuse.codegen.kernels.frames import HEADER, RESERVED
+
+POOL = RESERVED - 1  # the word of ``bases`` that has the pool's address
+_SPINS = 300_000  # a thread looks for work this often, which is about a tenth of a millisecond, before it sleeps
+_MOST_THREADS = 256
+# Words of the pool. Those that threads fight over have a cache line each.
+_BUSY, _LEFT, _FINISHED, _JOB, _ENTRY, _WORKERS = 0, 8, 16, 24, 31, 32
+
+CODE = f"""
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+
+; The caller takes shares too, so it never waits for a thread that has not begun one.
+; Each thread gets several, in case one of them is late.
+define i64 @launch(ptr %call, ptr %bases) nounwind {{
+entry:
+  {words("call", 0, "*kernel", "count", "pieces")}
+  %several = icmp sgt i64 %pieces, 1
+  br i1 %several, label %company, label %alone
+alone:
+  %frame = getelementptr i64, ptr %call, i64 {HEADER}
+  %status = tail call i64 %kernel(ptr %frame, ptr %bases, i64 0, i64 %count)
+  ret i64 %status
+company:
+  {words("bases", POOL, "*pool")}
+  {words("pool", _WORKERS, "workers")}
+  %any = icmp sgt i64 %workers, 0
+  br i1 %any, label %take, label %alone
+take:
+  %was = atomicrmw xchg ptr %pool, i64 1 acquire
+  %free = icmp eq i64 %was, 0
+  br i1 %free, label %publish, label %alone
+publish:
+  %threads = add i64 %workers, 1
+  %most = mul i64 %threads, 4
+  %few = icmp slt i64 %pieces, %most
+  %shares = select i1 %few, i64 %pieces, i64 %most
+  {words("pool", _JOB, "job", "memory", "parts")}
+  store i64 %shares, ptr %parts.at
+  %left = getelementptr i64, ptr %pool, i64 {_LEFT}
+  %finished = getelementptr i64, ptr %pool, i64 {_FINISHED}
+  store ptr %call, ptr %job.at
+  store ptr %bases, ptr %memory.at
+  store atomic i64 0, ptr %finished monotonic, align 8
+  store atomic i64 %shares, ptr %left seq_cst, align 8
+  br label %each
+each:
+  %k = phi i64 [0, %publish], [%k.next, %ask], [%k.next, %wake]
+  %k.next = add i64 %k, 1
+  %more = icmp slt i64 %k, %workers
+  br i1 %more, label %ask, label %work
+ask:
+  %worker = getelementptr [4 x i64], ptr %workers.at, i64 %k.next
+  %slept = atomicrmw xchg ptr %worker, i64 0 seq_cst
+  %asleep = icmp ne i64 %slept, 0
+  br i1 %asleep, label %wake, label %each
+wake:
+  {words("worker", 1, "*lock")}
+  call void @PyThread_release_lock(ptr %lock)
+  br label %each
+work:
+  call void @help(ptr %pool)
+  br label %wait
+wait:
+  %done = load atomic i64, ptr %finished acquire, align 8
+  %all = icmp eq i64 %done, %shares
+  br i1 %all, label %end, label %wait
+end:
+  store atomic i64 0, ptr %pool release, align 8
+  ret i64 0
+}}
+
+; A job cannot end while one of its shares is claimed, so only then are its words safe to read.
+define internal void @help(ptr %pool) nounwind {{
+  %left = getelementptr i64, ptr %pool, i64 {_LEFT}
+  %finished = getelementptr i64, ptr %pool, i64 {_FINISHED}
+  br label %look
+look:
+  %n = load atomic i64, ptr %left monotonic, align 8
+  %some = icmp sgt i64 %n, 0
+  br i1 %some, label %claim, label %end
+claim:
+  %fewer = sub i64 %n, 1
+  %try = cmpxchg ptr %left, i64 %n, i64 %fewer acquire monotonic
+  %won = extractvalue {{i64, i1}} %try, 1
+  br i1 %won, label %share, label %look
+share:
+  {words("pool", _JOB, "*call", "*bases", "shares")}
+  {words("call", 0, "*kernel", "count")}
+  %frame = getelementptr i64, ptr %call, i64 {HEADER}
+  %k = sub i64 %shares, %n
+  %before = mul i64 %count, %k
+  %after = add i64 %before, %count
+  %start = sdiv i64 %before, %shares
+  %stop = sdiv i64 %after, %shares
+  %status = call i64 %kernel(ptr %frame, ptr %bases, i64 %start, i64 %stop)
+  %old = atomicrmw add ptr %finished, i64 1 release
+  br label %look
+end:
+  ret void
+}}
+
+; A worker's words say whether it sleeps, its lock, and the pool.
+define void @worker(ptr %worker) nounwind {{
+entry:
+  {words("worker", 1, "*lock", "*pool")}
+  %left = getelementptr i64, ptr %pool, i64 {_LEFT}
+  br label %look
+look:
+  %spins = phi i64 [{_SPINS}, %entry], [0, %work], [%more, %idle], [0, %sleep]
+  %n = load atomic i64, ptr %left monotonic, align 8
+  %some = icmp sgt i64 %n, 0
+  br i1 %some, label %work, label %idle
+work:
+  call void @help(ptr %pool)
+  br label %look
+idle:
+  %more = add i64 %spins, 1
+  %patient = icmp slt i64 %spins, {_SPINS}
+  br i1 %patient, label %look, label %sleep
+sleep:
+  store atomic i64 1, ptr %worker seq_cst, align 8
+  %woken = call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %look
+}}
+"""
+
+#: The workers never end, so neither may this memory: it is not Python's to free at exit.
+_MEMORY = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
+_LENGTH = _WORKERS + 4 * _MOST_THREADS
+pool = np.ctypeslib.as_array((ctypes.c_int64 * _LENGTH).from_address(_MEMORY(_LENGTH, 8)))
+_starting = threading.Lock()
+
+
+@cache
+def threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(int(asked) if asked.isdecimal() and int(asked) else cores, _MOST_THREADS)
+
+
+def start_workers(worker: int) -> None:
+    """``worker`` is the address of that function."""
+    if pool[_WORKERS] + 1 >= threads():
+        return
+    api, word, pool[_ENTRY] = ctypes.pythonapi, ctypes.c_void_p, worker
+    with _starting:
+        for k in range(int(pool[_WORKERS]) + 1, threads()):
+            lock, at = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", api))(), _WORKERS + 4 * k
+            ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(("PyThread_acquire_lock", api))(lock, 1)
+            pool[at : at + 3] = 0, lock, pool.ctypes.data
+            start = ctypes.PYFUNCTYPE(ctypes.c_ulong, word, word)(("PyThread_start_new_thread", api))
+            start(worker, pool.ctypes.data + 8 * at)
+            pool[_WORKERS] = k
+
+
+def _after_fork() -> None:
+    global _starting
+    _starting, worker = threading.Lock(), int(pool[_ENTRY])
+    pool[:] = 0
+    if worker:
+        start_workers(worker)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""Steps, and the elementwise functions in them, written in the loop IR."""

@@ -1,0 +1,1 @@
+"""From primitives to lazy arrays and steps."""

@@ -1,0 +1,140 @@
+"""Loops and conditionals. A body is given the buffers that it updates, so that a write there costs what it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorfuse.codegen.arrays import Array, Buffer, as_length, buffers_of, empty, may_agree, require, scalar
+from tensorfuse.codegen.lengths import Index, at_most, estimate, varies
+from tensorfuse.codegen.lower.counters import counters_of, most_steps
+from tensorfuse.codegen.lower.graphs import Lowering
+from tensorfuse.codegen.lower.integers import is_tame
+from tensorfuse.codegen.steps import Branch, Repeat, Swap
+from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.variable import Apply, Variable
+from tensorfuse.ops.control import Loop, names_within
+from tensorfuse.ops.linalg import REAL_PART
+from tensorfuse.plan.writes import updated_operands
+
+
+def _passed(t: Lowering, x: Variable) -> Array:
+    """An operand of a body, which is not to be computed again there. A size stays as it is, and so stays known."""
+    value = t.value(x)
+    free = not value.element.operands or not value.shape and value.element.cost < t.schedule.cheap
+    return value if free else t.steps.strided(value)
+
+
+def _is_small(t: Lowering, x: Array) -> bool:
+    return at_most(x.size, t.schedule.registers) and not varies(x.size)
+
+
+def _claimed(t: Lowering, node: Apply) -> list[int]:
+    """The positions of the operands whose buffers the node's bodies may overwrite."""
+    wanted = [(i, t.value(node.inputs[i])) for i in updated_operands(node)]
+    return [i for i, x in wanted if not _is_small(t, x) and t.claim(node, node.inputs[i], x.whole_buffer)]
+
+
+def cond(t: Lowering, node: Apply, condition: Array, *_: Array) -> list[Array]:
+    flag = t.steps.buffer(condition)
+    claimed, inputs = _claimed(t, node), [_passed(t, x) for x in node.inputs[1:]]
+    branches = [t.body(body, inputs, [body.inputs[i - 1] for i in claimed], False) for body in node.op.bodies]
+    written = set[Buffer]().union(*(step.writes for branch in branches for step in branch.steps.items))
+    # Outside a loop, a buffer that is only passed on is better copied than swapped.
+    spare = [b for i in claimed if (b := inputs[i - 1].whole_buffer) and (t.in_loop or b in written)]
+    spare.sort(key=lambda buffer: buffer not in written)
+    results = []
+    for pair in zip(*(map(branch.value, branch.graph.outputs) for branch in branches), strict=True):
+        homes = [buffer for buffer in spare if any(y.whole_buffer is buffer for y in pair)]
+        if homes:
+            spare.remove(homes[0])
+        results.append(Array.of(homes[0], pair[0].shape) if homes else empty(pair[0].shape, pair[0].dtype))
+    given = buffers_of(x.element for x in inputs)
+    for branch in branches:
+        moves = list(zip(results, map(branch.value, branch.graph.outputs), strict=True))
+        for result, y in moves:
+            if result.view.buffer not in given:
+                branch.steps.assign(result, y)
+        _hand_over(branch, [(result, y) for result, y in moves if result.view.buffer in given])
+    t.steps.items.append(Branch(flag, branches[0].steps.items, branches[1].steps.items))
+    return results
+
+
+def loop(t: Lowering, node: Apply, *_: Array) -> list[Array]:
+    op: Loop = node.op
+    (n,), (firsts, sequences, constants) = t.sizes(node.inputs[:1]), op.split(node.inputs[1:])
+    if not n:
+        return [*map(t.value, firsts), *map(_no_steps, op.results)]
+    require(all(may_agree(t.value(x).shape[0], n) for x in sequences))
+    inner, claimed = op.body.inputs[: op.n_carry], _claimed(t, node)
+    starts = {x: as_length(t.value(first)) for x, first in zip(inner, firsts, strict=True) if _is_integer(x)}
+    counters = counters_of(op, starts)
+    bounds = {
+        x: as_length(t.value(y)) for x, y in zip(op.split(op.body.inputs)[2], constants, strict=True) if _is_integer(x)
+    }
+    count = most_steps(t.steps, op, n, counters, bounds)
+    counter = Index([0], [count - 1], estimate(count) // 2)
+    position = n - 1 - counter.value if op.reverse else counter.value
+    carries = [t.value(x) if i in claimed else t.steps.stored(t.value(x)) for i, x in enumerate(firsts, 1)]
+    values = {x: start + counter.value * step for x, (start, step) in counters.items()}
+    inputs = [
+        scalar(values[x]) if x in values and is_tame(values[x]) else y for x, y in zip(inner, carries, strict=True)
+    ]
+    for x in map(t.value, sequences):
+        inputs.append((x if x.element.op == "index" else t.steps.strided(x)).pick(position))
+    has_products = "matmul" in names_within(node)
+    for x in (_passed(t, x) for x in constants):
+        # A transposed matrix is put in order once, for all the steps.
+        is_matrix = len(x.shape) == 2 and x.is_strided and all(x.view.strides)
+        inputs.append(t.steps.dense(x) if is_matrix and (has_products or not t.in_loop) else x)
+    body = t.body(op.body, inputs, inner, True)
+    stacks = [empty((n, *y.shape), y.dtype) for y in map(body.value, op.results)]
+    for stack, y in zip(stacks, op.results, strict=True):
+        body.steps.assign(stack.pick(position), body.value(y))
+    stop = body.steps.buffer(body.steps.stored(body.value(op.body.outputs[-1]))) if op.until else None
+    _hand_over(body, list(zip(carries, map(body.value, op.body.outputs), strict=False)))
+    kept = [t.steps.buffer(x) for x in (*carries, *stacks)]
+    t.attend_to([], node)
+    t.steps.items.append(Repeat(counter, count, body.steps.items, stop, kept, t.steps.lines))
+    return carries + stacks
+
+
+def _no_steps(y: Variable) -> Array:
+    parts = [2] if y.dtype in COMPLEX_DTYPES else []
+    return empty((0, *map(int, y.broadcastable), *parts), REAL_PART.get(y.dtype, y.dtype))
+
+
+def _is_integer(x: Variable) -> bool:
+    return not x.ndim and x.dtype == "int64"
+
+
+def _hand_over(body: Lowering, moves: Sequence[tuple[Array, Array]]) -> None:
+    """End a body by giving each target, which fills a buffer that the body may have read, its new value.
+
+    Small ones are copied. A large one takes the memory in which its value lies.
+    """
+    steps, homes = body.steps, [body.steps.buffer(target) for target, _ in moves]
+    changed = {home: move for home, move in zip(homes, moves, strict=True) if move[1].whole_buffer is not home}
+    taken = body.foreign.union(home for home in homes if home not in changed)
+    copies, sources = [], dict[Buffer, Buffer]()
+    for home, (target, value) in changed.items():
+        require(all(map(may_agree, target.shape, value.shape)))
+        if _is_small(body, target):
+            is_safe = buffers_of([value.element]).isdisjoint(changed.keys() - ([] if target.shape else [home]))
+            copies.append((target, value if is_safe else steps.stored(value)))
+            continue
+        source = value.whole_buffer
+        if source is None or not source.is_temporary or source in taken or source.size != home.size:
+            steps.assign(spare := empty(target.shape, target.dtype), value)
+            source = steps.buffer(spare)
+        taken.add(source)
+        sources[home] = source
+    for target, value in copies:
+        steps.assign(target, value)
+    holders = {source: source for source in sources.values()}  # the buffer that has each source's memory by now
+    for home, source in sources.items():
+        if (holder := holders.pop(source)) is not home:
+            steps.items.append(Swap(home, holder))
+            holders = {each: holder if place is home else place for each, place in holders.items()}
+            group = list(dict.fromkeys([home, holder, *home.partners, *holder.partners]))
+            for buffer in group:
+                buffer.partners = group

@@ -1,0 +1,233 @@
+"""How each primitive is lowered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from tensorfuse.codegen.arrays import (
+    Array,
+    Expression,
+    View,
+    apply,
+    cast,
+    empty,
+    integer,
+    may_agree,
+    number,
+    positions,
+    replaced,
+    require,
+    scalar,
+    shifted,
+)
+from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
+from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, varies
+from tensorfuse.codegen.lower import control, convolution, integers, lapack, products, sorting
+from tensorfuse.codegen.lower.graphs import Lowering, Rule
+from tensorfuse.codegen.steps import Store
+from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.index import Scatter
+
+_COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
+_COMBINES |= {"cumsum": "add", "cumprod": "mul"}
+
+
+def _updated(t: Lowering, node: Apply, old: Array, *operands: Array) -> Array:
+    """A scatter or an update of a slice. It is made in place if that is less work than a copy."""
+    x, y, is_slice = node.inputs[0], operands[0], not isinstance(node.op, Scatter)
+    order = (old.order or y.order) if is_slice else ()
+    is_most = is_slice and 2 * estimate(y.size) > estimate(old.size) > t.schedule.small_copy
+    if is_most and node.op.mode == "set" and set(node.op.steps) == {1}:
+        given = dict(zip(node.op.axes, map(t.known, node.inputs[2::2]), strict=True))
+        starts = tuple(n for axis in range(x.ndim) if (n := given.get(axis, 0)) is not None)
+        if len(starts) == x.ndim and not varies(*starts, *old.shape, *y.shape):
+            return write(t, node, t.steps.framed(old, starts, y.shape, order)[0], operands)
+    if t.claim(node, x, (old.in_order if is_slice else old).whole_buffer):
+        return write(t, node, old, list(map(t.value, node.inputs[1:])))
+    return write(t, node, t.steps.stored(old, order), operands)
+
+
+def write(t: Lowering, node: Apply, target: Array, operands: Sequence[Array]) -> Array:
+    """A scatter or an update of a slice, made in ``target``."""
+    y, *where = operands
+    combine = "add" if node.op.mode == "add" else ""
+    if isinstance(node.op, Scatter):
+        t.steps.assign(_indexed(target, where), y, combine, tuple(range(len(where[0].shape))))
+    else:
+        t.steps.assign(_box(t, node, target, node.inputs[2:], where), y, combine)
+    return target
+
+
+def _box(t: Lowering, node: Apply, x: Array, bounds: Sequence[Variable], values: Sequence[Array]) -> Array:
+    parts = zip(node.op.axes, node.op.steps, bounds[::2], values[::2], t.sizes(bounds[1::2]), strict=True)
+    for axis, step, start, value, length in parts:
+        first, room = t.known(start), x.room(axis, length, step)
+        if first is None:
+            value = cast(t.steps.stored(value) if value.element.cost > t.schedule.cheap else value, "int64")
+            t.steps.check(*([room] if length else []))
+        elif at_most(1, length):  # an empty slice may start anywhere
+            t.steps.check(first, room - first)
+        x = x.window(axis, value if first is None else first, length, step)
+    return x
+
+
+def _indexed(x: Array, indices: Sequence[Array]) -> Array:
+    """``x[indices]`` as a place in memory. A position that is outside, and so fails a check, is moved inside."""
+    count, lead = len(indices), indices[0].shape
+    shape, new = lead + x.shape[count:], (0,) * (len(x.shape) - count)
+    require(all(all(map(may_agree, index.shape, lead)) for index in indices))
+    require(0 in shape or 0 not in x.shape or varies(*lead))
+    shifts = [Array(x.shape, y).restrided(shape, lambda old: (0,) * len(shape)).element for y in x.element.operands]
+    for index, n, stride in zip(indices, x.shape, x.view.strides, strict=False):
+        position = cast(index, "int64").restrided(shape, lambda old: old + new).element
+        inside = Expression("confine", "int64", [position, integer(n - 1, len(shape))])
+        shifts = shifted(shifts, inside, stride, len(shape))
+    view = View(x.view.buffer, x.view.offset, (0,) * len(lead) + x.view.strides[count:])
+    return Array(shape, Expression("load", x.dtype, shifts, view))
+
+
+def _gather(t: Lowering, node: Apply, x: Array, *indices: Array) -> Array:
+    result = _indexed(
+        t.steps.strided(x), [t.steps.strided(i) if i.element.cost > t.schedule.cheap else i for i in indices]
+    )
+    # Stored, unless its one reader can fetch the rows as it goes.
+    return (
+        result
+        if len(t.uses.readers(node.out)) == 1 and x.is_dense and not x.element.operands
+        else t.steps.stored(result)
+    )
+
+
+def _elementwise(t: Lowering, node: Apply, *operands: Array) -> Array:
+    if t.in_body and not node.out.ndim and (known := integers.folded(t.steps, node.op.kind, operands)) is not None:
+        return known
+    shape = apply("", "", *operands).shape
+    return Array(shape, Expression(node.op.kind, node.out.dtype, [t.stretched(x, shape).element for x in operands]))
+
+
+def _power(t: Lowering, node: Apply, x: Array, y: Array) -> Array:
+    """A small constant exponent that is a whole number or a half takes a few products and a root."""
+    power = float(known.data) if isinstance(known := node.inputs[1], Constant) and not known.ndim else 0.25
+    if (2 * power) % 1 or not 1 <= abs(power) <= 4:
+        return _elementwise(t, node, x, y)
+    base = apply("true_div", x.dtype, number(1, x.dtype), x) if power < 0 else x
+    factors = [base] * int(abs(power))
+    if power % 1:  # as in C, it is positive for -0 and -inf
+        size = apply("abs", x.dtype, base)
+        signed = apply(
+            "switch",
+            x.dtype,
+            apply("eq", "bool", x, number(-math.inf, x.dtype)),
+            size,
+            apply("add", x.dtype, x, number(0, x.dtype)),
+        )
+        nan = apply("lt", "bool", signed, number(0, x.dtype))
+        factors = [
+            apply("switch", x.dtype, nan, number(math.nan, x.dtype), apply("sqrt", x.dtype, size)),
+            *[size] * len(factors),
+        ]
+    return reduce(partial(apply, "mul", x.dtype), factors)
+
+
+def _part(t: Lowering, node: Apply, z: Array) -> Array:
+    rank = len(z.shape) - 1
+    return z.window(rank, int(node.op.kind == "imag"), 1).transposed(range(rank))
+
+
+def _complex(t: Lowering, node: Apply, *parts: Array) -> Array:
+    shape = apply("", "", *parts).shape
+    result = empty((*shape, 2), parts[0].dtype)
+    targets = (result.window(len(shape), k, 1).transposed(range(len(shape))).element for k in (0, 1))
+    t.steps.nest(
+        shape, [Store(target, t.stretched(x, shape).element) for target, x in zip(targets, parts, strict=True)]
+    )
+    return result
+
+
+def _broadcast(t: Lowering, node: Apply, x: Array, *sizes: Array) -> Array:
+    if node.out.dtype not in COMPLEX_DTYPES:
+        return t.stretched(x, t.sizes(node.inputs[1:]))
+    return (x if node.inputs[0].ndim else x.transposed([*["x"] * len(sizes), 0])).stretched(
+        (*t.sizes(node.inputs[1:]), 2)
+    )
+
+
+def _flip(t: Lowering, node: Apply, x: Array) -> Array:
+    for axis in node.op.axes:
+        x = x.window(axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x
+
+
+def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
+    axis = getattr(node.op, "axis", 0)
+    start: Length = 0
+    parts = tuple(part if part.shape else part.stretched((1,)) for part in parts)  # the scalars of a pack
+    shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    result = empty(shape, node.out.dtype, parts[0].order)
+    for part in parts:
+        t.steps.assign(result.window(axis, start, part.shape[axis]), part)
+        start += part.shape[axis]
+    return result
+
+
+def _argmax(t: Lowering, node: Apply, x: Array) -> Array:
+    axis, x = node.op.axis, t.steps.strided(x)
+    top = t.steps.reshaped(t.steps.reduced("maximum", x, [axis]), replaced(x.shape, axis, 1))
+    hit = apply("or", "bool", apply("eq", "bool", x, top), apply("neq", "bool", x, x))
+    never = number(neutral("minimum", "int64"), "int64")
+    return t.steps.reduced("minimum", apply("switch", "int64", hit, positions(x.shape, axis), never), [axis])
+
+
+def _cumulative(t: Lowering, node: Apply, x: Array) -> Array:
+    result, axis = t.steps.stored(x), node.op.axis
+    if not at_most(n := x.shape[axis] - 1, 0):
+        t.steps.assign(result.window(axis, 1, n), result.window(axis, 0, n), _COMBINES[node.op.kind], (axis,))
+    return result
+
+
+def _pads(t: Lowering, node: Apply) -> tuple[list[tuple[int, int]], list[int]]:
+    found: tuple[list[tuple[int, int]], list[int]] = node.op.split(fixed(t.sizes(node.inputs[2:])))
+    return found
+
+
+LOWERINGS: dict[str, Rule] = {
+    **dict.fromkeys(OPERATIONS.keys() - {"confine"} | {"cast"}, _elementwise),
+    **dict.fromkeys(
+        ("sum", "prod", "max", "min", "all", "any"),
+        lambda t, node, x: t.steps.reduced(_COMBINES[node.op.kind], cast(x, node.op.dtype), node.op.axes),
+    ),
+    **dict.fromkeys(("cumsum", "cumprod"), _cumulative),
+    **dict.fromkeys(("concat", "pack"), _concat),
+    **dict.fromkeys(("scatter", "slice_update"), _updated),
+    **dict.fromkeys(("rebroadcast", "copy"), lambda t, node, x: x),  # the outputs are copied where they need it
+    **dict.fromkeys(("cholesky", "cholesky_or_nan"), lambda t, node, a: lapack.cholesky(t.steps, a)),
+    "solve": lambda t, node, a, b: lapack.solve(t.steps, a, b),
+    "solve_triangular": lambda t, node, a, b: lapack.solve(t.steps, a, b, node.op.lower),
+    "dimshuffle": lambda t, node, x: x.transposed(node.op.new_order),
+    "reshape": lambda t, node, x, *sizes: t.steps.reshaped(x, t.sizes(node.inputs[1:])),
+    "broadcast": _broadcast,
+    "iota": lambda t, node, n: positions(t.sizes(node.inputs), 0),
+    "slice": lambda t, node, x, *bounds: _box(t, node, x, node.inputs[1:], bounds),
+    "flip": _flip,
+    "pow": _power,
+    "real": _part,
+    "imag": _part,
+    "complex": _complex,
+    "gather": _gather,
+    "argmax": _argmax,
+    "argsort": lambda t, node, x: sorting.argsort(t.steps, x),
+    "matmul": lambda t, node, a, b: products.matmul(t.steps, a, b),
+    "conv": lambda t, node, x, w, *sizes: convolution.forward(t.steps, node.op, x, w, _pads(t, node)[0]),
+    "conv_input_grad": lambda t, node, g, w, *sizes: convolution.input_gradient(
+        t.steps, node.op, g, w, *_pads(t, node)
+    ),
+    "conv_filter_grad": lambda t, node, x, g, *sizes: convolution.filter_gradient(
+        t.steps, node.op, x, g, *_pads(t, node)
+    ),
+    "dim": lambda t, node, x: scalar(x.shape[node.op.axis]),
+    "loop": control.loop,
+    "cond": control.cond,
+}

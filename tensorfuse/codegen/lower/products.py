@@ -1,0 +1,159 @@
+"""Matrix products, as calls of the tiled kernel."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorfuse.codegen import lengths
+from tensorfuse.codegen.arrays import (
+    Array,
+    Buffer,
+    Expression,
+    Shape,
+    View,
+    apply,
+    buffers_of,
+    constant,
+    empty,
+    may_agree,
+    number,
+    require,
+    scalar,
+)
+from tensorfuse.codegen.kernels.tiles import BLOCK, DEPTH, ProductKernel, tile_shape
+from tensorfuse.codegen.lengths import Length, estimate, fixed, fixed_length, limits, varies
+from tensorfuse.codegen.lower.writer import Steps
+from tensorfuse.codegen.passes.ranges import bounds_checks
+from tensorfuse.codegen.steps import Branch, Call
+
+
+def matmul(steps: Steps, a: Array, b: Array) -> Array:
+    shape = a.shape[:-1] + b.shape[len(b.shape) - (len(b.shape) > 1) :]
+    a = a.transposed(["x", 0]) if len(a.shape) == 1 else a
+    b = b.transposed([0, "x"]) if len(b.shape) == 1 else b
+    rank = len(a.shape) - 2
+    require(all(map(may_agree, (*a.shape[:rank], a.shape[-1]), b.shape[:-1])))
+    if all(estimate(n) > steps.schedule.large_product for n in b.shape[rank:]) and a.shape[rank] != 1:
+        scattered = a.is_strided and a.view.strides[-1] != 1 and all(a.view.strides[:rank])
+        a = steps.stored(a) if scattered or not a.is_strided else a
+    return steps.reshaped(product(steps, a, b, rank), shape)
+
+
+def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
+    """(*stack, *rows, *inner) by (*stack, *inner, n) is (*stack, *rows, n). The stack has ``rank`` axes."""
+    n_inner = len(b.shape) - rank - 1
+    outer, n = a.shape[: len(a.shape) - n_inner], b.shape[-1]
+    m, k, schedule = lengths.product(outer[rank:]), lengths.product(b.shape[rank:-1]), steps.schedule
+    narrow = 1 < estimate(n) <= schedule.narrow < estimate(m) and estimate(k) >= schedule.long_sum
+    narrow = narrow and a.is_strided and 1 in a.view.strides[len(outer) :]
+    if narrow and b.order[-1:] == (len(b.shape) - 1,):
+        b = steps.stored(b, (*range(rank), len(b.shape) - 1, *range(rank, len(b.shape) - 1)))
+    if narrow or a.dtype[0] != "f" or 1 in (m, n) or estimate(m * n * k) <= schedule.few_terms or not a.size:
+        return _by_nest(steps, a, b, rank)
+    a, b, (rows, columns) = steps.strided(a), steps.strided(b), tile_shape(a.dtype, schedule.vector_bytes)
+    if estimate(n) < columns:
+        columns = int(min(columns // 2, estimate(n)))  # an odd width over a vector spills
+    tile = int(min(rows, estimate(m))), columns
+    if varies(*a.shape, *b.shape):
+        return _of_varying_shapes(steps, a, b, rank, tile)
+    stack, m, n, k = fixed([lengths.product(outer[:rank]), m, n, k])
+    units = stack * -(-m // (tile[0] * BLOCK)) * -(-n // columns)
+    # No more than DEPTH partial sums are added one after another, which bounds the rounding error.
+    parts = max(min(k // DEPTH, schedule.product_units // units), -(-k // DEPTH**2))
+    if parts > 1:
+        return _in_parts(steps, a, b, rank, parts)
+    return _tiled(steps, a, steps.reshaped(b, (*outer[:rank], k, n)), outer, tile, units)
+
+
+def _by_nest(steps: Steps, a: Array, b: Array, rank: int) -> Array:
+    n_outer = len(a.shape) - (len(b.shape) - rank - 1)
+    a = a if b.shape[-1] == 1 else steps.strided(a)
+    b = b if lengths.product(a.shape[rank:n_outer]) == 1 else steps.strided(b)
+    left = a.transposed([*range(len(a.shape)), "x"])
+    right = b.transposed([*range(rank), *"x" * (n_outer - rank), *range(rank, len(b.shape))])
+    return steps.reduced("add", apply("mul", a.dtype, left, right), range(n_outer, len(a.shape)))
+
+
+def _of_varying_shapes(steps: Steps, a: Array, b: Array, rank: int, tile: tuple[int, int]) -> Array:
+    """Two matrices, or stacks of them: by tiles in the steps in which one fits, and else by a nest."""
+    (*stack, m, k), n = a.shape, b.shape[-1]
+    b, large, small = (
+        Array((*stack, k, n), b.element),
+        Steps(steps.schedule, steps.lines),
+        Steps(steps.schedule, steps.lines),
+    )
+    for x in (a, b):
+        large.items += bounds_checks([x.view], x.shape)
+    units = lengths.product([*stack, _covering(large, m, tile[0] * BLOCK), _covering(large, n, tile[1])])
+    c = _tiled(large, a, b, (*stack, m), tile, units)
+    small.assign(c, _by_nest(small, a, b, rank))
+    steps.items.append(Branch((m - tile[0], n - tile[1], k - 1, *(s - 1 for s in stack)), large.items, small.items))
+    return c
+
+
+def _covering(steps: Steps, n: Length, size: int) -> Length:
+    """How many pieces of that size it takes."""
+    if not varies(n):
+        return -(-fixed_length(n) // size)
+    count = apply("int_div", "int64", scalar(n + size - 1), number(size, "int64"))
+    return steps.let(count, [0], [limits(n)[1]], estimate(n) // size + 1)
+
+
+def _in_parts(steps: Steps, a: Array, b: Array, rank: int, parts: int) -> Array:
+    """The first inner axis in fixed parts, which are one more axis of the stack. Their results are then added up."""
+    length, at = fixed_length(b.shape[rank]), len(a.shape) - (len(b.shape) - rank - 1)
+    size = -(-length // parts)
+    whole, rest = divmod(length, size)
+
+    def split(x: Array, axis: int) -> Array:
+        middle = [size] if size > 1 else []  # with none, the next axis is the one to split
+        x = steps.reshaped(x.window(axis, 0, whole * size), [*x.shape[:axis], whole, *middle, *x.shape[axis + 1 :]])
+        return x.transposed([*range(rank), axis, *range(rank, axis), *range(axis + 1, len(x.shape))])
+
+    total = steps.reduced("add", product(steps, split(a, at), split(b, rank), rank + 1), [rank])
+    if not rest:
+        return total
+    last = product(steps, a.window(at, whole * size, rest), b.window(rank, whole * size, rest), rank)
+    return apply("add", a.dtype, total, last)
+
+
+def _start(steps: Steps, x: Array) -> list[Length | Buffer]:
+    """The buffer, the offset, and a buffer that holds the part of the offset that is known only at run time."""
+    assert x.view.buffer is not None
+    later = [Array(x.shape, shift).restrided((), lambda strides: ()) for shift in x.element.operands]
+    return [x.view.buffer, x.view.offset, steps.buffer(later[0] if later else constant(np.zeros((), "int64")))]
+
+
+def _spacing(steps: Steps, shape: Shape, strides: Shape) -> Length | Buffer:
+    """Of the positions along some axes: one stride if they are evenly spaced, and else a table of their offsets."""
+    offsets = Array(shape, Expression("index", "int64", view=View(None, 0, strides)))
+    flat = offsets.reshaped((offsets.size,))
+    return steps.buffer(offsets) if flat is None else flat.view.strides[0]
+
+
+def _tiled(steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int], units: Length) -> Array:
+    *stack, k, n = b.shape
+    rank, c = len(stack), empty((*outer, n), a.dtype)
+    left, right = a.view.strides, b.view.strides
+    spacings = [
+        _spacing(steps, a.shape[axes], left[axes]) for axes in (slice(rank, len(outer)), slice(len(outer), None))
+    ]
+    arguments = [
+        *_start(steps, a),
+        *_start(steps, b),
+        *_start(steps, c),
+        lengths.product(outer[rank:]),
+        n,
+        k,
+        *right[rank:],
+    ]
+    arguments += [*spacings, *(x for group in zip(stack, left, right, c.view.strides, strict=False) for x in group)]
+    tables = [isinstance(spacing, Buffer) for spacing in spacings]
+    packs = right[-1] != 1 or estimate(lengths.product(outer[rank:])) > steps.schedule.few_rows
+    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs)
+    writes = buffers_of([c.element])
+    reads = {x for x in arguments if isinstance(x, Buffer)} - writes
+    terms = c.size * k
+    cost = c.size * max(estimate(k) // 8, 1) if varies(terms) else fixed_length(terms) // 8
+    steps.items.append(Call(kernel, arguments, units, cost, True, reads, writes, steps.lines))
+    return c

@@ -1,0 +1,112 @@
+"""Adds the steps that put lazy arrays in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorfuse.codegen.arrays import Array, Axes, Buffer, Shape, apply, empty, may_agree, number, require
+from tensorfuse.codegen.kernels.elementwise import neutral
+from tensorfuse.codegen.lengths import Index, Length, at_most, fixed, product, varies
+from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.steps import Block, Check, Let, Lines, Nest, Store
+
+
+class Steps:
+    """One block. ``lines`` are those of the user's that the next steps are made for."""
+
+    def __init__(self, schedule: Schedule, lines: Lines = frozenset()) -> None:
+        self.schedule, self.lines = schedule, lines
+        self.items: Block = []
+
+    def nest(
+        self, shape: Shape, stores: list[Store], combine: str = "", reduced: Axes = (), ordered: Axes = ()
+    ) -> None:
+        if 0 not in shape:
+            self.items.append(Nest(shape, stores, self.lines, combine, reduced, ordered))
+
+    def assign(self, target: Array, value: Array, combine: str = "", ordered: Axes = ()) -> None:
+        require(len(target.shape) == len(value.shape) and all(map(may_agree, target.shape, value.shape)))
+        assert target.dtype == value.dtype, f"a store of {value.dtype} in {target.dtype}"
+        self.nest(target.shape, [Store(target.element, value.element)], combine, (), ordered)
+
+    def let(self, value: Array, lows: Sequence[Length], highs: Sequence[Length], typical: int) -> Length:
+        """An int64 scalar as a length. The caller vouches for the bounds."""
+        self.items.append(Let(index := Index(lows, highs, typical), self.buffer(value)))
+        return index.value
+
+    def check(self, *lengths: Length) -> None:
+        """That none is negative."""
+        unproved = tuple(n for n in lengths if not at_most(0, n))
+        require(all(map(varies, unproved)))
+        if unproved:
+            self.items.append(Check(unproved))
+
+    def stored(self, value: Array, order: Axes = ()) -> Array:
+        """A copy in a buffer of its own."""
+        self.assign(result := empty(value.shape, value.dtype, order), value)
+        return result
+
+    def kept(self, value: Array) -> Array:
+        """A copy that lies as its operands do. So images keep their channels last from one convolution to the next."""
+        return self.stored(value, value.order)
+
+    def strided(self, value: Array) -> Array:
+        return value if value.is_strided else self.kept(value)
+
+    def framed(self, outside: Array, starts: Shape, box: Shape, order: Axes) -> tuple[Array, Array]:
+        """New memory with ``outside``'s elements around a box, and that box, which is still to be written."""
+        inside = result = empty(outside.shape, outside.dtype, order)
+        for axis, (start, n) in enumerate(zip(starts, box, strict=True)):
+            for first, length in ((0, start), (start + n, outside.shape[axis] - start - n)):
+                self.assign(inside.window(axis, first, length), outside.window(axis, first, length))
+            inside, outside = inside.window(axis, start, n), outside.window(axis, start, n)
+        return result, inside
+
+    def dense(self, value: Array) -> Array:
+        return value if value.is_dense else self.stored(value)
+
+    def buffer(self, value: Array) -> Buffer:
+        found = value.whole_buffer or self.stored(value).whole_buffer
+        assert found is not None
+        return found
+
+    def reshaped(self, value: Array, shape: Sequence[Length]) -> Array:
+        new, order = tuple(shape), value.order
+        found = value.reshaped(new)
+        if found is None:
+            fits = order and empty(value.shape, value.dtype, order).reshaped(new)
+            found = self.stored(value, order if fits else ()).reshaped(new)
+        assert found is not None
+        return found
+
+    def reduced(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
+        """A large array with a small result is reduced in parts, which threads share. They follow from its shape."""
+        if varies(*value.shape) or combine == "mul":
+            return self._total(combine, value, axes)
+        lengths, size, terms = fixed(value.shape), *fixed([value.size, product(value.shape[axis] for axis in axes)])
+        large, count = self.schedule.large_reduction, self.schedule.reduction_parts
+        if size < large or terms < large // count or size > terms * self.schedule.small_nest:
+            return self._total(combine, value, axes)
+        first = next(axis for axis in value.order or sorted(axes) if axis in axes and lengths[axis] > 1)
+        if size // terms >= count and (value.order or range(len(lengths)))[-1] in axes:
+            return self._total(combine, value, axes)  # its rows are parts enough
+        part = max(lengths[first] // count, 1)
+        whole, rest = divmod(lengths[first], part)
+        parts = self.reshaped(
+            value.window(first, 0, whole * part), (*lengths[:first], whole, part, *lengths[first + 1 :])
+        )
+        totals = self._total(combine, parts, [axis + (axis >= first) for axis in axes])
+        total = self._total(combine, totals, [first - sum(axis < first for axis in axes)])
+        if not rest:
+            return total
+        return apply(combine, value.dtype, total, self._total(combine, value.window(first, whole * part, rest), axes))
+
+    def _total(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
+        kept = [axis for axis in range(len(value.shape)) if axis not in axes]
+        order = tuple(kept.index(axis) for axis in value.order if axis in kept)
+        result = empty(tuple(value.shape[axis] for axis in kept), value.dtype, order)
+        if 0 in value.shape:
+            return number(neutral(combine, value.dtype), value.dtype).stretched(result.shape)
+        target = result.transposed([kept.index(axis) if axis in kept else "x" for axis in range(len(value.shape))])
+        self.nest(value.shape, [Store(target.element, value.element)], combine, tuple(axes))
+        return result

@@ -1,0 +1,1 @@
+"""Changes to steps, and facts about them. ``program`` has their order."""

@@ -1,0 +1,48 @@
+"""Which kernels of a loop or a branch are written into its function, and which buffers become its local variables."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorfuse.codegen.arrays import Buffer
+from tensorfuse.codegen.lengths import at_most, estimate, varies
+from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.steps import Block, Call, Repeat, Step, within
+
+
+class Inlined(NamedTuple):
+    calls: set[Call]
+    local: set[Buffer]
+    #: The loops whose steps call no kernel. With any, the function is worth LLVM's optimiser.
+    tight: set[Repeat]
+
+
+def inlined(schedule: Schedule, root: Step) -> Inlined:
+    """Scalar work always is, and so is all of a loop of small steps; unless the function would be slow to compile."""
+    calls = _calls([root])
+    loops = {step: _calls(step.body) for step in within([root]) if isinstance(step, Repeat)}
+    tight = {loop for loop, inside in loops.items() if all(_is_small(schedule, call) for call in inside)}
+    scalars = {call for call in calls if call.weight is not None and call.cost == 0}
+    chosen = scalars.union(*(loops[loop] for loop in tight))
+    if _weight(chosen) > schedule.most_inlined:
+        chosen = scalars if _weight(scalars) <= schedule.most_inlined else set()
+        tight = {loop for loop in tight if chosen.issuperset(loops[loop])}
+    passed = {x for call in calls if call not in chosen for x in call.arguments if isinstance(x, Buffer)}
+    small = {b for b in root.reads | root.writes if not varies(b.size) and at_most(b.size, schedule.registers)}
+    return Inlined(chosen, {b for b in small - passed if not b.partners} if chosen else set(), tight)
+
+
+def _calls(block: Block) -> list[Call]:
+    return [step for step in within(block) if isinstance(step, Call)]
+
+
+def _is_small(schedule: Schedule, call: Call) -> bool:
+    if call.weight is None:
+        return False
+    if varies(call.cost):
+        return not call.parallel or estimate(call.cost) < schedule.share
+    return at_most(call.cost, schedule.small_step)
+
+
+def _weight(calls: set[Call]) -> int:
+    return sum(call.weight or 0 for call in calls)

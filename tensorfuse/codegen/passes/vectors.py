@@ -1,0 +1,125 @@
+"""The order of a nest's loops and the one to vectorise. Lengths and strides are left as the kernel's arguments."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorfuse.codegen.arrays import Buffer, Expression, Shape, View, walk
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.elementwise import COSTS
+from tensorfuse.codegen.kernels.nest import ANY, NONE, UNIT, NestKernel, Part
+from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed_length, product, varies
+from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.steps import Block, Branch, Call, Nest, Step
+
+_APART, _ORDERED, _FREE, _REDUCED = range(4)  # outermost first; the first are the free axes before any ordered one
+
+
+class _Axis(NamedTuple):
+    role: int
+    length: Length
+    strides: Shape  # one for each view
+
+
+def _axes(nest: Nest, views: list[View]) -> list[_Axis]:
+    """Without those of length 1, and with neighbours merged where every view allows it."""
+    roles = dict.fromkeys(range(min(nest.ordered, default=0)), _APART)
+    roles |= dict.fromkeys(nest.ordered, _ORDERED) | dict.fromkeys(nest.reduced, _REDUCED)
+    found = [
+        _Axis(roles.get(i, _FREE), n, tuple(v.strides[i] for v in views)) for i, n in enumerate(nest.shape) if n != 1
+    ]
+    found.sort(
+        key=lambda axis: (axis.role, 0 if axis.role == _ORDERED else -sum(abs(estimate(s)) for s in axis.strides))
+    )
+    merged: list[_Axis] = []
+    for axis in found:
+        if merged and merged[-1][::2] == (axis.role, tuple(stride * axis.length for stride in axis.strides)):
+            axis = axis._replace(length=axis.length * merged.pop().length)
+        merged.append(axis)
+    return merged
+
+
+def _time(axis: _Axis, views: list[View], loads: list[Expression], cost: int, width: int) -> float:
+    """For each element, roughly, if this is the axis of the vectors."""
+    stride = dict(zip(views, axis.strides, strict=True))
+    scattered = sum(
+        stride[x.view] not in (0, 1) or any(y.view and stride[y.view] for y in walk(x.operands))
+        for x in loads
+        if x.view
+    )
+    at_end = 8 * (axis.role == _REDUCED)  # the lanes of a total must be added up
+    length = estimate(axis.length)
+    return (-(-length // width) * cost + at_end + 4) / length + scattered
+
+
+def vectorise(schedule: Schedule, block: Block) -> Block:
+    return [_Loops(schedule, step).step() if isinstance(step, Nest) else step for step in block]
+
+
+class _Loops:
+    def __init__(self, schedule: Schedule, nest: Nest) -> None:
+        self.schedule, self.nest = schedule, nest
+        targets = [target for target, _ in nest.stores]
+        self.parts = parts = walk(x for target, value in nest.stores for x in (value, *target.operands))
+        self.views = views = list(dict.fromkeys(x.view for x in (*parts, *targets) if x.view))
+        self.cost = cost = sum(COSTS.get(x.op, 1) for x in parts) + len(targets)
+        loads = [x for x in (*parts, *targets) if x.op == "load"]
+        widest = max([4, *(SIZES[x.dtype] for x in loads if x.view and any(x.view.strides))])
+        self.width = width = schedule.vector_bytes // widest
+        self.axes = axes = _axes(nest, views)
+        options = [axis for axis in axes[::-1] if axis.role != _ORDERED]
+        if len(options) > 1:
+            options = [min(options, key=lambda axis: _time(axis, views, loads, cost, width))]
+        vector = options[0] if options else None
+        axes.sort(key=lambda axis: (max(axis.role, _FREE * (axis is vector)), axis is vector))
+        self.along = next((k for k, axis in enumerate(axes) if axis is vector), -1)
+
+    def step(self) -> Step:
+        if self.along < 0:
+            return self.call(1)
+        length, width = self.axes[self.along].length, self.width
+        if self.cost <= self.schedule.light and estimate(length) >= (8 if varies(length) else 2) * width:
+            width *= 2
+        if not varies(length):
+            return self.call(int(min(fixed_length(length), width)))
+        if at_most(length, width - 1):
+            return self.call(1)
+        return Branch((length - width,), [self.call(width)], [self.call(1)])
+
+    def call(self, lanes: int) -> Call:
+        nest, axes, along = self.nest, self.axes, self.along
+        arguments: list[Length | Buffer] = [axis.length for axis in axes]
+        patterns = []
+        for k, view in enumerate(self.views):
+            strides = [axis.strides[k] for axis in axes]
+            pattern = tuple(NONE if not s else UNIT if i == along and s == 1 else ANY for i, s in enumerate(strides))
+            arguments += [view.buffer] if view.buffer else []
+            arguments += [view.offset, *(s for s, kind in zip(strides, pattern, strict=True) if kind == ANY)]
+            patterns.append((view.buffer.dtype if view.buffer else "", pattern))
+        parts, stores = self.numbered()
+        kept = sum(axis.role != _REDUCED for axis in axes)
+        terms = product(nest.shape[axis] for axis in nest.reduced)
+        is_single = nest.combine == "add" and nest.stores[0].target.dtype == "float32"
+        wide = is_single and not at_most(terms, self.schedule.longest_run)
+        combine = "" if nest.reduced and kept == len(axes) else nest.combine  # a total of one term
+        kernel = NestKernel(len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once)
+        size = product(nest.shape)
+        cost = size * -(-self.cost // self.width) if varies(size) else fixed_length(size) * self.cost // self.width + 1
+        parallel = bool(axes) and axes[0].role in (_APART, _FREE)
+        count, cost = (axes[0].length, cost) if axes else (1, 0)
+        grain = lanes if along == 0 else 1
+        weight = self.cost * (1 if lanes == 1 else 3) + 10 * len(axes)
+        return Call(kernel, arguments, count, cost, parallel, nest.reads, nest.writes, nest.lines, weight, grain)
+
+    def numbered(self) -> tuple[tuple[Part, ...], tuple[tuple[Part, int], ...]]:
+        """The kernel's parts, with equal ones merged, and its stores."""
+        numbered: dict[Part, int] = {}
+        number: dict[Expression, int] = {}
+        place = {view: k for k, view in enumerate(self.views)}
+
+        def described(x: Expression) -> Part:
+            return Part(x.op, x.dtype, tuple(number[y] for y in x.operands), place[x.view] if x.view else -1, x.number)
+
+        for x in self.parts:
+            number[x] = numbered.setdefault(described(x), len(numbered))
+        return tuple(numbered), tuple((described(target), number[value]) for target, value in self.nest.stores)

@@ -1,0 +1,130 @@
+"""A graph for given shapes as calls of kernels, and the memory that they use. The passes are here, in order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from tensorfuse.codegen.arrays import Array, Buffer, Shape, cast, scalar
+from tensorfuse.codegen.kernels.control import ControlCode, Word, frame_of, most_pieces
+from tensorfuse.codegen.kernels.frames import RESERVED
+from tensorfuse.codegen.lengths import fixed, product, varies
+from tensorfuse.codegen.lower.graphs import Lowering
+from tensorfuse.codegen.lower.primitives import LOWERINGS, write
+from tensorfuse.codegen.lower.writer import Steps
+from tensorfuse.codegen.passes import buffers
+from tensorfuse.codegen.passes.fusion import fuse
+from tensorfuse.codegen.passes.ranges import keep_in_range
+from tensorfuse.codegen.passes.unread import drop_unread
+from tensorfuse.codegen.passes.updates import moved_in_place
+from tensorfuse.codegen.passes.vectors import vectorise
+from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.sizes import larger
+from tensorfuse.codegen.steps import Block, Call, Step, everywhere, within
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.ops.linalg import REAL_PART
+from tensorfuse.plan.memory import last_writes
+
+#: For each input its shape, or its value if it is a size.
+Key = Sequence[tuple[int, ...] | int]
+
+
+class Part(NamedTuple):
+    """One call of the program's own. ``words`` are what ``launch`` takes."""
+
+    step: Step
+    words: list[Word]
+    control: ControlCode | None
+
+
+class Program:
+    """A call's arrays are the arena, the inputs that are no sizes, and a new one for each of ``new_arrays``.
+
+    ``results`` has the position of each output among them. Output ``k`` may overwrite the input ``writes[k]``, but
+    only in ``last_parts``, which cannot fail. ``bases``, at the start of the arena, has ``RESERVED`` words and then
+    the address of each of ``buffers``, of which those whose size varies come first.
+    """
+
+    def __init__(self, graph: Graph, key: Key, writes: Mapping[int, int], schedule: Schedule) -> None:
+        self.schedule = schedule
+        first, last = self._steps(graph, key, writes)
+        block = everywhere(partial(vectorise, schedule), everywhere(keep_in_range, buffers.reserve(first + last)))
+        users = Counter(buffer for step in block for buffer in step.reads | step.writes)
+        shared = {buffer for buffer, count in users.items() if count > 1}
+        parts = [self._part(step, shared) for step in block]
+        self.parts, self.last_parts = parts[: len(parts) - len(last)], parts[len(parts) - len(last) :]
+
+        used = dict.fromkeys(word for part in parts for word in part.words if isinstance(word, Buffer))
+        self.buffers = sorted(used, key=lambda buffer: not varies(buffer.size))
+        self.n_growing = sum(varies(buffer.size) for buffer in used)
+        spans = buffers.lifetimes(block, (part.control.copied if part.control else () for part in parts))
+        placed = [buffer for buffer in used if buffer.is_temporary and not varies(buffer.size)]
+        self.offsets, self.arena_bytes = buffers.places(placed, spans, 8 * (RESERVED + len(used)))
+        calls = [step for step in within(block) if isinstance(step, Call)]
+        #: How many threads the program could keep busy.
+        self.pieces = reduce(larger, (most_pieces(call, schedule) for call in calls), 0)
+
+    def _steps(self, graph: Graph, key: Key, writes: Mapping[int, int]) -> tuple[Block, Block]:
+        inputs, given = _inputs(graph, key)
+        in_place = last_writes(graph, {graph.outputs[k]: graph.inputs[i] for k, i in writes.items()})
+        lowering = Lowering(graph, inputs, steps := Steps(self.schedule), LOWERINGS)
+        lowering.run([node for node in graph.nodes() if node not in in_place])
+        finals = {node.out: lowering.value(old) for node, old in in_place.items()}
+        fresh: dict[Buffer, tuple[Shape, str]] = {}
+        outputs = []
+        for y in graph.outputs:
+            lowering.attend_to([y])
+            outputs.append(
+                steps.buffer(finals[y]) if y in finals else _output(steps, lowering.value(y), y.dtype, fresh)
+            )
+        # Parts of shared variables are written from copies, since an operand may look at one of them.
+        operands = {node: [steps.stored(lowering.value(x)) for x in node.inputs[1:]] for node in in_place}
+        lowering.steps = parts = Steps(self.schedule)
+        for node, old in in_place.items():
+            lowering.attend_to([], node)
+            write(lowering, node, lowering.value(old), operands[node])
+
+        first, last = (everywhere(partial(fuse, self.schedule), each.items) for each in (steps, parts))
+        read = set[Buffer]().union(*(step.reads for step in first + last))
+        first = everywhere(partial(drop_unread, read), first)
+        olds = {outputs[k]: steps.buffer(inputs[i]) for k, i in writes.items() if outputs[k] in fresh}
+        first, moved, placed = moved_in_place(self.schedule, first, olds, set().union(*(step.reads for step in last)))
+
+        for new in placed:
+            new.position = olds[new].position
+            del fresh[new]
+        for position, buffer in enumerate(fresh, 1 + given):
+            buffer.position = position
+        self.n_inputs, self.results = given, [buffer.position or 0 for buffer in outputs]
+        self.new_arrays = [(fixed(shape), dtype) for shape, dtype in fresh.values()]
+        return first, moved + last
+
+    def _part(self, step: Step, shared: set[Buffer]) -> Part:
+        if isinstance(step, Call):
+            return Part(step, frame_of(step, self.schedule), None)
+        control = ControlCode(step, shared, self.schedule)
+        return Part(step, [control.function, 1, 0, len(control.words), *control.words], control)
+
+
+def _inputs(graph: Graph, key: Key) -> tuple[list[Array], int]:
+    """As lazy arrays; and the count of those that are no sizes."""
+    inputs, given = [], 0
+    for x, known in zip(graph.inputs, key, strict=True):
+        if isinstance(known, tuple):
+            shape, given = (*known, 2) if x.dtype in COMPLEX_DTYPES else known, given + 1
+            inputs.append(Array.of(Buffer(REAL_PART.get(x.dtype, x.dtype), product(shape), given), shape))
+        else:
+            inputs.append(cast(scalar(known), x.dtype))
+    return inputs, given
+
+
+def _output(steps: Steps, value: Array, dtype: str, fresh: dict[Buffer, tuple[Shape, str]]) -> Buffer:
+    buffer = value.whole_buffer
+    if buffer is None or not buffer.is_temporary or buffer.partners:
+        buffer = steps.buffer(steps.stored(value))
+    buffer.position = 0  # it is no temporary; its place comes later
+    fresh[buffer] = value.shape[: -1 if dtype in COMPLEX_DTYPES else None], dtype
+    return buffer

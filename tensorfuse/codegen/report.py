@@ -1,0 +1,112 @@
+"""What was made of a program, in the user's terms."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from tensorfuse.codegen.kernels.control import ControlCode, most_pieces
+from tensorfuse.codegen.kernels.frames import function_of
+from tensorfuse.codegen.kernels.nest import NestKernel
+from tensorfuse.codegen.kernels.tiles import ProductKernel
+from tensorfuse.codegen.lower.lapack import FortranKernel
+from tensorfuse.codegen.printer import show
+from tensorfuse.codegen.program import Program
+from tensorfuse.codegen.steps import Block, Branch, Call, Check, Lines, Repeat, Step, blocks_of, within
+from tensorfuse.graph.variable import Origin
+
+Seconds = Mapping[Step, float]
+_MOST_NAMES = 6
+
+
+def summary(program: Program, seconds: Seconds, site: Origin | None) -> list[str]:
+    """A line for each loop, and for each kind of kernel that some source lines became.
+
+    ``site`` is the line that compiled it, which is also the origin of the nodes that rewrites have made.
+    """
+    parts = program.parts + program.last_parts
+    controls = {part.step: part.control for part in parts}
+    return list(_Summary(program, seconds, site).block([part.step for part in parts], controls))
+
+
+def listing(program: Program, site: Origin | None) -> list[str]:
+    """The loop IR of each function, once."""
+    texts: dict[str, Lines] = {}
+    for part in program.parts + program.last_parts:
+        called = [part.step] if part.control is None else [call for _, call in part.control.launched]
+        functions = [(function_of(call.kernel), call.lines) for call in called if isinstance(call, Call)]
+        if part.control is not None:
+            functions.insert(0, (part.control.function, _lines_within(part.step)))
+        for function, lines in functions:
+            text = show(function)
+            texts[text] = texts.get(text, frozenset()) | lines
+    return [line for text, lines in texts.items() for line in (f"# {_where(lines, site)}", *text.split("\n"))]
+
+
+def _lines_within(root: Step) -> Lines:
+    return frozenset().union(*(step.lines for step in within([root]) if isinstance(step, (Call, Repeat))))
+
+
+def _where(lines: Lines, site: Origin | None) -> str:
+    files = defaultdict[str, list[str]](list)
+    for file, number in sorted(lines.difference([site]) or lines):
+        files[file].append(str(number))
+    return "; ".join(f"{file}:{','.join(numbers)}" for file, numbers in files.items()) or "between lines"
+
+
+class _Summary:
+    def __init__(self, program: Program, seconds: Seconds, site: Origin | None) -> None:
+        self.schedule, self.seconds, self.site = program.schedule, seconds, site
+
+    def block(self, block: Block, controls: Mapping[Step, ControlCode | None]) -> Iterator[str]:
+        """``controls`` has the function that each step is in."""
+        groups: dict[str | Step, list[Step]] = {}
+        for step in block:
+            for each in _unwrapped(step):
+                if isinstance(each, Call):
+                    groups.setdefault(f"{_where(each.lines, self.site)}: {self.kernel(each)}", []).append(each)
+                elif isinstance(each, (Repeat, Branch)):
+                    groups[each] = [step]
+        for key, steps in groups.items():
+            timed = [self.seconds[step] for step in steps if step in self.seconds]
+            time = f"  [{sum(timed) * 1e6:.1f} us]" if timed else ""
+            if isinstance(key, str):
+                yield key + (f" ({len(steps)} times)" if len(steps) > 1 else "") + time
+            else:
+                control = controls[steps[0]]
+                assert control is not None
+                inner = [each for side in blocks_of(key) for each in side]
+                yield self.control(key, control) + time
+                yield from (f"  {line}" for line in self.block(inner, dict.fromkeys(inner, control)))
+
+    def control(self, step: Step, control: ControlCode) -> str:
+        if not isinstance(step, Repeat):
+            return f"{_where(_lines_within(step), self.site)}: branch"
+        checks = sum(isinstance(each, Check) for each in within(step.body))
+        how = "one optimised function" if step in control.inlined.tight else "native calls of kernels"
+        inside = "1 check" if checks == 1 else f"{checks or 'no'} checks"
+        return f"{_where(step.lines, self.site)}: loop, as {how}, with {inside} inside"
+
+    def kernel(self, call: Call) -> str:
+        kernel = call.kernel
+        if isinstance(kernel, NestKernel):
+            work = [part.op for part in kernel.parts if part.op not in ("load", "number", "index", "confine")]
+            work += [f"{kernel.combine} along axes"] if kernel.combine and kernel.kept < kernel.depth else []
+            names = list(dict.fromkeys(work)) or ["copy"]
+            words = [" ".join(names[:_MOST_NAMES]) + (" ..." if len(names) > _MOST_NAMES else "")]
+            words += ["fused"] if len(work) > 1 or len(kernel.stores) > 1 else []
+            words.append(f"vectorised in {kernel.lanes} lanes" if kernel.lanes > 1 else "scalar")
+        elif isinstance(kernel, ProductKernel):
+            words = ["product", f"vectorised in tiles of {kernel.rows} x {kernel.columns}"]
+        else:
+            words = ["LAPACK" if isinstance(kernel, FortranKernel) else "sort"]
+        return ", ".join(words + (["threaded"] if most_pieces(call, self.schedule) > 1 else []))
+
+
+def _unwrapped(step: Step) -> Iterator[Step]:
+    """Without the branches that the compiler has made for lengths that vary, and their rarer sides."""
+    if isinstance(step, Branch) and isinstance(step.condition, tuple):
+        for inner in step.then:
+            yield from _unwrapped(inner)
+    else:
+        yield step

@@ -1,0 +1,51 @@
+"""Every threshold that decides how a program is computed, as opposed to what it computes.
+
+A cost is roughly a count of instructions, and a size is in elements.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Schedule:
+    vector_bytes: int
+
+    # What is stored.
+    cheap: int = 2  # an expression that costs no more is computed again wherever it is read
+    costly: int = 120  # one that costs more, or is deeper, is stored even for one reader
+    small_copy: int = 256  # a copy of this size is not worth avoiding
+    large_update: int = 2**15  # for a smaller shared variable, a new array costs less than holding the signals
+
+    # Fusion.
+    look_back: int = 12  # steps
+    most_parts: int = 100  # of one nest's expressions: beyond it, code is slow to compile and runs out of registers
+    small_nest: int = 256  # nests of this size are joined even if they have nothing in common, to save a call
+
+    # Vectors and reductions.
+    light: int = 30  # the cost up to which two vectors at a time still fit in the registers
+    longest_run: int = 1024  # float32 terms that may be added one after another
+    large_reduction: int = 2**15  # one of this size is made in parts,
+    reduction_parts: int = 32  # at least so many
+
+    # Products.
+    few_terms: int = 512  # a product with no more multiplications is a nest
+    narrow: int = 4  # so is one with so few columns
+    long_sum: int = 64  # and so many terms, whose vectors then run along those
+    large_product: int = 256  # with more terms and columns, it repays a copy of a left operand with scattered rows
+    few_rows: int = 64  # do not repay a copy of the right operand
+    product_units: int = 16  # long sums are split until there are so many units of work for threads
+    few_channels: int = 8  # fewer leave most of a vector idle
+    most_phases: int = 9  # of a strided convolution's gradient
+
+    # Threads.
+    share: int = 15_000  # the least cost that is worth handing to another thread
+
+    # Loops.
+    registers: int = 8  # an array of this size stays in registers, and such a length is written into the code
+    small_step: int = 150  # a nest that costs no more is written into its loop's function
+    most_inlined: int = 1500  # the code of the nests in one such function
+    call: int = 20  # the cost of calling a kernel
+    patience: int = 50_000_000  # the cost between two looks for signals, which is some tens of milliseconds
+    usual_length: int = 64  # what is expected of a length that depends on data

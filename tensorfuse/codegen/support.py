@@ -1,0 +1,101 @@
+"""Which nodes the compiler takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorfuse.graph.traversal import Graph, toposort
+from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.constants import tensor_type
+from tensorfuse.ops.control import Cond, Loop
+from tensorfuse.ops.primitive import Dims, Primitive, Size
+from tensorfuse.plan.complexes import has_complex
+
+_ONLY_FIXED = {"cholesky", "cholesky_or_nan", "solve", "solve_triangular", "argsort"}
+_ONLY_FIXED |= {"conv", "conv_input_grad", "conv_filter_grad"}
+
+
+def can_lower(node: Apply) -> bool:
+    name = node.op.name
+    if has_complex(node):
+        return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond")
+    return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
+
+
+def runs_natively(node: Apply, supports: Callable[[Apply], bool]) -> bool:
+    """Whether a loop or a conditional can be compiled whole, though lengths inside it may vary.
+
+    They may not leave the body that computes them, as the shape of a result or of a step's row.
+    """
+    lengths = _Lengths(supports)
+    lengths.fixed.update(node.inputs)
+    return lengths.visit(node)
+
+
+class _Lengths:
+    """Runs shape rules on two sizes: one that stands for any fixed length, and one for any that varies."""
+
+    in_loop = 1
+
+    def __init__(self, supports: Callable[[Apply], bool]) -> None:
+        self.supports = supports
+        self.steady, self.varying = tensor_type("int64", ())(), tensor_type("int64", ())()
+        self.dims: dict[Variable, Dims] = {}
+        #: The sizes that the host works out before the call.
+        self.fixed: set[Variable] = set()
+
+    def of(self, x: Variable) -> Dims:
+        return self.dims.get(x, (self.steady,) * x.ndim)
+
+    def value(self, size: Variable) -> Size:
+        return self.steady if isinstance(size, Constant) or size in self.fixed else self.varying
+
+    def same(self, a: Size, b: Size, what: str) -> Size:
+        return self.varying if self.varies([a, b]) else self.steady
+
+    def require(self, condition: object, what: str) -> None:
+        """The graph has its own checks."""
+
+    def varies(self, dims: Sequence[Size]) -> bool:
+        sizes = [n for n in dims if isinstance(n, Variable)]
+        return any(n is self.varying for n in (*sizes, *(x for node in toposort(sizes) for x in node.inputs)))
+
+    def visit(self, node: Apply) -> bool:
+        op = node.op
+        if isinstance(op, Dim):
+            return True
+        if not isinstance(op, Primitive) or not self.supports(node):
+            return False
+        if isinstance(op, Loop):
+            return self._loop(node)
+        if isinstance(op, Cond):
+            operands = node.inputs[1:]
+            shapes, sizes = list(map(self.of, operands)), [x in self.fixed or isinstance(x, Constant) for x in operands]
+            return op.uniform and all(self._body(body, shapes, sizes, body.outputs) for body in op.bodies)
+        given = [n for x in node.inputs for n in self.of(x)] + [self.value(node.inputs[i]) for i in op.sizes(node)]
+        if not self.varies(given):
+            self.dims.pop(node.outputs[0], None)
+            return True
+        if op.name in _ONLY_FIXED:
+            return False
+        self.dims[node.out] = tuple(self.same(n, n, "") for n in op.shape(self, *node.inputs) or ())
+        return True
+
+    def _loop(self, node: Apply) -> bool:
+        op: Loop = node.op
+        firsts, sequences, constants = op.split(node.inputs[1:])
+        shapes = [*map(self.of, firsts), *(self.of(x)[1:] for x in sequences), *map(self.of, constants)]
+        sizes = [False] * (op.n_carry + op.n_seq) + [x in self.fixed or isinstance(x, Constant) for x in constants]
+        if op.resizing or op.until and not op.padded or not self._body(op.body, shapes, sizes, op.results):
+            return False
+        stacks = [(self.value(node.inputs[0]), *self.of(y)) for y in op.results]
+        self.dims.update(zip(node.outputs, shapes[: op.n_carry] + stacks, strict=True))
+        return True
+
+    def _body(self, body: Graph, shapes: Sequence[Dims], sizes: Sequence[bool], leaving: Sequence[Variable]) -> bool:
+        self.dims.update(zip(body.inputs, shapes, strict=True))
+        self.fixed.difference_update(body.inputs)
+        self.fixed.update(x for x, is_fixed in zip(body.inputs, sizes, strict=True) if is_fixed)
+        return all(map(self.visit, body.nodes())) and not any(self.varies(self.of(y)) for y in leaving)

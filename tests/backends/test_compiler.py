@@ -1,0 +1,279 @@
+"""The loop compiler: its proofs, its IR, lengths that vary, and programs that serve many shapes."""
+
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tensorfuse
+import tensorfuse.tensor as T
+from tensorfuse import control
+from tensorfuse.codegen import ir
+from tensorfuse.codegen.builder import Builder
+from tensorfuse.codegen.checker import Malformed, check
+from tensorfuse.codegen.kernels.frames import PARAMETERS
+from tensorfuse.codegen.lengths import Index, at_most, limits, terms_of
+from tensorfuse.codegen.printer import show
+from tests.fuzz import nests
+
+pytestmark = pytest.mark.engine("llvm")
+RNG = np.random.default_rng(0)
+
+
+def jit(function):
+    return tensorfuse.jit(function, backend="llvm")
+
+
+@pytest.fixture
+def guard_zones(monkeypatch):
+    from tests.backends import guarded
+
+    guarded.install(monkeypatch.setattr)
+
+
+def test_what_is_proved_is_true():
+    i = Index([0], [5], 2)
+    j = Index([i.value - 2], [6, 2 * i.value], 2)
+    points = [(a, b) for a in range(6) for b in range(a - 2, min(6, 2 * a) + 1)]
+    draw, proved = random.Random(0), 0
+    for _ in range(1500):
+        n = sum(
+            draw.randint(-2, 3) * x
+            for x in (4, i.value, j.value, *draw.choice([(), (i.value * j.value, i.value * i.value)]))
+        )
+        values = [sum(c * np.prod([p[x is j] for x in term]) for term, c in terms_of(n).items()) for p in points]
+        assert limits(n)[0] <= min(values) and max(values) <= limits(n)[1]
+        assert min(values) >= 0 or not at_most(0, n)
+        proved += at_most(0, n)
+    assert proved > 200
+
+
+def _total():
+    code = Builder(PARAMETERS)
+    frame, _, start, stop = code.parameters
+    with code.loop(start, stop, [code.constant(0, "float64")]) as step:
+        term = frame.at(step.index).load("float64")
+        step.carried = [step.carried[0] + term * 2]
+    frame.store(step.carried[0])
+    return code, term
+
+
+def test_the_printer():
+    assert show(_total()[0].function()).split("\n") == [
+        "def kernel(frame, bases, start, stop):",
+        "    v0 = 0.0",
+        "    for v1 in range(start, stop):",
+        "        v2: float64 = frame[v1]",
+        "        v0 = v0 + (v2 * 2.0)",
+        "    v3 = v0",
+        "    frame[0] = v3",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda code, term: code.parameters[0].store(term), "where it is not known"),
+        (lambda code, term: code.parameters[2] + code.constant(1, "float64"), "does not give"),
+        (lambda code, term: code.parameters[2].load(), "should be"),
+        (lambda code, term: code.block.append(ir.Load(term, code.parameters[0])), "set twice"),
+    ],
+)
+def test_the_checker(spoil, message):
+    code, term = _total()
+    check(code.function())
+    spoil(code, term)
+    with pytest.raises(Malformed, match=message):
+        check(code.function())
+
+
+@pytest.mark.parametrize("seed", range(10, 40))
+def test_nests_stay_inside_their_buffers(guard_zones, seed):
+    assert nests.verdict(seed, "llvm") in (None, "unjudged")
+
+
+@pytest.mark.parametrize("statement", nests.VARYING.strip().split("\n"))
+def test_lengths_that_vary_stay_in_native_code(guard_zones, statement):
+    nest = nests.Nest(0)
+    body = ["a, b, m, s = state", "j = b[i].astype(int) * 5", statement.replace("I", "i").replace("J", "j")]
+    lines = [*nest.function("step", "i, state", body), "a, b, m, s = control.fori_loop(0, n, step, (a, b, m, s))"]
+    nest.n, nest.source = 37, "\n".join(nest.function("f", nests.STATE, lines))
+    jitted, plain, arguments = nest.compiled("llvm")
+    for found, wanted in zip(jitted(*arguments), plain(*arguments), strict=True):
+        assert_array_equal(found, wanted)
+    assert "driven" not in jitted.explain()
+
+
+def test_inner_bounds_from_data(guard_zones):
+    def product(starts, columns, values, x):
+        def row(_, i):
+            return None, control.fori_loop(starts[i], starts[i + 1], lambda k, s: s + values[k] * x[columns[k]], 0.0)
+
+        return control.scan(row, None, tensorfuse.numpy.arange(len(x)))[1]
+
+    arguments = np.array([0, 2, 2, 5]), np.array([0, 2, 1, -1, 0]), RNG.normal(size=5), RNG.normal(size=3)
+    assert_array_equal((f := jit(product))(*arguments), product(*arguments))
+    assert "driven" not in f.explain()
+    for starts in ([0, 2, 2, 6], [0, 2, -7, 5], [0, 2**62, 2**62, 2**62], [0, 0, 9, 10]):
+        with pytest.raises(IndexError):
+            f(np.array(starts), *arguments[1:])
+
+
+@pytest.mark.parametrize(("shift", "fits"), [(0, True), (-1, True), (-20, True), (1, False), (-21, False)])
+def test_a_check_goes_only_where_it_is_proved(shift, fits):
+    def total(x):
+        return control.fori_loop(0, len(x), lambda i, s: s * 0.5 + x[i + shift], 0.0)
+
+    f, x = jit(total), RNG.normal(size=20)
+    assert ("no checks" in f.explain(x)) == fits
+    if fits:
+        assert f(x) == total(x)
+    else:
+        with pytest.raises(IndexError):
+            f(x)
+
+
+@pytest.mark.parametrize("test", [np.less, np.less_equal, np.greater, np.greater_equal])
+@pytest.mark.parametrize(("step", "end"), [(1, 0), (1, 1), (1, 7), (3, 6), (3, 7)])
+def test_a_while_loop_ends_with_its_counter(test, step, end):
+    sign, x = 1 if test(0, 1) else -1, RNG.normal(size=9)
+
+    def f(x):
+        return control.while_loop(
+            lambda s: test(s[0], sign * end), lambda s: (s[0] + sign * step, s[1] + x[s[0]]), (0, 0.0)
+        )
+
+    assert tuple(jit(f)(x)) == f(x)
+
+
+def test_arithmetic_on_counters_is_proved_not_to_overflow():
+    def f(x):
+        return control.fori_loop(0, 5, lambda i, s: control.fori_loop(0, i, lambda j, s: s + x[i * j - j], s), 0.0)
+
+    assert "check inside" not in (text := jit(f).explain(np.ones(20))) and text.count("no checks") == 2
+
+
+def test_a_counter_that_wraps_around_is_not_reasoned_with():
+    def f(x):
+        return control.fori_loop(0, 5, lambda i, s: s + tensorfuse.numpy.where(i * np.int64(2**62) < 0, x, 0), 0.0)
+
+    assert jit(f)(np.float64(1)) == 2
+
+
+def test_a_loop_rounds_each_product():
+    def f(x):
+        return control.fori_loop(0, len(x), lambda i, s: s * 0.9 + x[i] * x[i - 1], 0.0)
+
+    x = RNG.normal(size=500)
+    assert jit(f)(x) == f(x)
+
+
+@pytest.mark.parametrize(("length", "error"), [(2**39, MemoryError), (-1, ValueError)])
+def test_a_wild_length_is_an_error(length, error):
+    n = T.lvector()
+    totals, _ = tensorfuse.scan(lambda k: T.cumsum(T.ones((k, k)), 0).sum(), n)
+    f = tensorfuse.function([n], totals, backend="llvm")
+    assert_array_equal(f([3, 0, 1]), [18, 0, 1])
+    with pytest.raises(error):
+        f([3, length])
+    assert "driven" not in f.explain()
+
+
+ENDLESS = {
+    "for": lambda x, n: control.fori_loop(0, n, lambda i, s: s * 0.5 + 1, x[0]),
+    "while": lambda x, n: control.while_loop(lambda s: s < n, lambda s: s * 0.5 + 1, x[0]),
+    "inner": lambda x, n: control.fori_loop(
+        0, 3, lambda i, s: control.fori_loop(0, n * (i + 1), lambda j, s: s * 0.5 + j, s), x[0]
+    ),
+    "outer": lambda x, n: control.fori_loop(
+        0, n, lambda i, s: control.fori_loop(0, 3, lambda j, s: s * 0.5 + j, s), x[0]
+    ),
+    "slices": lambda x, n: control.fori_loop(0, n, lambda i, s: (s * x[: 99_000 + i % 9]).sum() % 3, x[0]),
+}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no alarm")
+@pytest.mark.parametrize("kind", ENDLESS)
+def test_every_kind_of_loop_ends_on_a_handlers_exception(kind):
+    class Timeout(Exception):
+        pass
+
+    def handler(*_):
+        raise Timeout
+
+    f, x = jit(ENDLESS[kind]), np.ones(100_000)
+    f(x, np.int64(1))
+    before = signal.signal(signal.SIGALRM, handler)
+    try:
+        with pytest.raises(Timeout):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            f(x, np.int64(10**11))
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def _dense():
+    x, w = T.dmatrix(), tensorfuse.shared(np.random.default_rng(1).normal(size=(40, 30)))
+    cost = T.nnet.softmax(T.tanh(x @ w)).max(1).mean() + T.sort(x, 0)[1:].sum()
+    return [x], [cost, T.grad(cost, w), x.reshape((-1, 8))[::3]], lambda a, b: (a * b, 40)
+
+
+def _recurrent():
+    x = T.dtensor3()
+    h, _ = tensorfuse.scan(lambda a, s: T.tanh(a + s @ np.eye(20)[::-1]), x, x[0])
+    return [x], [h, T.grad(h.sum(), x)], lambda a, b: (a, b, 20)
+
+
+def _triangular():
+    x = T.dmatrix()
+    y, _ = tensorfuse.scan(lambda t, s: s * 0.5 + x[:t].sum() + x[t, -1], T.arange(x.shape[0]), x[0, 0])
+    return [x], [y, T.slinalg.solve(x @ x.T + T.eye(x.shape[0]), x)], lambda a, b: (a, b)
+
+
+def _convolved():
+    x = T.dtensor4()
+    y = T.nnet.conv2d(x, np.random.default_rng(1).normal(size=(5, 2, 3, 3)), border_mode="half", subsample=(2, 1))
+    return [x], [y, T.grad(T.sqr(y).sum(), x)], lambda a, b: (2, 2, a, b)
+
+
+@pytest.mark.parametrize("model", [_dense, _recurrent, _triangular, _convolved])
+def test_a_program_that_is_used_again_gives_the_bits_of_a_new_one(guard_zones, monkeypatch, model):
+    from tensorfuse.backend.llvm import engine
+
+    (inputs, outputs, shape), made, usual = model(), [], engine.Layout
+    monkeypatch.setattr(engine, "Layout", lambda *arguments: made.append(1) or usual(*arguments))
+    f, reused = tensorfuse.function(inputs, outputs, backend="llvm"), 0
+    for a, b in [(41, 35), (43, 37), (47, 39), (1, 2), (45, 51), (3, 3), (53, 35), (64, 64), (49, 41), (55, 37)]:
+        x, before = RNG.normal(size=shape(a, b)), len(made)
+        found = f(x)
+        reused += len(made) == before
+        for ours, fresh in zip(found, f.copy()(x), strict=True):
+            assert_array_equal(ours, fresh)
+    assert reused >= 2
+    for ours, numpys in zip(found, tensorfuse.function(inputs, outputs, backend="numpy")(x), strict=True):
+        assert_allclose(ours, numpys, 1e-8, 1e-10)
+
+
+def test_explain_names_lines_and_shows_code_and_times():
+    def f(x, w):
+        y = tensorfuse.numpy.tanh(x * 2) + 1
+        return control.fori_loop(0, 3, lambda i, y: y @ w, y)
+
+    first, jitted, arguments = f.__code__.co_firstlineno, jit(f), (np.ones((300, 300)),) * 2
+    lines = [line.partition("test_compiler.py:")[2] for line in jitted.explain(*arguments).split("\n")]
+    assert any(line.startswith(f"{first + 1}") and "fused, vectorised" in line and "threaded" in line for line in lines)
+    assert any(line.startswith(f"{first + 2}: loop") for line in lines)
+    assert "def kernel" not in jitted.explain(*arguments) and "fmuladd(" in jitted.explain(*arguments, ir=True)
+    timed = jitted.explain(*arguments, times=True).split("\n")
+    assert all(line.endswith(" us]") for line in timed if "test_compiler.py:" in line)
+
+
+def test_timing_updates_nothing():
+    x, w = T.dvector(), tensorfuse.shared(np.zeros(2**16))
+    f = tensorfuse.function([x], [], updates={w: w + x}, backend="llvm")
+    assert " us]" in f.explain(np.ones(2**16), times=True) and not w.get_value().any()
+    with pytest.raises(TypeError, match="times=True"):
+        f.explain(np.ones(2**16))
