@@ -7,20 +7,24 @@ from functools import partial
 from typing import Any, ClassVar
 
 from tensorfuse.backend import interrupts
-from tensorfuse.backend.contract import Form, Kernel, Region
+from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.source import Source, listed
+from tensorfuse.codegen.support import runs_natively
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import Cond, Loop
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate
-from tensorfuse.plan.memory import Aliases, last_writes, lifetimes
+from tensorfuse.ops.shape import Copy
+from tensorfuse.plan.memory import Aliases, last_writes, lifetimes, ready_for_writes
+from tensorfuse.plan.writes import handed_on, reads_first
 
 #: Returns an expression for the node's result (a sequence, if it has several), and may add lines before it. If the
 #: last argument names a buffer, that is an operand's, and the result should be written there. Unless the op is a
 #: view, the result must not share memory with any other operand.
 Lowering = Callable[[Any, Apply, "str | None"], str]
+Position = int  # of an operand or an output; in the class, ``int`` is a method
 
 
 def _window_ops(op: SliceUpdate) -> tuple[Slice, SliceUpdate]:
@@ -33,6 +37,8 @@ class Emitter:
     lowerings: ClassVar[Mapping[str, Lowering]]
     #: Elementwise primitives whose lowering can write into an operand.
     writes_into: ClassVar[Collection[str]]
+    #: Whether it may overwrite anything at all.
+    overwrites = True
 
     def __init__(self, backend: Any) -> None:
         self.backend = backend
@@ -41,6 +47,8 @@ class Emitter:
         self.values: dict[Variable, str] = {}
         self.ints: dict[Variable, str] = {}
         self._free: list[str] = []
+        #: The operands that the node which is being written may overwrite.
+        self._spare: list[Variable] = []
 
     def constant(self, x: Constant) -> Any:
         """The engine's value for a constant."""
@@ -106,15 +114,15 @@ class Emitter:
         self, graph: Graph, owned: Collection[Variable] = (), writes: Mapping[Variable, Variable] | None = None
     ) -> None:
         """Emit the nodes. ``owned`` inputs may be overwritten at any time, those of ``writes`` only at the end."""
-        nodes = graph.nodes()
-        aliases = Aliases(nodes)
+        nodes = reads_first(graph) if owned else graph.nodes()
+        aliases = Aliases(nodes, self.overwrites)
         tails = last_writes(graph, writes or {})
         nodes = [node for node in nodes if node not in tails]
         kept = [*graph.outputs, *(x for node in tails for x in node.inputs)]
         checks = set(graph.checks)
         self._check(x for x in graph.checks if x.owner is None)
-        for node, spare, dead in lifetimes(nodes, aliases, kept, owned, self._targets):
-            self.node(node, None if spare is None else self.value(spare))
+        for node, self._spare, dead in lifetimes(nodes, aliases, kept, owned, self._targets):  # noqa: B020
+            self.node(node, self.value(self._spare[0]) if self._spare else None)
             self._check(x for x in node.outputs if x in checks)
             self._drop(dead)
         self._write(tails, aliases)
@@ -122,6 +130,11 @@ class Emitter:
     def _targets(self, node: Apply) -> list[Variable]:
         """The operands that the result could be written into."""
         out = node.outputs[0]
+        if isinstance(node.op, (Loop, Cond)):
+            return [node.inputs[i] for i in self._handed_on(node).values()]
+        if isinstance(node.op, Copy):  # the plan cannot know that such a result has memory of its own
+            (x,) = node.inputs
+            return [x] if x.owner is not None and x.index in self._handed_on(x.owner) else []
         if isinstance(node.op, (Scatter, SliceUpdate)):
             candidates = node.inputs[:1]
         elif isinstance(node.op, Elemwise) and node.op.kind in self.writes_into and out.type.ndim:
@@ -129,6 +142,9 @@ class Emitter:
         else:
             return []
         return [x for x in candidates if x.type == out.type and not isinstance(x, Constant)]
+
+    def _handed_on(self, node: Apply) -> dict[Position, Position]:
+        return handed_on(node) if self.overwrites else {}
 
     def _write(self, tails: dict[Apply, Variable], aliases: Aliases) -> None:
         written = set(tails.values())
@@ -174,11 +190,15 @@ class Emitter:
     def node(self, node: Apply, into: str | None) -> None:
         op = node.op
         if isinstance(op, Loop):
-            text = self._call(self._loop(node), node.inputs)
+            text = self._call(self._loop(node), node.inputs, self._to_copy(node))
         elif isinstance(op, Cond):
-            true, false = (self._branch(body, node.inputs[1:]) for body in op.bodies)
+            true, false = (self._branch(body, node.inputs[1:], self._handed_on(node)) for body in op.bodies)
             condition = self.ints.get(node.inputs[0]) or self.value(node.inputs[0])
-            text = self._call(f"({true} if {condition} else {false})", node.inputs[1:])
+            text = self._call(
+                f"({true} if {condition} else {false})", node.inputs[1:], [i - 1 for i in self._to_copy(node)]
+            )
+        elif isinstance(op, Copy) and into is not None:
+            text = into
         else:
             text = self.lowerings[op.name](self, node, into)
         names = [self._free.pop() if self._free else self.code.fresh() for _ in node.outputs]
@@ -187,8 +207,20 @@ class Emitter:
 
     # A body is a function of its own, since Python limits how deeply blocks nest.
 
-    def _call(self, function: str, operands: Sequence[Variable]) -> str:
-        return f"{function}({', '.join(self.ints.get(x) or self.value(x) for x in operands)})"
+    def _call(self, function: str, operands: Sequence[Variable], copied: Collection[Position] = ()) -> str:
+        names = [self.ints.get(x) or self.value(x) for x in operands]
+        return f"{function}({', '.join(self.copy(name) if i in copied else name for i, name in enumerate(names))})"
+
+    def _to_copy(self, node: Apply) -> list[Position]:
+        """The operands that its bodies write into, and that are still needed or are not ours."""
+        return [i for i in self._handed_on(node).values() if node.inputs[i] not in self._spare]
+
+    def _body(self, body: Graph, handed: Mapping[Position, Position]) -> list[str]:
+        """Emit its steps, and return the names of its outputs."""
+        owned = [body.inputs[i - 1] for i in handed.values()]
+        body = ready_for_writes(body, handed, owned) if handed else body
+        self.graph(body, owned)
+        return [self.value(x) for x in body.outputs]
 
     def _inner(self, inputs: Sequence[Variable], operands: Sequence[Variable]) -> tuple[Emitter, list[str]]:
         inner = type(self)(self.backend)
@@ -197,11 +229,12 @@ class Emitter:
             (inner.ints if outer in self.ints else inner.values)[x] = name
         return inner, names
 
-    def _branch(self, body: Graph, operands: Sequence[Variable]) -> str:
+    def _branch(
+        self, body: Graph, operands: Sequence[Variable], handed: Mapping[Position, Position] | None = None
+    ) -> str:
         inner, names = self._inner(body.inputs, operands)
         with inner.code.block(f"def branch({', '.join(names)})"):
-            inner.graph(body)
-            inner.code.line(f"return {listed(map(inner.value, body.outputs))}")
+            inner.code.line(f"return {listed(inner._body(body, handed or {}))}")
         return self.ref(inner.code.function("branch"))
 
     def _loop(self, node: Apply) -> str:
@@ -211,9 +244,8 @@ class Emitter:
         code = inner.code
         carries, elements, constants = op.split(body.inputs)
         with code.block(f"def loop({', '.join(names)})"):
-            owned = self._owned_carries(op)
             for x in carries:
-                inner.values[x] = code.let(inner.copy(inner.value(x))) if x in owned else inner.value(x)
+                inner.value(x)
                 inner.ints.pop(x, None)
             used_as_data = {x for step in body.nodes() for x in step.inputs}.union(body.outputs)
             for x in used_as_data.intersection(constants):
@@ -224,8 +256,7 @@ class Emitter:
             columns = [code.let("[]") for _ in op.results]
             targets = "".join(f"{inner.values[x]}, " for x in elements)
             with code.block(f"for {targets} in zip({', '.join(sequences)})" if elements else f"for _ in range({n})"):
-                inner.graph(body, owned)
-                new = [inner.value(x) for x in body.outputs]
+                new = inner._body(body, self._handed_on(node))
                 for column, name in zip(columns, new[op.n_carry :], strict=False):
                     code.line(f"{column}.append({name})")
                 stop = code.let(f"bool({new[-1]})") if op.until else None
@@ -246,17 +277,7 @@ class Emitter:
         """An iterable over a sequence's elements."""
         return f"{name}[::-1]" if reverse else name
 
-    @staticmethod
-    def _owned_carries(op: Loop) -> set[Variable]:
-        """Carries that a step updates in part and that nothing else sees: copy them once, then write in place."""
-        aliases = Aliases(op.body.nodes())
-        found = set()
-        for i, (old, new) in enumerate(zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False)):
-            others = [y for k, y in enumerate(op.body.outputs) if k != i]
-            if (
-                new.owner
-                and isinstance(new.owner.op, (Scatter, SliceUpdate))
-                and not any(new in aliases[y] for y in others)
-            ):
-                found.add(old)
-        return found
+
+def writes_as_it_goes(backend: Backend, node: Apply) -> bool:
+    """For ``Backend.runs_whole``: a loop that writes into an array would copy it in each step that the driver ran."""
+    return isinstance(node.op, Loop) and bool(handed_on(node)) and runs_natively(node, backend.supports)

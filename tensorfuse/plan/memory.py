@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from tensorfuse.graph.traversal import Graph
@@ -13,20 +13,27 @@ from tensorfuse.ops.index import Scatter, SliceUpdate
 from tensorfuse.ops.primitive import Primitive, has, is_tensor
 from tensorfuse.ops.shape import Copy
 from tensorfuse.ops.traits import Trait
+from tensorfuse.plan.loops.walk import on_operands
+from tensorfuse.plan.writes import handed_on, reads_first
 
 
 class Aliases:
     """``aliases[x]``: the variables whose memory ``x`` may be a view of; just ``x`` if it has its own."""
 
-    def __init__(self, nodes: Iterable[Apply]) -> None:
+    def __init__(self, nodes: Iterable[Apply], hands_on: bool = False) -> None:
+        """With ``hands_on``, loops and conditionals keep to what ``handed_on`` says."""
         self._roots: dict[Variable, frozenset[Variable]] = {}
         for node in nodes:
             op = node.op
             if isinstance(op, Primitive) and op.view:
                 self._roots[node.outputs[0]] = self[node.inputs[0]]
             elif not isinstance(op, Primitive) or op.bodies:
-                passed_on = node.outputs[: op.n_carry] if isinstance(op, Loop) else node.outputs
-                roots = frozenset(passed_on).union(*(self[x] for x in node.inputs))
+                own = handed_on(node) if hands_on else {}
+                passed_on = [
+                    y for y in node.outputs[: op.n_carry if isinstance(op, Loop) else None] if y.index not in own
+                ]
+                seen = _seen_through(node, passed_on) if own else node.inputs
+                roots = frozenset(passed_on).union(*(self[x] for x in seen))
                 self._roots.update(dict.fromkeys(passed_on, roots))
 
     def __getitem__(self, x: Variable) -> frozenset[Variable]:
@@ -75,14 +82,54 @@ def last_writes(graph: Graph, writes: Mapping[Variable, Variable]) -> dict[Apply
     return {node: old for old, chain in chains.items() if all(reads[n.out] == 1 for n in chain) for node in chain}
 
 
+def _seen_through(node: Apply, outputs: Sequence[Variable]) -> list[Variable]:
+    """The operands of which those outputs of a loop or conditional may be views."""
+    positions = {1 + y.index for y in outputs} if isinstance(node.op, Loop) else set()
+    for body in node.op.bodies:
+        aliases = Aliases(body.nodes(), True)
+        roots = set().union(*(aliases[body.outputs[y.index]] for y in outputs))
+        positions.update(i for i, x in enumerate(body.inputs, 1) if x in roots)
+    return [node.inputs[i] for i in positions]
+
+
+def ready_for_writes(body: Graph, own: Collection[int], owned: Collection[Variable]) -> Graph:
+    """With copies of the views that would keep a whole array from being overwritten, or the ``own`` outputs shared."""
+    nodes = reads_first(body)
+    aliases, last_read = Aliases(nodes, True), {x: i for i, node in enumerate(nodes) for x in node.inputs}
+    last_read |= dict.fromkeys(body.outputs, len(nodes))
+    parts, in_the_way = defaultdict[Variable, list[Variable]](list), set[Variable]()
+    for i, node in enumerate(nodes):
+        written = [0] if isinstance(node.op, (Scatter, SliceUpdate)) else handed_on(node).values()
+        for base in (whole(node.inputs[k]) for k in written):
+            if aliases.owns(base) or base in owned:
+                in_the_way.update(x for x in parts[base] if last_read.get(x, 0) >= i)
+        for y in node.outputs:
+            for root in aliases[y] - {whole(y)}:
+                parts[root].append(y)
+
+    done: dict[Variable, Variable] = {}
+    for node in nodes if in_the_way else ():
+        outputs = on_operands(node, done).outputs
+        done.update((x, Copy()(y) if x in in_the_way else y) for x, y in zip(node.outputs, outputs, strict=True))
+    body = body.with_roots([done.get(x, x) for x in body.roots])
+    aliases, outputs, taken = Aliases(body.nodes(), True), list(body.outputs), set[Variable]()
+    for k in own:
+        if (aliases.owns(base := whole(outputs[k])) or base in owned) and base not in taken:
+            taken.add(base)
+        else:
+            outputs[k] = Copy()(outputs[k])
+    outputs = [y if k in own or taken.isdisjoint(aliases[y]) else Copy()(y) for k, y in enumerate(outputs)]
+    return Graph(body.inputs, outputs, body.checks)
+
+
 def lifetimes(
     nodes: Sequence[Apply],
     aliases: Aliases,
     kept: Iterable[Variable],
     owned: Collection[Variable],
     targets: Callable[[Apply], Iterable[Variable]],
-) -> Iterator[tuple[Apply, Variable | None, list[Variable]]]:
-    """Each node, one of its ``targets`` that its result may overwrite, and the values that are dead after it.
+) -> Iterator[tuple[Apply, list[Variable], list[Variable]]]:
+    """Each node, those of its ``targets`` that it may overwrite, and the values that are dead after it.
 
     The ``kept`` values outlive the nodes. Of the inputs, only the ``owned`` may be overwritten.
     """
@@ -100,10 +147,11 @@ def lifetimes(
             and _alone(x, node, aliases)
         )
         dead = [x for x in dict.fromkeys(node.inputs + node.outputs) if x.owner and last_read.get(x, i) == i]
-        yield node, next(spare, None), dead
+        yield node, list(spare), dead
 
 
 def _alone(x: Variable, node: Apply, aliases: Aliases) -> bool:
     """No other operand looks at ``x``'s memory, unless element for element."""
-    others = [y for y in node.inputs if y is not x] if isinstance(node.op, Elemwise) else node.inputs[1:]
-    return all(aliases[x].isdisjoint(aliases[y]) for y in others)
+    others = [y for y in node.inputs if y is not x]
+    is_once = len(others) == len(node.inputs) - 1 or isinstance(node.op, Elemwise)
+    return is_once and all(aliases[x].isdisjoint(aliases[y]) for y in others)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.backend.contract import Kernel, Region
-from tensorfuse.backend.eager import Emitter
+from tensorfuse.backend.eager import Emitter, writes_as_it_goes
 from tensorfuse.backend.numpy.fusion import matcher
 from tensorfuse.backend.numpy.lowering import LOWERINGS, UFUNCS
 from tensorfuse.backend.on_host import HostBackend
@@ -76,6 +76,9 @@ class Engine(HostBackend):
         """Any primitive with a NumPy meaning, which runs where there is no lowering."""
         known = node.op.has_meaning or node.op.name in LOWERINGS
         return known and all(map(self.holds, (*node.inputs, *node.outputs)))
+
+    def runs_whole(self, node: Apply) -> bool:
+        return writes_as_it_goes(self, node)
 
     def compile(self, region: Region) -> Kernel:
         return NumpyEmitter(self).kernel(

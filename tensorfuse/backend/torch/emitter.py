@@ -43,6 +43,7 @@ class TorchEmitter(Emitter):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self.setting, self.on_cpu = setting, setting.device.type == "cpu"
+        self.overwrites = not setting.pure
         self.defers = not self.on_cpu and not setting.pure and not setting.exported
         self.device = self.ref(setting.device)
         #: Whether to switch off autograd's bookkeeping and the caller's autocast. That costs as much as an operation.

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
+from tensorfuse.backend.eager import writes_as_it_goes
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.torch import deferred, kernels
 from tensorfuse.backend.torch.adam import with_fused_adam
@@ -65,6 +66,9 @@ class Engine(Backend):
 
     def supports(self, node: Apply) -> bool:
         return all(map(self.holds, (*node.inputs, *node.outputs))) and can_lower(node, self.device == "cpu")
+
+    def runs_whole(self, node: Apply) -> bool:
+        return self.device == "cpu" and writes_as_it_goes(self, node)  # elsewhere, reading a length would wait
 
     def compile(self, region: Region) -> Kernel:
         # On a GPU, reading the optimiser's factors would wait for the device.
