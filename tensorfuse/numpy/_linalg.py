@@ -159,7 +159,7 @@ def cho_factor(
 @scipys
 def cho_solve(c_and_lower: Any, b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True) -> Array:
     factor, lower = c_and_lower
-    for trans in (0, 2)[:: 1 if lower else -1]:
+    for trans in (0, 2) if lower else (2, 0):
         b = solve_triangular(factor, b, trans, lower, check_finite=check_finite)
     return asarray(b)
 

@@ -185,7 +185,7 @@ def _index_shape(s: Shapes, indices: Sequence[Variable]) -> Dims:
 
 def _indices_for_each(indices: Sequence[Variable], rank: int, n: Variable, by_case: bool) -> list[Variable]:
     """Index arrays with a first axis of cases; and before them, if the array has that axis too, the case's number."""
-    cases = [dimshuffle(iota(n), (0, *["x"] * rank))] * by_case
+    cases = [dimshuffle(iota(n), (0, *["x"] * rank))] if by_case else []
     return [broadcast(index, (n, *dims(indices[-1])[-rank:])) for index in (*cases, *indices)]
 
 

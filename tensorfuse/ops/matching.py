@@ -68,11 +68,12 @@ class Pattern:
         return made("pow", self, other)
 
 
-ANYTHING = Pattern()
-
-
 def named(name: str) -> Pattern:
     return Pattern(name=name)
+
+
+def scalar(name: str) -> Pattern:
+    return named(name).where(lambda x: not x.ndim)
 
 
 def made(kinds: str | Sequence[str], *operands: Pattern | float) -> Pattern:
@@ -118,11 +119,11 @@ class Matcher:
         """Whether one node alone needs ``x``. That takes a matcher which knows the whole graph."""
         return False
 
-    def match(self, pattern: Pattern, x: Variable, **known: Variable) -> Found | None:
-        """The first of ``matches``."""
+    def match(self, pattern: Pattern, x: Variable, /, **known: Variable) -> Found | None:
+        """The first of ``matches``. It is empty, and so false, if the pattern has no names."""
         return next(self._fits(pattern, x, known), None)
 
-    def matches(self, pattern: Pattern, x: Variable, **known: Variable) -> Iterator[Found]:
+    def matches(self, pattern: Pattern, x: Variable, /, **known: Variable) -> Iterator[Found]:
         """Each way in which ``x`` has this form, given what some of the names stand for."""
         return self._fits(pattern, x, known)
 

@@ -83,7 +83,7 @@ class UserRules(Primitive):
             return None
         shapes = [tuple(map(as_size, s.of(x))) if is_tensor(x) else None for x in inputs]
         # Theano-PyMC and its successors pass the graph first.
-        graph = [None] * (len(inspect.signature(node.op.infer_shape).parameters) == 3)
+        graph = [None] if len(inspect.signature(node.op.infer_shape).parameters) == 3 else []
         try:
             found = node.op.infer_shape(*graph, node, shapes)
         except (ShapeError, NotImplementedError):
@@ -132,7 +132,8 @@ def _theano_gradient(op: Op, inputs: Sequence[Variable], outputs: Sequence[Varia
     if (rule := nearest(op, "L_op", "grad")) is None:
         return [NullType(f"{op} has no grad method. Define one, or cut it off with disconnected_grad.")()] * len(inputs)
     given = [DisconnectedType()() if g is None else g for g in cotangents]
-    terms = getattr(op, rule)(list(inputs), *[list(outputs)] * (rule == "L_op"), given)
+    arguments = (list(inputs), list(outputs), given) if rule == "L_op" else (list(inputs), given)
+    terms = getattr(op, rule)(*arguments)
     if not isinstance(terms, (list, tuple)) or len(terms) != len(inputs):
         raise ValueError(
             f"{op}.{rule} must return a list with a term for each of its {len(inputs)} inputs; got {terms}."

@@ -212,7 +212,9 @@ class _Branch:
         s.in_branch -= 1
         inside: set[Variable] = set()
         for node in _since(s.nodes, built):
-            harmless = node.outputs[0] in s.shapely and (node.op.name not in ("int_div", "mod", "pow") or s.speculate)
+            harmless = node.outputs[0] in s.from_shapes and (
+                node.op.name not in ("int_div", "mod", "pow") or s.speculate
+            )
             if not harmless or not inside.isdisjoint(node.inputs):
                 inside.update(node.outputs)
         checks = _since(s.checks, checked)

@@ -10,11 +10,12 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.control import map_bodies
 from tensorfuse.ops.elemwise import Elemwise
-from tensorfuse.ops.primitive import Primitive, operands_of
+from tensorfuse.ops.matching import Matcher
+from tensorfuse.ops.primitive import Primitive
 
 #: What stands for a node, and its operands.
 Match = tuple[Primitive, list[Variable]]
-Matcher = Callable[[Apply], Match | None]
+Fusions = Callable[[Apply], Match | None]
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Fused(Primitive):
         return self.is_view
 
 
-class Uses:
-    """Who reads each variable of a graph."""
+class Uses(Matcher):
+    """Who reads each variable of a graph. Only a scalar constant is a number, since a kernel takes it as one."""
 
     def __init__(self, graph: Graph) -> None:
         self._roots = set(graph.roots)
@@ -48,23 +49,25 @@ class Uses:
         """A node for each time that ``x`` is read; none if ``x`` itself is wanted, and so cannot be fused away."""
         return [] if x in self._roots else self._readers.get(x, [])
 
-    def private(self, x: Variable, name: str) -> list[Variable]:
-        """The operands of ``x``, if that primitive makes it and one reader alone needs it."""
-        return operands_of(x, name) if len(self.readers(x)) == 1 else []
+    def is_private(self, x: Variable) -> bool:
+        return len(self.readers(x)) == 1
+
+    def number(self, x: Variable) -> float | None:
+        return x.data.item() if isinstance(x, Constant) and not x.ndim else None
 
 
-def fuse(graph: Graph, matcher_for: Callable[[Graph, bool], Matcher], in_body: bool = False) -> Graph:
-    """``matcher_for`` is given the graph, and then each body, with whether it is one."""
-    match, done = matcher_for(graph, in_body), dict[Variable, Variable]()
+def fuse(graph: Graph, fusions_for: Callable[[Graph, bool], Fusions], in_body: bool = False) -> Graph:
+    """``fusions_for`` is given the graph, and then each body, with whether it is one."""
+    match, done = fusions_for(graph, in_body), dict[Variable, Variable]()
     for node in graph.nodes():
         op, operands = match(node) or (node.op, node.inputs)
         new = Apply(op, [done.get(x, x) for x in operands], [x.type() for x in node.outputs], node.origin)
-        outputs = map_bodies(new, lambda body: fuse(body, matcher_for, True)) or new.outputs
+        outputs = map_bodies(new, lambda body: fuse(body, fusions_for, True)) or new.outputs
         done.update(zip(node.outputs, outputs, strict=True))
     return graph.with_roots([done.get(x, x) for x in graph.roots])
 
 
-def chains(graph: Graph, uses: Uses, lengths: range, apart: Matcher) -> dict[Apply, Match]:
+def chains(graph: Graph, uses: Uses, lengths: range, apart: Fusions) -> dict[Apply, Match]:
     """For the last node of each run of elementwise nodes that nothing else reads: a "chain" for them all.
 
     Its ``detail`` is their graph, and its first operand has the result's shape. What ``apart`` matches is left out.

@@ -127,7 +127,7 @@ class _Branches:
         chosen: dict[_Home, list[Variable]] = defaultdict(list)
         for (level, condition), members in groups.items():
             for taken in (True, False):
-                values = [x for node in members for x in node.inputs[1:][: node.nout if taken else None][-node.nout :]]
+                values = [x for node in members for x in _branch_values(node, taken)]
                 chosen[_Home(level, frozenset([(condition, taken)]))] = values
         # What a branch reads is passed on by an earlier one, so the last are looked at first.
         homes = sorted({**chosen, **dict.fromkeys(self.home.values())}, key=lambda h: (h.level, -len(h.outcomes)))
@@ -177,7 +177,7 @@ class _Branches:
         """A value to pass on. If an inner branch makes it, that must not run merely for this."""
         inner = self.needs[x.owner] - (own if len(own := self.reach[x.owner]) == 1 else frozenset())
         for condition, taken in sorted(inner, key=lambda o: -len(self.needs.get(o[0].owner, ()))):
-            x = IfElse()(condition, *(x, _unset(x))[:: 1 if taken else -1])
+            x = IfElse()(condition, x, _unset(x)) if taken else IfElse()(condition, _unset(x), x)
         return x
 
     def _any_of(self, home: _Home) -> Variable:
@@ -213,6 +213,11 @@ class _Branches:
 
 def _is_certain(outcomes: _Outcomes) -> bool:
     return any((condition, not taken) in outcomes for condition, taken in outcomes)
+
+
+def _branch_values(node: Apply, taken: bool) -> list[Variable]:
+    values = node.inputs[1:]
+    return values[: node.nout] if taken else values[node.nout :]
 
 
 def _unset(x: Variable) -> Variable:

@@ -77,7 +77,7 @@ class Simplifier:
         self.equal: dict[Variable, Size] = {}  # a size, and an older one that it is checked to equal
         self.age: dict[Variable, int] = {}
         self.natural: dict[Variable, None] = {}  # integers that are not negative
-        self.shapely: dict[Variable, None] = {}  # scalars that are computed from shapes alone
+        self.from_shapes: dict[Variable, None] = {}  # scalars that are computed from shapes alone
         self.assuming: list[Apply] = []
         self.in_branch = self.in_loop = 0
         self._guarding = False
@@ -121,7 +121,7 @@ class Simplifier:
                 table.popitem()
 
     def _tables(self) -> tuple[dict[Any, Any], ...]:
-        return self.dims, self.merged, self.checks, self.nodes, self.equal, self.natural, self.shapely
+        return self.dims, self.merged, self.checks, self.nodes, self.equal, self.natural, self.from_shapes
 
     # What shape rules ask.
 
@@ -206,7 +206,7 @@ class Simplifier:
     def _read_dim(self, x: Variable, axis: int) -> Variable:
         n: Variable = Dim(axis)(x)
         self.keep(n.owner, [()])
-        self.natural[n] = self.shapely[n] = None
+        self.natural[n] = self.from_shapes[n] = None
         return n
 
     def keep(self, node: Apply, dims: Sequence[Dims | None]) -> list[Variable]:
@@ -338,25 +338,29 @@ class Simplifier:
             self.require(valid)
             return results
         # A short vector of integers would be packed again, for ever.
-        if target.supports(node) or (self._is_shapely(node) or op.name == "pack") and node.out.dtype in DISCRETE_DTYPES:
+        if (
+            target.supports(node)
+            or (self._is_from_shapes(node) or op.name == "pack")
+            and node.out.dtype in DISCRETE_DTYPES
+        ):
             return None
         split = complexes.by_parts(node) if target.splits_complex and complexes.has_complex(node) else None
         result = op.decompose(*node.inputs) if split is None else split
         return None if result is None else as_list(result)
 
-    def _is_shapely(self, node: Apply) -> bool:
+    def _is_from_shapes(self, node: Apply) -> bool:
         scalar = isinstance(node.op, Elemwise) and not node.out.ndim
-        return scalar and all(x in self.shapely or isinstance(x, Constant) for x in node.inputs)
+        return scalar and all(x in self.from_shapes or isinstance(x, Constant) for x in node.inputs)
 
     def _learn(self, node: Apply) -> None:
-        if self._is_shapely(node):
-            self.shapely[node.out] = None
+        if self._is_from_shapes(node):
+            self.from_shapes[node.out] = None
         kind, natural = node.op.kind, [self.is_natural(x) for x in node.inputs]
         if node.out.dtype == "int64" and (
             (kind == "maximum" and any(natural))
             or (kind == "switch" and all(natural[1:]))
             or (kind in ("minimum", "int_div", "mod") and all(natural))
-            or (kind in ("add", "mul") and all(natural) and node.out in self.shapely)
+            or (kind in ("add", "mul") and all(natural) and node.out in self.from_shapes)
         ):
             self.natural[node.out] = None
 

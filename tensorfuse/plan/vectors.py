@@ -28,7 +28,7 @@ def _packed(s: Simplifier, x: Variable) -> list[Variable] | None:
     if not (made_by(x, "pack") or made_by(x, "dimshuffle") and not x.owner.inputs[0].ndim):
         return None
     items: list[Variable] = x.owner.inputs
-    sizes = x.dtype in DISCRETE_DTYPES or all(item in s.shapely or isinstance(item, Constant) for item in items)
+    sizes = x.dtype in DISCRETE_DTYPES or all(item in s.from_shapes or isinstance(item, Constant) for item in items)
     return items if sizes and len(items) <= MAX_RANK else None
 
 

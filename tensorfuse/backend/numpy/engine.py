@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorfuse.backend.contract import Kernel, Region
 from tensorfuse.backend.eager import Emitter, writes_as_it_goes
-from tensorfuse.backend.numpy.fusion import matcher
+from tensorfuse.backend.numpy.fusion import fusions
 from tensorfuse.backend.numpy.lowering import LOWERINGS, UFUNCS
 from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -82,7 +82,7 @@ class Engine(HostBackend):
 
     def compile(self, region: Region) -> Kernel:
         return NumpyEmitter(self).kernel(
-            replace(region, graph=fuse(region.graph, partial(matcher, as_written=region.as_written)))
+            replace(region, graph=fuse(region.graph, partial(fusions, as_written=region.as_written)))
         )
 
     def describe(self, kernel: Kernel) -> str:

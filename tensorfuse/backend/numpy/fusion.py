@@ -7,12 +7,15 @@ from functools import partial
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import INT_DTYPES
 from tensorfuse.graph.variable import Apply
-from tensorfuse.plan.fuse import Fused, Match, Matcher, Uses, chains
+from tensorfuse.ops.matching import made, named, scalar
+from tensorfuse.plan.fuse import Fused, Fusions, Match, Uses, chains
 
 _CHAIN = range(3, 200)  # how many elementwise nodes are worth running in blocks
+_SUM_OF_SQUARES = made("sum", made("sqr", named("x")).private)
+_SCALED_PRODUCT = made("matmul", named("a"), named("b")).private * scalar("scale")
 
 
-def matcher(graph: Graph, in_body: bool, as_written: bool) -> Matcher:
+def fusions(graph: Graph, in_body: bool, as_written: bool) -> Fusions:
     special = partial(_special, uses := Uses(graph), as_written)
     found = {} if in_body else chains(graph, uses, _CHAIN, special)
     return lambda node: found.get(node) or special(node)
@@ -30,11 +33,9 @@ def _special(uses: Uses, as_written: bool, node: Apply) -> Match | None:
             return Fused("full"), node.inputs
         if readers[0].op.name == "concat" and out.ndim == 1:
             return Fused("full"), node.inputs
-    if name == "sum" and not out.ndim and (squared := uses.private(node.inputs[0], "sqr")):
-        if node.inputs[0].dtype == out.dtype in ("float32", "float64"):
-            return Fused("sum_of_squares"), squared
-    if name == "mul" and out.ndim == 2 and not as_written:
-        for product, scale in (node.inputs, node.inputs[::-1]):
-            if not scale.ndim and (pair := uses.private(product, "matmul")):
-                return Fused("scaled_dot"), [*pair, scale]
+    if name == "sum" and not out.ndim and (found := uses.match(_SUM_OF_SQUARES, out)):
+        if found["x"].dtype == out.dtype in ("float32", "float64"):
+            return Fused("sum_of_squares"), [found["x"]]
+    if name == "mul" and out.ndim == 2 and not as_written and (found := uses.match(_SCALED_PRODUCT, out)):
+        return Fused("scaled_dot"), [found["a"], found["b"], found["scale"]]
     return None

@@ -22,13 +22,12 @@ from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import DimShuffle
 from tensorfuse.ops.elemwise import Elemwise
-from tensorfuse.ops.primitive import is_tensor, maker
+from tensorfuse.ops.primitive import has, is_tensor, maker
 from tensorfuse.ops.traits import Trait
 from tensorfuse.plan.quirks import Quirks, Widen
 
 _REDUCTIONS = {kind: getattr(tf, f"reduce_{kind}") for kind in ("sum", "prod", "max", "min", "all", "any")}
 _LONGEST_RUN = 2**16
-_ORDERING = ("max", "min", "argmax", "sort", "argsort")
 #: The highest rank that a kernel takes, where it has a limit.
 _MAX_RANK = {"flip": 8, "slice": 8, "slice_update": 8, "argmax": 7}
 
@@ -135,7 +134,7 @@ LOWERINGS: dict[str, Lowering] = {
 
 
 def quirks(xla: bool, on_cpu: bool) -> Quirks:
-    others = Widen(WIDER, [*_ORDERING, "sum", "prod", "cumsum", "cumprod", "matmul", Trait.SLIDES])
+    others = Widen(WIDER, [Trait.ORDERS, "sum", "prod", "cumsum", "cumprod", "matmul", Trait.SLIDES])
     careless = ("max", "min", "maximum", "minimum") if xla else () if on_cpu else ("max", "min")
     return Quirks((*elementwise.WIDENINGS, others), careless, True, xla, channels_last=True, maps_last=True)
 
@@ -152,4 +151,4 @@ def supports(node: Apply, xla: bool = False) -> bool:
     for family in (indexing, nets, numerics):
         if name in family.LOWERINGS:
             return bool(family.supports(node, xla))
-    return name not in _ORDERING or node.inputs[0].dtype not in COMPLEX_DTYPES
+    return not has(node, Trait.ORDERS) or node.inputs[0].dtype not in COMPLEX_DTYPES

@@ -16,8 +16,9 @@ from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.control import names_within
 from tensorfuse.ops.elemwise import Elemwise
+from tensorfuse.ops.primitive import has
+from tensorfuse.ops.traits import Trait
 
-_ORDERING = ("max", "min", "argmax", "sort", "argsort")
 #: What must not run in a branch that is not taken, because it may raise or never end.
 _RISKY = {"loop", "gather", "scatter", *linalg.LOWERINGS}
 
@@ -40,7 +41,7 @@ def can_lower(dialect: Dialect, node: Apply) -> bool:
         # Numba multiplies integers as floats.
         exact = not dialect.uses_numba and node.out.ndim < 3 and node.out.dtype != "bool"
         return node.out.dtype in FLOAT_DTYPES or exact or node.out.dtype in COMPLEX_DTYPES and node.out.ndim < 3
-    return name not in _ORDERING or node.inputs[0].dtype not in COMPLEX_DTYPES
+    return not has(node, Trait.ORDERS) or node.inputs[0].dtype not in COMPLEX_DTYPES
 
 
 def _flip(x: Any, axes: Sequence[int]) -> Any:

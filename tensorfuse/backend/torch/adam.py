@@ -17,7 +17,7 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.primitive import operands_of
+from tensorfuse.ops.matching import made, named, scalar
 from tensorfuse.plan.fuse import Uses
 from tensorfuse.plan.memory import Aliases, whole
 
@@ -33,43 +33,48 @@ class _Step(NamedTuple):
     factors: tuple[Factor, ...]
 
 
-def _scaled(
-    x: Variable, stop: Callable[[Variable], bool] = lambda x: False
-) -> tuple[list[tuple[Variable, int]], Factor]:
-    """A product, as its arrays and its scalars."""
+_MOVED = named("old") - named("step")
+_DIVISOR = made("sqrt", named("radicand")) + scalar("epsilon")
+_AVERAGE = named("kept") + named("added")
+
+
+def _scaled(uses: Uses, x: Variable, private: bool = False) -> tuple[list[tuple[Variable, int]], Factor]:
+    """A product, as its arrays and its scalars. With ``private``, what several nodes read is not taken apart."""
     if not x.ndim:
         return [], ((x, 1),)
-    if stop(x) or not (parts := operands_of(x, "mul", "true_div") or operands_of(x, "sqr") * 2):
+    parts = uses.operands(x, "mul", "true_div", "sqr")
+    if not parts or private and len(set(uses.readers(x))) != 1:
         return [(x, 1)], ()
-    (a, s), (b, t), sign = _scaled(parts[0], stop), _scaled(parts[1], stop), -1 if operands_of(x, "true_div") else 1
+    (a, s), (b, t) = _scaled(uses, parts[0], private), _scaled(uses, parts[-1], private)
+    sign = -1 if uses.kind(x) == "true_div" else 1
     return a + [(y, n * sign) for y, n in b], s + tuple((y, n * sign) for y, n in t)
 
 
-def _averages(new: Variable, old: Variable | None) -> Iterator[tuple[Factor, Variable]]:
+def _averages(uses: Uses, new: Variable, old: Variable | None) -> Iterator[tuple[Factor, Variable]]:
     """The factor of the old value, and the other term."""
-    terms = operands_of(new, "add")
-    for first, second in zip(terms, terms[::-1], strict=True):
-        arrays, factor = _scaled(first)
+    for found in uses.matches(_AVERAGE, new):
+        arrays, factor = _scaled(uses, found["kept"])
         if arrays == [(old, 1)]:
-            yield factor, second
+            yield factor, found["added"]
 
 
-def _step(p: Variable, olds: dict[Variable, Variable], is_shared: Callable[[Variable], bool]) -> _Step | None:
-    terms = operands_of(p, "sub")
-    arrays, e = _scaled(terms[1]) if terms[:1] == [olds[p]] else ([], ())
-    if [n for _, n in sorted(arrays, key=lambda pair: pair[1])] != [-1, 1]:
+def _step(uses: Uses, p: Variable, olds: dict[Variable, Variable]) -> _Step | None:
+    if not (moved := uses.match(_MOVED, p, old=olds[p])):
         return None
-    (below, _), (m, _) = sorted(arrays, key=lambda pair: pair[1])
-    epsilon, *root = sorted(operands_of(below, "add"), key=lambda x: x.ndim) or [below]
-    arrays, f = _scaled(inner[0]) if not epsilon.ndim and (inner := operands_of(root[0], "sqrt")) else ([], ())
+    arrays, e = _scaled(uses, moved["step"])
+    by_power = {power: x for x, power in arrays}
+    if len(arrays) != 2 or len(by_power) != 2 or not (divisor := uses.match(_DIVISOR, by_power[-1])):
+        return None
+    arrays, f = _scaled(uses, divisor["radicand"])
     if len(arrays) != 1 or arrays[0][1] != 1:
         return None
-    v = arrays[0][0]
-    for (a, first), (c, second) in zip(_averages(m, olds.get(m)), _averages(v, olds.get(v)), strict=False):
-        (once, b), (twice, d) = _scaled(first, is_shared), _scaled(second, is_shared)
+    m, v = by_power[1], arrays[0][0]
+    pairs = zip(_averages(uses, m, olds.get(m)), _averages(uses, v, olds.get(v)), strict=False)
+    for (a, first), (c, second) in pairs:
+        (once, b), (twice, d) = _scaled(uses, first, private=True), _scaled(uses, second, private=True)
         if len(once) == 1 and once[0][1] == 1 and twice == once * 2:
             if p.type == m.type == v.type == once[0][0].type and p.dtype in ("float32", "float64"):
-                return _Step((p, m, v), once[0][0], (a, b, c, d, e, f, ((epsilon, 1),)))
+                return _Step((p, m, v), once[0][0], (a, b, c, d, e, f, ((divisor["epsilon"], 1),)))
     return None
 
 
@@ -79,7 +84,7 @@ def with_fused_adam(region: Region, build: Callable[[Region], Kernel]) -> Kernel
     olds = {graph.outputs[k]: graph.inputs[i] for k, i in region.writes.items() if region.wants[k] is Form.STATE}
     uses, groups = Uses(graph), dict[tuple[Factor, ...], list[_Step]]()
     for p in olds:
-        if step := _step(p, olds, lambda x: len(set(uses.readers(x))) != 1):
+        if step := _step(uses, p, olds):
             groups.setdefault(step.factors, []).append(step)
     steps = max(groups.values(), key=len, default=[])
     news = [step.news[k] for k in range(3) for step in steps]

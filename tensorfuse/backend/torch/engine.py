@@ -16,7 +16,7 @@ from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.torch import deferred, kernels
 from tensorfuse.backend.torch.adam import with_fused_adam
 from tensorfuse.backend.torch.emitter import Setting, TorchEmitter
-from tensorfuse.backend.torch.fusion import matcher
+from tensorfuse.backend.torch.fusion import fusions
 from tensorfuse.backend.torch.lowering import LOWERINGS, QUIRKS, can_lower
 from tensorfuse.graph.traversal import Graph, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -95,11 +95,11 @@ class Engine(Backend):
         """What depends on sizes alone, such as ``arange(n)`` or ``1 / n``, is computed once for each of them."""
         graph = region.graph
         sizes = [x for x, form in zip(graph.inputs, region.forms, strict=True) if form is Form.SIZE]
-        fixed, fusions = _from_sizes(graph, sizes), partial(matcher, as_written=region.as_written)
+        fixed, chosen = _from_sizes(graph, sizes), partial(fusions, as_written=region.as_written)
         if not fixed:
-            return emitter.kernel(replace(region, graph=fuse(graph, fusions)))
+            return emitter.kernel(replace(region, graph=fuse(graph, chosen)))
         prelude = Region(Graph.cut(sizes, fixed), [Form.SIZE] * len(sizes), [Form.ENGINE] * len(fixed))
-        rest = fuse(Graph.cut([*graph.inputs, *fixed], graph.outputs, graph.checks), fusions)
+        rest = fuse(Graph.cut([*graph.inputs, *fixed], graph.outputs, graph.checks), chosen)
         code = Source(
             {
                 "prelude": lru_cache(_REMEMBERED_SIZES)(TorchEmitter(self._setting).kernel(prelude)),

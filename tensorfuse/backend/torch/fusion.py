@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +14,9 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.index import Scatter
-from tensorfuse.ops.primitive import Primitive, operands_of
-from tensorfuse.plan.fuse import Fused, Match, Matcher, Uses
+from tensorfuse.ops.matching import Pattern, made, named, number, scalar
+from tensorfuse.ops.primitive import Primitive
+from tensorfuse.plan.fuse import Fused, Fusions, Match, Uses
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked
 from tensorfuse.plan.rounding import deciding_values
 
@@ -40,7 +40,7 @@ class _ScaledScatter(Scatter):
     factor: float
 
 
-def matcher(graph: Graph, in_body: bool, as_written: bool) -> Matcher:
+def fusions(graph: Graph, in_body: bool, as_written: bool) -> Fusions:
     """The operands that it gives may lack leading axes."""
     patterns = _Patterns(Uses(graph), deciding_values(graph), as_written)
 
@@ -72,20 +72,22 @@ def _number(x: Variable) -> Any:
     return x.data.item() if isinstance(x, Constant) and not x.ndim else None
 
 
-def _both_ways(pair: list[Variable]) -> Iterator[tuple[Variable, Variable]]:
-    if pair:
-        yield pair[0], pair[1]
-        yield pair[1], pair[0]
+def _added(term: Pattern) -> Pattern:
+    return named("base") + term.called("term") | named("base") - term.called("term")
 
 
-def _one_minus(x: Variable) -> Variable | None:
-    parts = operands_of(x, "sub")
-    return parts[1] if parts and _number(parts[0]) == 1 else None
+_X, _Y, _G = named("x"), named("y"), named("g")
+_SELECT = made("dimshuffle", made("slice", _X, named("position"), 1).private)
+_PRODUCT = made("matmul", _X, _Y).private.called("product")
+_PRODUCT_ADDED = _added(_PRODUCT | (_PRODUCT * scalar("factor")).private)
+_MULTIPLY_ADD = _added((_X * number().called("factor") | _X * _Y | made("sqr", _X) | _X / _Y).private)
+_SCALED_SCATTER = made("scatter", _X, (_Y * number().called("factor")).private, named("index"))
+_ACTIVATION_GRADIENT = _G * (1 - made("sqr", _Y).called("square")) | (_G * _Y).private * (1 - _Y)
 
 
 class _Patterns:
     def __init__(self, uses: Uses, deciding: set[Variable], as_written: bool) -> None:
-        self.private, self.deciding, self.as_written = uses.private, deciding, as_written
+        self.uses, self.deciding, self.as_written = uses, deciding, as_written
 
     def match(self, node: Apply) -> Match | None:
         name = node.op.name
@@ -99,81 +101,64 @@ class _Patterns:
             return None  # the others round two operations as one
         if name in ("add", "sub"):
             return self._product_added(node) or self._multiply_add(node)
-        if name == "scatter" and node.op.mode == "add" and len(node.inputs) == 3 and node.inputs[2].ndim == 1:
-            for rows, factor in _both_ways(self.private(node.inputs[1], "mul")):
-                if _number(factor) is not None:
-                    return _ScaledScatter("add", _number(factor)), [node.inputs[0], rows, node.inputs[2]]
-        return self._activation_gradient(node) if name == "mul" else None
+        return self._scaled_scatter(node) if name == "scatter" else self._activation_gradient(node.outputs[0])
 
     def _select(self, node: Apply) -> Match | None:
-        (x,) = node.inputs
-        parts = self.private(x, "slice")
-        if len(parts) != 3 or _number(parts[2]) != 1:
+        if not (found := self.uses.match(_SELECT, node.out)):
             return None
-        (axis,) = x.owner.op.axes
-        picks = node.op.new_order == tuple(i for i in range(x.ndim) if i != axis)
-        return (Fused("select", axis, is_view=True), parts[:2]) if picks else None
+        (axis,) = node.inputs[0].owner.op.axes
+        picks = node.op.new_order == tuple(i for i in range(found["x"].ndim) if i != axis)
+        return (Fused("select", axis, is_view=True), [found["x"], found["position"]]) if picks else None
 
-    def _terms(self, node: Apply) -> Iterator[tuple[Variable, Variable, int]]:
-        """The ways to read the node as ``base + sign * term``."""
-        if node.op.name == "sub":
-            yield node.inputs[0], node.inputs[1], -1
-        else:
-            yield from ((base, term, 1) for base, term in _both_ways(node.inputs))
+    def _scaled_scatter(self, node: Apply) -> Match | None:
+        found = self.uses.match(_SCALED_SCATTER, node.out)
+        if not found or node.op.mode != "add" or found["index"].ndim != 1:
+            return None
+        return _ScaledScatter("add", _number(found["factor"])), [found["x"], found["y"], found["index"]]
 
     def _product_added(self, node: Apply) -> Match | None:
-        for base, term, sign in self._terms(node):
-            scaled = [(x, [factor]) for x, factor in _both_ways(self.private(term, "mul")) if not factor.ndim]
-            for product, factor in [(term, []), *scaled]:
-                pair = self.private(product, "matmul")
-                known = _number(factor[0]) if factor else None
-                if pair and product.type == node.out.type and (known is None or kernels.is_plain_factor(known)):
-                    return Fused("addmm", sign), [base, *pair, *factor]
+        for found in self.uses.matches(_PRODUCT_ADDED, node.out):
+            factor = [found["factor"]] if "factor" in found else []
+            known = _number(factor[0]) if factor else None
+            if found["product"].type == node.out.type and (known is None or kernels.is_plain_factor(known)):
+                return Fused("addmm", _sign(node)), [found["base"], found["x"], found["y"], *factor]
         return None
 
     def _multiply_add(self, node: Apply) -> Match | None:
         if not self.deciding.isdisjoint(node.inputs):
             return None  # these kernels do not round the product
-        for base, term, sign in self._terms(node):
-            if term.broadcastable != node.out.broadcastable:
-                continue  # the term is cheaper on its own, at its smaller size
-            pair = self.private(term, "mul")
-            if pair and not self._activation_gradient(term.owner):
-                for x, factor in _both_ways(pair):
-                    if _number(factor) is not None:
-                        return _Chain("axpy", detail=sign * _number(factor)), [base, x]
-                if base.ndim or all(x.ndim for x in pair):  # the kernel is vectorised for at most one scalar
-                    return _Chain("addcmul", detail=sign), [base, *pair]
-            if single := self.private(term, "sqr"):
-                return _Chain("addcmul", detail=sign), [base, *single, *single]
-            if pair := self.private(term, "true_div"):
-                return _Chain("addcdiv", detail=sign), [base, *pair]
+        for found in self.uses.matches(_MULTIPLY_ADD, node.out):
+            base, term, x = found["base"], found["term"], found["x"]
+            if term.broadcastable != node.out.broadcastable or self._activation_gradient(term):
+                continue  # the term is cheaper on its own: at its smaller size, or by its own kernel
+            if "factor" in found:
+                return _Chain("axpy", detail=_sign(node) * _number(found["factor"])), [base, x]
+            y = found.get("y", x)
+            if made_by(term, "true_div"):
+                return _Chain("addcdiv", detail=_sign(node)), [base, x, y]
+            if base.ndim or x.ndim and y.ndim:  # the kernel is vectorised for at most one scalar
+                return _Chain("addcmul", detail=_sign(node)), [base, x, y]
         return None
 
-    def _activation_gradient(self, node: Apply) -> Match | None:
-        for g, slope in _both_ways(node.inputs):
-            if (z := _one_minus(slope)) is None:
-                continue
-            if square := operands_of(z, "sqr"):
-                return _Chain("tanh_backward"), [g, *square]
-            for inner, factor in _both_ways(self.private(g, "mul")):
-                if factor is z:
-                    return _Chain("sigmoid_backward"), [inner, z]
-        return None
+    def _activation_gradient(self, x: Variable) -> Match | None:
+        if not (found := self.uses.match(_ACTIVATION_GRADIENT, x)):
+            return None
+        return _Chain("tanh_backward" if "square" in found else "sigmoid_backward"), [found["g"], found["y"]]
 
     def _mask(self, node: Apply) -> Match | None:
         """On the CPU only comparisons that give floats are vectorised, and ``where`` is not."""
         test = unmarked(node.inputs[0])
-        kind = next((name for name in _COMPARISONS if made_by(test, name)), None)
-        if kind is None or test.broadcastable != node.out.broadcastable or test.owner.inputs[0].dtype != node.out.dtype:
+        sides, kind = self.uses.operands(test, *_COMPARISONS), self.uses.kind(test)
+        if not sides or test.broadcastable != node.out.broadcastable or sides[0].dtype != node.out.dtype:
             return None
         if node.op.name == "cast":
-            return _Chain("indicator", detail=kind), test.owner.inputs
-        return (
-            (_Chain("masked", detail=kind), [*test.owner.inputs, node.inputs[1]])
-            if _number(node.inputs[2]) == 0 and is_zero(node.inputs[2])
-            else None
-        )
+            return _Chain("indicator", detail=kind), sides
+        _, kept, other = node.inputs
+        return (_Chain("masked", detail=kind), [*sides, kept]) if _number(other) == 0 and is_zero(other) else None
+
+
+def _sign(node: Apply) -> int:
+    return -1 if node.op.name == "sub" else 1
 
 
 def _addmm(e: TorchEmitter, node: Apply, into: str | None) -> str:

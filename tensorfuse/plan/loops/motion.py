@@ -34,11 +34,11 @@ class _Motion:
     """Memory may grow with the steps only in a loop that stacks results, or reads another's (``gradient``)."""
 
     def __init__(self, node: Apply, gradient: bool, eager: bool, as_written: bool) -> None:
-        self.gradient, self.eager, self.roomy = gradient, eager, gradient or bool(node.op.results)
+        self.gradient, self.eager, self.may_stack = gradient, eager, gradient or bool(node.op.results)
         self.step = step = Step(node)
         #: Values that results are parts of, and that are stacked in their place.
         self.wholes: set[Variable] = set()
-        if eager and self.roomy and not as_written:
+        if eager and self.may_stack and not as_written:
             regroup(step)
         if eager:
             self.wholes = join_slices(step)
@@ -49,7 +49,7 @@ class _Motion:
             for x in step.nodes
             if self.shifting.isdisjoint(x.inputs)
             and can_batch(x, step.varying, gradient)
-            and (self.roomy or _is_view(x, step))
+            and (self.may_stack or _is_view(x, step))
         }
         self.recurrent = recurrent(step)
         #: What needs only the sequences, and for those that are wanted, their values over all the steps.
@@ -165,7 +165,7 @@ class _Motion:
 
     def _hoist(self, inside: set[Variable], replacements: dict[Variable, Variable]) -> list[tuple[Variable, Variable]]:
         """New sequences, and in ``replacements`` their elements. An engine that fuses keeps the cheap work inside."""
-        if not self.roomy:
+        if not self.may_stack:
             return []
         free = [node for node in self.step.nodes if node.outputs[0] in self.free and node.outputs[0] in inside]
         chosen = {x.out for x in free if is_heavy(x) or self.eager and (x.op.view or x.out.ndim <= _SMALL_RANK)}

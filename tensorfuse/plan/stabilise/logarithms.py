@@ -108,9 +108,8 @@ class _Logarithms:
             parts = [within(part, _BRANCHING) for part in node.inputs]
             return node.op(*parts) if all(parts) else None
         if kind == "loop":
-            return (inner := x.index >= node.op.n_carry and within(node.op.body.outputs[x.index]) or None) and (
-                _as_another_result(node, inner)
-            )
+            inner = within(node.op.body.outputs[x.index]) if x.index >= node.op.n_carry else None
+            return None if inner is None else _as_another_result(node, inner)
         if kind in ("sigmoid", "exp", "expm1", "erfc"):
             return self._of_function(kind, cast(node.inputs[0], self.dtype), a, b)
         if kind == "add" and a > 0 and b >= 0:
@@ -166,7 +165,10 @@ class _Logarithms:
                 return None
         if not logs or all(is_lowered(z, None) for z in logs):
             return None
-        top = GradMarker("zero")(fold(E.maximum, [*logs, *[like(math.log(extra or 1), logs[0])] * (extra > 0)]))
+        top = fold(E.maximum, logs)
+        if extra:
+            top = E.maximum(top, like(math.log(extra), logs[0]))
+        top = GradMarker("zero")(top)
         top = E.switch(E.isinf(top), 0, top)
         total = fold(E.add, [E.exp(z - top) for z in logs])
         if not extra:

@@ -10,7 +10,7 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import restore_axes
 from tensorfuse.ops.constants import uniform_value
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.matching import made, named
+from tensorfuse.ops.matching import made, named, square
 from tensorfuse.ops.nets import SoftmaxGrad
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.scalars import like
@@ -19,7 +19,11 @@ from tensorfuse.plan.stabilise.walk import SAME_ROUNDING, STABILISING, Stabilise
 
 _DEPTH = 3  # how deep in a product a factor is looked for
 _CANCELLING_DEPTH = 6
-_ONE_PLUS_EXP = made("exp", named("z")) + 1
+_EXP = made("exp", named("z"))
+_ONE_PLUS_EXP = _EXP + 1
+_TOTAL = made("sum", _EXP).called("total")
+_SOFTMAX = _EXP / (made("dimshuffle", _TOTAL) | _TOTAL)
+_TWO_FACTORS = square(named("x")) | named("x") * named("y")
 _SIGMOID = 1 / _ONE_PLUS_EXP | made("inv", _ONE_PLUS_EXP)
 
 
@@ -98,28 +102,24 @@ def _gaussian_over_erfc(s: Stabilised, node: Apply) -> Variable | None:
 def _square(s: Stabilised, x: Variable) -> tuple[Variable, float] | None:
     """``z`` and ``c``, if ``x`` is ``c * z**2``."""
     core, scale, offset = s.affine(x)
-    parts = s.operands(core, "sqr") * 2 or s.operands(core, "mul")
-    if (power := s.operands(core, "pow")) and s.number(power[1]) == 2:
-        parts = power[:1] * 2
-    if len(parts) != 2 or offset:
+    if offset or not (found := s.match(_TWO_FACTORS, core)):
         return None
-    first, second = map(s.affine, parts)
+    first, second = s.affine(found["x"]), s.affine(found.get("y", found["x"]))
     alike = first.core is second.core and first.offset == second.offset == 0
     return (first.core, scale * first.scale * second.scale) if alike else None
 
 
 @STABILISING.of("true_div")
 def _softmax_written_out(s: Stabilised, node: Apply) -> Variable | None:
-    above, below = node.inputs
-    total = next(iter(s.operands(below, "dimshuffle")), below)
-    if not (terms := s.operands(total, "sum")) or not (powers := s.operands(above, "exp")):
+    if not (found := s.match(_SOFTMAX, node.out)):
         return None
+    z, total, below = found["z"], found["total"], node.inputs[1]
     axes = total.owner.op.axes
-    if s.operands(terms[0], "exp") != powers or not axes or is_lowered(powers[0], axes):
+    if not axes or is_lowered(z, axes):
         return None
     if below.ndim and (below is total or below.owner.op != restore_axes(total, axes).owner.op):
         return None
-    e = E.exp(lowered(cast(powers[0], node.out.dtype), axes)[0])
+    e = E.exp(lowered(cast(z, node.out.dtype), axes)[0])
     return e / reduce("sum", e, axes, keepdims=True)
 
 

@@ -12,6 +12,7 @@ from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import as_size, dims
 from tensorfuse.ops.control import Check
+from tensorfuse.ops.matching import made, named
 from tensorfuse.ops.nets import Relu, Softmax, gelu
 from tensorfuse.transform.spelled.forms import (
     Finder,
@@ -21,6 +22,7 @@ from tensorfuse.transform.spelled.forms import (
     in_place,
     is_near,
     kind,
+    match,
     number,
     operands,
 )
@@ -28,20 +30,26 @@ from tensorfuse.transform.spelled.forms import (
 _ROOT = math.sqrt(2 / math.pi)
 #: For each function that a gelu is made of: the coefficients of its operand, and what is added to its result.
 _GELUS = {"tanh": ((0, _ROOT, 0, 0.044715 * _ROOT), 1), "erfc": ((0, -math.sqrt(0.5)), 0)}
+_X = named("x")
+_RISE = (_X + made("abs", _X).called("size")).called("total")
+_RELU = _RISE * named("half") | _RISE / named("two")
+_EXP_OF_LOWERED = made("exp", named("z") - named("top")).called("e")
+_SOFTMAX = _EXP_OF_LOWERED / named("total")
+_CURVE = made(tuple(_GELUS), made(("mul", "neg", "true_div", "add")))
 
 
 def finder(y: Variable) -> Finder | None:
-    if (name := kind(y)) == "exp" and operands(y.owner.inputs[0], "sub"):
+    if match(_EXP_OF_LOWERED, y):
         return partial(_softmax, y)
-    if name in _GELUS and operands(y.owner.inputs[0], "mul", "neg", "true_div", "add"):
+    if match(_CURVE, y) is not None:
         return partial(_gelu, y)
-    return partial(_relu, y) if name == "abs" else None
+    return partial(_relu, y) if kind(y) == "abs" else None
 
 
 def _relu(size: Variable, y: Variable) -> Spelled | None:
-    (x,), parts = size.owner.inputs, operands(y, "mul", "true_div")
-    total = next((part for part in parts if operands(part, "add") in ([x, size], [size, x])), None)
-    return Spelled(y, [x], lambda x: [Relu()(x)]) if total and list(_coefficients(y, total, 1)) == [0, 0.5] else None
+    if (found := match(_RELU, y, size=size)) and list(_coefficients(y, found["total"], 1)) == [0, 0.5]:
+        return Spelled(y, [found["x"]], lambda x: [Relu()(x)])
+    return None
 
 
 def _over_last(y: Variable, name: str, x: Variable) -> bool:
@@ -59,8 +67,10 @@ def _unmarked(top: Variable) -> Variable:
 
 
 def _softmax(e: Variable, y: Variable) -> Spelled | None:
-    parts, (z, top) = operands(y, "true_div"), e.owner.inputs[0].owner.inputs
-    if parts[:1] != [e] or not _over_last(parts[1], "sum", e) or not _over_last(_unmarked(top), "max", z):
+    if not (found := match(_SOFTMAX, y, e=e)):
+        return None
+    z = found["z"]
+    if not _over_last(found["total"], "sum", e) or not _over_last(_unmarked(found["top"]), "max", z):
         return None
     check = Check("ValueError", "A maximum needs at least one element.")
     return Spelled(y, [z], lambda z: [Softmax()(check(z, as_size(dims(z)[-1]) > 0))], same_rounding=True)
@@ -74,8 +84,10 @@ def _coefficients(y: Variable, x: Variable, depth: int = 6) -> Array:
     parts = [_coefficients(z, x, depth - 1) for z in operands(y, "add", "mul", "neg", "sqr", "pow", "true_div") if name]
     if name == "neg":
         return -parts[0]
-    if name in ("add", "mul", "sqr"):
-        return reduce(polynomial.polyadd if name == "add" else polynomial.polymul, parts * (1 + (name == "sqr")))
+    if name in ("add", "mul"):
+        return reduce(polynomial.polyadd if name == "add" else polynomial.polymul, parts)
+    if name == "sqr":
+        return polynomial.polypow(parts[0], 2)
     if name == "pow" and list(parts[1]) in ([2], [3]):
         return polynomial.polypow(parts[0], int(parts[1][0]))
     return parts[0] / parts[1] if name == "true_div" and len(parts[1]) == 1 and parts[1][0] else np.array([np.nan])

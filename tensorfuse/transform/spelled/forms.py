@@ -14,6 +14,7 @@ from tensorfuse.graph.traversal import toposort
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dimshuffle
 from tensorfuse.ops.constants import uniform_value
+from tensorfuse.ops.matching import Matcher
 from tensorfuse.ops.primitive import Primitive
 
 #: For each axis of a part, the axis of the whole that it lies along, or None.
@@ -51,22 +52,22 @@ class Spelled:
 Finder = Callable[[Variable], Spelled | None]
 
 
-def kind(x: Variable) -> str | None:
-    """The name of the built-in primitive that makes ``x``. A user's subclass may mean something else."""
-    op = x.owner and x.owner.op
-    return op.name if isinstance(op, Primitive) and type(op).__module__.startswith("tensorfuse.") else None
+class _BuiltIn(Matcher):
+    def kind(self, x: Variable) -> str | None:
+        """A user's subclass of a primitive may mean something else."""
+        op = x.owner and x.owner.op
+        return op.name if isinstance(op, Primitive) and type(op).__module__.startswith("tensorfuse.") else None
+
+    def number(self, x: Variable) -> float | None:
+        """The root of a constant is a number too."""
+        if inner := self.operands(x, "sqrt"):
+            return math.sqrt(value) if (value := self.number(inner[0])) and value > 0 else None
+        value = uniform_value(x) if all(x.broadcastable) else None
+        return value if isinstance(value, (int, float)) and math.isfinite(value) else None
 
 
-def operands(x: Variable, *kinds: str) -> list[Variable]:
-    return x.owner.inputs if kind(x) in kinds else []
-
-
-def number(x: Variable) -> float | None:
-    """The value of a real constant of one element, or of its root."""
-    if inner := operands(x, "sqrt"):
-        return math.sqrt(value) if (value := number(inner[0])) and value > 0 else None
-    value = uniform_value(x) if all(x.broadcastable) else None
-    return value if isinstance(value, (int, float)) and math.isfinite(value) else None
+_MATCHER = _BuiltIn()
+kind, operands, number, match = _MATCHER.kind, _MATCHER.operands, _MATCHER.number, _MATCHER.match
 
 
 def is_near(value: float, expected: float, dtype: str) -> bool:

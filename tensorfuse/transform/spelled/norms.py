@@ -8,11 +8,15 @@ from typing import NamedTuple
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, dims
 from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.matching import made, named, square
 from tensorfuse.ops.norms import Normalise
 from tensorfuse.ops.primitive import maker
 from tensorfuse.ops.scalars import like
 from tensorfuse.ops.shape import broadcast
-from tensorfuse.transform.spelled.forms import Finder, Placed, Spelled, factors, in_place, kind, number, operands
+from tensorfuse.transform.spelled.forms import Finder, Placed, Spelled, factors, in_place, match, number, operands
+
+_ROOT = made("sqrt", named("base")) | named("base") ** named("power")
+_SQUARE = square(named("base"))
 
 
 class _Deviation(NamedTuple):
@@ -59,15 +63,11 @@ def _centred(c: Placed) -> tuple[Variable, tuple[int, ...], Placed, list[Placed]
     return (*found, mean, tied) if found and found[0] is parts[0] else None
 
 
-def _squared(x: Variable) -> Variable | None:
-    base, *rest = operands(x, "sqr", "mul", "pow") or (None,)
-    return base if not rest or (number(rest[0]) == 2 if kind(x) == "pow" else rest == [base]) else None
-
-
 def finder(root: Variable) -> Finder | None:
-    base, *exponent = operands(root, "sqrt", "pow") or (None,)
-    power = number(exponent[0]) if exponent else 0.5
-    if base is None or power is None or abs(power) != 0.5:
+    if not (found := match(_ROOT, root)):
+        return None
+    base, power = found["base"], number(found["power"]) if "power" in found else 0.5
+    if power is None or abs(power) != 0.5:
         return None
     terms = operands(Placed.whole(base).bare.value, "add")
     epsilon = next(filter(None, map(number, terms)), 0)
@@ -97,8 +97,8 @@ def _scaled(deviation: _Deviation, y: Variable, product: Variable, bias: list[Pl
     ties += tied
     under = (root.operands("inv") or [root])[0].operands("sqrt", "pow")[0].operands("add")
     averaged = next(filter(None, map(_averaged, under)), None)
-    base = averaged and _squared(averaged[0])
-    other = base and _centred(Placed.whole(base))
+    squared = averaged and match(_SQUARE, averaged[0])
+    other = squared and _centred(Placed.whole(squared["base"]))
     scales = [pair for pair in found if pair not in (roots[0], (centres[0], 1))]
     alike = averaged and other and other[:2] == (x, axes) == (x, averaged[1]) and not other[3]
     fits = alike and power == (1 if is_inverse(root) else -1)
