@@ -1,6 +1,7 @@
 """How functions run on TensorFlow: the choice of XLA, variables, memory, and the user's own modes."""
 
 import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -76,11 +77,14 @@ def test_a_hot_shape_tries_xla_and_updates_once_a_call(builds, monkeypatch, xla_
 
     record = choice._Contest._record
     monkeypatch.setattr(choice._Contest, "_record", lambda self, xla, _: record(self, xla, 1 + (xla != xla_wins)))
+    monkeypatch.setattr(choice, "_kept", itertools.count(choice.MOST_KEPT - 1))
     x, total = T.dscalar(), tensorfuse.shared(0.0)
-    f = function([x], total, updates=[(total, total + abs(x) * 2 - 1)])
+    f, g = (function([x], total, updates=[(total, total + abs(x) * 2 - 1)]) for _ in range(2))
     assert [f(1) for _ in range(30)] == list(range(30))
     assert builds == [False, True]
     assert ("XLA for 1 set" in f.explain()) == xla_wins
+    assert [g(1) for _ in range(30)] == list(range(30, 60))
+    assert builds == [False, True, False]  # the process has kept as much of XLA's code as it may
 
 
 def test_what_xla_cannot_do_stays_on_the_plain_graph(monkeypatch):

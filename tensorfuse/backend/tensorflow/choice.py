@@ -6,6 +6,7 @@ of the real calls, and the faster of the two stays. No call is ever run twice, s
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -32,6 +33,10 @@ from tensorfuse.plan.rounding import rounds_inexact_values
 PATIENCE = 0.05  # seconds on one set of shapes before a region's first compile
 HOT_CALLS = 2  # and this many calls
 TRIALS = 5  # timed calls for each of the two
+#: TensorFlow frees XLA's code only with a session, and a region with variables runs outside any. So the process makes
+#: no more than this many such compiles of its own accord.
+MOST_KEPT = 128
+_kept = itertools.count()
 _REFUSALS = tuple(
     getattr(tf.errors, f"{kind}Error") for kind in ("InvalidArgument", "Unimplemented", "Internal", "NotFound")
 )
@@ -60,7 +65,7 @@ class Choice(ByShapes):
     def __init__(self, runtime: Runtime, region: Region, policy: str) -> None:
         super().__init__(region)
         self.runtime, self.policy = runtime, policy
-        self.hopeful = self.policy == "always" or self.policy == "auto" and _may_gain(region)
+        self.tries_xla = self.policy == "always" or self.policy == "auto" and _may_gain(region)
         self.patience = PATIENCE
         self.on_xla: dict[Key, None] = {}
         self.refusal, self.shapes = "", ShapeCount()
@@ -79,11 +84,11 @@ class Choice(ByShapes):
             return "XLA, compiled for each set of shapes"
         if self.on_xla:
             return f"XLA for {len(self.on_xla)} set(s) of shapes, a plain TensorFlow graph for others"
-        return "a plain TensorFlow graph" + (", unless XLA proves faster" if self.hopeful else "")
+        return "a plain TensorFlow graph" + (", unless XLA proves faster" if self.tries_xla else "")
 
     def make(self, key: Key) -> Kernel:
         # The kernels that refer back do so weakly, so that a dropped function is freed at once.
-        return _Contest(weakref.proxy(self), key).call if self.hopeful else self.plain(key)
+        return _Contest(weakref.proxy(self), key).call if self.tries_xla else self.plain(key)
 
     def evict(self) -> None:
         oldest = next((old for old in self.kernels if old not in self.on_xla), next(iter(self.kernels)))
@@ -160,13 +165,15 @@ class _Contest:
         choice, start = self.choice, perf_counter()
         if choice.policy == "always":
             choice.shapes.count("tensorflow")
-        if choice.hopeful:
+        elif not kernels.needs_only_arrays(choice.region, choice.runtime) and next(_kept) >= MOST_KEPT:
+            choice.tries_xla = False
+        if choice.tries_xla:
             try:
                 xla = choice.specialised(self.key, True)
                 results = xla(*arguments)
             except (NotImplementedError, ValueError, *_REFUSALS) as error:
                 raise_if_from_handler(error)
-                choice.hopeful, choice.refusal = False, getattr(error, "message", str(error)).strip().split("\n")[0]
+                choice.tries_xla, choice.refusal = False, getattr(error, "message", str(error)).strip().split("\n")[0]
             else:
                 self.xla, choice.patience = xla, max(choice.patience, perf_counter() - start)
                 if self.plain is None:

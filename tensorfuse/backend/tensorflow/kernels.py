@@ -114,7 +114,7 @@ def _is_large(data: np.ndarray) -> bool:
     return data.nbytes > _LARGE_CONSTANT
 
 
-def _needs_only_arrays(region: Region, runtime: Runtime) -> bool:
+def needs_only_arrays(region: Region, runtime: Runtime) -> bool:
     forms = {*region.forms, *region.wants}
     if not runtime.on_cpu or Form.STATE in forms or Form.ENGINE in forms or not region.wants:
         return False
@@ -137,7 +137,7 @@ def build(runtime: Runtime, region: Region, shapes: Sequence[Shape] | None = Non
     def region_function(*arguments: Any) -> list[Any]:
         return _body(region, known, tracer, *arguments)
 
-    if _needs_only_arrays(region, runtime):
+    if needs_only_arrays(region, runtime):
         return _array_call(region, runtime.host_function(region_function, specs, xla))
     return _tensor_call(region, runtime, runtime.function(region_function, specs, xla and not _partial_writes(region)))
 
