@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.constants import upcast
 from tensorfuse.ops.elemwise import SCALARS, E, Scalar, cast
 from tensorfuse.ops.scalars import exactly, like, real
 from tensorfuse.ops.ufuncs import Ufunc
@@ -90,6 +91,40 @@ def _gamma(x: Variable) -> Variable:
     return cast(E.switch(E.eq(z, floor), whole, signed), x.dtype)
 
 
+def _from_log_erfc(target: Variable) -> Variable:
+    """The z >= 0 with log(erfc(z)) == target, in float64: Winitzki's estimate, then two steps of Halley's method."""
+    endless = E.eq(target, like(-math.inf, target))
+    target, a = E.switch(endless, -1, target), 0.147
+    level = target + E.log(2 - E.exp(target))
+    middle = like(2 / (math.pi * a), target) + level * like(0.5, target)
+    z = E.sqrt(E.maximum(E.sqrt(E.sqr(middle) - level / like(a, target)) - middle, like(1e-30, target)))
+    for _ in range(2):
+        log = E.log_erfc(z)
+        slope = like(2 / math.sqrt(math.pi), z) * E.exp(-(log + E.sqr(z)))
+        step = (log - target) / slope
+        z = z + step / (1 + step * (slope * like(0.5, z) - z))
+    z = E.switch(target > like(-1e-17, z), target * like(-math.sqrt(math.pi) / 2, z), z)
+    return E.switch(endless, like(math.inf, z), z)
+
+
+def _erfinv(x: Variable) -> Variable:
+    y = cast(x, "float64")
+    size = _from_log_erfc(E.log1p(E.switch(y < 0, y, -y)))
+    return cast(E.switch(y < 0, -size, size), x.dtype)
+
+
+def _ndtri(x: Variable) -> Variable:
+    p = cast(x, "float64")
+    upper = p > like(0.5, p)
+    size = _from_log_erfc(E.log(2 * E.switch(upper, 1 - p, p))) * like(math.sqrt(2), p)
+    return cast(E.switch(upper, size, 0 - size), x.dtype)
+
+
+def _erfcinv(x: Variable) -> Variable:
+    y = cast(x, upcast(x.dtype, "float32"))
+    return cast(E.ndtri(y * like(0.5, y)) * like(-math.sqrt(0.5), y), x.dtype)
+
+
 def known_order(node: Apply) -> int | None:
     """0 or 1, the orders of ``iv`` that engines have; else None."""
     order = node.inputs[0]
@@ -104,8 +139,11 @@ _ROWS = {
     "erfcx": Scalar(
         1, real, _special("erfcx"), lambda g, z, x: g * (2 * x * z - like(2 / math.sqrt(math.pi), z)), _erfcx
     ),
-    "erfinv": Scalar(1, real, _special("erfinv"), lambda g, z, x: g / _erf_slope(z)),
-    "erfcinv": Scalar(1, real, _special("erfcinv"), lambda g, z, x: -g / _erf_slope(z)),
+    "erfinv": Scalar(1, real, _special("erfinv"), lambda g, z, x: g / _erf_slope(z), _erfinv),
+    "erfcinv": Scalar(1, real, _special("erfcinv"), lambda g, z, x: -g / _erf_slope(z), _erfcinv),
+    "ndtri": Scalar(
+        1, real, _special("ndtri"), lambda g, z, x: g * like(math.sqrt(2 * math.pi), z) * E.exp(E.sqr(z) / 2), _ndtri
+    ),
     "gamma": Scalar(1, real, _special("gamma"), lambda g, z, x: g * z * E.psi(x), _gamma),
     "gammaln": Scalar(1, real, _special("gammaln"), lambda g, z, x: g * E.psi(x)),
     "psi": Scalar(1, real, _special("psi"), lambda g, z, x: g * E.tri_gamma(x), _digamma),

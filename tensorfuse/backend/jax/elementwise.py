@@ -93,10 +93,6 @@ def _hyperbolic(own: Callable[[Any], Any], doubled: Callable[[Any], Any], x: Any
     return lax.select(fits, doubled(where(fits, x, like(0, x))) * like(0.5, x), own(x))
 
 
-def _erfcinv(x: Any) -> Any:
-    return special.ndtri(x * like(0.5, x)) * like(-math.sqrt(0.5), x)
-
-
 def _psi(x: Any) -> Any:
     return lax.select(lax.eq(x, like(0, x)), lax.div(like(-1, x), x), lax.digamma(x))
 
@@ -132,7 +128,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "sigmoid": lax.logistic,
     "softplus": _softplus,
     "erfinv": lax.erf_inv,
-    "erfcinv": _erfcinv,
+    "ndtri": special.ndtri,
     "gammaln": lax.lgamma,
     "psi": _psi,
     "polygamma": _polygamma,

@@ -16,7 +16,7 @@ from tensorfuse.graph.variable import Apply
 
 _SAME_NAME = """
     abs sqrt floor ceil trunc exp expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh
-    arccosh arctanh sigmoid erf erfinv gamma gammaln
+    arccosh arctanh sigmoid erf gamma gammaln
 """.split()
 _UNARY = {kind: kind for kind in _SAME_NAME} | {"neg": "negative", "sqr": "square", "inv": "reciprocal"}
 _ON_BOOLEANS = {"add": "maximum", "or": "maximum", "and": "mul", "xor": "neq"}

@@ -46,13 +46,13 @@ def where(condition: Any, x: tf.Tensor, y: tf.Tensor) -> Any:
 
 def _erfinv(x: tf.Tensor) -> Any:
     # TensorFlow goes through (1 + x) / 2, which loses a small x. One Newton step brings it back.
-    y = tf.sign(x) * _erfcinv(1 - tf.abs(x))
+    y = tf.sign(x) * _ndtri((1 - tf.abs(x)) / 2) * -math.sqrt(0.5)
     near = where(tf.abs(x) < 0.5, y, 0)
     return where(tf.abs(x) < 0.5, near - (tf.math.erf(near) - x) * tf.exp(near * near) * (math.sqrt(math.pi) / 2), y)
 
 
-def _erfcinv(x: tf.Tensor) -> Any:
-    return where((x < 0) | (x > 2), math.nan, tf.math.ndtri(x / 2) * -math.sqrt(0.5))
+def _ndtri(p: tf.Tensor) -> Any:
+    return where((p < 0) | (p > 1), math.nan, tf.math.ndtri(p))
 
 
 def _psi(x: tf.Tensor) -> Any:
@@ -79,7 +79,7 @@ _BINARY |= {"and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor"}
 #: These are computed in float64, since they are composed or since their float32 kernels lose digits.
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "erfinv": _erfinv,
-    "erfcinv": _erfcinv,
+    "ndtri": _ndtri,
     "psi": _psi,
     "polygamma": tf.math.polygamma,
     "gammainc": tf.math.igamma,

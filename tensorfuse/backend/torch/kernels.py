@@ -41,10 +41,6 @@ def is_plain_factor(alpha: float) -> bool:
     return 1e-12 < abs(alpha) <= 1
 
 
-def erfcinv(x: torch.Tensor) -> Any:
-    return torch.special.ndtri(x * 0.5) * -math.sqrt(0.5)
-
-
 def trigamma(x: torch.Tensor) -> Any:
     return torch.special.zeta(2.0, x)  # PyTorch's own is accurate to only nine digits
 

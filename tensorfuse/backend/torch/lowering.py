@@ -44,7 +44,7 @@ _FUNCTIONS = {
     "hypot": torch.hypot,
     "switch": torch.where,
     "erfcx": torch.special.erfcx,
-    "erfcinv": kernels.erfcinv,
+    "ndtri": torch.special.ndtri,
     "tri_gamma": kernels.trigamma,
     "polygamma": kernels.polygamma,
     "gammainc": torch.special.gammainc,
@@ -64,7 +64,7 @@ _FUNCTIONS = {
 }
 
 
-_NO_HALF = """erfcx erfcinv tri_gamma polygamma gammainc gammaincc complex matmul iv conv conv_input_grad
+_NO_HALF = """erfcx ndtri tri_gamma polygamma gammainc gammaincc complex matmul iv conv conv_input_grad
 conv_filter_grad sum_pool sum_pool_grad""".split()
 QUIRKS = Quirks(
     widen=(

@@ -71,17 +71,6 @@ def _erfc(x: Value) -> Value:
     return where(abs(x) < _ERF_TAIL, 1 - _erf_near(x), where(x < 0, 2 - tail, tail))
 
 
-def _from_log_erfc(target: Value) -> Value:
-    """Newton's method. The logarithm of erfc is concave, so the steps close in from a start above the root."""
-
-    def step(i: Value, go_on: Value, x: Value) -> list[Value]:
-        log = where(x < _ERF_TAIL, _log1p(-_erf_near(x)), _erfcx_far(x).op("Log") - x * x)
-        return [go_on, x + (log - target) * (log + x * x).op("Exp") * (_ROOT_PI / 2)]
-
-    (root,) = target.builder.loop(7, [(-target).op("Sqrt")], step)
-    return where(target.equals(-math.inf), math.inf, root)
-
-
 def _gammaln(x: Value) -> Value:
     """Reflection below zero, ten steps of the recurrence, then Stirling's series."""
     y = where(x < 0, 1 - x, x)
@@ -108,7 +97,5 @@ FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "arctanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
     "erf": _erf,
     "erfc": _erfc,
-    "erfinv": lambda x: _signed(x, _from_log_erfc(_log1p(-abs(x)))),
-    "erfcinv": lambda x: _signed(1 - x, _from_log_erfc(where(x > 1, 2 - x, x).op("Log"))),
     "gammaln": _gammaln,
 }
