@@ -207,7 +207,7 @@ def cross_entropy(logits: Value, labels: Value) -> Value:
             "has length 1. Pass labels[..., 0]."
         )
     logs = exponentials.log_softmax(logits)
-    return -E.switch(E.eq(labels, 0), like(0, logs), cast_to(labels, logs.dtype) * logs).sum(-1)
+    return -E.switch(E.eq(labels, 0) & E.isinf(logs), like(0, logs), cast_to(labels, logs.dtype) * logs).sum(-1)
 
 
 @_for_arrays_too

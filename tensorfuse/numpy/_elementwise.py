@@ -11,7 +11,7 @@ from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.scalars import like
+from tensorfuse.ops.scalars import is_negative, like, with_signed_zeros
 from tensorfuse.tensor import arithmetic, elementary, logic
 
 Rule = Callable[..., Variable | Sequence[Variable]]
@@ -68,7 +68,7 @@ def _reciprocal(x: Variable) -> Variable:
 
 
 def _modf(x: Variable) -> list[Variable]:
-    return [elementary.signed_as(E.switch(E.isinf(x), 0, x - E.trunc(x)), x), E.trunc(x)]
+    return [with_signed_zeros(E.switch(E.isinf(x), 0, x - E.trunc(x)), is_negative(x)), E.trunc(x)]
 
 
 def _bit_count(x: Variable) -> Variable:
@@ -137,7 +137,12 @@ ON_HOST = ("frexp", "gcd", "lcm", "ldexp", "nextafter", "spacing")
 
 
 def _times_log(log: Callable[[Variable], Variable]) -> Rule:
-    return lambda x, y: E.switch(E.eq(x, 0) & ~E.isnan(y), like(0, x), x * log(y))
+    def rule(x: Variable, y: Variable) -> Variable:
+        # Only where the logarithm is not finite, so that other zeros of x keep their slope.
+        undefined = E.eq(x, 0) & ~E.isnan(y) & ~(abs(log(y)) < like(math.inf, y))
+        return E.switch(undefined, like(0, x), x * log(y))
+
+    return rule
 
 
 def _rel_entr(x: Variable, y: Variable) -> Variable:
@@ -172,7 +177,16 @@ def _gamma_sign(x: Variable) -> Variable:
 
 
 def _boxcox(log: Callable[[Variable], Variable]) -> Rule:
-    return lambda x, k: E.switch(E.eq(k, 0), log(x), E.expm1(k * log(x)) / k)
+    def rule(x: Variable, k: Variable) -> Variable:
+        y = log(x)
+        return E.switch(E.eq(k, 0), y * _exprel(k * E.switch(E.isinf(y), 0, y)), E.expm1(k * y) / k)
+
+    return rule
+
+
+def _exprel(x: Variable) -> Variable:
+    series = 1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5)))  # it keeps the derivatives right
+    return E.switch(abs(x) < like(1e-3, x), series, E.switch(x > 717, like(math.inf, x), E.expm1(x) / x))
 
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -200,5 +214,5 @@ SPECIAL_RULES: dict[str, Rule] = {
     "gammasgn": _gamma_sign,
     "boxcox": _boxcox(E.log),
     "boxcox1p": _boxcox(E.log1p),
-    "exprel": lambda x: E.switch(E.eq(x, 0), like(1, x), E.switch(x > 717, like(math.inf, x), E.expm1(x) / x)),
+    "exprel": _exprel,
 }

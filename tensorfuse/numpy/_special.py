@@ -26,10 +26,11 @@ def logsumexp(
     a: ArrayLike, axis: Any = None, b: ArrayLike | None = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     a = xp.asarray(a, inexact(asarray(a)))
-    if b is not None:
-        a = xp.where(asarray(b) == 0, -np.inf, a)
-    peak = xp.max(a.real, axis, keepdims=True, initial=-np.inf)
+    counted = a if b is None else xp.where(asarray(b) == 0, -np.inf, a)
+    peak = xp.max(counted.real, axis, keepdims=True, initial=-np.inf)
     peak = new(GradMarker("zero")(xp.where(xp.isfinite(peak), peak, 0)._value), peak.shape)
+    if b is not None:  # a weight of 0 keeps its slope, unless its term would overflow
+        a = xp.where((a - peak).real < math.log(np.finfo(a.dtype).max) - 1, a, counted)
     total = xp.sum(xp.exp(a - peak) if b is None else xp.exp(a - peak) * b, axis, keepdims=keepdims)
     y = xp.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
     return (y, xp.sign(total)) if return_sign else y

@@ -21,7 +21,7 @@ from tensorfuse.graph.types import COMPLEX_DTYPES, NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
-from tensorfuse.ops.control import Check, GradMarker
+from tensorfuse.ops.control import Check, GradMarker, IfElse
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.matmul import MatMul, swap_last
@@ -32,6 +32,9 @@ from tensorfuse.ops.shape import broadcast, by_merging, for_each, full_like, iot
 from tensorfuse.ops.switches import without_scipys_threads
 
 _MUCH_WORK = 5e9  # multiplications: from here on SciPy's threads gain more than their spinning afterwards costs
+_ONLY_COMPLETE = Check(
+    "NotImplementedError", "The columns that only complete a basis have no gradient. Use the reduced decomposition."
+)
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
 
@@ -397,8 +400,7 @@ class QR(_OnMatrices):
         last, k = x.ndim - 1, smaller(*dims(x)[-2:])
         if self.complete:
             q, (gq, extra) = split_at(q, last, k)[0], split_at(gq, last, k)
-            message = "The columns that only complete a basis have no gradient. Use the reduced decomposition."
-            gq = Check("NotImplementedError", message)(gq, E.eq(extra, 0))
+            gq = _ONLY_COMPLETE(gq, E.eq(extra, 0))
             r, gr = split_at(r, last - 1, k)[0], split_at(gr, last - 1, k)[0]
         # A wide matrix's first k columns decide q; the others, of which a tall one has none, are only rotated.
         square, (g_square, g_rest) = split_at(r, last, k)[0], split_at(gr, last, k)
@@ -406,6 +408,23 @@ class QR(_OnMatrices):
         inner = mirrored(product(square, swap_last(g_square)) - product(swap_last(gq), q), lower=True)
         first = swap_last(SolveTriangular(lower=False)(square, swap_last(gq + product(q, inner))))
         return [concat([first, product(q, g_rest)], last)]
+
+
+@dataclass(frozen=True)
+class Complement(Primitive):
+    """The columns that make orthonormal ones a basis. Any rotation of them would do, so they have no derivative."""
+
+    name = "complement"
+    surface = True
+
+    def decompose(self, x: Variable) -> Rewritten:
+        return split_at(QR(True)(x)[0], x.ndim - 1, dims(x)[-1])[1]
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [_ONLY_COMPLETE(full_like(node.inputs[0], 0), E.eq(g, 0))]
+
+    def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable]:
+        return [full_like(node.out, np.nan)]
 
 
 @dataclass(frozen=True)
@@ -481,10 +500,24 @@ class PseudoInverse(Primitive):
         zt = swap_last(z)
         left, right = product(z, product(zt, g)), product(product(g, zt), z)
         total = left - product(product(left, x), z) + right - product(z, product(x, right))
-        return [swap_last(total - product(product(z, swap_last(g)), z))]
+        return [_with_cut_values(swap_last(total - product(product(z, swap_last(g)), z)), *node.inputs)]
 
     def differentiable(self, node: Apply) -> Sequence[int]:
         return (0,)
+
+
+def _with_cut_values(g: Variable, x: Variable, rcond: Variable) -> Variable:
+    """The gradient by ``x``, from that by ``x`` less its cut singular values. Unless 0, those turn the rest."""
+    u, s, vh = SVD()(in_double(x))
+    kept, inner = as_row(significant(s, rcond)), product(swap_last(u), product(in_double(g), swap_last(vh)))
+    across, row, column = E.neq(kept, swap_last(kept)), as_row(s), swap_last(as_row(s))
+    high, low = E.maximum(row, column), E.minimum(row, column)
+    turn = E.switch(across, low * (low * inner + high * swap_last(inner)) / (E.sqr(high) - E.sqr(low)), 0)
+    matters = reduce("any", ~kept & (row > _resolution(s)))
+    result: Variable = IfElse()(
+        matters, with_pattern(g + cast(product(u, product(turn, vh)), g.dtype), g.broadcastable), g
+    )
+    return result
 
 
 def _require_finite(x: Any) -> None:

@@ -24,6 +24,8 @@ def _counts(g: Variable, depth: int) -> Variable | None:
     """Positive wherever ``g`` is reached, and zero elsewhere; None if that is everywhere."""
     if not depth:
         return None
+    if (parts := operands_of(g, "check")) and uniform_value(parts[0]) == 0:
+        return full_like(g, 0, "int32")
     if parts := operands_of(g, *_MOVES):
         inner = _counts(parts[0], depth - 1)
         return None if inner is None else g.owner.op(inner, *parts[1:])

@@ -134,6 +134,11 @@ def is_negative(x: Variable) -> Variable:
     return (x < 0) | (E.eq(x, 0) & (E.inv(x) < 0))
 
 
+def with_signed_zeros(x: Variable, negative: Variable) -> Variable:
+    """``x``, with its slope, and with -0.0 for a zero just where ``negative`` holds."""
+    return E.switch(negative, -(like(0, x) - x), x + like(0, x))
+
+
 def _arctan2(y: Any, x: Any) -> Any:
     ratio = E.switch(E.eq(y, 0) & E.eq(x, 0), y, E.switch(E.isinf(x) & E.isinf(y), E.sgn(y) * E.sgn(x), y / x))
     angle = E.arctan(ratio)

@@ -79,7 +79,9 @@ def _fenced(deciding: set[Variable], graph: Graph) -> Graph:
         if name in ("add", "sub") and old.out.dtype not in DISCRETE_DTYPES:
             operands = _with_hidden_zero(operands)
         node = old if operands == old.inputs else old.clone_with_new_inputs(operands)
-        results = [fence(node.out)] if exact else map_bodies(node, partial(_fenced, deciding)) or node.outputs
+        # Nothing fuses with a quotient whose divisor is hidden, and a fence would make XLA store it.
+        fenced = exact and name != "true_div"
+        results = [fence(node.out)] if fenced else map_bodies(node, partial(_fenced, deciding)) or node.outputs
         done.update(zip(old.outputs, results, strict=True))
     return graph.with_roots([done.get(x, x) for x in graph.roots])
 

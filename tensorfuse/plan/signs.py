@@ -9,7 +9,7 @@ from tensorfuse.ops.control import rewrite_everywhere
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import has
 from tensorfuse.ops.reduce import Cumulative
-from tensorfuse.ops.scalars import is_negative, like
+from tensorfuse.ops.scalars import is_negative, like, with_signed_zeros
 from tensorfuse.ops.traits import Trait
 
 
@@ -34,4 +34,4 @@ def _signed(node: Node) -> Variable | None:
         negative = E.eq(Cumulative("cumsum", node.op.axis)(cast(E.neq(x, 0) | ~is_negative(x), "int64")), 0)
     else:
         return y + like(0.0, y)
-    return E.switch(negative, -(like(0.0, y) - y), y + like(0.0, y))
+    return with_signed_zeros(y, negative)

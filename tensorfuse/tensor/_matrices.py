@@ -98,8 +98,7 @@ def phases(vectors: Variable) -> Variable:
 
 def completed(columns: Variable) -> Variable:
     """Orthonormal columns, and then enough others for a basis. Those depend only on the first, not on the engine."""
-    last = columns.ndim - 1
-    return concat([columns, L.split_at(L.QR(True)(columns)[0], last, dims(columns)[-1])[1]], last)
+    return concat([columns, L.Complement()(columns)], columns.ndim - 1)
 
 
 def order_of_norm(order: str | float) -> Any:

@@ -97,8 +97,10 @@ def fmod(x1: TensorLike, x2: TensorLike) -> Variable:
     if upcast(x1.dtype, x2.dtype) in DISCRETE_DTYPES:
         rest = x1 % x2
         return E.switch(E.neq(rest, 0) & ((x1 < 0) ^ (x2 < 0)), rest - x2, rest)
-    rest = abs(x1) % abs(x2)
-    return E.switch(is_negative(floating(x1)), -rest, rest)
+    x1 = cast(x1, upcast(x1.dtype, x2.dtype))
+    negative = is_negative(x1)
+    rest = E.switch(negative, -x1, x1) % abs(x2)  # abs would have no slope at 0
+    return E.switch(negative, -rest, rest)
 
 
 def float_power(x1: TensorLike, x2: TensorLike) -> Variable:

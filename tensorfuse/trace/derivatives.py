@@ -68,13 +68,10 @@ def is_inexact(a: Array) -> bool:
 
 
 def _like(value: Variable | None, a: Array) -> Array:
-    return (
-        new(value, a.shape)
-        if value is not None
-        else xp.zeros(a.shape, a.dtype)[()]
-        if not a.ndim
-        else xp.zeros(a.shape, a.dtype)
-    )
+    if value is not None:
+        return new(value, a.shape)
+    zeros = xp.zeros(a.shape, a.dtype)
+    return zeros if a.ndim else operand(zeros[()])
 
 
 class _Linearised:

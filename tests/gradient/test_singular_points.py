@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tensorfuse
 import tensorfuse.numpy as tnp
 import tensorfuse.tensor as T
-from tensorfuse import grad, hessian, jacfwd, jacrev, jit, vmap
+from tensorfuse import grad, hessian, jacfwd, jacrev, jit, nn, vmap
+from tensorfuse.scipy import special
 
 pytestmark = pytest.mark.usefixtures("backend")
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
@@ -73,7 +75,7 @@ def test_ties_give_the_true_gradient_or_nan(f, jacobian):
 def test_a_tie_among_vectors_that_are_not_used_is_harmless():
     def leading(a):
         w, v = np.linalg.eigh(a)
-        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        u, s, vh = np.linalg.svd(a)
         return w[-1] * (v[:, -1] @ ROTATION[0]) ** 2 + s[0] * (u[:, 0] @ ROTATION @ vh[0]) + (w**2).sum()
 
     a = np.diag([1.0, 3, 1])
@@ -98,6 +100,41 @@ def test_a_complex_determinant_has_its_cofactors():
         np.testing.assert_allclose(jit(slopes)(point), differences(np.linalg.det, point, 1), atol=1e-12)
         second = jit(jacrev(slopes, holomorphic=True))(point)
         np.testing.assert_allclose(second.reshape(4, 4), np.diag([1, -1, -1, 1])[::-1], atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [3, 4])
+def test_a_pseudo_inverse_that_cuts_values_off_has_its_gradient(rows):
+    def inverse(a):
+        return np.linalg.pinv(a, 0.5)
+
+    a = np.eye(rows, 3) @ ROTATION @ np.diag([3.0, 2, 1]) @ ROTATION
+    for jacobian in (jacrev, jacfwd):
+        np.testing.assert_allclose(jit(jacobian(inverse))(a), differences(inverse, a), atol=1e-7)
+
+
+def test_a_special_case_at_zero_keeps_its_slope():
+    def cases(x):
+        zero, two = x
+        return tnp.stack(
+            [
+                np.fmod(zero, two),
+                np.modf(zero)[0],
+                scipy.special.xlogy(zero, two),
+                scipy.special.xlog1py(zero, two),
+                scipy.special.exprel(zero),
+                scipy.special.boxcox(two, zero),
+                special.logsumexp(x, b=x),
+                nn.cross_entropy(np.array([1.0, 3]), x),
+            ]
+        )
+
+    x = np.array([0.0, 2])
+    for jacobian in (jacrev, jacfwd):
+        np.testing.assert_allclose(jit(jacobian(cases))(x), differences(cases, x), atol=1e-7)
+
+
+def test_a_step_has_a_jacobian_of_zeros():
+    assert jit(jacfwd(lambda x: np.floor(x[0])))(np.ones(2)).tolist() == [0, 0]
 
 
 LENGTHS = [

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tensorfuse
 import tensorfuse.tensor as T
@@ -178,3 +179,11 @@ def test_adam_works_in_half_precision():
     for moved in (w.get_value(), *steps):
         assert moved.dtype == "float16"
         np.testing.assert_allclose(moved, [1, 0.99, 0.99, 1.01], atol=5e-4)
+
+
+@pytest.mark.parametrize("name", ["erfinv", "erfcinv", "ndtri"])
+def test_inverse_error_functions_keep_their_digits(name):
+    small = 10.0 ** -np.arange(0.5, 300, 7.25)
+    x = np.concatenate([small, -small, 1 - small[:3], 2 - small[:3], np.linspace(-1.5, 2.5, 33), [np.nan]])
+    function = getattr(scipy.special, name)
+    np.testing.assert_allclose(jit(lambda x: function(x))(x), function(x), rtol=1e-10)
