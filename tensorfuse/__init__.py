@@ -57,6 +57,7 @@ if TYPE_CHECKING:  # what _ON_FIRST_USE gives, and the commonest of Theano's nam
     from tensorfuse.scopes import argscope, enable_argscope_for_function, enable_argscope_for_module, get_arg_scope
     from tensorfuse.trace import RetraceWarning as RetraceWarning
     from tensorfuse.trace import TracingError as TracingError
+    from tensorfuse.trace import callback as callback
     from tensorfuse.trace import checkpoint as checkpoint
     from tensorfuse.trace import custom_vjp as custom_vjp
     from tensorfuse.trace import hessian as hessian
@@ -89,7 +90,7 @@ _ON_FIRST_USE = {
     "loops": "foldl foldr map reduce scan",
     "model": "DataParallel ModelMeta Sandbox TFSandbox TensorFlowVariables TfModelMeta Weights get_variable name_scope",
     "printing": "pp pprint",
-    "trace": "RetraceWarning TracingError checkpoint custom_vjp hessian jacfwd jacrev jit jvp stop_gradient "
+    "trace": "RetraceWarning TracingError callback checkpoint custom_vjp hessian jacfwd jacrev jit jvp stop_gradient "
     "value_and_grad vjp vmap",
     "scopes": "argscope enable_argscope_for_function enable_argscope_for_module get_arg_scope",
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 class Tracer(Protocol):
     def call(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> object: ...
+    def on_host(
+        self, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
+    ) -> object: ...
     def get_value(self, variable: SharedVariable) -> object: ...
     def set_value(self, variable: SharedVariable, value: object) -> None: ...
 

@@ -17,11 +17,12 @@ from tensorfuse.numpy import (  # noqa: F401
     _linalg,
     _miscellany,
     _products,
+    _scipy_linalg,
     _selecting,
     _series,
     _sorting,
 )
-from tensorfuse.numpy._core.operands import is_traced, known, leaves, operand, unwrapped
+from tensorfuse.numpy._core.operands import is_traced, leaves, unwrapped
 from tensorfuse.numpy._core.table import FUNCTIONS, by_numpy
 from tensorfuse.numpy._ufunc_methods import method
 from tensorfuse.numpy._ufuncs import call
@@ -47,10 +48,9 @@ def function(function: Callable[..., Any], args: Sequence[Any], options: Mapping
 
 
 def untraced(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """A function with no traced form takes only what is known already."""
-    if active.get() is None:
+    """A function with no traced form is called on the host."""
+    if (trace := active.get()) is None:
         return function(*unwrapped(args), **{key: unwrapped(x) for key, x in options.items()})
-    for x in filter(is_traced, leaves([*args, *options.values()])):
-        fix = "That function has no traced form. Write it with others, or call it outside the traced function."
-        known(operand(x), f"by {function.__module__}.{function.__name__}", fix)
-    return by_numpy(function, args, options)
+    if not f"{function.__module__}".startswith("scipy") and not any(map(is_traced, leaves([*args, *options.values()]))):
+        return by_numpy(function, args, options)
+    return trace.on_host(function, args, options)

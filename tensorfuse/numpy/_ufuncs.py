@@ -99,6 +99,9 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **opti
         args, out = args[: ufunc.nin], args[ufunc.nin :]
     elif len(args) < ufunc.nin:
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} operands; got {len(args)}.")
+    if not (is_numpys(ufunc) or _is_special(ufunc)):  # an extension's own
+        more = ({} if out is None else {"out": out}) | ({} if where is True else {"where": where})
+        return active.get().on_host(ufunc, args, options | more)  # type: ignore[union-attr]
     results = _results(ufunc, [operand(x) for x in args], **options)
     if out is not None:
         targets = out if isinstance(out, tuple) else (out,)

@@ -14,6 +14,7 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.loops import Older, placeholder
 from tensorfuse.numpy._core.operands import is_array, operand, stretched
+from tensorfuse.numpy._core.progress import counted_apart
 from tensorfuse.numpy._core.tracing import current
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.elemwise import E, cast
@@ -131,7 +132,7 @@ class custom_vjp(Decorated):  # noqa: N801  (JAX's name)
 
         cotangents = {i: placeholder(y.shape, y.dtype) for i, y in results.items()}
         seeds, older = [g._value for g in cotangents.values()], Older()
-        with _one_order_less():
+        with _one_order_less(), counted_apart():
             given_back = structure.unflatten(map(cotangents.get, range(len(leaves))))
             found = self._rules[1](*fixed.values(), residuals, given_back)
         if not isinstance(found, (tuple, list)) or len(found) != inner.num_children:

@@ -14,6 +14,7 @@ from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.loops import Older, mapped, placeholder
+from tensorfuse.numpy._core.numbers import derive
 from tensorfuse.numpy._core.operands import asarray, differ, in_dtype, operand
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import current
@@ -252,11 +253,17 @@ class _Backward:
         operands = [
             with_pattern(in_dtype(operand(y), x.type.numpy_dtype), x.broadcastable)
             if is_tensor(x)
-            else x.type.make_constant(cast(Kept, y).state)
+            else _fed(x, cast(Kept, y))
             for x, y in zip(self.graph.inputs, [*read, *seeds], strict=True)
         ]
         leaves, structure = trees.flatten(primals)
         return structure.unflatten(_between_nones(leaves, [*map(new, self.graph.inline(operands)[0], self.shapes)]))
+
+
+def _fed(like: Variable, kept: Kept) -> Variable:
+    """An input, since graphs that differ only in a constant that is no array are taken for the same."""
+    current().feeds[x := like.type()] = derive(getattr, kept, "state")
+    return x
 
 
 def _staged(fun: Function, primals: Tree, has_aux: bool) -> tuple[Tree, tuple[Any, ...], Tree]:

@@ -17,11 +17,13 @@ from tensorfuse.numpy._core.array import Array, ViewStep
 from tensorfuse.numpy._core.lifting import as_variable, lift
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import Literal
+from tensorfuse.numpy._core.progress import CALLS
 from tensorfuse.numpy._core.texts import MARK
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state
 from tensorfuse.trace.outside import containers, libraries, mirrors
+from tensorfuse.trace.outside.crossing import Made
 from tensorfuse.trace.outside.places import MISSING, Place, is_plain
 from tensorfuse.trace.recording import Recording
 from tensorfuse.trace.wrapping import Decorated
@@ -68,7 +70,8 @@ class Ending:
                 "printed, logged, stored or returned."
             )
         #: For each generator from outside that was drawn from, its new state.
-        self.drawn = {g: self._output(state) for g, state in tracer.top.states.items() if g not in tracer.seeded}
+        states = {g: self._output(state) for g, state in tracer.top.states.items() if g not in tracer.seeded}
+        self.drawn = {g: state for g, state in states.items() if g is not CALLS}
         self.updates = {x: as_variable(y, x) for key, (x, y) in tracer.shared.items() if key in tracer.updated}
         self.lines = [*self._array_lines(), *self._lines, *calls]
         if stores:  # in one statement, so that no signal's handler comes between two
@@ -178,6 +181,13 @@ class Ending:
             self.arrays[name] = x
         elif isinstance(x, Variable) and not isinstance(x, SharedVariable):
             lines.append(f"{name} = {self._text(lift([x])[0]) if is_tensor(x) else self._call(Kept, self._output(x))}")
+        elif issubclass(kind, Made):
+            made = (
+                self._call(copy.deepcopy, self._code.ref(x._sample))
+                if x._variable is None
+                else self._output(x._variable)
+            )
+            lines.append(f"{name} = {made}")
         elif kind is list:
             lines.append(f"{name} = []")
             lines.append(f"{name} += {listed(map(self._text, x))}")

@@ -14,6 +14,7 @@ from tensorfuse.compile.compiled_function import Function
 from tensorfuse.graph.tracing import active
 from tensorfuse.trace.ending import Ending
 from tensorfuse.trace.exporting import exported, stand_ins
+from tensorfuse.trace.outside.host import Surprise, is_repeatable
 from tensorfuse.trace.outside.places import OTHER
 from tensorfuse.trace.outside.world import Attempt, Learnt, Static
 from tensorfuse.trace.recording import Call, parameters, record
@@ -83,11 +84,22 @@ class Jitted(_Wrapper, Generic[P, R]):
         if _tracer() is not None:
             return self._shadow()(*args, **kwargs)
         replay = self._quick
-        if replay is not None and get_session(self._backend) is replay.session:
-            result = replay.run(args, kwargs, replay.function._call)
-            if result is not OTHER:
-                return result
-        return self._run(args, kwargs, None, replay)
+        try:
+            if replay is not None and get_session(self._backend) is replay.session:
+                result = replay.run(args, kwargs, replay.function._call)
+                if result is not OTHER:
+                    return result
+            return self._run(args, kwargs, None, replay)
+        except Exception as error:
+            if not is_repeatable(error):
+                raise
+            is_surprise = isinstance(error, Surprise)
+        if is_surprise:
+            self.clear_cache()
+            return self(*args, **kwargs)
+        # The function may catch that error, so it must meet it.
+        replay, first = self._traced(call := self._call(args, kwargs), calls_at_once=True)
+        return replay.run(call.args, call.kwargs, replay.function, first)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         numbers, names = self._static
@@ -124,7 +136,7 @@ class Jitted(_Wrapper, Generic[P, R]):
         self._replays = [replay, *others[: CACHE_SIZE - 1]]
         self._quick = None if replay.once or any(self._static) else replay
 
-    def _traced(self, call: Call) -> tuple[Replay, list[object]]:
+    def _traced(self, call: Call, calls_at_once: bool = False) -> tuple[Replay, list[object]]:
         """Also what the call has read."""
         for name, x in call.labelled():
             if type(x) is Static and not _is_hashable(x.value):
@@ -132,7 +144,8 @@ class Jitted(_Wrapper, Generic[P, R]):
                     f"The argument {name} of {self._name} must be hashable; got a {type(x.value).__name__}. "
                     "Use a tuple, or leave it out of the static ones."
                 )
-        recording = record(call, Attempt(self._learnt, once=self._once), partial(Ending, native=self._native))
+        attempt = Attempt(self._learnt, once=self._once, calls_at_once=calls_at_once, backend=self._backend)
+        recording = record(call, attempt, partial(Ending, native=self._native))
         try:
             replay = Replay(recording, get_session(self._backend), self._native, self._name)
         finally:
@@ -159,7 +172,8 @@ class Jitted(_Wrapper, Generic[P, R]):
                 "arrays to a few shapes, and keep what changes out of shapes, range(), keys and conditions."
             )
         else:
-            why = f"It uses {once}, which only Python can do, so every call is traced. Do that outside, and pass it in."
+            why = f"It uses {once}, which only Python can do, so every call is traced. "
+            why += "Do that outside, or in a callback."
         warnings.warn(
             f"{self._name} has been traced {self.traces} times, and each takes far longer than a call. {why}",
             RetraceWarning,
@@ -185,10 +199,11 @@ class Jitted(_Wrapper, Generic[P, R]):
         """
         own = parameters(self._function)
         ir, times = (name not in own and kwargs.pop(name, False) for name in ("ir", "times"))
-        if not (args or kwargs or times or not self._replays and not own):
-            return self._latest().function.explain(ir=ir)
-        function, arguments = self._lowered(args, kwargs)
-        return function.explain(*arguments, ir=ir, times=True) if times else function.explain(ir=ir)
+        is_given = args or kwargs or times or not self._replays and not own
+        replay, arguments = self._run(args, kwargs, _reach) if is_given else (self._latest(), ())
+        text = replay.function.explain(*arguments, ir=ir, times=True) if times else replay.function.explain(ir=ir)
+        at_once = [f"on the host, in a trace at every call: {name}" for name in replay.effects if replay.once]
+        return "\n".join([text, *at_once])
 
     def tune(self, /, *args: Any, **kwargs: Any) -> str:
         """In the auto mode, try the engines on these arguments now, and name the one chosen. Nothing is written."""

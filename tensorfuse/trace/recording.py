@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from tensorfuse.graph.handlers import is_from_handler
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.texts import INVISIBLE
@@ -105,11 +106,15 @@ class Recording(Generic[T]):
             return None
         if isinstance(error, _Again):
             return error.attempt
+        if self.world.host.is_abandoned:
+            return replace(attempt, calls_at_once=True)
         marked_numbers = any(type(value) is Number for _, value, _ in tracer.texts.values())
         if marked_numbers and isinstance(error, (TracingError, LookupError, AttributeError, ValueError)):
             return replace(attempt, marks_numbers=False)
         if tracer.refusal is not None and tracer.captured and not attempt.fixes_arrays:
             return replace(attempt, fixes_arrays=True)
+        if self.world.host.has_guessed and not (attempt.calls_at_once or attempt.for_export or is_from_handler(error)):
+            return replace(attempt, calls_at_once=True, fixes_arrays=False)
         return None
 
 
@@ -128,7 +133,7 @@ def record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) 
             cause = error.__cause__ if isinstance(error.__cause__, TracingError) else error
             if following is None:
                 raise _readable(refusal or cause) from (refusal or cause).__cause__
-            refusal = cause if following.fixes_arrays and refusal is None else refusal
+            refusal = (refusal or cause) if following.fixes_arrays else None
             attempt = following
 
 

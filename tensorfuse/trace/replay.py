@@ -29,6 +29,7 @@ from tensorfuse.ops.random import set_state, state_of
 from tensorfuse.plan.build import rewriting
 from tensorfuse.trace.ending import Ending
 from tensorfuse.trace.outside.places import Place, Role
+from tensorfuse.trace.outside.reach import Reach, check_unwritten, stale
 from tensorfuse.trace.outside.world import dtype_of
 from tensorfuse.trace.recording import Call, Recording
 
@@ -56,7 +57,7 @@ def compiled(
     return Function(task, states, list(map(In, sized)), False, options, session)
 
 
-def _reused(f: Function) -> Function:
+def reused(f: Function) -> Function:
     task, storages = f._task, (x.container for x in f._states)
     key = (f._session, f._options["native_outputs"], fingerprint(task.graph), task.declared, task.updated, *storages)
     _recent[key] = f = _recent.pop(key, f)
@@ -74,6 +75,7 @@ class Replay:
     def __init__(self, recording: Recording[Ending], session: Session, native_outputs: bool, name: str) -> None:
         tracer, world, ending = recording.tracer, recording.world, recording.conclusion
         self.session, self.once = session, world.once
+        self.effects = list(dict.fromkeys(world.host.effects))
         #: For an export of the latest call.
         self.example: Call | None = None
         needed = set(ancestors([*ending.outputs, *ending.updates.values()]))
@@ -88,11 +90,11 @@ class Replay:
             for spec, x in zip(self.function._specs, values, strict=False):  # the guards have checked those
                 spec._needs_check = type(x) is not np.ndarray or x.dtype is not spec.variable.type.numpy_dtype
         else:
-            self.function = _reused(self.function)
+            self.function = reused(self.function)
 
         read = [place for place, _, x in world.arrays if x in needed or x in tracer.pinned]
         operands = [*map(ending.name, arrays.values()), *map(ending.name, feeds.values())]
-        work = [*_write_checks(recording, read), *_call(recording, operands), *ending.lines]
+        work = [*_write_checks(recording, read), *_host_checks(recording), *_call(recording, operands), *ending.lines]
         guards = _guards(recording) if is_kept else []
         code = world.code
         with code.block("def run(args, kwargs, call, first=None)"):
@@ -163,6 +165,18 @@ def _write_checks(recording: Recording[Ending], read: Sequence[Place]) -> Iterat
     if len(arrays) > 1:
         check = f"{ref(_check_apart)}({listed(arrays)}, {len(ending.written)}, {ref(list(arrays.values()))})"
         yield f"if not {'.base is '.join(arrays)}.base is None: {check}"
+
+
+def _host_checks(recording: Recording[Ending]) -> Iterator[str]:
+    """What a call on the host uses must not be waiting for one of the function's writes."""
+    ending, ref = recording.conclusion, recording.world.code.ref
+    groups = {tuple(x.name for x in places): (label, places) for label, places in recording.world.host.objects}
+    for label, places in groups.values():
+        for change in filter(Reach([x.value for x in places]).sees, recording.changes) if recording.changes else ():
+            raise stale(change.label, label)
+        if ending.written:
+            written = f"{listed(map(ending.name, ending.written))}, {ref([x.label for x in ending.written])}"
+            yield f"{ref(check_unwritten)}({listed(map(ending.name, places))}, {ref(label)}, {written})"
 
 
 def _is_numpys(place: Place) -> bool:

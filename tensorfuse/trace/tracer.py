@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import CellType, FunctionType, MethodType
@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tensorfuse import lazy
 from tensorfuse.compile.arguments import Argument
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.graph.op import without_test_values
@@ -27,6 +28,7 @@ from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import stable_forms
 from tensorfuse.trace import trees
+from tensorfuse.trace.outside import host
 from tensorfuse.trace.outside.containers import contents, first_difference, same
 from tensorfuse.trace.outside.world import Attempt, World
 
@@ -39,6 +41,14 @@ class Tracer(Trace):
         self.world, self.marks_numbers = World(self, attempt), attempt.marks_numbers
         if attempt.for_export:
             self.differentiating.append(())
+        #: The values that have been computed for calls on the host.
+        self.present: dict[Variable, object] = {}
+
+    def on_host(self, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]) -> object:
+        return host.call(self.world, function, *args, **options)
+
+    def value_now(self, x: Variable, idle: bool = False, older: Container[Variable] | None = None) -> Any:
+        return lazy.source("trace.present").value_now(self, x, idle, older)
 
     @contextmanager
     def tracing(self) -> Iterator[None]:

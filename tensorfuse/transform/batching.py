@@ -11,6 +11,7 @@ from tensorfuse.ops.axes import Dim, dimshuffle, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, Check, IfElse, Loop, Mention, OpenLoop, select_cases
 from tensorfuse.ops.elemwise import E, Elemwise
+from tensorfuse.ops.host import HostCall
 from tensorfuse.ops.index import concat
 from tensorfuse.ops.primitive import Primitive, has_own_gradient, has_own_perform, is_tensor
 from tensorfuse.ops.reduce import reduce
@@ -81,6 +82,8 @@ def _node(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
         if _may_decompose(op) and (parts := op.decompose(*node.inputs)) is not None:
             typed = [with_pattern(y, old.broadcastable) for y, old in zip(as_list(parts), node.outputs, strict=True)]
             return batched(typed, varying, n, node.inputs)
+    if isinstance(op, HostCall) and any(dtype is None or None in shape for dtype, shape in op.results):
+        raise _Ragged
     if not all(map(is_tensor, node.outputs)):
         raise TypeError(f"{op} cannot be done for many cases at once: only tensors can be stacked.")
     elements = {x: x.type() for x in varying}
@@ -153,7 +156,7 @@ def _waiting(loop: OpenLoop, counts: Variable, stops: Variable | None) -> OpenLo
 def _may_fail(node: Apply) -> bool:
     return (
         not isinstance(node.op, Primitive)
-        or isinstance(node.op, Check)
+        or isinstance(node.op, (Check, HostCall))
         or node.op.guard(node) is not None
         and not all(isinstance(x, Constant) for x in node.inputs[isinstance(node.op, Elemwise) :])
     )

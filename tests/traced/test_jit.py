@@ -137,7 +137,6 @@ def test_the_cache_is_bounded_and_warns_once():
         (lambda x: math.sqrt(x[0]), "np.sqrt"),
         (lambda x: len(x[x > 0]), r"x.shape\[0\]"),
         (lambda x: [1, 2][x.argmin()], "np.asarray"),
-        (lambda x: np.array2string(x), "no traced form"),
         (lambda x: x.astype("U3"), "cannot be traced"),
         (lambda x: x.view("int64"), "astype"),
         (lambda x: x.resize(2), "reshape"),

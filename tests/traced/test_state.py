@@ -605,7 +605,6 @@ LOG, LOCK, BATCHES = [], threading.Lock(), refilling()
         (raising, "isfinite"),
         (lambda x: {"a": 1}.get(str(x)), "text of a traced value"),
         (lambda x: (a for a in x), "generator cannot be returned"),
-        (lambda x: subprocess.list2cmdline([x]), "needed by list2cmdline"),
         (lambda x: tensorfuse.grad(lambda v: v * math.sin(v))(1.0), "drop its gradient"),
     ],
 )

@@ -11,6 +11,7 @@ from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, DType, Length, Shape, new
 from tensorfuse.numpy._core.operands import differ, in_dtype, is_one, is_static, result_type, size_of
+from tensorfuse.numpy._core.progress import CALLS, calls_so_far, count_calls, counted_apart
 from tensorfuse.numpy._core.tracing import Generator, Scope, TracingError, current
 from tensorfuse.ops.axes import as_size, with_pattern
 from tensorfuse.ops.constants import tensor_type
@@ -29,6 +30,8 @@ def placeholder(shape: Shape, dtype: DType, scalar: bool = True, weak: bool = Fa
 
 
 def generator_state(generator: Generator) -> Variable:
+    if generator is CALLS:
+        return calls_so_far()
     trace = current()
     scope = trace.scope
     if generator not in scope.states:
@@ -159,7 +162,7 @@ def branch(
 def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks: Sequence[Array]) -> list[Array]:
     """``function`` of each row of the stacks, as operations on all the rows at once. A write into a row is kept."""
     trace, older, n = current(), Older(), stacks[0].shape[0]
-    with trace.inside(what) as scope:
+    with trace.inside(what) as scope, counted_apart() as calls:
         cases = [placeholder(a.shape[1:], a.dtype) for a in stacks]
         given = {case._value: a._value for case, a in zip(cases, stacks, strict=True)}
         results = list(function(list(cases)))
@@ -174,7 +177,9 @@ def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks
         raise TracingError(
             f"{what} stacks its results, so their shapes cannot depend on data. Use np.where with a mask."
         )
-    outputs = vectorise(values, given, as_size(size_of(n)), older.close())
+    outputs = vectorise([*values, *calls], given, as_size(size_of(n)), older.close())
+    if calls:
+        count_calls(outputs.pop().sum())
     arrays = [new(y, (n, *result.shape)) for y, result in zip(outputs, results, strict=True)]
     for (a, _), y in zip(written, arrays[len(arrays) - len(written) :], strict=True):
         a[...] = y

@@ -23,6 +23,7 @@ from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import GradMarker
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.host import Live
 from tensorfuse.ops.index import stack
 from tensorfuse.ops.primitive import Size, is_tensor
 from tensorfuse.ops.shape import broadcast
@@ -172,7 +173,7 @@ def known(
 
     ``stepwise`` says that they will be rounded or compared, so that no derivative is lost.
     """
-    if not (a._concrete or stepwise) and _is_differentiated(a._value):
+    if not (a._concrete or stepwise) and is_differentiated(a._value):
         raise TracingError(
             f"A value that is being differentiated is needed {purpose}, which would drop its gradient. Keep it an "
             "array: use np.sin rather than math.sin, and .astype() rather than float(). Or use stop_gradient."
@@ -195,6 +196,8 @@ def if_known(a: Array) -> NumpyArray | None:
         given = [x for x in used if x in trace.evaluated or x.owner is None and not isinstance(x, Constant)]
         if not all(x in trace.evaluated or x in trace.feeds or x in trace.captured for x in given):
             return None
+        if any(isinstance(x.type, Live) for x in given):
+            return None
         for x in given:
             if x in trace.captured and x not in trace.pinned:
                 trace.evaluated[x] = trace.pinned[x] = np.array(to_numpy(trace.captured[x]), x.dtype)
@@ -205,7 +208,7 @@ def if_known(a: Array) -> NumpyArray | None:
     return result
 
 
-def _is_differentiated(value: Variable) -> bool:
+def is_differentiated(value: Variable) -> bool:
     """Whether it moves with a variable that a derivative is being taken by."""
     moving = {x for group in current().differentiating for x in group}
     for node in toposort([value], set(moving)) if moving else ():

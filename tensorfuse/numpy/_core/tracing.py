@@ -69,6 +69,8 @@ class Trace:
         #: Marks that stand in strings for the text of a value, each with how to make that text.
         self.texts: dict[str, tuple[Callable[..., str], Array | Number, tuple[str, ...]]] = {}
         self.marks_numbers = True
+        #: Whether each call on the host that is reached now gets a number of its own: see ``progress``.
+        self.numbers_calls = True
         #: The latest. A function that catches it has taken a path that it would not take without a trace.
         self.refusal: TracingError | None = None
         #: Whether the result could differ for arguments with other strides.

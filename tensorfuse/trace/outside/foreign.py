@@ -1,7 +1,8 @@
 """Objects and functions whose insides cannot be followed: a file, a clock, a DataFrame, a C extension.
 
-Looking at one is a read, which each call repeats. Any other use really happens, on real values, while the function is
-traced. Such a trace serves only that call: the next is traced again, and finds its compiled code by its graph.
+Looking at one is a read, which each call repeats. A call that only computes is left to ``host``. Any other use really
+happens, on real values, while the function is traced. Such a trace serves only that call: the next is traced again, and
+finds its compiled code by its graph.
 """
 
 from __future__ import annotations
@@ -11,16 +12,16 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from types import FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from types import MethodType, ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorfuse.numpy._core.numbers import Number, pin
-from tensorfuse.numpy._core.operands import is_array, known, unwrapped
-from tensorfuse.numpy._core.texts import INVISIBLE, OUTPUT_METHODS
+from tensorfuse.numpy._core.numbers import pin
+from tensorfuse.numpy._core.texts import OUTPUT_METHODS
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.random import state_of
+from tensorfuse.trace.outside import host, lending, libraries
 from tensorfuse.trace.outside.containers import Items
 from tensorfuse.trace.outside.places import MISSING, Place, Role, is_plain
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from tensorfuse.trace.outside.world import World
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
-_SPECIAL = [f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")] + [
+SPECIAL = [f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")] + [
     f"__{name}__"
     for name in """eq ne lt le gt ge neg pos abs invert bool int float index len contains getitem setitem delitem iter
     next reversed enter exit str repr format fspath""".split()
@@ -60,6 +61,8 @@ class Foreign:
             raise AttributeError(f"{type(place.value).__name__!r} object has no attribute {name!r}")
         if getattr(found.value, "__self__", None) is place.value and not world.is_users_method(found.value):
             return partial(_method, self, name)
+        if libraries.is_sparse(found.value) and found.value.format == "dia":  # whose transpose is a copy
+            world.host.objects.append((found.label, [place]))
         return world.shadow(found)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -86,7 +89,11 @@ def _called(self: Foreign, /, *args: object, **options: object) -> object:
         return None
     if real is logging.getLogger:
         return world.shadow(look(world, real, args, "the logger"))
+    if libraries.is_scipys(real):
+        return _method(self, "__call__", *args, **options)
     world.require_same(self._place)
+    if host.only_computes(real):
+        return host.call(world, real, *args, **options)
     return call(world, real, args, options, self._place.label)
 
 
@@ -105,25 +112,26 @@ class _Class(Foreign):
 
 
 @cache
-def _proxy_type(names: tuple[str, ...], is_callable: bool) -> type[Foreign]:
+def _proxy_type(names: tuple[str, ...], is_callable: bool, is_scipys: bool) -> type[Foreign]:
     def special(name: str) -> Callable[..., object]:
         return lambda self, *args: _method(self, name, *args)
 
     members = {name: special(name) for name in names} | ({"__call__": _called} if is_callable else {})
-    return type("Foreign", (Foreign,), {**members, "__hash__": Foreign.__hash__})
+    defers = {"__array_ufunc__": None} if is_scipys else {}  # so that it is asked for x @ matrix
+    return type("Foreign", (Foreign,), {**members, **defers, "__hash__": Foreign.__hash__})
 
 
 def proxy(world: World, place: Place) -> Foreign:
     if isinstance(place.value, type):
         return _Class(world, place)
     kind = type(place.value)
-    names = tuple(name for name in _SPECIAL if getattr(kind, name, None) is not getattr(object, name, None))
-    return _proxy_type(names, callable(place.value))(world, place)
+    names = tuple(name for name in SPECIAL if getattr(kind, name, None) is not getattr(object, name, None))
+    return _proxy_type(names, callable(place.value), libraries.is_scipys(place.value))(world, place)
 
 
 def as_array(x: object) -> object:
-    """What ``np.asarray`` makes of a pandas or xarray object, at each call. Anything else as it is."""
-    if not issubclass(type(x), Foreign) or isinstance(x, np.ndarray):
+    """What ``np.asarray`` makes of a matrix, or a pandas or xarray object, at each call. Anything else as it is."""
+    if not issubclass(type(x), Foreign) or x.__class__ is np.ndarray:
         return x
     world, place = x._world, x._place  # type: ignore[attr-defined]
     return world.shadow(look(world, np.asarray, [place], place.label, place.role))
@@ -143,7 +151,7 @@ def look(
     return Place(name, value, label, role)
 
 
-def _call_method(instance: object, name: str, /, *args: object, **options: object) -> object:
+def call_method(instance: object, name: str, /, *args: object, **options: object) -> object:
     return getattr(instance, name)(*args, **options)
 
 
@@ -151,23 +159,32 @@ def _method(self: Foreign, name: str, /, *args: object, **options: object) -> ob
     world, place = self._world, self._place
     label, real = f"{place.label}.{name}", place.value
     if name in OUTPUT_METHODS and (isinstance(real, (logging.Logger, logging.LoggerAdapter)) or hasattr(real, "flush")):
-        world.put_off(_call_method, (self, name, *args), options)
+        world.put_off(call_method, (self, name, *args), options)
         return None
     if name in ("acquire", "__enter__") and hasattr(real, "release") and hasattr(real, "acquire"):
         raise TracingError(f"{place.label} would be released before the work is done. Hold it around the whole call.")
+    if name == "transpose" and libraries.is_sparse(real) and not (args or options):
+        return self.T
     changes_nothing = name in _LOOKS or name == "get" and isinstance(real, Mapping)
     if changes_nothing and not options and all(map(is_plain, args)):
         label = f"{place.label}[{args[0]!r}]" if name == "__getitem__" else f"{label}()"
-        found = world.shadow(look(world, _call_method, [place, name, *args], label, place.role))
+        found = world.shadow(look(world, call_method, [place, name, *args], label, place.role))
     else:
-        found = call(world, getattr(real, name), args, options, label)
+        label = place.label if name == "__call__" else label
+        if (found := host.method(world, self, real, name, label, *args, **options)) is NotImplemented:
+            found = call(world, getattr(real, name), args, options, label)
     return pin(found) if name in ("__len__", "__int__", "__index__", "__float__") else found
 
 
 def call(
     world: World, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object], label: str
 ) -> object:
-    world.check_once(f"call {label}")
+    if world.trace.scope is not world.trace.top:
+        raise TracingError(
+            f"The function given to {world.trace.scope.what} is traced once, however often it runs, so it cannot call "
+            f"{label}. Give that call to tensorfuse.callback, or make it outside."
+        )
+    host.before_an_effect(world, label)
     world.serves_once(label)
     owner = type(function.__self__) if type(function) is MethodType else function
     if getattr(owner, "__module__", None) in _TRANSPARENT:
@@ -176,76 +193,22 @@ def call(
                 x._open()
         result = function(*args, **options)
         return world.fresh_number(result) if type(result) in (int, float) else result
-    lent = _Lent(world, label)
+    lent = lending.Lent(world, label)
     given, named = [lent.real(x) for x in args], {key: lent.real(x) for key, x in options.items()}
+    lent.check_current([function, *lent.objects])
     before = _in_use(world, function)
     with world.paused():
         result = function(*given, **named)
     if changed := [name for name, state in _in_use(world, function).items() if before.get(name, state) != state]:
         raise TracingError(f"{label} changes {changed[0]}, which the function has used. Call it outside.")
-    lent.check_unchanged()
-    if type(result) in (int, float):
-        return world.fresh_number(result)
-    return result if result is NotImplemented else world.shadow(world.constant(result, f"the result of {label}"))
+    lent.take_back()
+    return lent.shadow(result)
 
 
 def _in_use(world: World, function: object) -> dict[str, int]:
     """Hashes of what the compiled work will read later, and a foreign call must therefore leave as it is."""
-    found = {f"generator {i}": hash(pickle.dumps(state_of(g))) for i, g in enumerate(world.trace.top.states, 1)}
+    generators = [g for g in world.trace.top.states if g not in world.trace.seeded]
+    found = {f"generator {i}": hash(pickle.dumps(state_of(g))) for i, g in enumerate(generators, 1)}
     if not isinstance(getattr(function, "__self__", sys), ModuleType):  # only an object can own an array
         found |= {x.label: hash(x.value.tobytes()) for x, _, _ in world.arrays if isinstance(x.value, np.ndarray)}
     return found
-
-
-class _Lent:
-    """The arguments of a foreign call. None of them may be traced, since the callee may keep it."""
-
-    def __init__(self, world: World, label: str) -> None:
-        self._world, self._label = world, label
-        self._copies: list[tuple[list[object] | dict[object, object], int, list[object]]] = []
-
-    def real(self, x: Any) -> object:
-        world, label = self._world, self._label
-        if type(x) is Number:
-            return pin(x)
-        if is_array(x):
-            fix = "Return the array and do that outside, or use a function that can be traced."
-            known(x, f"by {label}", fix)
-            return unwrapped(x)
-        if isinstance(x, str) and INVISIBLE.search(x):
-            raise TracingError(f"The text given to {label} has a traced value in it. Return that, and do this outside.")
-        if is_plain(x):
-            return x
-        if type(x) is tuple:
-            return tuple(map(self.real, x))
-        if type(x) is slice:
-            return slice(*map(self.real, (x.start, x.stop, x.step)))
-        place = world.origin(x)
-        if issubclass(type(x), (list, dict)):
-            copy: Any = (
-                {self.real(k): self.real(y) for k, y in x.items()} if isinstance(x, dict) else [*map(self.real, x)]
-            )
-            self._copies.append((copy, len(copy), _values(copy)))
-            return copy
-        if type(x) in (FunctionType, MethodType, partial) and (place is None or world.is_users_method(x)):
-            return partial(self._called_back, x, place and place.value)
-        if world.is_mirrored(x):
-            raise TracingError(f"{label} cannot be given a {type(x).__name__} while tracing. Pass it plain values.")
-        return x if place is None else place.value
-
-    def _called_back(self, function: Callable[..., object], real: Any, /, *args: object, **options: object) -> object:
-        world = self._world
-        if real is not None and not world.trace.top.open:  # the callee has kept it
-            return real(*args, **options)
-        with world.resumed():
-            given = world.shadow(world.constant((args, tuple(options.values())), f"an argument from {self._label}"))
-            return self.real(function(*given[0], **dict(zip(options, given[1], strict=True))))
-
-    def check_unchanged(self) -> None:
-        for copy, length, values in self._copies:
-            if len(copy) != length or any(a is not b for a, b in zip(_values(copy), values, strict=True)):
-                raise TracingError(f"{self._label} changes a list or dict that it is given. Call it outside.")
-
-
-def _values(container: list[object] | dict[object, object]) -> list[object]:
-    return list(container.values() if isinstance(container, dict) else container)

@@ -40,7 +40,10 @@ _PURE = """
     decimal enum fractions functools inspect itertools math numbers operator py_warnings re statistics string struct
     textwrap traceback types typing warnings array_api_compat einops numpy optree tensorfuse
 """.split()
-_PURE_SCIPY = "constants fft fftpack integrate interpolate linalg ndimage signal spatial special".split()
+_PURE_SCIPY = """
+    cluster constants differentiate fft fftpack integrate interpolate linalg ndimage optimize signal sparse spatial
+    special stats
+""".split()
 #: Their state is in C, or their work is input and output.
 _FOREIGN = """
     scipy pandas xarray dask polars pyarrow h5py torch jax jaxlib tensorflow keras mxnet cupy numba llvmlite theano
@@ -102,11 +105,33 @@ def is_constant(x: object) -> bool:
 def is_pure(module: object, name: str) -> bool:
     parts = f"{module}.".split(".")
     if parts[0] == "scipy":
-        return parts[1] in _PURE_SCIPY
+        return parts[1] in _PURE_SCIPY or name == "issparse"
     return parts[0].removeprefix("_") in _PURE and name not in _IMPURE_NAMES and parts[:2] != ["numpy", "random"]
 
 
-def _module_of(x: Any) -> str | None:
+def is_scipys(x: object) -> bool:
+    """Whether it is an instance of one of SciPy's classes, and no function."""
+    if type(x).__name__ == "SuperLU":  # which names no module
+        return True
+    return is_pure(module := type(x).__module__, "") and package_of(module) == "scipy" and not isinstance(x, type)
+
+
+def is_sparse(x: object) -> bool:
+    return is_scipys(x) and "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x)
+
+
+def is_lapacks(x: object) -> bool:
+    return type(x).__name__ == "fortran" and lapack_name(x) is not None
+
+
+def lapack_name(x: object) -> str | None:
+    """If it is one of SciPy's wrappers of LAPACK and BLAS, which before NumPy 1.24 have no names of their own."""
+    modules = {kind: vars(sys.modules.get(f"scipy.linalg._f{kind}", object)) for kind in ("blas", "lapack")}
+    found = (f"scipy.linalg.{kind}.{name}" for kind, names in modules.items() for name, y in names.items() if y is x)
+    return next(found, None)
+
+
+def module_of(x: Any) -> str | None:
     owner = getattr(x, "__self__", None)  # as of datetime.now
     return getattr(x, "__module__", None) or (owner.__module__ if isinstance(owner, type) else None)
 
@@ -125,7 +150,7 @@ def _path_of(x: object) -> str | None:
 
 def adapted(world: World, x: Any, path: str | None = None) -> object:
     """What stands for a library's function or class, or ``MISSING`` if it is foreign."""
-    module, name = _module_of(x), getattr(x, "__name__", "")
+    module, name = module_of(x), getattr(x, "__name__", "")
     if (special := _SPECIAL.get(id(x))) is not None:
         return special(world, x)
     if isinstance(x, type) and issubclass(x, BaseException):
@@ -137,11 +162,23 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
             return traced(path)
     if not is_pure(module, name):
         return MISSING
+    if package_of(module) == "scipy":
+        return MISSING if isinstance(x, type) else wraps(x)(partial(untraced, x))
     if isinstance(x, type):
         return x
-    if package_of(module) == "scipy":
-        return wraps(x)(partial(untraced, x))
+    if f"{module}".startswith("numpy.polynomial"):
+        return wraps(x)(partial(_traced_or_on_host, world, x))
     return wraps(x)(partial(_on_numbers, x)) if module in ("math", "cmath") else x
+
+
+def _traced_or_on_host(world: World, function: Callable[..., object], /, *args: object, **options: object) -> object:
+    """For NumPy's own Python, which writes into no argument."""
+    earlier = world.trace.refusal
+    try:
+        return function(*args, **options)
+    except TracingError:
+        world.trace.refusal = earlier
+    return untraced(function, *args, **options)
 
 
 def _on_numbers(function: Callable[..., object], *args: object, **options: object) -> object:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,10 +24,13 @@ from tensorfuse.numpy._core.loops import placeholder
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import is_array, unwrapped
 from tensorfuse.numpy._core.table import xp
-from tensorfuse.numpy._core.tracing import Trace, TracingError, escaped
-from tensorfuse.trace.outside import containers, foreign, libraries, mirrors
+from tensorfuse.numpy._core.tracing import TracingError, escaped
+from tensorfuse.trace.outside import containers, foreign, host, libraries, mirrors
 from tensorfuse.trace.outside.containers import Change, Entries, Items, Queue, Watched
 from tensorfuse.trace.outside.places import MISSING, Place, Reads, Role, equal, is_plain
+
+if TYPE_CHECKING:
+    from tensorfuse.trace.tracer import Tracer
 
 T = TypeVar("T")
 _ENGINES = ("torch", "jax", "jaxlib", "tensorflow", "mxnet", "cupy")
@@ -58,6 +61,8 @@ class Learnt:
     varying: set[str] = dataclasses.field(default_factory=set)
     #: For the warning that says what keeps changing.
     described: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: What calls on the host have given. All of a function's traces share it.
+    seen: host.Seen = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +79,9 @@ class Attempt:
     once: bool = False
     #: Another framework may differentiate the result.
     for_export: bool = False
+    #: Calls on the host are made while tracing, on real values, which this backend computes.
+    calls_at_once: bool = False
+    backend: str | None = None
 
 
 def is_number(x: object) -> bool:
@@ -93,10 +101,10 @@ def dtype_of(x: Any) -> np.dtype[Any] | None:
 
 
 class World(Reads):
-    def __init__(self, trace: Trace, attempt: Attempt) -> None:
+    def __init__(self, trace: Tracer, attempt: Attempt) -> None:
         super().__init__()
         self.trace, self.attempt, self.earlier = trace, attempt, attempt.learnt
-        self.learnt = Learnt(varying=set(attempt.learnt.varying))
+        self.learnt = Learnt(varying=set(attempt.learnt.varying), seen=attempt.learnt.seen)
         #: Whether an array has been reached by two ways, and whether the function could tell by using ``is``.
         self.has_twins = self.asks_identity = False
         self.watched: list[Watched] = []
@@ -109,6 +117,7 @@ class World(Reads):
         self.later: list[Later] = []
         #: Why this trace serves only one call.
         self.once: str | None = None
+        self.host = host.Calls()
         self._shadows: dict[int, tuple[Place, Any]] = {}
         self._origins: dict[int, Place] = {}
         self._builtins = libraries.builtins_for(self)
@@ -150,6 +159,8 @@ class World(Reads):
         """Shadows refer to each other in circles, which must not keep the user's arrays until the collector comes."""
         for held in (self.watched, self.arrays, self.distinct, self._shadows, self._origins, self.trace.captured):
             held.clear()
+        self.host = host.Calls()
+        self.trace.present.clear()
 
     # Shadows.
 
@@ -188,7 +199,8 @@ class World(Reads):
     def _is_pure_closure(self, x: FunctionType) -> bool:
         """Whether a library has made it, perhaps around something of the user's."""
         is_own = not libraries.is_users(x.__module__) and getattr(sys.modules.get(x.__module__), x.__name__, None) is x
-        return libraries.is_pure(x.__globals__.get("__name__"), "") and not is_own
+        is_scipys = libraries.package_of(x.__globals__.get("__name__")) == "scipy"  # which runs on the host
+        return libraries.is_pure(x.__globals__.get("__name__"), "") and not is_own and not is_scipys
 
     def fixed(self, place: Place) -> Any:
         """A plain value, or a list of them, which each call must find as it is."""
@@ -208,7 +220,11 @@ class World(Reads):
         if not is_number(x):
             return self._array(place)
         learnt.described[label] = f"{x!r:.40}"
-        self._origins[id(number := Number(x))] = place
+        return self.number_at(place)
+
+    def number_at(self, place: Place) -> Number:
+        """Whatever each call finds there."""
+        self._origins[id(number := Number(place.value))] = place
         return number
 
     def fresh_number(self, value: object) -> object:
@@ -379,6 +395,7 @@ class World(Reads):
 
     def serves_once(self, why: str) -> None:
         self.once = self.once or why
+        self.host.effects.append(why)
 
     def put_off(self, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]) -> None:
         def now(x: Any) -> object:
@@ -402,7 +419,7 @@ class World(Reads):
     def resumed(self) -> Iterator[None]:
         if not self.trace.top.open:
             raise escaped()
-        token = active.set(self.trace)  # type: ignore[arg-type]
+        token = active.set(self.trace)
         try:
             yield
         finally:

@@ -1,0 +1,73 @@
+"""What code on the host can see of the real objects, to which the traced function's own writes come only later."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+
+import numpy as np
+
+from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.trace.outside import libraries
+from tensorfuse.trace.outside.containers import Change
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for x in code.co_consts:
+        yield from _names(x) if isinstance(x, CodeType) else [x] if isinstance(x, str) else ()
+
+
+class Reach:
+    """Of a user's modules, classes and objects it has only the attributes that the code on the way names."""
+
+    def __init__(self, start: object) -> None:
+        self.whole: dict[int, object] = {}
+        self.names = {"__call__"}
+        self._spaces: dict[int, dict[str, object]] = {}
+        pending = [start]
+        while pending:
+            while pending:
+                if id(x := pending.pop()) not in self.whole:
+                    self.whole[id(x)] = x
+                    pending += self._held(x)
+            named = (x for space in self._spaces.values() for name, x in space.items() if name in self.names)
+            pending = [x for x in named if id(x) not in self.whole]
+
+    def _held(self, x: object) -> Iterable[object]:
+        if isinstance(x, FunctionType):
+            if libraries.is_users(x.__globals__.get("__name__")):
+                self.names.update(_names(x.__code__))
+                self._spaces[id(x.__globals__)] = x.__globals__
+            return x.__closure__, x.__defaults__, x.__kwdefaults__
+        if isinstance(x, (type, ModuleType)):
+            if libraries.is_users(x.__module__ if isinstance(x, type) else x.__name__):
+                self._spaces[id(x if isinstance(x, type) else vars(x))] = dict(vars(x))
+            return getattr(x, "__bases__", ()) if isinstance(x, type) else ()
+        if isinstance(x, BuiltinFunctionType):
+            return [x.__self__]
+        if libraries.is_users(type(x).__module__) and hasattr(x, "__dict__") and not isinstance(x, (list, dict)):
+            self._spaces[id(vars(x))] = vars(x)
+            return [type(x)]
+        is_own = libraries.package_of(type(x).__module__) in ("logging", "tensorfuse")
+        return [getattr(x, "__wrapped__", None)] if is_own else gc.get_referents(x)
+
+    def sees(self, change: Change) -> bool:
+        key = id(change.place.value)
+        return change.key in self.names if key in self._spaces else key in self.whole
+
+
+def stale(label: str, holder: str) -> TracingError:
+    return TracingError(
+        f"The function changes {label}, which {holder} uses on the host and would find as it was before the call. "
+        "Pass the new value as an argument, or change it outside the function."
+    )
+
+
+def check_unwritten(holder: object, name: str, written: Sequence[NumpyArray], labels: Sequence[str]) -> None:
+    held = [x for x in Reach(holder).whole.values() if isinstance(x, np.ndarray)]
+    for a, label in zip(written, labels, strict=True):
+        if any(np.may_share_memory(a, b) for b in held):
+            raise stale(label, name)

@@ -1,0 +1,67 @@
+"""The values that a trace's variables have in the call that is being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorfuse.backend.session import get_session
+from tensorfuse.graph.traversal import Graph, toposort
+from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+from tensorfuse.numpy._core.operands import is_static
+from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.random import state_of
+from tensorfuse.trace.replay import compiled, reused
+
+if TYPE_CHECKING:
+    from tensorfuse.trace.tracer import Tracer
+
+
+def _leaves(x: Variable, stop: Container[Variable]) -> list[Variable]:
+    used = dict.fromkeys([x, *(y for node in toposort([x], stop) for y in node.inputs)])
+    return [y for y in used if (y in stop or y.owner is None) and not isinstance(y, Constant)]
+
+
+def value_now(tracer: Tracer, x: Variable, idle: bool, older: Container[Variable] | None) -> Any:
+    """None if it belongs to a loop's step; or if a callback would have to run for it, and this must be ``idle``.
+
+    With ``older``, only those variables are compiled. The rest are a few steps of a function that SciPy calls back.
+    """
+    world, known = tracer.world, tracer.present
+    if isinstance(x, Constant):
+        return x.data
+    if x in known:
+        return known[x]
+    if older is not None and x.owner is not None and x not in older:
+        given = _leaves(x, older)
+        values = [value_now(tracer, y, idle, None) for y in given]
+        return None if any(value is None for value in values) else evaluate(Graph(given, [x]), values)[0]
+    given = [y for y in _leaves(x, known) if not isinstance(y, SharedVariable)]
+    outside = {y: place.value for place, _, y in world.arrays}
+    states = {y: g for g, y in tracer.top.entered.items()}
+    values = []
+    for y in given:
+        if y in known:
+            values.append(known[y])
+        elif y in outside:
+            values.append(np.asarray(to_numpy(outside[y]), y.dtype))
+        elif y in tracer.feeds and not (idle and y in world.host.callbacks):
+            values.append(tracer.feeds[y]._value)
+        elif y in states:
+            values.append(state_of(states[y]))
+        else:
+            return None
+    if given == [x]:
+        return values[0]
+    if not world.host.callbacks.isdisjoint(given):
+        world.serves_once("a callback")
+    with world.paused():
+        session = get_session(world.attempt.backend)
+        (value,) = reused(compiled(tracer, given, [x], {}, session, False))(*values)
+    if is_tensor(x) and x in tracer.shapes and is_static(tracer.shapes[x]):
+        known[x] = value
+    return value
