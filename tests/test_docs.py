@@ -60,7 +60,7 @@ def test_the_support_table_is_current(backend, support, monkeypatch):
 
 
 def test_the_support_table_has_every_primitive(support):
-    families = {"elemwise", "reduce", "cumulative", "dim", "ufunc", "gradient", "unset"}
+    families = {"elemwise", "reduce", "cumulative", "gather_gradient", "dim", "ufunc", "gradient", "unset"}
     families |= {"host_draw", "generator_draw", "host_call"}
     ours = {name: cls for name, cls in PRIMITIVES.items() if cls.__module__.startswith("tensorfuse.ops.")}
     lowered = {name for name, cls in ours.items() if cls.surface is not True}

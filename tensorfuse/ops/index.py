@@ -14,7 +14,7 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import EVERY_OPERAND, Dims, Primitive, Rewritten, Shapes, Size, operands_of
+from tensorfuse.ops.primitive import EVERY_OPERAND, PRIMITIVES, Dims, Primitive, Rewritten, Shapes, Size, operands_of
 from tensorfuse.ops.shape import broadcast, for_each, full_like, iota, reshape
 from tensorfuse.ops.traits import Trait
 
@@ -216,7 +216,7 @@ class Gather(Primitive):
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         x, *indices = node.inputs
-        return [Scatter("add")(full_like(x, 0, g.dtype), g, *indices)]
+        return [GatherGradient("add")(full_like(x, 0, g.dtype), g, *indices)]
 
     def differentiable(self, node: Apply) -> Sequence[int]:
         return (0,)
@@ -279,6 +279,14 @@ class Scatter(Primitive):
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
         arrays = (for_each(x, m, n) for x, m in zip(operands[:2], mapped, strict=False))
         return self(*arrays, *_indices_for_each(operands[2:], node.inputs[2].ndim, n, True))
+
+
+@dataclass(frozen=True)
+class GatherGradient(Scatter):
+    """A scatter that reverse mode made. No program wrote its sums, so their terms may be scaled one by one."""
+
+
+PRIMITIVES["gather_gradient"] = GatherGradient
 
 
 def may_repeat(indices: Sequence[Variable]) -> bool:

@@ -10,6 +10,7 @@ from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.index import GatherGradient
 from tensorfuse.ops.primitive import Rewritten, has
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.traits import Trait
@@ -56,6 +57,8 @@ def _sparse(s: Simplifier, x: Variable) -> Apply | None:
     if s.reads_signs:
         return None
     x = unmarked(x)
+    if s.as_written and made_by(x, "scatter") and not isinstance(x.owner.op, GatherGradient):
+        return None  # its terms may cancel before anything else meets them
     if (made_by(x, "scatter") or made_by(x, "slice_update")) and x.owner.op.mode == "add":
         return x.owner if is_zero(x.owner.inputs[0]) else None
     return None

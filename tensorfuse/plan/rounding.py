@@ -78,6 +78,8 @@ def _fenced(deciding: set[Variable], graph: Graph) -> Graph:
                 operands[1] = E.switch(E.neq(operands[0], operands[0]), *operands)
         if name in ("add", "sub") and old.out.dtype not in DISCRETE_DTYPES:
             operands = _with_hidden_zero(operands)
+        if name == "add" and old.out in deciding:  # or it would scatter onto the other term
+            operands = [fence(x) if operands_of(x, "scatter") else x for x in operands]
         node = old if operands == old.inputs else old.clone_with_new_inputs(operands)
         # Nothing fuses with a quotient whose divisor is hidden, and a fence would make XLA store it.
         fenced = exact and name != "true_div"

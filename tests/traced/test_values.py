@@ -9,7 +9,6 @@ import scipy.special
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse import control, jit, jvp, nn, optim, value_and_grad
-from tests.traced.compare import needs_numpy_2
 
 pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 ZEROS = np.array([0.0, -0.0, 1, -1, 2, -2])
@@ -25,7 +24,6 @@ def compensated_sum(x):
     return control.scan(step, (x[0] * 0, x[0] * 0), x, reverse=True)[0]
 
 
-@needs_numpy_2
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_forms_that_theano_stabilises_keep_their_written_values(dtype):
     def forms(small, large):
@@ -47,7 +45,6 @@ def test_forms_that_theano_stabilises_keep_their_written_values(dtype):
         np.testing.assert_allclose(got, expected, rtol=4 * np.finfo(dtype).eps)
 
 
-@needs_numpy_2
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_arithmetic_has_numpys_bits(dtype):
     def forms(a, b, c):
@@ -77,6 +74,17 @@ def test_a_loop_keeps_what_its_additions_lose():
     assert total == 1 and lost == pytest.approx(-5e-17, rel=1e-9, abs=0)
 
 
+def test_scattered_terms_cancel_before_they_are_scaled_or_added():
+    def totals(index, terms, base):
+        scaled, added = (np.zeros_like(base) for _ in range(2))
+        np.add.at(scaled, index, terms)
+        np.add.at(added, index, terms * 2.0**70)
+        return scaled * 0.1, base + added
+
+    scaled, added = jit(totals)(np.zeros(3, int), np.array([0.5, 0.25, -0.75]), np.ones(2))
+    assert scaled.tolist() == [0, 0] and added.tolist() == [1, 1]
+
+
 def test_gradients_stay_stable():
     x = np.array([-1000.0, 1000.0])
     for f, expected in [
@@ -98,7 +106,6 @@ def test_a_compiled_function_and_logsumexp_stay_stable_in_a_trace():
     assert nn.logsumexp(x) == jit(lambda x: T.logsumexp(x))(x) == 1000
 
 
-@needs_numpy_2
 def test_the_sign_of_a_zero_is_read():
     def zeros(x):
         filled = np.zeros_like(x)

@@ -79,7 +79,8 @@ def _rint(t: MXNetTracer, x: Symbol) -> Symbol:
     below = t.apply("floor", [x])
     rest, half = t.binary("sub", x, below), t.binary("div", below, 2)
     odd = t.binary("neq", half, t.apply("floor", [half]))
-    return t.binary("add", below, t.where(t.binary("eq", rest, 0.5), odd, t.binary("gt", rest, 0.5)))
+    whole = t.binary("add", below, t.where(t.binary("eq", rest, 0.5), odd, t.binary("gt", rest, 0.5)))
+    return t.where(t.binary("eq", whole, 0), t.binary("mul", x, 0), whole)  # a zero has the sign of x
 
 
 def _erfc(t: MXNetTracer, x: Symbol) -> Symbol:

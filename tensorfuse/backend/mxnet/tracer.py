@@ -130,7 +130,7 @@ class MXNetTracer(Tracer, Builder):
         shape = tuple(shape)
         if x.size == prod(shape):
             return self.view(x, shape)
-        if x.number == 0:
+        if x.number == 0 and not np.signbit(x.number):
             return replace(self.apply("_zeros", [], shape, shape=shape, dtype=x.dtype), number=0)
         source = x.shape if x.size > 1 else (1,) * len(shape)
         if len(shape) <= MAX_RANK:
