@@ -172,8 +172,14 @@ def _host_checks(recording: Recording[Ending]) -> Iterator[str]:
     ending, ref = recording.conclusion, recording.world.code.ref
     groups = {tuple(x.name for x in places): (label, places) for label, places in recording.world.host.objects}
     for label, places in groups.values():
-        for change in filter(Reach([x.value for x in places]).sees, recording.changes) if recording.changes else ():
+        reach = Reach([x.value for x in places])
+        for change in filter(reach.sees, recording.changes):
             raise stale(change.label, label)
+        for name in reach.rebinds(recording.world.watched):
+            raise TracingError(
+                f"The function reads {name} before its work starts, and the {label} assigns it later. Let the "
+                "callback return the new value."
+            )
         if ending.written:
             written = f"{listed(map(ending.name, ending.written))}, {ref([x.label for x in ending.written])}"
             yield f"{ref(check_unwritten)}({listed(map(ending.name, places))}, {ref(label)}, {written})"

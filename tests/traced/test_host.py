@@ -1,6 +1,7 @@
 """Calls that cannot be compiled, and so run on the host."""
 
 import os
+import queue
 import subprocess
 import sys
 import time
@@ -370,6 +371,13 @@ class Counter:
     def read(self):
         return self.count
 
+    def add(self):
+        self.count += 1
+
+    def after_adding(self):
+        callback(self.add, None)
+        return self.count
+
     def step(self):
         self.count += 1
         return callback(self.read, 0)
@@ -388,6 +396,7 @@ def appending(x):
         (lambda x: callback(lambda v: v.fill(1), None, x), TracingError, "only a copy"),
         (lambda x, counter=Counter(): counter.step(), TracingError, r"changes .*count"),  # noqa: B008
         (lambda x: kept_by_its_object(x, x), TracingError, r"\.copy\(\)"),
+        (lambda x, counter=Counter(): counter.after_adding(), TracingError, "assigns it later"),  # noqa: B008
         (appending, TracingError, "could change seen"),
         (lambda x: control.fori_loop(0, 2, lambda i, y: y * zlib.crc32(y), x), TracingError, "tensorfuse.callback"),
         (lambda x: control.fori_loop(0, 2, lambda i, y: stats.norm.rvs(y), x), TracingError, "tensorfuse.callback"),
@@ -408,6 +417,42 @@ def test_a_file_is_written_once_a_call(tmp_path, backend):
         return y
 
     assert np.allclose([f(T)[2], f(T * 2)[2]], np.loadtxt(tmp_path / "log"))
+
+
+def test_a_callback_comes_before_a_later_foreign_call(backend):
+    lines = queue.SimpleQueue()
+
+    @jit
+    def f(x):
+        callback(lambda: lines.put("first"), None)
+        lines.put("second")
+
+    f(T)
+    assert [lines.get_nowait() for _ in range(lines.qsize())] == ["first", "second"]
+
+
+def test_an_object_is_not_changed_before_a_loop_has_used_it():
+    spline = interpolate.CubicSpline(T, T)
+
+    def f(x):
+        y = control.fori_loop(0, 2, lambda i, y: spline(y), x)
+        spline.extrapolate = False
+        return y
+
+    with pytest.raises(TracingError, match="has yet to use"):
+        jit(f)(T)
+
+
+def test_a_frame_must_not_miss_a_write():
+    values = np.ones(3)
+    series = pytest.importorskip("pandas").Series(values, copy=False)
+
+    def f(x):
+        values[0] = x[1]
+        return x * series[0]
+
+    with pytest.raises(TracingError, match="changes values"):
+        jit(f)(T)
 
 
 def test_an_export_is_refused():

@@ -168,6 +168,8 @@ def _method(self: Foreign, name: str, /, *args: object, **options: object) -> ob
     changes_nothing = name in _LOOKS or name == "get" and isinstance(real, Mapping)
     if changes_nothing and not options and all(map(is_plain, args)):
         label = f"{place.label}[{args[0]!r}]" if name == "__getitem__" else f"{label}()"
+        if any(a._memory.writes for _, a, _ in world.arrays):  # it may hold one of those
+            world.host.objects.append((label, [place]))
         found = world.shadow(look(world, call_method, [place, name, *args], label, place.role))
     else:
         label = place.label if name == "__call__" else label
@@ -184,7 +186,7 @@ def call(
             f"The function given to {world.trace.scope.what} is traced once, however often it runs, so it cannot call "
             f"{label}. Give that call to tensorfuse.callback, or make it outside."
         )
-    host.before_an_effect(world, label)
+    host.before_an_effect(world, function, args, label)
     world.serves_once(label)
     owner = type(function.__self__) if type(function) is MethodType else function
     if getattr(owner, "__module__", None) in _TRANSPARENT:

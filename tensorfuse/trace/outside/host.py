@@ -69,8 +69,10 @@ class Calls:
     is_abandoned: bool = False
     #: The keys in ``Seen`` of the nodes that are in no loop or branch.
     sites: list[Hashable] = field(default_factory=list)
-    #: The real objects that each of its nodes uses.
+    #: The real objects that each call uses.
     objects: list[tuple[str, list[Place]]] = field(default_factory=list)
+    #: Those of them that are read only when the compiled work runs.
+    nodes: list[tuple[str, list[Place]]] = field(default_factory=list)
     #: What it does that must not be done twice, and the first operands of the nodes that do.
     effects: list[str] = field(default_factory=list)
     callbacks: set[Variable] = field(default_factory=set)
@@ -78,12 +80,19 @@ class Calls:
     lent: list[tuple[weakref.ref[NumpyArray], NumpyArray]] = field(default_factory=list)
 
 
-def before_an_effect(world: World, label: str) -> None:
+def before_an_effect(world: World, function: object, args: Sequence[object], label: str) -> None:
     """A wrong guess is mended by starting again, which is not possible once something has really happened."""
     if world.host.has_guessed and not (world.once or world.attempt.calls_at_once):
         world.learnt.seen.update(dict.fromkeys(world.host.sites, Unfit(label)))
         world.host.is_abandoned = True
         raise TracingError(f"{label} cannot be called here. Call it outside the function.")
+    place = world.origin(args[0]) if function is setattr else None
+    owner = getattr(function, "__self__", None) if place is None else place.value
+    for user, places in world.host.nodes:
+        if any(x.value is owner for x in places) and libraries.is_scipys(owner) and not only_computes(function):
+            raise TracingError(f"{label} may change what {user} has yet to use. Do that outside the function.")
+    if world.host.callbacks:  # those that have been reached come first
+        world.trace.value_now(calls_so_far())
 
 
 class Surprise(TracingError):
@@ -349,6 +358,7 @@ def called(world: World, op: HostCall, run: object, given: Arguments, has_effect
     """The results of a new node. ``run`` is a ``Site``, or a ``Number`` that gives something like one."""
     trace, places = world.trace, [x for x in given.fed if type(x) is Place]
     world.host.objects += [(op.label, [*places, *given.functions])] if places or given.functions else []
+    world.host.nodes.append((op.label, places))
     bound = (Live if places or type(run) is Number else Generic)()()
     trace.feeds[bound] = derive(_together, run, *(world.number_at(x) if type(x) is Place else x for x in given.fed))
     operands = [*(a._value for a in given.arrays), *(x._variable for x in given.made), *(x._tie for x in given.made)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import gc
 from collections.abc import Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -11,7 +12,7 @@ import numpy as np
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.trace.outside import libraries
-from tensorfuse.trace.outside.containers import Change
+from tensorfuse.trace.outside.containers import Change, Entries
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -20,12 +21,19 @@ def _names(code: CodeType) -> Iterator[str]:
         yield from _names(x) if isinstance(x, CodeType) else [x] if isinstance(x, str) else ()
 
 
+def _stored(code: CodeType) -> Iterator[str]:
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname in ("STORE_ATTR", "STORE_GLOBAL"))
+    for inner in code.co_consts:
+        yield from _stored(inner) if isinstance(inner, CodeType) else ()
+
+
 class Reach:
     """Of a user's modules, classes and objects it has only the attributes that the code on the way names."""
 
     def __init__(self, start: object) -> None:
         self.whole: dict[int, object] = {}
         self.names = {"__call__"}
+        self._codes: set[CodeType] = set()
         self._spaces: dict[int, dict[str, object]] = {}
         pending = [start]
         while pending:
@@ -39,6 +47,7 @@ class Reach:
     def _held(self, x: object) -> Iterable[object]:
         if isinstance(x, FunctionType):
             if libraries.is_users(x.__globals__.get("__name__")):
+                self._codes.add(x.__code__)
                 self.names.update(_names(x.__code__))
                 self._spaces[id(x.__globals__)] = x.__globals__
             return x.__closure__, x.__defaults__, x.__kwdefaults__
@@ -57,6 +66,13 @@ class Reach:
     def sees(self, change: Change) -> bool:
         key = id(change.place.value)
         return change.key in self.names if key in self._spaces else key in self.whole
+
+    def rebinds(self, watched: Iterable[object]) -> Iterator[str]:
+        """The labels of the attributes and globals that the traced function has read, and that this code assigns."""
+        stored = {name for code in self._codes for name in _stored(code)}
+        for entries in watched:
+            if type(entries) is Entries and id(entries._place.value) in self._spaces:
+                yield from map(entries._label, stored.intersection(entries._read))
 
 
 def stale(label: str, holder: str) -> TracingError:
