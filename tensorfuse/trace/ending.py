@@ -182,12 +182,7 @@ class Ending:
         elif isinstance(x, Variable) and not isinstance(x, SharedVariable):
             lines.append(f"{name} = {self._text(lift([x])[0]) if is_tensor(x) else self._call(Kept, self._output(x))}")
         elif issubclass(kind, Made):
-            made = (
-                self._call(copy.deepcopy, self._code.ref(x._sample))
-                if x._variable is None
-                else self._output(x._variable)
-            )
-            lines.append(f"{name} = {made}")
+            lines.append(f"{name} = {self._made_by_scipy(x)}")
         elif kind is list:
             lines.append(f"{name} = []")
             lines.append(f"{name} += {listed(map(self._text, x))}")
@@ -200,6 +195,15 @@ class Ending:
             self._function(x, name)
         else:
             lines.append(f"{name} = {self._other(x)}")
+
+    def _made_by_scipy(self, x: Made) -> str:
+        if x._recipe is None:
+            is_constant = x._variable is None
+            return self._call(copy.deepcopy, self._code.ref(x._sample)) if is_constant else self._output(x._variable)  # type: ignore[arg-type]
+        make, groups = x._recipe
+        return self._call(
+            make, *(listed(self.name(y) if type(y) is Place else self._text(y) for y in g) for g in groups)
+        )
 
     def _instance(self, x: object, name: str) -> None:
         if (real := mirrors.real_class(type(x))) is type(x):

@@ -225,6 +225,13 @@ def test_an_object_can_be_returned(backend):
     assert np.allclose([first(0.5), second(0.5)], [1, 3]) and jitted.traces == 1
 
 
+def test_an_object_that_is_returned_keeps_the_array_itself(backend):
+    values = T.copy()
+    table = jit(lambda v, x: interpolate.RegularGridInterpolator([x * 2], v))(values, T)
+    values += 1
+    assert np.isclose(table([[1.0]])[0], 1.5)
+
+
 @pytest.mark.parametrize("at_once", [False, True])
 def test_an_object_must_not_miss_a_write(at_once):
     values = KNOTS**2

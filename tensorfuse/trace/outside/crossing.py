@@ -38,6 +38,8 @@ class Made:
     #: A float that comes and goes with the variable, so that a derivative finds the way and is refused.
     _tie: Variable
     _label: str
+    #: If it keeps arrays that it was given: how to make it of the real ones, should it outlive the call.
+    _recipe: tuple[Callable[..., object], Sequence[Sequence[object]]] | None = None
 
 
 class Unfit(Exception):

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from types import FunctionType, MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from tensorfuse.numpy._core.array import Array, entangle, new, weak, wrap
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import is_differentiated, is_static, is_traced, operand, unwrapped
 from tensorfuse.numpy._core.progress import calls_so_far, count_calls
-from tensorfuse.numpy._core.table import by_numpy, fill
+from tensorfuse.numpy._core.table import by_numpy, fill, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.host import HostCall, Live, Result
@@ -242,7 +242,9 @@ def _constant(
             raise TracingError(f"The result of {label} cannot be used here. Give that work to tensorfuse.callback.")
         arrays = [x for x in _leaves([*args, *options.values()]) if type(x) is Array]
         found = _known(world, y.boxed, label)
-        return _holding(found, [(a, a._known) for a in arrays if a._concrete]) if isinstance(found, Made) else found
+        if issubclass(type(found), Made):
+            _kept_by(cast(Made, found), [(a, a._known) for a in arrays if a._concrete])
+        return found
 
     def run(*args: object, **options: object) -> object:
         with world.paused(not calls_back):
@@ -284,11 +286,14 @@ class Site:
     may_be_caught: bool
     expected: Outcome = Outcome(None, (), frozenset())
 
+    def made_of(self, *groups: Sequence[object]) -> object:
+        args, options = filled(self.template, *groups)
+        return self.function(*args, **options)
+
     def tried(self, fed: Sequence[object], values: Sequence[Any]) -> tuple[Outcome, list[Any], list[Any]]:
         count = len(self.forms)
         copies = [form.copy(x) for form, x in zip(self.forms, values, strict=False)]
-        args, options = filled(self.template, copies, values[count:], fed)
-        return *outcome_of(self.function(*args, **options), copies, values), copies
+        return *outcome_of(self.made_of(copies, values[count:], fed), copies, values), copies
 
     def __call__(self, fed: Sequence[object], values: Sequence[Any]) -> list[object]:
         expected = self.expected
@@ -343,7 +348,7 @@ def _node(world: World, label: str, function: Callable[..., object], given: Argu
             return _known(world, leaf, label)
         y, result, sample = next(found)
         if result.dtype is None:
-            return _holding(_made(sample, label, y, outputs[-1]), zip(given.arrays, copies, strict=True), given.made)
+            return _object(_made(sample, label, y, outputs[-1]), site, given, copies)
         a = as_array(y, result, leaf)
         if function is getattr:
             a._memory.locked = f"{label} belongs to its object, and cannot be written here. Write into a .copy()."
@@ -465,13 +470,21 @@ class _Made(Made):
         raise _cannot(self, "__setattr__")
 
 
-def _holding(made: Made, arrays: Iterable[tuple[Array, object]], parents: Sequence[Made] = ()) -> Made:
-    """It may keep the arrays that it was given, and would not see a write into one. So that is refused."""
+def _kept_by(made: Made, arrays: Iterable[tuple[Array, Any]]) -> list[Array]:
+    """Each array comes with what the call was given for it. The object would miss a write into one that it keeps."""
     held = [x for x in Reach(made._sample).whole.values() if isinstance(x, np.ndarray)]
-    for a, given in arrays:
-        if any(np.may_share_memory(x, given) for x in held):
-            a._memory.twins.append(weakref.ref(made))  # type: ignore[arg-type]
-    vars(made)["_parents"] = list(parents)
+    kept = [a for a, given in arrays if any(np.may_share_memory(x, given) for x in held)]
+    for a in kept:
+        a._memory.twins.append(weakref.ref(made))  # type: ignore[arg-type]
+    return kept
+
+
+def _object(made: Made, site: Site, given: Arguments, copies: Sequence[object]) -> Made:
+    kept = [a for a in _kept_by(made, zip(given.arrays, copies, strict=True)) if not a._memory.writes]
+    vars(made)["_parents"] = given.made  # which it may keep in turn
+    if kept and type(site.expected.structure) is Leaf:
+        arrays = [a if a._scalar or any(a is b for b in kept) else xp.copy(a) for a in given.arrays]
+        vars(made)["_recipe"] = site.made_of, (arrays, given.made, given.fed)
     return made
 
 
