@@ -49,6 +49,14 @@ def _cast_policy(option: str, value: Any) -> str:
     return "custom"
 
 
+def _bytes(option: str, value: Any) -> int:
+    units = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?) *([kmgt]?)(?:i?b)?", str(value).strip().lower())
+    if found is None or not 1 <= (count := int(float(found[1]) * units[found[2]])) < 2**62:
+        raise ValueError(f"{_named(option)} must be a positive count of bytes, such as 2**30 or '512M'; got {value!r}.")
+    return count
+
+
 def _anything(option: str, value: Any) -> Any:
     return value
 
@@ -62,6 +70,7 @@ HONOURED: dict[str, tuple[Any, Check]] = {
     "profile": (False, boolean),
     "compute_test_value": ("off", one_of("off", "ignore", "warn", "raise", "pdb")),
     "on_unused_input": ("raise", one_of("raise", "warn", "ignore")),
+    "gradient_memory": (2**30, _bytes),
     "warn_float64": ("ignore", one_of("ignore", "warn", "raise", "pdb")),
     "cast_policy": ("custom", _cast_policy),
     "int_division": ("int", one_of("int", "raise", "floatX")),

@@ -15,7 +15,7 @@ from tensorfuse.ops.control import GradMarker, Mention
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.forward import forward
-from tensorfuse.transform.loops import fitted
+from tensorfuse.transform.step_gradient import fitted
 from tensorfuse.transform.steps import fill_test_values
 
 

@@ -7,10 +7,14 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from tensorfuse.graph.variable import SharedVariable
+    from tensorfuse.graph.variable import SharedVariable, Variable
 
 
 class Tracer(Protocol):
+    @property
+    def shapes(self) -> Mapping[Variable, Sequence[object]]:
+        """Of the traced arrays' values. A length that is known is an int."""
+
     def call(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> object: ...
     def on_host(
         self, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]

@@ -329,6 +329,20 @@ class Mention(_Identity):
 
 
 @dataclass(frozen=True)
+class Prefer(_Identity):
+    """Operand 0. The others are a loop's outputs twice: from a copy that also logs for the gradient, then its own.
+
+    The plan takes the first for the second, so that the loop runs once.
+    """
+
+    name = "prefer"
+    traits = Identity.traits
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return self(for_each(operands[0], mapped[0], n), *operands[1:])
+
+
+@dataclass(frozen=True)
 class Cotangent(_Identity):
     """Operand 0, which is what operand 1, the cotangent of a spelled-out composite, adds to that of one of its leaves.
 

@@ -218,7 +218,8 @@ class _Branch:
             if not harmless or not inside.isdisjoint(node.inputs):
                 inside.update(node.outputs)
         checks = _since(s.checks, checked)
-        self.assumed = [check for check in checks if s.speculate and check not in inside]
+        of_shapes = [check for check in checks if check in s.from_shapes or isinstance(check, Constant)]
+        self.assumed = [check for check in of_shapes if s.speculate and check not in inside]
         self.checks = [check for check in checks if check not in self.assumed]
         self.dims = [None if inside.intersection(s.of(y)) else s.of(y) for y in self.outputs]
         self.reads = frontier([*self.outputs, *self.checks], inside)

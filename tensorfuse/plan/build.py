@@ -20,6 +20,7 @@ from tensorfuse.plan.loops import loop_passes
 from tensorfuse.plan.loops.empty import skip_empty_loops
 from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.memory import with_own_outputs
+from tensorfuse.plan.preferred import with_preferred
 from tensorfuse.plan.signs import with_numpys_zeros
 from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target
 from tensorfuse.plan.stabilise import stabilise_graph
@@ -101,6 +102,7 @@ def stages(
 ) -> Iterator[Graph]:
     """The graph after each of those passes."""
     for step in (
+        with_preferred,
         partial(stabilise_graph, as_written=as_written),
         partial(with_composites, as_written=as_written),
         with_numpys_zeros,

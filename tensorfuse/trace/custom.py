@@ -26,7 +26,7 @@ from tensorfuse.trace import trees
 from tensorfuse.trace.derivatives import boundary, is_inexact, marked, pulled_back
 from tensorfuse.trace.jitted import Transformed
 from tensorfuse.trace.wrapping import Decorated
-from tensorfuse.transform.loops import is_float
+from tensorfuse.transform.step_gradient import is_float
 
 Function = Callable[..., Any]
 

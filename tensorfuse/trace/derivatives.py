@@ -29,8 +29,8 @@ from tensorfuse.trace.ending import Kept
 from tensorfuse.trace.jitted import always_traced
 from tensorfuse.trace.trees import Tree
 from tensorfuse.transform.forward import forward
-from tensorfuse.transform.loops import fitted
 from tensorfuse.transform.reverse import backward
+from tensorfuse.transform.step_gradient import fitted
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int]

@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tensorfuse.graph.traversal import Graph, as_list, rebuild, toposort
+from tensorfuse.graph.traversal import Graph, as_list, dependents, rebuild, toposort
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.axes import Dim, dimshuffle, with_pattern
+from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, Check, IfElse, Loop, Mention, OpenLoop, select_cases
 from tensorfuse.ops.elemwise import E, Elemwise
 from tensorfuse.ops.host import HostCall
-from tensorfuse.ops.index import concat
+from tensorfuse.ops.index import Gather, Scatter, concat
 from tensorfuse.ops.primitive import Primitive, has_own_gradient, has_own_perform, is_tensor
-from tensorfuse.ops.reduce import reduce
-from tensorfuse.ops.shape import for_each, zeros
+from tensorfuse.ops.reduce import ArgMax, reduce
+from tensorfuse.ops.shape import for_each, iota, zeros
+from tensorfuse.ops.subtensor import IncSubtensor, Subtensor
 from tensorfuse.ops.with_gradient import WithGradient
+from tensorfuse.transform.branches import paths
+from tensorfuse.transform.lengths import Lengths
 from tensorfuse.transform.steps import close_lazily
 
 
@@ -43,7 +46,14 @@ def batched(
 ) -> list[tuple[Variable, bool]]:
     """Likewise, but one that all cases share stays as it is: each comes with whether it has the new axis."""
     stacks, same = dict(stacks), dict[Variable, Variable]()  # the second for sizes, which no case changes
-    for node in toposort(outputs, _Either(set(stacks), stop)):
+    nodes = toposort(outputs, _Either(set(stacks), stop))
+    apart = _risky_choices(nodes, stacks)
+    together = _outside_branches(outputs, nodes, apart)
+    outer = _Either({y for node in together for y in node.outputs}, _Either(set(stacks), stop))
+    for node in filter(together.__contains__, nodes):
+        if node in apart:
+            stacks.update(zip(node.outputs, _choice(node, stacks, same, n, outer), strict=True))
+            continue
         if isinstance(node.op, Dim) and node.inputs[0] in stacks:
             same[node.out] = Dim(node.op.axis + 1)(stacks[node.inputs[0]])
             continue
@@ -61,6 +71,86 @@ class _Either:
 
     def __contains__(self, x: object) -> bool:
         return x in self.first or x in self.second
+
+
+def _risky_choices(nodes: Sequence[Apply], stacks: Container[Variable]) -> set[Apply]:
+    """The ``ifelse`` nodes whose cases may choose differently, and whose branches may fail for those that do not."""
+    if not any(isinstance(node.op, IfElse) for node in nodes):
+        return set()
+    varying = dependents(nodes, [x for node in nodes for x in node.inputs if x in stacks])
+    choices = [node for node in nodes if isinstance(node.op, IfElse) and node.inputs[0] in varying]
+    if not choices:
+        return set()
+    risky = dependents(nodes, [y for node in nodes if _may_fail(node) for y in node.outputs])
+    return {node for node in choices if not risky.isdisjoint(node.inputs[1:])}
+
+
+def _outside_branches(outputs: Sequence[Variable], nodes: Sequence[Apply], apart: set[Apply]) -> set[Apply]:
+    """The nodes that are needed whichever way those choices go."""
+    if not apart:
+        return set(nodes)
+    conditions = {node.inputs[0] for node in apart}
+    found = {node for node, path in paths(outputs, nodes).items() if conditions.isdisjoint(c for c, _ in path)}
+    for node in reversed(nodes):
+        if node in found:
+            found.update(x.owner for x in (node.inputs[:1] if node in apart else node.inputs))
+    return found.intersection(nodes)
+
+
+def _choice(
+    node: Apply,
+    stacks: Mapping[Variable, Variable],
+    same: Mapping[Variable, Variable],
+    n: Variable,
+    outer: Container[Variable],
+) -> list[Variable]:
+    """A branch runs only if some case takes it. The other cases then repeat that one's work, so they cannot fail."""
+    if not all(map(is_tensor, node.outputs)):
+        raise _Ragged
+    condition, sides = node.inputs[0], []
+    chosen = for_each(stacks.get(condition, same.get(condition, condition)), condition in stacks, n)
+    for values, taking in ((node.inputs[1 : 1 + node.nout], chosen), (node.inputs[1 + node.nout :], ~chosen)):
+        inner = toposort(values, outer)
+        read = dict.fromkeys(x for x in (*values, *(x for each in inner for x in each.inputs)) if x in outer)
+        given, shared = (
+            {x: stacks[x] for x in read if x in stacks},
+            {x: same.get(x, x) for x in read if x not in stacks},
+        )
+        is_risky = any(map(_may_fail, inner))
+        if is_risky:
+            cases = E.switch(taking, iota(n), ArgMax(0)(taking))
+            given = {x: with_pattern(Gather()(stack, cases), stack.broadcastable) for x, stack in given.items()}
+        values = rebuild(values, {x: x for x in given} | shared)
+        found = [for_each(y, mapped, n) for y, mapped in batched(values, given, n, set(shared.values()))]
+        if is_risky:
+            idle = _idle(values, {x: stacks[x] for x in given}, shared, n)
+            found = [with_pattern(y, zero.broadcastable) for y, zero in zip(found, idle, strict=True)]
+            found = IfElse()(reduce("any", taking), *found, *idle, return_list=True)
+        sides.append(found)
+    pairs = zip(node.outputs, *sides, strict=True)
+    return [with_pattern(select_cases(chosen, a, b), (False, *y.broadcastable)) for y, a, b in pairs]
+
+
+def _idle(
+    values: Sequence[Variable],
+    stacks: Mapping[Variable, Variable],
+    shared: Mapping[Variable, Variable],
+    n: Variable,
+) -> list[Variable]:
+    """Zeros in place of a branch's results. Their shapes must be known without running it."""
+    lengths = Lengths()
+    lengths.known = {x: dims(stack)[1:] for x, stack in stacks.items()}
+    lengths.known |= {x: dims(x) for x in shared.values() if is_tensor(x)}
+    outer = {*stacks.values(), *shared.values()}
+    shapes = [lengths.resolved(list(map(as_size, lengths.of(y))), outer) for y in values]
+    sizes = [size for shape in shapes for size in shape]
+    above = toposort(sizes, outer.union(stacks))
+    if any(map(_may_fail, above)) or any(x in stacks for x in (*sizes, *(x for node in above for x in node.inputs))):
+        raise _Ragged
+    return [
+        with_pattern(zeros((n, *shape), y.dtype), (False, *y.broadcastable))
+        for y, shape in zip(values, shapes, strict=True)
+    ]
 
 
 def _node(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list[tuple[Variable, bool]]:
@@ -123,7 +213,7 @@ def _loop(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
         # The step is still computed for a case that waits, so it must not be one that can fail.
         if results or sequences:
             raise _Ragged
-        if any(_may_fail(inner) for inner in op.body.all_nodes()):
+        if any(map(_may_fail, op.body.nodes())):
             return None
         loop = _waiting(loop, for_each(stacks.get(loop.n, loop.n), loop.n in stacks, n), stop and for_each(*stop, n))
     outputs = close_lazily(loop, {*node.inputs, *stacks.values()})
@@ -154,11 +244,18 @@ def _waiting(loop: OpenLoop, counts: Variable, stops: Variable | None) -> OpenLo
 
 
 def _may_fail(node: Apply) -> bool:
-    return (
-        not isinstance(node.op, Primitive)
-        or isinstance(node.op, (Check, HostCall))
-        or node.op.guard(node) is not None
-        and not all(isinstance(x, Constant) for x in node.inputs[isinstance(node.op, Elemwise) :])
+    """Whether it may raise, read out of bounds or never end, on values that the program would not give it."""
+    op = node.op
+    if not isinstance(op, Primitive) or isinstance(op, (Check, HostCall, Gather, Scatter)):
+        return True
+    if isinstance(op, Loop):
+        return op.until or not isinstance(node.inputs[0], Constant) or any(map(_may_fail, op.body.nodes()))
+    if isinstance(op, (Subtensor, IncSubtensor)) and node.nin > 1 + isinstance(op, IncSubtensor):
+        return True
+    if not all(isinstance(node.inputs[i], Constant) for i in op.offsets(node)):
+        return True
+    return op.guard(node) is not None and not all(
+        isinstance(x, Constant) for x in node.inputs[isinstance(op, Elemwise) :]
     )
 
 

@@ -16,8 +16,8 @@ from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.shape import broadcast, or_zeros
 from tensorfuse.ops.user_op import rules_of
-from tensorfuse.transform.loops import active, fitted, is_float
 from tensorfuse.transform.reverse import backward, is_continuous
+from tensorfuse.transform.step_gradient import active, fitted, is_float
 
 Tangents = Sequence["Variable | None"]
 

@@ -1,199 +1,247 @@
-"""The loop's gradient: a loop in the other direction, over activations that a copy of the first one saves.
+"""The loop's gradient: a loop in the other direction, over what the forward steps have kept.
 
-The copy has the same operands and recurrence, so the plan merges it with the original.
+A loop whose steps make whole new values stacks its activations, in a copy that the plan merges with the original.
+One that writes into arrays, or whose count of steps varies, logs to tapes. Under ``jit`` either is checkpointed if
+that would take more than ``config.gradient_memory``.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
+from tensorfuse import config
+from tensorfuse.graph import tracing
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import dependents, rebuild
 from tensorfuse.graph.types import NullType
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.axes import Dim, as_size, dims, dimshuffle, with_pattern
-from tensorfuse.ops.constants import constant, tensor_type
-from tensorfuse.ops.control import Carry, Loop, OpenLoop
-from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.index import Shape, SliceUpdate, slice_axis, take
-from tensorfuse.ops.primitive import Primitive, Size, is_tensor, operands_of
-from tensorfuse.ops.shape import full_like, iota, reshape
-from tensorfuse.ops.user_op import Terms, sources
-from tensorfuse.transform.reverse import backward, is_continuous, pull_back
+from tensorfuse.ops.axes import Dim, as_size
+from tensorfuse.ops.constants import constant
+from tensorfuse.ops.control import IfElse, Loop, OpenLoop, Prefer
+from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.index import Shape
+from tensorfuse.ops.primitive import Primitive, Size, is_tensor
+from tensorfuse.ops.shape import zeros
+from tensorfuse.ops.subtensor import Subtensor
+from tensorfuse.ops.user_op import Terms
+from tensorfuse.transform.checkpoints import Stretches
+from tensorfuse.transform.lengths import Lengths, as_number
+from tensorfuse.transform.parts import is_write
+from tensorfuse.transform.reverse import carry_back, is_continuous
 from tensorfuse.transform.spelled import recognise
+from tensorfuse.transform.step_gradient import StepGradient, Steps, fitted
 from tensorfuse.transform.steps import (
     close_lazily,
     fill_test_values,
-    truncation,
+    irrecoverable,
+    needed,
     unconditional,
     unsteady,
     with_results,
 )
+from tensorfuse.transform.tapes import Recording, Tape, Unrecordable, can_record, counted, uncounted
 
 _BOUND_ARITHMETIC = ("add", "sub", "mul", "neg", "cast")
+Totals = Mapping[int, Variable]
 
 
-def active(op: Loop, positions: Iterable[int]) -> set[Variable]:
-    """The variables of the body that the operands at ``positions`` affect, in this step or a later one."""
-    following: dict[Variable, list[Variable]] = {}
-    for inner, new in zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False):
-        following.setdefault(new, []).append(inner)
-    for node in op.body.nodes():
-        for output in node.outputs:
-            for x in sources(output):
-                following.setdefault(x, []).append(output)
-    found: set[Variable] = set()
-    stack = [op.body.inputs[i - 1] for i in positions]
-    while stack:
-        if (x := stack.pop()) not in found:
-            found.add(x)
-            stack.extend(following.get(x, ()))
-    return found
-
-
-def is_float(x: Variable) -> bool:
-    return is_tensor(x) and is_continuous(x)
-
-
-def fitted(value: Variable, like: Variable) -> Variable:
-    return with_pattern(cast(value, like.dtype), like.broadcastable)
-
-
-@pull_back.register(Loop)
-def _loop_vjp(op: Loop, node: Apply, cotangents: Terms, wanted: Sequence[int]) -> Terms:
-    """A cotangent, or None, for each operand."""
+@carry_back.register(Loop)
+def _loop_vjp(
+    op: Loop, node: Apply, cotangents: Terms, wanted: Sequence[int], so_far: Totals, lengths: Lengths | None
+) -> Terms:
     with without_test_values():
-        results = _Backward(node, cotangents, wanted).build()
+        results = _gradient(node, cotangents, wanted, so_far, lengths)
     fill_test_values(results)
     return results
 
 
-class _Backward:
+def _gradient(node: Apply, cotangents: Terms, wanted: Sequence[int], so_far: Totals, lengths: Lengths | None) -> Terms:
+    traced, is_nested = tracing.active.get() is not None, lengths is not None
+    plain = None
+    if can_record(node) and (traced or _writes_in_parts(node.op, cotangents)):
+        lengths = lengths or Lengths.around(node)
+        if traced and _is_regular(node):
+            plain = _Stacked(node, cotangents, wanted, so_far)
+        if plain is None or not plain.fits(lengths):
+            with suppress(Unrecordable):
+                return _Logged(node, cotangents, wanted, so_far, lengths).build(traced, is_nested)
+    return (plain or _Stacked(node, cotangents, wanted, so_far)).build()
+
+
+def _writes_in_parts(op: Loop, cotangents: Terms) -> bool:
+    """Whether a step may write into a carry whose every state is not a result anyway."""
+    stacked = {y for y, g in zip(op.results, cotangents[op.n_carry :], strict=True) if g is not None}
+    arrays = [y for y in op.body.outputs[: op.n_carry] if is_tensor(y) and y.ndim and y not in stacked]
+    return any(_is_written(y) for y in arrays)
+
+
+def _is_written(y: Variable) -> bool:
+    stack, seen = [y], set()
+    while stack:
+        if (x := stack.pop()) in seen or (node := x.owner) is None:
+            continue
+        seen.add(x)
+        if is_write(node) or isinstance(node.op, Loop) and _is_written(node.op.body.outputs[x.index]):
+            return True
+        if isinstance(node.op, IfElse):
+            stack += node.inputs[1 + x.index :: node.nout]
+        elif isinstance(node.op, Primitive) and node.op.view:
+            stack.append(node.inputs[0])
+    return False
+
+
+def _is_regular(node: Apply) -> bool:
+    """Whether each step makes whole new values, of shapes that do not change, and the steps are known beforehand."""
+    op: Loop = node.op
+    if op.until or any(isinstance(inner.op, (Loop, Subtensor)) for inner in op.body.nodes()):
+        return False
+    if any(_is_written(y) for y in op.body.outputs[: op.n_carry]):
+        return False
+    return bool(op.n_seq or op.results) or as_number(node.inputs[0]) is not None
+
+
+class _Logged:
+    """The gradient of a whole nest by its tapes."""
+
+    def __init__(
+        self,
+        node: Apply,
+        cotangents: Terms,
+        wanted: Sequence[int],
+        so_far: Totals,
+        lengths: Lengths,
+        whole_nest: bool = True,
+    ) -> None:
+        self.node, self.cotangents, self.wanted, self.so_far = node, cotangents, wanted, so_far
+        self.lengths, copy, at = lengths, counted(node), node.op.n_carry
+        extra = copy.op.n_carry - at
+
+        def moved(i: int) -> int:
+            return i + extra if i > at else i
+
+        self.recording = recording = Recording(copy, lengths, whole_nest)
+        given = [*cotangents[:at], *[None] * extra, *cotangents[at:]]
+        terms = recording.back(given, list(map(moved, wanted)), {moved(i): x for i, x in so_far.items()})
+        terms = [terms[moved(i)] for i in range(node.nin)]
+        self.terms = {i: g for i, g in enumerate(terms) if g is not None and g is not so_far.get(i)}
+        self.outer = {*node.inputs, *so_far.values(), *(g for g in cotangents if g is not None)}
+        used, growth = needed(list(self.terms.values()), self.outer), recording.growth()
+        widths = {tape: sum(x.type.numpy_dtype.itemsize for x in tape.buffers.values() if x in used) for tape in growth}
+        step_bytes = sum(n * widths[tape] for tape, n in growth.items() if widths[tape])
+        self.steps, sums, (self.largest,) = recording.over_steps(list(growth.values()), [step_bytes])
+        self.capacities: dict[Tape, Size] = dict(zip(growth, sums, strict=True))
+        self.bytes = sum(n * widths[tape] for tape, n in self.capacities.items() if widths[tape])
+
+    def whole(self) -> tuple[dict[int, Variable], list[Variable]]:
+        """The cotangents from one log of all the steps, and the loop's outputs as the logging loop gives them."""
+        recording, empty = self.recording, {}
+        for tape, n in self.capacities.items():
+            # An engine that compiles both branches wants room for an entry even where none is made.
+            room = n + (as_number(tape.size) or 0) + 1
+            empty[tape] = [as_size(0), *(zeros([room], x.dtype) for x in tape.buffers)]
+            empty[tape][1:] = map(fitted, empty[tape][1:], tape.buffers.values())
+        outputs, full = recording.forward(empty)
+        given = {x: x for x in self.outer} | dict(zip(recording.node.outputs, outputs, strict=True))
+        for tape, (end, *arrays) in full.items():
+            given |= {recording.ends[tape]: end, **dict(zip(tape.buffers.values(), arrays, strict=True))}
+        terms = rebuild(list(self.terms.values()), given)
+        return dict(zip(self.terms, terms, strict=True)), uncounted(self.node, outputs)
+
+    def build(self, traced: bool, is_nested: bool) -> Terms:
+        node, size, limit = self.node, as_number(self.bytes), config.gradient_memory
+        is_dense = all(map(is_tensor, (*node.outputs, *self.terms.values())))
+        # Each choice that is left to the call doubles the code, so only the outermost loop has one.
+        if not traced or not is_dense or not self.terms or (is_nested if size is None else size <= limit):
+            terms, outputs = self.whole()
+        elif size is not None:
+            terms, outputs = self._in_stretches(limit), node.outputs
+        else:
+            (terms, outputs), slowly, fits = self.whole(), self._in_stretches(limit), self.bytes <= limit
+            pairs = [(fitted(g, slowly[i]), slowly[i]) for i, g in terms.items()]
+            pairs += zip(outputs, node.clone_with_new_inputs(node.inputs).outputs, strict=True)
+            # The cotangents may be computed from the outputs, so these cannot be one choice.
+            first, second = pairs[: len(terms)], pairs[len(terms) :]
+            terms = dict(zip(terms, _chosen(fits, first), strict=True))
+            outputs = _chosen(fits, second)
+        if traced and not is_nested and outputs != node.outputs:
+            terms = {i: Prefer()(g, *outputs, *node.outputs) if is_tensor(g) else g for i, g in terms.items()}
+        return [terms.get(i, self.so_far.get(i)) for i in range(node.nin)]
+
+    def _in_stretches(self, limit: int) -> dict[int, Variable]:
+        """Half the memory is for the log of a stretch, and half for states."""
+        node, largest = self.node, as_number(self.largest)
+        # If one step is too much, its inner loops are checkpointed by themselves.
+        whole_nest = largest is None or largest <= limit // 2
+        own = self if whole_nest else _Logged(node, self.cotangents, self.wanted, self.so_far, self.lengths, False)
+        state = self.lengths.bytes(node.inputs[1 : 1 + node.op.n_carry]) + 8
+        span = E.maximum(limit // 2 // E.maximum(as_size(own.largest), 1), 1)
+        stretches = Stretches(node, self.lengths, own.steps, span, limit // 2 // state - 1)
+        terms = stretches.back(partial(self._stretch, whole_nest), self.cotangents, list(self.terms), self.so_far)
+        return {i: g for i in self.terms if (g := terms[i]) is not None}
+
+    def _stretch(self, whole_nest: bool, node: Apply, cotangents: Terms, so_far: Totals) -> Terms:
+        terms, _ = _Logged(node, cotangents, self.wanted, so_far, self.lengths, whole_nest).whole()
+        return [terms.get(i) for i in range(node.nin)]
+
+
+def _chosen(condition: Variable, pairs: Sequence[tuple[Variable, Variable]]) -> list[Variable]:
+    return IfElse()(condition, *(a for a, _ in pairs), *(b for _, b in pairs), return_list=True)
+
+
+class _Apart:
+    """A step whose inner loops are each differentiated by themselves."""
+
+    def path(self, node: Apply) -> None:
+        return None
+
+    def pull(self, node: Apply, cotangents: Terms, wanted: Sequence[int], so_far: Totals) -> Terms:
+        return carry_back(node.op, node, cotangents, wanted, so_far, Lengths.around(node))
+
+
+class _Stacked:
     """The backward step is first written on the forward body's own variables, then moved into a loop of its own."""
 
-    def __init__(self, node: Apply, cotangents: Sequence[Variable | None], wanted: Sequence[int]) -> None:
-        self.node, self.cotangents, self.wanted = node, cotangents, wanted
-        op: Loop = node.op
-        inputs, outputs = op.body.inputs, op.body.outputs
-        live = active(op, wanted)
-        given = [k for k, g in enumerate(cotangents) if g is not None]
-        flowing = op.reached([outputs[k] for k in given], lambda x: sources(x) if is_continuous(x) else ())
-        #: A placeholder for the cotangent of each of the body's outputs that has one.
-        self.seeds = {
-            k: inputs[k].type()
-            for k in range(op.n_carry)
-            if is_float(inputs[k]) and inputs[k] in live and (k in given or inputs[k] in flowing)
-        }
-        self.seeds |= {k: outputs[k].type() for k in given if k >= op.n_carry and outputs[k] in live}
-        totals: dict[Variable, Variable] = {}
-        for k, seed in self.seeds.items():
-            totals[outputs[k]] = totals[outputs[k]] + seed if outputs[k] in totals else seed
-        positions = [i for i in range(len(inputs)) if (i in self.seeds if i < op.n_carry else i + 1 in wanted)]
-        found = backward(totals, [inputs[i] for i in positions])
-        #: The cotangents of the body's inputs.
-        self.terms = {i: g for i in positions if (g := found.get(inputs[i])) is not None}
+    def __init__(self, node: Apply, cotangents: Terms, wanted: Sequence[int], so_far: Totals) -> None:
+        self.node, self.so_far, body = node, so_far, node.op.body
+        # In a flat step the plan adds each part to its total.
+        is_flat = not any(isinstance(inner.op, (Loop, IfElse)) for inner in body.nodes())
+        inside = None if is_flat and tracing.active.get() is None else _Apart()
+        self.step = StepGradient(node, body.inputs, body.outputs, cotangents, wanted, inside)
+        self.saved = _activations(node.op, list(self.step.terms.values()))
 
-    def build(self) -> list[Variable | None]:
+    def fits(self, lengths: Lengths) -> bool:
+        """Whether the stacks are not known to take too much memory."""
         node, op = self.node, self.node.op
-        results: list[Variable | None] = [None] * len(node.inputs)
-        for i, g in list(self.terms.items()):
-            if not isinstance(g.type, NullType) and not (is_tensor(g) and is_tensor(op.body.inputs[i])):
-                g = NullType(f"Only dense tensors get a gradient through scan; {node.inputs[i + 1]} is not one.")()
-            if isinstance(g.type, NullType):
-                if i < op.n_carry:  # it spoils every earlier step
-                    return [g] * len(node.inputs)
-                results[i + 1] = g
-                del self.terms[i]
-        if not self.terms and not any(k < op.n_carry for k in self.seeds):
-            return results
-        saved = _activations(op, list(self.terms.values()))
+        for i, (x, operand) in enumerate(zip(op.body.inputs, node.inputs[1:], strict=True)):
+            lengths.known[x] = lengths.of(operand)[op.n_carry <= i < op.n_carry + op.n_seq :]
+        size = as_number(lengths.resolved([as_size(lengths.bytes(filter(is_tensor, self.saved)))], op.body.inputs)[0])
+        return (size or 0) * (as_number(node.inputs[0]) or 0) <= config.gradient_memory
+
+    def build(self) -> Terms:
+        node, op, step, saved = self.node, self.node.op, self.step, self.saved
+        if step.spoilt is not None:  # it spoils every earlier step
+            return [step.spoilt] * node.nin
+        if not step.terms and not any(k < op.n_carry for k in step.seeds):
+            return [step.nulls.get(i - 1, self.so_far.get(i)) for i in range(node.nin)]
         if not all(map(is_tensor, saved)):
             return [NullType("The gradient of scan needs an earlier value of a state that is no tensor.")()] * node.nin
-        for i, g in self._loop(saved).items():
-            results[i + 1] = g
-        return results
-
-    def _loop(self, saved: list[Variable]) -> dict[int, Variable]:
-        node, op = self.node, self.node.op
         operands, first_constant = node.inputs[1:], op.n_carry + op.n_seq
         extra = [*saved, constant(0, "int8")] if op.until else saved
         stacks = with_results(node, extra)[1] if extra else []
-        steps = _Steps(node, Dim(0)(stacks[-1]) if op.until else None)
+        steps = Steps(node, Dim(0)(stacks[-1]) if op.until else None)
 
-        elements = op.split(op.body.inputs)[1]
-        moved = {x: x.type(x.name) for x in (*elements, *saved)}
-        sequences = list(zip([*operands[op.n_carry : first_constant], *stacks], moved.values(), strict=False))
-        for k, seed in self.seeds.items():
-            if k >= op.n_carry and (rows := self.cotangents[k]) is not None:
-                sequences.append((with_pattern(rows, (False, *seed.broadcastable)), seed))
-        moved.update(zip(op.body.inputs[first_constant:], operands[first_constant:], strict=True))
-        terms = dict(zip(self.terms, rebuild(list(self.terms.values()), moved), strict=True))
-
-        carries: dict[int, Carry] = {}
-        for k, seed in self.seeds.items():
-            if k < op.n_carry:
-                last = full_like(operands[k], 0) if (given := self.cotangents[k]) is None else fitted(given, seed)
-                carries[k] = Carry(last, seed, fitted(terms[k], seed) if k in terms else full_like(seed, 0))
-        for i, term in terms.items():
-            if i >= first_constant:
-                total = tensor_type(term.dtype, operands[i].broadcastable)()
-                carries[i] = Carry(full_like(operands[i], 0, term.dtype), total, fitted(total + term, total))
-        stacked = {i: term for i, term in terms.items() if op.n_carry <= i < first_constant}
+        moved = {x: x.type(x.name) for x in (*op.split(op.body.inputs)[1], *saved)}
+        sequences = [*zip([*operands[op.n_carry : first_constant], *stacks], moved.values(), strict=False), *step.rows]
         sequences = [(steps.select(sequence), element) for sequence, element in sequences]
-        loop = OpenLoop(steps.count, list(carries.values()), sequences, list(stacked.values()), reverse=not op.reverse)
-        found = dict(zip([*carries, *stacked], close_lazily(loop, set(operands)), strict=True))
-        found |= {i: steps.spread(found[i], operands[i]) for i in stacked}
-        return found | steps.of_firsts(op, {k: g for k, g in found.items() if k < op.n_carry})
-
-
-class _Steps:
-    """The steps that the gradient goes back through: those taken, or the last few of them."""
-
-    def __init__(self, node: Apply, taken: Variable | None) -> None:
-        limit = truncation(node)
-        self.partial = taken is not None or limit is not None
-        self.count = taken if taken is not None else node.inputs[0] if limit is None else node.inputs[0].owner.inputs[0]
-        self.start: Size = 0
-        if limit is not None:
-            kept = E.switch(limit < 0, self.count, E.minimum(self.count, limit))
-            self.start, self.count = self.count - kept, kept
-
-    def select(self, sequence: Variable) -> Variable:
-        return slice_axis(sequence, 0, self.start, self.count) if self.partial else sequence
-
-    def spread(self, g: Variable, sequence: Variable) -> Variable:
-        """The whole sequence's cotangent. A loop of no steps may not know the shape of its results' rows."""
-        g = reshape(g, (Dim(0)(g), *dims(sequence)[1:]))
-        if not self.partial:
-            return g
-        return SliceUpdate((0,), (1,), "add")(full_like(sequence, 0, g.dtype), g, as_size(self.start), self.count)
-
-    def of_firsts(self, op: Loop, found: dict[int, Variable]) -> dict[int, Variable]:
-        """The cotangents of the carries' first values, from those at ``start``. Skipped steps only shift the taps."""
-        if isinstance(self.start, int):
-            return found
-        position = {x: k for k, x in enumerate(op.body.inputs[: op.n_carry])}
-        newer = {k: position.get(y, -1) for k, y in enumerate(op.body.outputs) if y not in op.results}
-        totals: dict[int, Variable] = {}
-        for k, g in found.items():
-            if _is_window(op.body.inputs[k], op.body.outputs[k]):
-                rows = iota(Dim(0)(g)) - self.start
-                totals[k] = E.switch(
-                    dimshuffle(rows >= 0, (0, *["x"] * (g.ndim - 1))), take(g, E.maximum(rows, 0), 0), 0
-                )
-                continue
-            for skipped in range(op.n_carry):
-                term = E.switch(E.eq(self.start, skipped), g, 0)
-                totals[k] = totals[k] + term if k in totals else term
-                if (k := newer.get(k, -1)) < 0:
-                    break
-        return totals
-
-
-def _is_window(old: Variable, new: Variable) -> bool:
-    """Whether a carry holds a state's earlier values in one array, which each step shifts by a row."""
-    kept = [x for joined in operands_of(new, "identity") for x in operands_of(joined, "concat")[:1]]
-    return any(operands_of(part, "slice")[:1] == [old] for part in kept)
+        moved.update(zip(op.body.inputs[first_constant:], operands[first_constant:], strict=True))
+        carries = step.carries(self.so_far)
+        news = rebuild([*(carry.new for carry in carries.values()), *step.stacked.values()], moved)
+        moving = [carry._replace(new=new) for carry, new in zip(carries.values(), news, strict=False)]
+        loop = OpenLoop(steps.count, moving, sequences, news[len(moving) :], reverse=not op.reverse)
+        found = dict(zip([*carries, *step.stacked], close_lazily(loop, set(operands)), strict=True))
+        return step.results(found, steps, self.so_far)
 
 
 def _is_index(x: Variable) -> bool:
@@ -207,11 +255,7 @@ def _activations(op: Loop, terms: list[Variable]) -> list[Variable]:
     varying = dependents(nodes, [*carries, *elements])
     always = unconditional(op.body.roots)
     resized = unsteady(nodes, [*carries, *elements])
-    # What comes from a state that cannot be stacked, such as a random generator, cannot be computed again.
-    lost = {x for x in carries if not is_tensor(x)}
-    for node in nodes:
-        if not lost.isdisjoint(node.inputs):
-            lost.update(x for x in node.outputs if not is_tensor(x))
+    lost = irrecoverable(nodes, carries)
     # The backward step then holds each spelled-out composite whole, so that the plan can find it there too.
     spelled = {node for form in recognise(nodes).values() for node in form.inside}
 

@@ -45,6 +45,50 @@ def close_lazily(loop: OpenLoop, outer: Container[Variable]) -> list[Variable]:
     return loop.close(inside.union(node.inputs[0] for node in inner if truncation(node) is not None))
 
 
+def irrecoverable(nodes: Iterable[Apply], carries: Iterable[Variable]) -> set[Variable]:
+    """The states that are no tensors, such as a random generator's. What a step makes of one cannot be made again."""
+    lost = {x for x in carries if not is_tensor(x)}
+    for node in nodes:
+        if not lost.isdisjoint(node.inputs):
+            lost.update(x for x in node.outputs if not is_tensor(x))
+    return lost
+
+
+def needed(roots: Sequence[Variable], stop: Container[Variable] = ()) -> set[Variable]:
+    """The variables that ``roots`` are computed from, leaving out what only other outputs of a node need."""
+    found = set(roots)
+    for node in reversed(toposort(roots, stop)):
+        if outputs := [y.index for y in node.outputs if y in found]:
+            found.update(_needed_operands(node, outputs))
+    return found
+
+
+def needed_inside(op: Loop, outputs: Iterable[int]) -> set[Variable]:
+    """The variables of the body that these outputs need."""
+    body = op.body
+    # A carry's last value is its first one after no steps.
+    roots = [body.inputs[k] if k < op.n_carry else body.outputs[k] for k in outputs]
+    roots += [*body.checks, *body.outputs[len(body.outputs) - op.until :]]
+    found = needed(roots)
+    while news := [
+        y for x, y in zip(body.inputs[: op.n_carry], body.outputs, strict=False) if x in found and y not in found
+    ]:
+        found |= needed(news)
+    return found
+
+
+def _needed_operands(node: Apply, outputs: Sequence[int]) -> list[Variable]:
+    if isinstance(node.op, IfElse):
+        return [node.inputs[i] for i in node.op.connected(node, outputs)]
+    if not isinstance(node.op, Loop):
+        return node.inputs
+    inside = needed_inside(node.op, outputs)
+    return [
+        node.inputs[0],
+        *(x for x, inner in zip(node.inputs[1:], node.op.body.inputs, strict=True) if inner in inside),
+    ]
+
+
 def with_results(node: Apply, extra: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
     """The same loop's outputs again, and the stacked values of more of its body's variables."""
     op: Loop = node.op

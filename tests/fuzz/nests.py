@@ -144,3 +144,24 @@ def verdict(seed, backend, varying=True):
         return f"{type(error).__name__}: {error}"
     wrong = [name for name, x, y in zip("abms", found, wanted, strict=True) if not numpy.array_equal(x, y)]
     return f"{', '.join(wrong)} differ, with n = {nest.n}" if wrong else None
+
+
+def verdict_on_gradient(seed, backend):
+    """Reverse mode against forward mode, which keeps no log. One nest in three has too little memory for its own."""
+    nest = Nest(seed)
+    _, plain, arguments = nest.compiled(backend)
+    rng = numpy.random.default_rng(seed)
+    tangents, weights = ([rng.normal(size=numpy.shape(x)) for x in arguments] for _ in range(2))
+
+    def cost(*state):
+        results = plain(*(x.copy() for x in state))
+        return sum((y * w).sum() for y, w in zip(results, weights, strict=True))
+
+    try:
+        wanted = tensorfuse.jit(lambda *x: tensorfuse.jvp(cost, x, tuple(tangents))[1], backend=backend)(*arguments)
+        with tensorfuse.change_flags(gradient_memory=2**30 if seed % 3 else 60 * nest.n**2):
+            slopes = tensorfuse.jit(tensorfuse.grad(cost, (0, 1, 2, 3)), backend=backend)(*arguments)
+    except TracingError:
+        return "unjudged"
+    found = sum((g * t).sum() for g, t in zip(slopes, tangents, strict=True))
+    return None if numpy.isclose(found, wanted, 1e-7, equal_nan=True) else f"{found} is not {wanted}"

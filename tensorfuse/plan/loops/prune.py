@@ -2,47 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.control import Loop, map_bodies
+from tensorfuse.ops.control import IfElse, Loop, map_bodies
 from tensorfuse.plan.loops.walk import on_operands
-
-
-def _needed(op: Loop, outputs: Iterable[int]) -> set[Variable]:
-    """The variables of the body that these outputs need."""
-    body = op.body
-    # A carry's last value is its first one after no steps.
-    roots = [body.inputs[k] if k < op.n_carry else body.outputs[k] for k in outputs]
-    roots += [*body.checks, *body.outputs[len(body.outputs) - op.until :]]
-    return op.reached(roots, lambda x: _operands(x.owner, [x.index]))
-
-
-def _operands(node: Apply, outputs: Iterable[int]) -> list[Variable]:
-    if not isinstance(node.op, Loop):
-        return node.inputs
-    needed = _needed(node.op, outputs)
-    return [
-        node.inputs[0],
-        *(x for x, inner in zip(node.inputs[1:], node.op.body.inputs, strict=True) if inner in needed),
-    ]
+from tensorfuse.transform.steps import needed, needed_inside
 
 
 def prune(graph: Graph) -> Graph:
     nodes = graph.nodes()
-    if not any(getattr(node.op, "bodies", ()) for node in nodes):
+    if not any(getattr(node.op, "bodies", ()) or isinstance(node.op, IfElse) for node in nodes):
         return graph
-    used = set(graph.roots)
-    for node in reversed(nodes):
-        if outputs := [y.index for y in node.outputs if y in used]:
-            used.update(_operands(node, outputs))
+    used = needed(graph.roots)
     done: dict[Variable, Variable] = {}
     for node in nodes:
         outputs = [y.index for y in node.outputs if y in used]
         if outputs and isinstance(node.op, Loop):
             done.update(_pruned(node, outputs, [done.get(x, x) for x in node.inputs]))
+        elif outputs and isinstance(node.op, IfElse) and len(outputs) < node.nout:
+            values = [node.inputs[start + k] for start in (1, 1 + node.nout) for k in outputs]
+            fewer = node.op.make_node(*(done.get(x, x) for x in (node.inputs[0], *values)))
+            fewer.origin = node.origin
+            done.update(zip((node.outputs[k] for k in outputs), fewer.outputs, strict=True))
         elif outputs:
             new = on_operands(node, done)
             done.update(zip(node.outputs, map_bodies(new, prune) or new.outputs, strict=True))
@@ -51,8 +34,8 @@ def prune(graph: Graph) -> Graph:
 
 def _pruned(node: Apply, used: list[int], operands: list[Variable]) -> dict[Variable, Variable]:
     op: Loop = node.op
-    inputs, outputs, needed = op.body.inputs, op.body.outputs, _needed(op, used)
-    carries, sequences, constants = ([i for i in part if inputs[i] in needed] for part in op.split(range(len(inputs))))
+    inputs, outputs, inside = op.body.inputs, op.body.outputs, needed_inside(op, used)
+    carries, sequences, constants = ([i for i in part if inputs[i] in inside] for part in op.split(range(len(inputs))))
     results = list(dict.fromkeys(outputs[k] for k in used if k >= op.n_carry))
     kept = [*carries, *sequences, *constants]
     roots = [*(outputs[i] for i in carries), *results, *outputs[len(node.outputs) :]]
