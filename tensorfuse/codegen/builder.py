@@ -110,8 +110,8 @@ class Builder:
         self._body: ir.Block = []
         self.block = self._body
 
-    def function(self, optimised: bool = False) -> ir.Function:
-        return ir.Function(self.parameters, self.prologue + self._body, optimised)
+    def function(self, effort: ir.Effort = ir.Effort.USUAL) -> ir.Function:
+        return ir.Function(self.parameters, self.prologue + self._body, effort)
 
     def fresh(self, dtype: str, lanes: int = 1) -> Value:
         return Value(dtype, lanes, next(self._numbers), None, self)

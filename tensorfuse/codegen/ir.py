@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 #: The bytes that each dtype takes in memory.
@@ -124,13 +125,21 @@ Statement: TypeAlias = Let | Load | Store | Alloc | Call | Return | For | While 
 Block: TypeAlias = list[Statement]
 
 
+class Effort(Enum):
+    """What LLVM is to spend on a function."""
+
+    LEAST = "the quickest code generation, for one that does little but call others"
+    USUAL = "good code generation, for one that has its vectors and registers already"
+    MOST = "the optimiser first"
+
+
 @dataclass(eq=False)
 class Function:
-    """It returns a status, which is 0 if it reaches its end. ``optimised`` asks for LLVM's optimiser."""
+    """It returns a status, which is 0 if it reaches its end."""
 
     parameters: Sequence[Name]
     body: Block = field(default_factory=list)
-    optimised: bool = False
+    effort: Effort = Effort.USUAL
 
 
 def operands_of(statement: Statement) -> Sequence[Name]:

@@ -46,6 +46,7 @@ class Schedule:
     registers: int = 8  # an array of this size stays in registers, and such a length is written into the code
     small_step: int = 150  # a nest that costs no more is written into its loop's function
     most_inlined: int = 1500  # the code of the nests in one such function
+    trivial: int = 24  # with no more than this, which is less than one exp, its own speed does not matter
     call: int = 20  # the cost of calling a kernel
     patience: int = 50_000_000  # the cost between two looks for signals, which is some tens of milliseconds
     usual_length: int = 64  # what is expected of a length that depends on data

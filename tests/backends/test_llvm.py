@@ -194,7 +194,7 @@ def test_the_code_compiles_for_other_processors(monkeypatch, triple, cpu, featur
 
     def compiled(kernel, disk):
         made = function_of(kernel)
-        sizes.append(len(other.compile(llvm_text(made), made.optimised)))
+        sizes.append(len(other.compile(llvm_text(made), made.effort)))
         return SimpleNamespace(addresses={"ENTRY": 0})
 
     monkeypatch.setattr(jit, "code_of", compiled)

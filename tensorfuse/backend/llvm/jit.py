@@ -22,7 +22,7 @@ from tensorfuse import codegen
 from tensorfuse.backend.code_cache import CodeCache, name_for
 from tensorfuse.codegen.checker import check
 from tensorfuse.codegen.emit import ENTRY, llvm_text
-from tensorfuse.codegen.ir import Function
+from tensorfuse.codegen.ir import Effort, Function
 from tensorfuse.codegen.kernels.frames import Kernel, function_of
 
 MOST_FILES = 5000  # of a few kilobytes each
@@ -43,11 +43,11 @@ class Target(NamedTuple):
         features = self.features.split(",")
         return 64 if "+avx512vl" in features else 32 if "+avx2" in features else 16
 
-    def compile(self, text: str, optimised: bool = False) -> bytes:
-        machine = _machine(self)
+    def compile(self, text: str, effort: Effort = Effort.USUAL) -> bytes:
+        machine = _machine(self, 0 if effort is Effort.LEAST else 2)
         module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{text}')
         module.verify()
-        if optimised:
+        if effort is Effort.MOST:
             module.data_layout = str(machine.target_data)
             passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
             passes.getModulePassManager().run(module, passes)
@@ -63,11 +63,11 @@ def target() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def _new_machine(kind: Target) -> llvm.TargetMachine:
+def _new_machine(kind: Target, level: int = 2) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     family = llvm.Target.from_triple(kind.triple)
-    return family.create_target_machine(cpu=kind.cpu, features=kind.features, opt=2, jit=True)
+    return family.create_target_machine(cpu=kind.cpu, features=kind.features, opt=level, jit=True)
 
 
 _machine = cache(_new_machine)
@@ -157,13 +157,13 @@ def _compilers_source() -> str | None:
 
 def _compiled(function: Function, text: str | None = None) -> bytes:
     check(function)
-    return target().compile(text or llvm_text(function), function.optimised)
+    return target().compile(text or llvm_text(function), function.effort)
 
 
 def code_of(kernel: Kernel | Function, disk: CodeCache) -> Code:
     if isinstance(kernel, Function) or _compilers_source() is None:
         text = llvm_text(function := function_of(kernel))
-        return load((text, function.optimised), partial(_compiled, function, text), disk, [ENTRY])
+        return load((text, function.effort), partial(_compiled, function, text), disk, [ENTRY])
     if (code := _by_kernel.get(key := (type(kernel), kernel))) is None:
         identity = kernel, _compilers_source()
         code = _by_kernel[key] = load(identity, lambda: _compiled(function_of(kernel)), disk, [ENTRY])

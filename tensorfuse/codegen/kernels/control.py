@@ -62,7 +62,7 @@ class ControlCode:
         for buffer in filter(root.writes.__contains__, self.copied):
             self._copy(self.pointer(buffer), self._place(buffer).load("ptr"), buffer)
         self.bases.store(self._work.load())
-        self.function = code.function(optimised=bool(self.inlined.tight))
+        self.function = code.function(self.inlined.effort)
 
     # Arguments.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorfuse.codegen.arrays import Buffer
+from tensorfuse.codegen.ir import Effort
 from tensorfuse.codegen.lengths import at_most, estimate, varies
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.steps import Block, Call, Repeat, Step, within
@@ -13,8 +14,9 @@ from tensorfuse.codegen.steps import Block, Call, Repeat, Step, within
 class Inlined(NamedTuple):
     calls: set[Call]
     local: set[Buffer]
-    #: The loops whose steps call no kernel. With any, the function is worth LLVM's optimiser.
+    #: The loops whose steps call no kernel.
     tight: set[Repeat]
+    effort: Effort
 
 
 def inlined(schedule: Schedule, root: Step) -> Inlined:
@@ -29,7 +31,8 @@ def inlined(schedule: Schedule, root: Step) -> Inlined:
         tight = {loop for loop in tight if chosen.issuperset(loops[loop])}
     passed = {x for call in calls if call not in chosen for x in call.arguments if isinstance(x, Buffer)}
     small = {b for b in root.reads | root.writes if not varies(b.size) and at_most(b.size, schedule.registers)}
-    return Inlined(chosen, {b for b in small - passed if not b.partners} if chosen else set(), tight)
+    effort = Effort.MOST if tight else Effort.USUAL if _weight(chosen) > schedule.trivial else Effort.LEAST
+    return Inlined(chosen, {b for b in small - passed if not b.partners} if chosen else set(), tight, effort)
 
 
 def _calls(block: Block) -> list[Call]:
