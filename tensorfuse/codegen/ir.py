@@ -130,7 +130,8 @@ class Effort(Enum):
 
     LEAST = "the quickest code generation, for one that does little but call others"
     USUAL = "good code generation, for one that has its vectors and registers already"
-    MOST = "the optimiser first"
+    MORE = "first the few passes that put locals in registers, for a loop of nests that have their vectors"
+    MOST = "first the whole optimiser, for a loop of scalars"
 
 
 @dataclass(eq=False)

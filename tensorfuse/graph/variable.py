@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -36,7 +37,7 @@ def user_line() -> Origin | None:
     """File and line of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ")):
+        if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ", functools.__file__)):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None

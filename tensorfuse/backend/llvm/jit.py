@@ -47,11 +47,33 @@ class Target(NamedTuple):
         machine = _machine(self, 0 if effort is Effort.LEAST else 2)
         module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{text}')
         module.verify()
-        if effort is Effort.MOST:
-            module.data_layout = str(machine.target_data)
-            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-            passes.getModulePassManager().run(module, passes)
+        if effort in (Effort.MORE, Effort.MOST):
+            _optimise(module, machine, effort is Effort.MOST)
         return bytes(machine.emit_object(module))
+
+
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, fully: bool) -> None:
+    module.data_layout = str(machine.target_data)
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes = builder.getModulePassManager() if fully else _few_passes()
+    passes.run(module, builder)
+    # llvmlite's own ``close`` finds the wrong method, and leaves 50 kB behind.
+    if (dispose := getattr(llvm.newpassmanagers.NewPassManager, "_dispose", None)) is not None:
+        dispose(passes)
+        passes.detach()
+
+
+def _few_passes() -> llvm.ModulePassManager:
+    """They take half the time of the whole optimiser. NewGVN is left out, since it can end the process."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_unroll_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 @cache

@@ -31,7 +31,10 @@ def inlined(schedule: Schedule, root: Step) -> Inlined:
         tight = {loop for loop in tight if chosen.issuperset(loops[loop])}
     passed = {x for call in calls if call not in chosen for x in call.arguments if isinstance(x, Buffer)}
     small = {b for b in root.reads | root.writes if not varies(b.size) and at_most(b.size, schedule.registers)}
-    effort = Effort.MOST if tight else Effort.USUAL if _weight(chosen) > schedule.trivial else Effort.LEAST
+    if tight:
+        effort = Effort.MOST if any(scalars.issuperset(loops[loop]) for loop in tight) else Effort.MORE
+    else:
+        effort = Effort.USUAL if _weight(chosen) > schedule.trivial else Effort.LEAST
     return Inlined(chosen, {b for b in small - passed if not b.partners} if chosen else set(), tight, effort)
 
 
