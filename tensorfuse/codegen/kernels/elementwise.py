@@ -75,9 +75,13 @@ def _mod(x: Value, y: Value) -> Value:
 
 
 def _chosen(better: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
-    """A NaN wins. In this order, the second step is one instruction."""
-    y = x.differs(x).where(x, y) if x.is_float else y
-    return better(x, y).where(x, y)
+    """A NaN wins."""
+    if not x.is_float:
+        return better(x, y).where(x, y)
+    if x.lanes == y.lanes == 1:  # in this order the optimiser keeps the processor's own minimum or maximum
+        y = x.differs(x).where(x, y)
+        return better(x, y).where(x, y)
+    return x.differs(x).where(x, better(x, y).where(x, y))
 
 
 OPERATIONS: dict[str, Callable[..., Value]] = {
