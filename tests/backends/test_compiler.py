@@ -216,7 +216,7 @@ def test_every_kind_of_loop_ends_on_a_handlers_exception(kind):
 
 
 def _dense():
-    x, w = T.dmatrix(), tensorfuse.shared(np.random.default_rng(1).normal(size=(40, 30)))
+    x, w = T.dmatrix(), tensorfuse.shared(np.random.default_rng(1).normal(0, 0.1, (40, 30)))
     cost = T.nnet.softmax(T.tanh(x @ w)).max(1).mean() + T.sort(x, 0)[1:].sum()
     return [x], [cost, T.grad(cost, w), x.reshape((-1, 8))[::3]], lambda a, b: (a * b, 40)
 
