@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from math import prod
+from functools import reduce
+from math import inf, prod
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.traversal import Graph, as_list, inputs, rebuild, toposort
+from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim, as_size, dims
-from tensorfuse.ops.control import IfElse, Loop
+from tensorfuse.ops.control import Check, Identity, IfElse, Loop
 from tensorfuse.ops.elemwise import E, Elemwise
 from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.index import Wrap
 from tensorfuse.ops.primitive import Dims, Primitive, Size, is_tensor, maker
+
+Range = tuple[float, float]
+_ANY: Range = (-inf, inf)
 
 
 class Lengths:
@@ -22,6 +28,8 @@ class Lengths:
 
     def __init__(self) -> None:
         self.known: dict[Variable, Dims] = {}
+        #: The least and the most that an integer scalar can be.
+        self.ranges: dict[Variable, Range] = {}
 
     @classmethod
     def around(cls, node: Apply) -> Lengths:
@@ -68,6 +76,20 @@ class Lengths:
             return as_size(self.of(node.inputs[0])[node.op.axis])
         return None
 
+    def range(self, n: Size) -> Range:
+        if isinstance(n, int) or isinstance(n, Constant) and _is_integer(n):
+            value = n if isinstance(n, int) else int(n.data)
+            return value, value
+        stack: list[Variable] = [n]
+        while stack:
+            x = stack[-1]
+            operands = _integer_operands(x) if x not in self.ranges else []
+            if missing := [y for y in operands if y not in self.ranges and not isinstance(y, Constant)]:
+                stack += missing
+            elif stack.pop() not in self.ranges:
+                self.ranges[x] = _combined(x.owner, list(map(self.range, operands))) if operands else _ANY
+        return self.ranges[n]
+
     def _inferred(self, node: Apply) -> Sequence[Dims | None]:
         op, unknown = node.op, [None] * node.nout
         if isinstance(op, Loop):
@@ -91,6 +113,47 @@ class Lengths:
         lengths = [n for shape in shapes for n in shape if isinstance(n, Variable) and n not in node.inputs]
         reads = [part.inputs[0] for part in toposort(lengths, node.inputs) if isinstance(part.op, Dim)]
         return shapes if own.isdisjoint(reads) else unknown
+
+
+def _is_integer(x: Variable) -> bool:
+    return is_tensor(x) and not x.ndim and x.dtype in DISCRETE_DTYPES
+
+
+def _integer_operands(x: Variable) -> list[Variable]:
+    """Those whose ranges say something of this one's."""
+    if (node := x.owner) is None or not _is_integer(x) or x.dtype != "int64":
+        return []
+    op = node.op
+    if isinstance(op, IfElse):
+        return node.inputs[1 + x.index :: node.nout]
+    if isinstance(op, (Identity, Check, Wrap)):
+        return [node.inputs[isinstance(op, Wrap)]]
+    if type(op) is not Elemwise or not all(map(_is_integer, node.inputs)):
+        return []
+    return node.inputs[1:] if op.kind == "switch" else node.inputs
+
+
+def _combined(node: Apply, ranges: list[Range]) -> Range:
+    kind, (lows, highs) = node.op.name, zip(*ranges, strict=True)
+    if kind in ("ifelse", "switch", "identity", "cast") or isinstance(node.op, Check):
+        return min(lows), max(highs)
+    if kind in ("minimum", "maximum", "add"):
+        fold = min if kind == "minimum" else max if kind == "maximum" else sum
+        return fold(lows), fold(highs)
+    if kind == "wrap" or kind == "mod" and lows[1] > 0:
+        return 0, highs[-1]
+    if kind == "sub":
+        return lows[0] - highs[1], highs[0] - lows[1]
+    if kind == "abs":
+        return max(lows[0], 0), max(-lows[0], highs[0])
+    if kind == "int_div" and lows[1] > 0:
+        return min(lows[0], 0), max(highs[0], 0)
+    return reduce(times, ranges) if kind == "mul" else _ANY
+
+
+def times(a: Range, b: Range) -> Range:
+    products = [x * y if x and y else 0 for x in a for y in b]
+    return min(products), max(products)
 
 
 def _read(x: Variable) -> Dims:

@@ -133,6 +133,7 @@ class _Logged:
         self.steps, sums, (self.largest,) = recording.over_steps(list(growth.values()), [step_bytes])
         self.capacities: dict[Tape, Size] = dict(zip(growth, sums, strict=True))
         self.bytes = sum(n * widths[tape] for tape, n in self.capacities.items() if widths[tape])
+        self.most = sum(n * widths[tape] for tape, n in recording.bounds().items() if widths[tape])
 
     def whole(self) -> tuple[dict[int, Variable], list[Variable]]:
         """The cotangents from one log of all the steps, and the loop's outputs as the logging loop gives them."""
@@ -153,7 +154,8 @@ class _Logged:
         node, size, limit = self.node, as_number(self.bytes), config.gradient_memory
         is_dense = all(map(is_tensor, (*node.outputs, *self.terms.values())))
         # Each choice that is left to the call doubles the code, so only the outermost loop has one.
-        if not traced or not is_dense or not self.terms or (is_nested if size is None else size <= limit):
+        fits_surely = self.most <= limit or (is_nested if size is None else size <= limit)
+        if fits_surely or not traced or not is_dense or not self.terms:
             terms, outputs = self.whole()
         elif size is not None:
             terms, outputs = self._in_stretches(limit), node.outputs

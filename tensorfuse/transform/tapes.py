@@ -17,7 +17,7 @@ from tensorfuse.ops.axes import Dim, as_size, dimshuffle, with_pattern
 from tensorfuse.ops.composite import Composite
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, Identity, IfElse, Loop, OpenLoop, Prefer
-from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.elemwise import E, Elemwise
 from tensorfuse.ops.host import HostCall
 from tensorfuse.ops.index import Slice, SliceUpdate, slice_axis
 from tensorfuse.ops.matmul import MatMul
@@ -26,7 +26,7 @@ from tensorfuse.ops.reduce import ArgMax, Reduce
 from tensorfuse.ops.shape import reshape
 from tensorfuse.ops.user_op import Terms
 from tensorfuse.transform.branches import Path, joined, on_path, paths, within
-from tensorfuse.transform.lengths import Lengths, as_number
+from tensorfuse.transform.lengths import Lengths, as_number, times
 from tensorfuse.transform.parts import (
     Narrowing,
     arranged_back,
@@ -36,7 +36,7 @@ from tensorfuse.transform.parts import (
     overwritten,
     undone,
 )
-from tensorfuse.transform.reverse import carry_back
+from tensorfuse.transform.reverse import carry_back, is_continuous
 from tensorfuse.transform.spelled import recognise
 from tensorfuse.transform.step_gradient import StepGradient, Steps
 from tensorfuse.transform.steps import close_lazily, irrecoverable, needed, truncation
@@ -122,6 +122,14 @@ class Recording:
         self.restored: dict[int, Variable] = {}
         #: The loop's outputs that its gradient needs.
         self.reads: set[Variable] = set()
+        self._note_counters()
+
+    def _note_counters(self) -> None:
+        ranges, (_, most) = self.lengths.range, self.lengths.range(self.node.inputs[0])
+        for k, old in enumerate(self.inputs[: self.node.op.n_carry]):
+            if is_tensor(old) and not old.ndim and (stride := self._stride(old, self.outputs[k])) is not None:
+                (low, high), (back, on) = ranges(self.node.inputs[1 + k]), times(ranges(stride), (0, most))
+                self.lengths.ranges[old] = low + back, high + on
 
     def _prepared(self, node: Apply) -> Rewritten:
         if isinstance(node.op, Prefer):
@@ -367,6 +375,11 @@ class Recording:
             return True
         if isinstance(op, IfElse):
             return not x.ndim
+        # Computed again, a float may differ in its last digit. A decision must not, and a maximum is compared.
+        if not is_continuous(x) and isinstance(op, Elemwise) and any(map(is_continuous, node.inputs)):
+            return True
+        if isinstance(op, Reduce) and op.kind in ("max", "min") and is_continuous(x):
+            return False
         is_product = isinstance(op, (MatMul, Reduce, ArgMax)) or isinstance(op, Composite) and not x.ndim
         return is_product and node not in self._spelled
 
@@ -426,6 +439,13 @@ class Recording:
             else:
                 found[tape] = on_path(path, [as_size(n)], [as_size(0)])[0]
         return found
+
+    def bounds(self) -> dict[Tape, float]:
+        """What each tape's length cannot exceed, whatever the arguments. It may be infinite."""
+        step = {tape: n for inner in self.inner.values() for tape, n in inner.bounds().items()}
+        step |= {tape: self.lengths.range(tape.size)[1] for tape in self.tapes.values()}
+        most = max(self.lengths.range(self.node.inputs[0])[1], 0)
+        return {tape: times((0, most), (0, n))[1] for tape, n in step.items()}
 
     def capacities(self) -> dict[Tape, Size]:
         growth = self.growth()
