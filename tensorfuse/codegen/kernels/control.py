@@ -237,7 +237,12 @@ class ControlCode:
     def _repeat(self, loop: Repeat) -> None:
         code, (cost, is_all) = self.code, self._cost(loop.body)
         count = self.word(fixed_length(loop.count)) if loop is self.root else self.length(loop.count)
-        if is_all and not self._is_short(loop, cost) and loop in self.inlined.tight:
+        if (
+            is_all
+            and not self._is_short(loop, cost)
+            and loop in self.inlined.tight
+            and self.inlined.effort is ir.Effort.MOST
+        ):
             self._in_runs(loop, count, cost)
             return
         with ExitStack() as blocks:
