@@ -22,6 +22,7 @@ from tensorfuse.plan import algebra as algebra  # its rules
 from tensorfuse.plan import vectors
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked, unstretched
 from tensorfuse.plan.rewrites import SIMPLIFYING
+from tensorfuse.transform.parts import changes_nothing
 
 if TYPE_CHECKING:
     from tensorfuse.plan.simplify import Simplifier
@@ -175,7 +176,7 @@ def _of_windows(node: Apply) -> Rewritten:
 @SIMPLIFYING.of("slice_update")
 def _slice_update(s: Simplifier, node: Apply) -> Rewritten:
     op, (x, y, *bounds) = node.op, node.inputs
-    if 0 in s.of(y) or _adds_zeros(s, node):
+    if 0 in s.of(y) or _adds_zeros(s, node) or changes_nothing(node):
         return x
     if s.of(y) == s.of(node.out):
         return y if op.mode == "set" else x + y

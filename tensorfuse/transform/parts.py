@@ -20,6 +20,7 @@ from tensorfuse.ops.subtensor import IncSubtensor, Subtensor
 from tensorfuse.transform.lengths import Lengths
 
 _DEEPEST = 14  # enough for the arithmetic that clamps a slice's bounds
+_MOST_ADDITIONS = 32  # that are searched for one to the same place
 _UPDATES = (SliceUpdate, Scatter, IncSubtensor)
 _REARRANGEMENTS = (DimShuffle, Rebroadcast, Reshape, Flip, Identity, Copy)
 
@@ -63,8 +64,15 @@ def additions(term: Variable) -> list[Apply] | None:
     return None
 
 
+def sealed(total: Variable) -> Variable:
+    return total if maker(total, SliceUpdate) is None else Identity()(total)
+
+
 def added(total: Variable, term: Variable) -> Variable:
-    """``total + term``, touching only the parts of ``total`` where the term is not zero."""
+    """``total + term``, touching only the parts of ``total`` where the term is not zero.
+
+    The last writes that made ``total`` may be made anew, so one that something else reads must be ``sealed``.
+    """
     if (links := additions(term)) is None or total.dtype != term.dtype:
         return total + term
     while links and is_rearrangement(links[-1]):
@@ -73,8 +81,14 @@ def added(total: Variable, term: Variable) -> Variable:
         total = arranged_back(node, with_pattern(total, node.out.broadcastable))
     for node in reversed(links):
         total = with_pattern(total, node.inputs[0].broadcastable)
-        total = _refilled(total, node) if is_same_place(total.owner, node) else node.op(total, *node.inputs[1:])
+        total = _with_addition(total, node) if isinstance(node.op, SliceUpdate) else node.op(total, *node.inputs[1:])
     return total
+
+
+def changes_nothing(write: Apply) -> bool:
+    """Whether it puts a slice back where it was taken from, as the gradient of ``a[i] += y`` does."""
+    whole, y, *bounds = write.inputs
+    return write.op.mode == "set" and _view(y).is_part(whole, _box(write.op, bounds))
 
 
 def is_same_place(a: Apply | None, b: Apply) -> bool:
@@ -84,13 +98,20 @@ def is_same_place(a: Apply | None, b: Apply) -> bool:
     return _same_box(*(_box(node.op, node.inputs[-2 * len(node.op.axes) :]) for node in (a, b)))
 
 
-def _refilled(total: Variable, addition: Apply) -> Variable:
-    """A step that reads and overwrites one place clears its cotangent, and then adds to it. Do that in one write."""
-    last, (_, y, *bounds) = total.owner, addition.inputs
-    if not isinstance(last.op, SliceUpdate) or last.op.mode != "set" or uniform_value(last.inputs[1]) != 0:
+def _with_addition(total: Variable, addition: Apply) -> Variable:
+    """Terms for one place make one write. So does a step that clears a place's cotangent and then adds to it."""
+    (_, y, *bounds), later, last = addition.inputs, list[Apply](), maker(total, SliceUpdate)
+    while last is not None and not is_same_place(last, addition):
+        later.append(last)
+        last = maker(last.inputs[0], SliceUpdate) if last.op.mode == "add" and len(later) < _MOST_ADDITIONS else None
+    if last is None:
         return addition.op(total, y, *bounds)
-    whole = last.inputs[0]
-    return whole if _view(y).is_part(whole, _box(last.op, bounds)) else last.op(whole, y, *bounds)
+    whole, first = last.inputs[:2]
+    y = y if uniform_value(first) == 0 else first + y
+    total = last.op(whole, y, *bounds)
+    for node in reversed(later):
+        total = node.op(total, *node.inputs[1:])
+    return total
 
 
 class _Range(NamedTuple):
@@ -196,7 +217,7 @@ class Narrowing:
         back, box = self._view(_unstretched(part, self.lengths)), _box(node.op, bounds)
         if node.op.mode != "set":
             return None
-        if back.is_part(whole, box):  # as `a[i] += y` does, after it has written through the view
+        if back.is_part(whole, box) or self._is_repeat(node):  # `a[i] += y` writes through a view, then assigns it
             return whole
         if back.box or back.base in self.outer or (inner := maker(back.base, SliceUpdate)) is None:
             return None
@@ -205,7 +226,22 @@ class Narrowing:
             return None
         if (narrow := taken.cut(_box(inner.op, inner.inputs[2:]), self.lengths)) is None:
             return None
-        return narrow.written(inner.inputs[1], inner.op.mode)
+        found = narrow.written(inner.inputs[1], inner.op.mode)
+        return whole if self._is_repeat(found.owner) else found
+
+    def _is_repeat(self, write: Apply) -> bool:
+        """Whether it writes what the write before it did."""
+        last = None if write.inputs[0] in self.outer else maker(write.inputs[0], SliceUpdate)
+        if last is None or {last.op.mode, write.op.mode} != {"set"} or not is_same_place(last, write):
+            return False
+        a, b = (self._unarranged(node.inputs[1]) for node in (last, write))
+        return a.base is b.base and a[2:] == b[2:] and _same_box(a.box, b.box)
+
+    def _unarranged(self, y: Variable) -> _View:
+        view = _view(y, self.outer)
+        if view.box or view.flipped or (inner := _unstretched(view.base, self.lengths)) is view.base:
+            return view
+        return self._unarranged(inner).shuffled(view.order)
 
     def _view(self, x: Variable) -> _View:
         """A write goes back through the views one at a time, so it needs them as they were written."""

@@ -19,7 +19,7 @@ from tensorfuse.ops.reduce import sum_like
 from tensorfuse.ops.shape import Broadcast, full_like
 from tensorfuse.ops.user_op import Terms, conjugated, rules_of
 from tensorfuse.transform.branches import Path
-from tensorfuse.transform.parts import added, additions
+from tensorfuse.transform.parts import added, additions, sealed
 from tensorfuse.transform.spelled import Spelled, recognise
 
 if TYPE_CHECKING:
@@ -292,7 +292,7 @@ def _total_in_place(x: Variable, terms: list[_Term], deferred: tuple[_Guard, ...
     if not _is_array(x) or not all(is_tensor(value) for _, value in terms):
         return _total(x, terms, deferred)
     rest = [(tuple(guard for guard in guards if guard not in deferred), value) for guards, value in terms]
-    return _folded(x, None, rest)
+    return sealed(_folded(x, None, rest))
 
 
 def _is_part(term: _Term) -> bool:
@@ -309,6 +309,7 @@ def _folded(x: Variable, total: Variable | None, terms: list[_Term]) -> Variable
             sides = (
                 [(guards[1:], value) for guards, value in group if guards[0].taken == taken] for taken in (True, False)
             )
+            total = total if total is None else sealed(total)
             total = IfElse()(key, *(_folded(x, total, side) for side in sides))
         else:
             value = _fitted(cast(_real_for(_guarded(group[0][1], x, group[0][0]), x), x.dtype), x)
@@ -326,7 +327,7 @@ def _taken_out(x: Variable, terms: list[_Term], guards: tuple[_Guard, ...]) -> V
         guard = guards[depth] if depth < len(guards) else None
         other = guard and guard._replace(taken=not guard.taken)
         if here := [(own[depth:], value) for own, value in whole if not {guard, other} & set(own[depth : depth + 1])]:
-            total = _folded(x, total, here)
+            total = sealed(_folded(x, total, here))
         terms += [term for term in whole if term[0][depth : depth + 1] == (other,)]
         whole = [term for term in whole if term[0][depth : depth + 1] == (guard,)]
         if total is not None and other is not None:

@@ -127,6 +127,15 @@ def few_steps(name):
         x[...] = cond(x[i] > 0, taken, lambda x: x, x)
         x[...] = cond(x[i + 1] > 0.5, lambda x: x, taken, x)
 
+    def same_place(i, x, a):
+        def either(x):
+            x[i] = a[i]
+            return x, a[0]
+
+        x[...], y = cond(a[i] > 0, either, lambda x: (x, x[i]), x)
+        x[i] = 1
+        x[0] *= y
+
     def inner(i, x, a):
         each(0, i % 3, x)(lambda j, x: branch(i + j, x, a))
         x[i] *= fori_loop(0, i % 2, lambda j, s: s * x[j] * a[j], 1.0)
@@ -148,7 +157,7 @@ def few_steps(name):
     return cost
 
 
-@pytest.mark.parametrize("name", ["element", "views", "branch", "inner", "until"])
+@pytest.mark.parametrize("name", ["element", "views", "branch", "same_place", "inner", "until"])
 def test_a_step_costs_what_it_writes(name):
     a, slopes = numpy.random.default_rng(0).uniform(-1, 1, 50_000), grad(few_steps(name))
     few, many = numpy.int64(3), numpy.int64(13)
