@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
-from tensorfuse.numpy._core.loops import branch, loop
+from tensorfuse.numpy._core.loops import FOR_EVER, branch, loop
 from tensorfuse.numpy._core.operands import as_length, asarray, differ, operand
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.trace import trees
@@ -23,8 +23,6 @@ from tensorfuse.trace.tracer import traced_once
 from tensorfuse.trace.trees import Tree
 
 __all__ = ["cond", "fori_loop", "map", "scan", "switch", "while_loop"]
-
-_FOR_EVER = 2**53
 
 
 def _copied(tree: Tree) -> Tree:
@@ -157,7 +155,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         after = branch(carries[0], taken, lambda: carries, "while_loop")
         return after, [], ~after[0]
 
-    return carried.filled(loop("while_loop", step, [going(carried.arrays), *carried.arrays], [], _FOR_EVER)[0][1:])
+    return carried.filled(loop("while_loop", step, [going(carried.arrays), *carried.arrays], [], FOR_EVER)[0][1:])
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Tree) -> Tree:

@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorfuse
-from tensorfuse import runner as hooks
 from tensorfuse.bench.agreement import disagreement
 from tensorfuse.bench.report import VERSION, Report
 from tensorfuse.config._backends import DISTRIBUTIONS
+from tensorfuse.legacy import hooks
 
 Message = dict[str, Any]
 

@@ -13,6 +13,7 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, Length, Masked, Shape, View, Write, new, weak
+from tensorfuse.numpy._core.integers import bounds_of
 from tensorfuse.numpy._core.lifting import shapes_of
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import (
@@ -126,6 +127,8 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
             return _Cut(_position(entry, axis, n), None)
         if type(n) is int and type(entry) is Literal:
             return _Cut(Literal(derive(_position, entry._number, axis, n))._value, None)
+        if type(n) is int and 0 <= (bounds := bounds_of(entry))[0] and bounds[1] < n:
+            return _Cut(in_dtype(entry, _INT64), None)
         return _Cut(Wrap()(in_dtype(operand(entry), _INT64), as_size(size_of(n))), None)
     start, stop, step = map(_bound, leaves(entry))
     step = 1 if step is None else operator.index(step)
@@ -136,11 +139,17 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
             return _Cut(_lowest(n, start, stop, step), _count(n, start, stop, step), step)
         # Only the length is pinned, so a window may move without another trace.
         length = pin(derive(_count, n, start, stop, step))
+        if type(start) is not Number and step > 0:
+            return _Cut(_lowest(n, start, None, step), length, step)
         return _Cut(Literal(derive(_lowest, n, start, stop, step))._value, length, step)
     if current().scope is not current().top and is_array(start) and is_array(stop) and step > 0:
         first, last = in_dtype(start, _INT64), in_dtype(stop, _INT64)
         (terms, low), (others, high) = affine(first), affine(last)
         if terms == others and 0 <= high - low and not (type(n) is int and high - low > n):
+            if type(n) is int and bounds_of(start)[0] >= 0 and bounds_of(stop)[1] <= n:
+                return _Cut(first, len(range(low, high, step)), step)
+            if current().scope.site is not None:  # Python's own loop, in which it may run over the end
+                return None
             inside = (first >= 0) & (last <= size_of(n))
             message = "A window that moves in a loop or under vmap must lie inside the array. Pad the array."
             return _Cut(

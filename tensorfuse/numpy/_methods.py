@@ -14,16 +14,15 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy import _dispatch
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, View, new
-from tensorfuse.numpy._core.numbers import Number
-from tensorfuse.numpy._core.operands import Literal, as_length, is_array, known, operand, strides_of, unwrapped
+from tensorfuse.numpy._core.array import Array, View
+from tensorfuse.numpy._core.operands import Literal, as_length, known, operand, strides_of, unwrapped
 from tensorfuse.numpy._core.table import FUNCTIONS, xp
 from tensorfuse.numpy._core.texts import mark
-from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.numpy._indexing import getitem, setitem
+from tensorfuse.numpy._operators import apply, as_pythons
 from tensorfuse.numpy._selecting import set_flat
 from tensorfuse.numpy._views import in_order
-from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import cast
 
 _ARITHMETIC = dict(
@@ -39,35 +38,6 @@ _AS_FUNCTIONS = """
 """
 
 
-def _as_python_would(result: Any, *operands: Any) -> Any:
-    """An operator on Python numbers gives a Python number."""
-    if all(
-        type(x) in (bool, int, float, complex) or type(x) is Number and Literal(x)._weak or is_array(x) and x._weak
-        for x in operands
-    ):
-        for y in result if isinstance(result, tuple) else [result]:
-            if is_array(y):
-                y._weak = y.dtype != bool
-            else:
-                return y.item()
-    return result
-
-
-def _never_wrapped(result: Array, name: str, a: Array, b: Array) -> Array:
-    """Python's integers have no end, and ours have. The limit leaves room for any number of steps of 1."""
-    small = [x._is_small or x._concrete and abs(unwrapped(x)) < 2**16 for x in (a, b)]
-    is_step = name in ("add", "subtract") and any(x._concrete and fits for x, fits in zip((a, b), small, strict=True))
-    result._is_small = all(small) and name not in ("power", "left_shift")
-    if result._is_small or is_step or name not in ("add", "subtract", "multiply", "power", "left_shift"):
-        return result
-    x, y = (xp.astype(z, float) for z in (a, b))
-    size = x * 2.0 ** xp.minimum(y, 64) if name == "left_shift" else FUNCTIONS[name](x, y)
-    check = Check(
-        "OverflowError", "A Python int that is traced has outgrown 64 bits. Use a float, or take a remainder."
-    )
-    return _as_python_would(new(check(result._value, (abs(size) < 9.2e18)._value), ()))
-
-
 def _binary(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Array, other: Any) -> Any:
         if getattr(type(other), "__array_ufunc__", False) is None:
@@ -76,10 +46,7 @@ def _binary(name: str, reflected: bool = False) -> Callable[..., Any]:
             return xp.full(self.shape, name == "not_equal")[()] if name in ("equal", "not_equal") else NotImplemented
         if name == "multiply" and self._scalar and isinstance(other, (list, tuple)) and self.dtype.kind in "iu":
             return other * operator.index(self)
-        pair = (other, self) if reflected else (self, other)
-        result = _as_python_would(FUNCTIONS[name](*pair), *pair)
-        is_int = type(result) is Array and result._weak and result.dtype.kind == "i"
-        return _never_wrapped(result, name, *map(operand, pair)) if is_int else result
+        return apply(name, other, self) if reflected else apply(name, self, other)
 
     return method
 
@@ -90,9 +57,10 @@ def _in_place(name: str) -> Callable[..., Any]:
 
 def _number(kind: Callable[[Any], Any], purpose: str, fix: str) -> Callable[[Array], Any]:
     def method(self: Array) -> Any:
-        if kind is operator.index and (self.ndim or self.dtype.kind not in "iu"):
+        if kind is operator.index and (self.ndim or self.dtype.kind not in ("biu" if self._weak else "iu")):
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return kind(known(self, purpose, fix, kind not in (float, complex)))
+        found = known(self, purpose, fix, kind not in (float, complex))
+        return kind(found.item() if self._weak else found)
 
     return method
 
@@ -151,16 +119,26 @@ def _written_through(name: str) -> property:
 
 
 def _no_new_shape(self: Array, *shape: object, **options: object) -> None:
-    raise TracingError(
-        "A traced array cannot change its shape in place. Write x = x.reshape(...) or np.resize(x, ...)."
-    )
+    raise TracingError("This array cannot change its shape in place. Write x = x.reshape(...) or np.resize(x, ...).")
+
+
+def _set_shape(self: Array, shape: object) -> None:
+    """The array becomes a view of what it was."""
+    memory = self._memory
+    if self._scalar or memory.writes is not None or memory.scope is not current().scope:
+        _no_new_shape(self)
+    vars(before := object.__new__(Array)).update(vars(self))
+    views = [view for ref in self._views or () if (view := ref()) is not None]
+    self.__dict__ = vars(xp.reshape(before, shape, copy=False)).copy()
+    for view in views:
+        view._parent = before
 
 
 class _Methods:
     """Those that are more than a function under another name. Each takes an ``Array`` as ``self``."""
 
     __array_priority__ = 2000
-    shape = property(operator.attrgetter("_shape"), _no_new_shape)
+    shape = property(operator.attrgetter("_shape"), _set_shape)
     resize = _no_new_shape
     T = property(FUNCTIONS["transpose"])
     mT = property(FUNCTIONS["matrix_transpose"])
@@ -175,7 +153,7 @@ class _Methods:
 
     __bool__ = _number(
         bool,
-        "by if, while, and, or, not, max or min",
+        "as a bool, by a generator, a library, or a function whose source cannot be found",
         "Use np.where, np.maximum, & and |, or cond and while_loop of tensorfuse.control.",
     )
     __index__ = _number(
@@ -220,7 +198,9 @@ class _Methods:
     __repr__, __str__, __format__ = map(_text, (repr, str, format))
 
     def __round__(self: Any, ndigits: int | None = None) -> Array:
-        return xp.round(self, ndigits) if ndigits is not None else _as_python_would(xp.round(self).astype(int))
+        if ndigits is not None and self._weak:
+            return as_pythons(xp.round(self, ndigits))
+        return xp.round(self, ndigits) if ndigits is not None else as_pythons(xp.round(self).astype(int))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
         return np.array(known(self), dtype) if copy else np.asarray(known(self), dtype)
@@ -242,9 +222,10 @@ class _Methods:
     __deepcopy__ = __copy__
 
     def __getattr__(self: Any, name: str) -> object:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        return getattr(known(self, f"for .{name}", "Return the array, and do that outside."), name)
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        found = known(self, f"for .{name}", "Return the array, and do that outside.")
+        return getattr(found.item() if self._weak else found[()] if self._scalar else found, name)
 
     def item(self: Any, *args: Any) -> Any:
         if self._concrete:
@@ -256,7 +237,7 @@ class _Methods:
             if len(args) < 2 and not (args and isinstance(args[0], tuple))
             else self[args[0] if len(args) == 1 else args]
         )
-        return _as_python_would(y.astype(type(self.dtype.type().item())))
+        return as_pythons(y.astype(type(self.dtype.type().item())))
 
     def tolist(self: Any) -> Any:
         return self._known.tolist() if self._concrete else [row.tolist() for row in self] if self.ndim else self.item()
@@ -336,9 +317,6 @@ def attach() -> None:
             f"__i{short}__": _in_place(name),
         }
     members |= {f"__{short}__": _binary(name) for short, name in _COMPARISONS.items()}
-    members |= {
-        f"__{short}__": lambda self, name=name: _as_python_would(FUNCTIONS[name](self), self)
-        for short, name in _UNARY.items()
-    }
+    members |= {f"__{short}__": lambda self, name=name: apply(name, self) for short, name in _UNARY.items()}
     for name, member in members.items():
         setattr(Array, name, member)

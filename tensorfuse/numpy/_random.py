@@ -14,7 +14,6 @@ import numpy as np
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, new, supported
-from tensorfuse.numpy._core.loops import generator_state
 from tensorfuse.numpy._core.numbers import Number, derive
 from tensorfuse.numpy._core.operands import (
     as_shape,
@@ -25,6 +24,7 @@ from tensorfuse.numpy._core.operands import (
     leaves,
     unwrapped,
 )
+from tensorfuse.numpy._core.progress import state_now
 from tensorfuse.numpy._core.table import destination, fill, xp
 from tensorfuse.numpy._core.tracing import Generator as AnyGenerator
 from tensorfuse.numpy._core.tracing import TracingError, current
@@ -83,7 +83,7 @@ def draw(generator: AnyGenerator, name: str, /, *args: Any, **options: Any) -> A
         raise TracingError("The shape of a draw cannot depend on data. Draw for the whole array, and then select.")
     shape, dtype = _result(kind, name, arrays, fixed)
     op = GeneratorDraw(name, tuple(arrays), tuple(fixed.items()), dtype, shape)
-    state, value = op(generator_state(generator), *(x._value for x in arrays.values()))
+    state, value = op(state_now(generator), *(x._value for x in arrays.values()))
     current().scope.states[generator] = state
     result = new(value, shape, scalar=size is None)
     result._weak = size is None and not shape and name not in ("integers", "choice") and dtype in ("float64", "int64")
@@ -113,7 +113,7 @@ def _plausible(name: str, key: str, x: Array, fixed: dict[str, Any]) -> Any:
 def _permutation(generator: AnyGenerator, x: Any, axis: int = 0) -> Array:
     if not np.ndim(x):
         state, value = GeneratorDraw("permutation", ("x",), (), "int64", (n := int(x),))(
-            generator_state(generator), np.int64(n)
+            state_now(generator), np.int64(n)
         )
         current().scope.states[generator] = state
         return new(value, (n,))
@@ -192,8 +192,8 @@ def _seeded(generator: AnyGenerator, make: Callable[[Any], AnyGenerator], seed: 
 def reseed(generator: AnyGenerator, seed: Any = None) -> None:
     trace, fresh = current(), np.random.RandomState()
     _seeded(fresh, np.random.RandomState, seed)
-    generator_state(generator)
-    trace.scope.states[generator] = generator_state(fresh)
+    state_now(generator)
+    trace.scope.states[generator] = state_now(fresh)
 
 
 def default_rng(seed: Any = None) -> Generator:

@@ -444,6 +444,36 @@ class Check(_Identity):
         return node.inputs[0], valid
 
 
+class Raised(Exception):
+    """Which of a traced function's own exceptions has been reached, and the values in it."""
+
+    def __init__(self, number: int, values: Sequence[Array]) -> None:
+        super().__init__("The traced function raises an exception")
+        self.number, self.values = number, values
+
+
+@dataclass(frozen=True)
+class Raise(Check):
+    """Operand 0, provided that operand 1 is true; else ``Raised``, with the other operands."""
+
+    name = "raise"
+    error: str = ""
+    message: str = ""
+    number: int = 0
+
+    def compute(self, x: Array, *operands: Array) -> Array:
+        if not np.all(operands[0]):
+            first = np.unravel_index(np.argmin(operands[0]), np.shape(operands[0]))  # of the cases, under vmap
+            raise Raised(self.number, [np.asarray(y[first]) for y in operands[1:]])
+        return x
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return self(*(for_each(x, m, n) for x, m in zip(operands, mapped, strict=True)))
+
+    def guard(self, node: Apply) -> tuple[Variable, Variable]:
+        return node.inputs[0], reduce("all", node.inputs[1])
+
+
 @dataclass(frozen=True)
 class GradMarker(_Identity):
     """The identity, whose gradient is "zero", "disconnected" or "undefined", or is scaled or clipped by ``values``."""

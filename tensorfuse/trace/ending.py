@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,17 +17,19 @@ from tensorfuse.numpy._core.array import Array, ViewStep
 from tensorfuse.numpy._core.lifting import as_variable, lift
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import Literal
-from tensorfuse.numpy._core.progress import CALLS
+from tensorfuse.numpy._core.progress import CALLS, CHECKS
+from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.texts import MARK
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state
+from tensorfuse.trace import writes
 from tensorfuse.trace.outside import containers, libraries, mirrors
 from tensorfuse.trace.outside.crossing import Made
 from tensorfuse.trace.outside.places import MISSING, Place, is_plain
+from tensorfuse.trace.outside.world import Later, Several
 from tensorfuse.trace.recording import Recording
 from tensorfuse.trace.wrapping import Decorated
-from tensorfuse.trace.writes import writes_of
 
 
 class Kept:
@@ -48,9 +50,12 @@ class Ending:
         self.numbers: dict[int, str] = {}
         self._made: dict[int, tuple[object, str]] = {}
         self.arrays: dict[str, Array] = {}
-        self._marks: set[str] = set()
         self._lines: list[str] = []
+        #: For each array that is written somewhere, the name of what the graph is given in its stead.
+        self.steadied: dict[str, str] = {}
 
+        if CHECKS in tracer.top.states:  # first, so that the function's own exception comes before any that it averts
+            self._output(tracer.top.states.pop(CHECKS))
         result = self._text(recording.result)
         calls, stores = [], []
         for place, key, value, _, function in recording.changes:
@@ -60,11 +65,8 @@ class Ending:
                 calls.append(self._call(function, self.name(place), self._text(key), self._text(value)))
         self.written = [place for place, a, _ in world.arrays if a._memory.writes]
         stores += [pair for place, a, _ in world.arrays if a._memory.writes for pair in self._stores(place, a)]
-        later = [
-            f"{self._code.ref(function)}(*{self._text(list(args))}, **{self._text(dict(options))})"
-            for function, args, options in world.later
-        ]
-        if not self._marks.issuperset(tracer.texts):
+        later = list(self._later(world.later))
+        if not tracer.shown.issuperset(tracer.texts):
             raise TracingError(
                 "The function uses the text of a traced value, which is not known until it runs. Such text can only be "
                 "printed, logged, stored or returned."
@@ -103,6 +105,21 @@ class Ending:
         self.outputs.append(value)
         return f"r[{len(self.outputs) - 1}]"
 
+    def _later(self, calls: Sequence[Later | Several]) -> Iterator[str]:
+        for item in calls:
+            if isinstance(item, Later):
+                args = [self._text(x) for x in item.args]
+                named = ", ".join(f"{self._code.ref(key)}: {self._text(x)}" for key, x in item.options.items())
+                yield self._call(item.function, *args, f"**{{{named}}}")
+                continue
+            is_loop, step = item.times.dtype != bool, self._code.fresh()
+            outer = list(map(self._text, item.outer))
+            yield f"for {step} in range({self._text(item.times)}):" if is_loop else f"if {self._text(item.times)}:"
+            for a, text in zip(item.inner, outer, strict=True):
+                self._made[id(a)] = a, (name := self._code.fresh())
+                yield f"    {name} = {text}" + (f"[{step}]" + (".item()" if a._weak else "") if is_loop else "")
+            yield from (f"    {line}" for line in self._later(item.calls))
+
     # Arrays.
 
     def _on_host(self, value: Variable) -> str:
@@ -118,9 +135,13 @@ class Ending:
         return root
 
     def _stores(self, place: Place, a: Array) -> Iterable[tuple[str, str]]:
-        for view, value, mask, axes, indices in writes_of(a):
+        for view, value, mask, axes, indices, somewhere in writes.writes_of(a):
             target, text = self._viewed(self.name(place), view._steps or ()), self._on_host(value)
-            if mask is not None:
+            if somewhere:
+                before = self.steadied[target] = self._code.fresh()
+                found = self._let(self._call(writes.changed, target, before, text))
+                yield f"{target}[{found}[0]]", f"{found}[1]"
+            elif mask is not None:
                 where = self._code.ref(mask._known) if mask._concrete else self._let(self._on_host(mask._value))
                 yield f"{self._let(target)}[{where}]", f"{text}[{where}]"
             elif indices:
@@ -170,7 +191,7 @@ class Ending:
     def _filled(self, piece: str) -> str:
         if piece not in self._tracer.texts:
             return self._code.ref(piece)
-        self._marks.add(piece)
+        self._tracer.shown.add(piece)
         how, value, spec = self._tracer.texts[piece]
         return self._call(how, self._text(value), *map(self._code.ref, spec))
 
@@ -183,9 +204,9 @@ class Ending:
             lines.append(f"{name} = {self._text(lift([x])[0]) if is_tensor(x) else self._call(Kept, self._output(x))}")
         elif issubclass(kind, Made):
             lines.append(f"{name} = {self._made_by_scipy(x)}")
-        elif kind is list:
+        elif kind is list or kind is containers.Items:
             lines.append(f"{name} = []")
-            lines.append(f"{name} += {listed(map(self._text, x))}")
+            lines.append(f"{name} += {listed(map(self._item, list.__iter__(x)))}")
         elif kind is dict:
             lines.append(f"{name} = {{}}")
             lines.append(f"{name} |= {{{', '.join(f'{self._text(k)}: {self._text(y)}' for k, y in x.items())}}}")
@@ -204,6 +225,13 @@ class Ending:
         return self._call(
             make, *(listed(self.name(y) if type(y) is Place else self._text(y) for y in g) for g in groups)
         )
+
+    def _item(self, x: object) -> str:
+        if type(x) is not Rows:
+            return self._text(x)
+        stack = self._on_host(x.stack._value)
+        stack += "" if x.mask is None else f"[{self._on_host(x.mask._value)}]"
+        return f"*{stack}.tolist()" if x.weak else f"*{stack}"
 
     def _instance(self, x: object, name: str) -> None:
         if (real := mirrors.real_class(type(x))) is type(x):

@@ -12,7 +12,7 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.lifting import as_variable
 from tensorfuse.numpy._core.operands import operand
-from tensorfuse.numpy._core.progress import CALLS
+from tensorfuse.numpy._core.progress import CALLS, generators
 from tensorfuse.trace import trees
 from tensorfuse.trace.outside.places import Role, is_plain
 from tensorfuse.trace.outside.world import Attempt, Learnt, Static, dtype_of, is_number
@@ -56,7 +56,7 @@ def exported(call: Call, name: str, session: Session) -> Function:
         effects += [f"uses {world.once}"] if world.once else []
         effects += ["prints"] if world.later else []
         effects += ["calls code on the host"] if CALLS in tracer.top.states else []
-        effects += ["draws random numbers"] if tracer.top.states else []
+        effects += ["draws random numbers"] if generators(tracer.top) else []
         if effects:
             raise ValueError(
                 f"An export can only compute arrays from arrays, and {name} {effects[0]}. Do that outside."

@@ -12,6 +12,7 @@ from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.operands import is_static
+from tensorfuse.numpy._core.progress import generators
 from tensorfuse.ops.evaluate import evaluate
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import state_of
@@ -42,7 +43,7 @@ def value_now(tracer: Tracer, x: Variable, idle: bool, older: Container[Variable
         return None if any(value is None for value in values) else evaluate(Graph(given, [x]), values)[0]
     given = [y for y in _leaves(x, known) if not isinstance(y, SharedVariable)]
     outside = {y: place.value for place, _, y in world.arrays}
-    states = {y: g for g, y in tracer.top.entered.items()}
+    states = {tracer.top.entered[g]: g for g in generators(tracer.top)}
     values = []
     for y in given:
         if y in known:

@@ -65,7 +65,11 @@ class Recording(Generic[T]):
             if self.attempt.for_export:  # which takes every array, in order, whether it is used or not
                 self.given = [x for x in trees.flatten((args, kwargs), trees.ORDERED)[0] if type(x) is Array]
             function = world.shadow(world.constant(call.function, getattr(call.function, "__name__", "the function")))
-            self.result = function(*args, **kwargs)
+            try:
+                self.result = function(*args, **kwargs)
+            except NameError as error:
+                raise tracer.flow.explained(error) from None
+            tracer.flow.check_frozen()
             if tracer.refusal is not None:
                 raise tracer.refusal
             self.changes = world.changes()
@@ -102,7 +106,7 @@ class Recording(Generic[T]):
 
     def another_way(self, error: Exception) -> Attempt | None:
         attempt, tracer = self.attempt, self.tracer
-        if self.world.once:  # it has had effects that are real
+        if self.world.once or is_from_handler(error):  # the first has had effects that are real
             return None
         if isinstance(error, _Again):
             return error.attempt
@@ -111,6 +115,9 @@ class Recording(Generic[T]):
         marked_numbers = any(type(value) is Number for _, value, _ in tracer.texts.values())
         if marked_numbers and isinstance(error, (TracingError, LookupError, AttributeError, ValueError)):
             return replace(attempt, marks_numbers=False)
+        if tracer.refusal is not None and (sites := tracer.flow.optional):
+            blamed = {code for code in sites if code is tracer.refusal.blames}
+            return replace(attempt, plain=attempt.plain | (blamed or sites))
         if tracer.refusal is not None and tracer.captured and not attempt.fixes_arrays:
             return replace(attempt, fixes_arrays=True)
         if self.world.host.has_guessed and not (attempt.calls_at_once or attempt.for_export or is_from_handler(error)):

@@ -24,6 +24,7 @@ from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.numpy._core.array import raises_float_errors
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.tracing import Generator, Trace, TracingError
+from tensorfuse.ops.control import Raised
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state, state_of
 from tensorfuse.plan.build import rewriting
@@ -32,6 +33,7 @@ from tensorfuse.trace.outside.places import Place, Role
 from tensorfuse.trace.outside.reach import Reach, check_unwritten, stale
 from tensorfuse.trace.outside.world import dtype_of
 from tensorfuse.trace.recording import Call, Recording
+from tensorfuse.trace.writes import steady
 
 _RECENT = 32  # compiled functions kept for traces that serve one call
 _recent: OrderedDict[object, Function] = OrderedDict()
@@ -94,7 +96,15 @@ class Replay:
 
         read = [place for place, _, x in world.arrays if x in needed or x in tracer.pinned]
         operands = [*map(ending.name, arrays.values()), *map(ending.name, feeds.values())]
-        work = [*_write_checks(recording, read), *_host_checks(recording), *_call(recording, operands), *ending.lines]
+        operands = [ending.steadied.get(name, name) for name in operands]
+        copies = [f"{before} = {world.code.ref(steady)}({name})" for name, before in ending.steadied.items()]
+        work = [
+            *_write_checks(recording, read),
+            *_host_checks(recording),
+            *copies,
+            *_raising(recording, _call(recording, operands)),
+            *ending.lines,
+        ]
         guards = _guards(recording) if is_kept else []
         code = world.code
         with code.block("def run(args, kwargs, call, first=None)"):
@@ -197,6 +207,15 @@ def _check_apart(arrays: Sequence[NumpyArray], written: int, labels: Sequence[st
                     f"The function writes into {labels[i]}, which overlaps {labels[k]}. "
                     "Use the whole array and slice it inside, or use a .copy()."
                 )
+
+
+def _raising(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str]:
+    if not (errors := recording.tracer.flow.errors):
+        yield from lines
+        return
+    ref = recording.world.code.ref
+    yield from ("try:", *(f"    {line}" for line in lines), f"except {ref(Raised)} as raised:")
+    yield f"    raise {ref(errors)}[raised.number](raised.values) from None"
 
 
 def _call(recording: Recording[Ending], operands: Sequence[str]) -> Iterator[str]:

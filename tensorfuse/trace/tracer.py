@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import CellType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -28,17 +28,28 @@ from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import stable_forms
 from tensorfuse.trace import trees
+from tensorfuse.trace.flow import statements
+from tensorfuse.trace.flow.context import Flow
+from tensorfuse.trace.flow.sources import converted
+from tensorfuse.trace.flow.trees import FLOW
 from tensorfuse.trace.outside import host
-from tensorfuse.trace.outside.containers import contents, first_difference, same
+from tensorfuse.trace.outside.containers import Items, base_of, contents, first_difference, same
 from tensorfuse.trace.outside.world import Attempt, World
 
 T = TypeVar("T")
 
 
+def _rewritten(code: CodeType, cells: Sequence[CellType]) -> tuple[CodeType, tuple[CellType, ...]]:
+    new_code = converted(code, code.co_filename)
+    by_name = {FLOW: CellType(statements)} | dict(zip(code.co_freevars, cells, strict=True))
+    return new_code, tuple(by_name[name] for name in new_code.co_freevars)
+
+
 class Tracer(Trace):
     def __init__(self, attempt: Attempt) -> None:
         super().__init__()
-        self.world, self.marks_numbers = World(self, attempt), attempt.marks_numbers
+        self.world, self.marks_numbers = World(self, attempt, _rewritten), attempt.marks_numbers
+        self.flow = Flow(self.world)
         if attempt.for_export:
             self.differentiating.append(())
         #: The values that have been computed for calls on the host.
@@ -62,13 +73,13 @@ class Tracer(Trace):
             trees.forget(self.world.mirrors.values())
 
     @contextmanager
-    def inside(self, what: str) -> Iterator[Scope]:
-        before = self.world.changes()
-        with super().inside(what) as scope:
+    def inside(self, what: str, repeats: bool = False, site: object = None) -> Iterator[Scope]:
+        is_watched = site is None and what != "vmap"  # whose function runs once without jit too
+        before = self.world.changes() if is_watched else []
+        with super().inside(what, repeats, site) as scope:
             yield scope
-            if what != "vmap":  # whose function runs once without jit too
-                if (change := first_difference(before, self.world.changes())) is not None:
-                    self.world.check_once(f"change {change.label}")
+            if is_watched and (change := first_difference(before, self.world.changes())) is not None:
+                self.world.check_once(f"change {change.label}")
 
     def call(self, function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         """A compiled function's graph becomes part of this one, and so do its updates."""
@@ -137,7 +148,8 @@ def traced_once(function: Callable[..., T], /, *args: object) -> T:
 
 
 def _held(x: object) -> list[object]:
-    return contents(dict, x) if type(x) is dict else gc.get_referents(x)
+    base = base_of(type(x))
+    return gc.get_referents(x) if base is object else contents(base, x)
 
 
 def _local_state(function: object, world: World) -> Iterator[tuple[str, object]]:
@@ -152,6 +164,6 @@ def _local_state(function: object, world: World) -> Iterator[tuple[str, object]]
             pending += zip(x.__code__.co_freevars, x.__closure__ or (), strict=True)
         elif world.is_mirrored(x):
             pending.append((name, vars(x)))
-        elif type(x) in (CellType, list, dict, set, deque, tuple, MethodType, partial):
+        elif type(x) in (CellType, list, Items, dict, set, deque, tuple, MethodType, partial):
             yield name, x
             pending += [(name, y) for y in _held(x)]

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
+import threading
+
 import numpy as np
 
-from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, Write, new, wrap
-from tensorfuse.numpy._core.table import xp
-from tensorfuse.numpy._core.tracing import current
+from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.numpy._core.array import Array, Write
 
-_MOST = 16  # parts that are each a result of their own; any more are stored together, under a mask
+_MOST = 16  # parts that are each a result of their own
 
 
 def writes_of(root: Array) -> list[Write]:
     """In order. Each is through a view that NumPy can make."""
     latest: dict[object, Write] = {}
     for write in root._memory.writes or ():
-        if write.view is root and write.mask is None and not write.indices:
+        if write.view is root and write.mask is None and not write.indices and not write.somewhere:
             return [Write(root, root._value)]
         latest.pop(key := _part(write), None)
         latest[key] = write
-    if len(latest) <= _MOST and all(write.view._steps is not None for write in latest.values()):
+    if len(latest) <= _MOST and all(x.view._steps is not None and not x.somewhere for x in latest.values()):
         return list(latest.values())
-    touched = _touched(root, list(latest.values()))
-    if not touched._concrete:
-        return [Write(root, root._value, touched)]
-    if not touched._known.any():
-        return []
-    box = tuple(slice(int(found.min()), int(found.max()) + 1) for found in touched._known.nonzero())
-    part, mask = root[box], touched[box]
-    return [Write(part, part._value, None if mask._known.all() else mask)]
+    return [Write(root, root._value, somewhere=True)]
 
 
 def _part(write: Write) -> object:
@@ -38,26 +31,22 @@ def _part(write: Write) -> object:
     while view._parent is not None:
         keys.append(view._view.key or id(view))
         view = view._parent
-    return *keys, id(write.mask), *(index._value for index in write.indices), write.axes
+    return *keys, id(write.mask), *(index._value for index in write.indices), write.axes, write.somewhere
 
 
-def _touched(root: Array, writes: list[Write]) -> Array:
-    """The same writes, of True into an array of False."""
-    order = layout.order_of(root._strides or ())
-    flags = wrap(np.zeros([root.shape[axis] for axis in order], bool).transpose(np.argsort(order)))
-    if current().reshaped and (root._strides or ()) != flags._strides:  # NumPy might copy where it did not for the root
-        flags = new(flags._value, flags.shape, root._strides, scalar=False)
+def steady(x: NumpyArray) -> NumpyArray:
+    """For an array that is written somewhere: a copy, if another thread or process could write it meanwhile."""
+    return x if threading.active_count() == 1 and (x.base is None or _owner(x).flags.owndata) else x.copy()
 
-    def same_view(view: Array) -> Array:
-        if view._parent is None:
-            return flags
-        parent = same_view(view._parent)
-        return parent._viewed(view._view, view.shape, view._strides) if view.dtype == view._parent.dtype else parent
 
-    for write in writes:
-        part = same_view(write.view)
-        if write.mask is not None:
-            part[write.mask] = True
-        else:
-            xp.transpose(part, write.axes or range(part.ndim))[write.indices or ...] = True
-    return flags
+def _owner(x: NumpyArray) -> NumpyArray:
+    return x.base if isinstance(x.base, np.ndarray) else x
+
+
+def changed(target: NumpyArray, before: NumpyArray, after: NumpyArray) -> tuple[object, NumpyArray]:
+    """Where to store what."""
+    if before is target:
+        return ..., after
+    bits = np.dtype(f"V{after.itemsize}" if after.itemsize > 8 else f"u{after.itemsize}")
+    mask = before.astype(after.dtype, copy=False).view(bits) != after.view(bits)
+    return mask, after[mask]

@@ -106,7 +106,7 @@ def test_numbers_that_decide_something_are_pinned():
     g = jit(f)
     for n, dt in ((2, 0.5), (3, 0.5), (3, 0.3), (2, 0.5)):
         assert_same(g(V, n, dt), f(V, n, dt))
-    assert g.traces == 3
+    assert g.traces == 2
 
 
 def test_static_arguments():
@@ -132,10 +132,8 @@ def test_the_cache_is_bounded_and_warns_once():
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: x if x.sum() > 0 else -x, "np.where"),
-        (lambda x: max(x[0], x[1]), "np.maximum"),
-        (lambda x: math.sqrt(x[0]), "np.sqrt"),
-        (lambda x: len(x[x > 0]), r"x.shape\[0\]"),
+        (lambda x: [a for a in x for _ in "ab" if a > 0], "np.where"),
+        (lambda x: math.factorial(x.argmin()), "as a length, a count"),
         (lambda x: [1, 2][x.argmin()], "np.asarray"),
         (lambda x: x.astype("U3"), "cannot be traced"),
         (lambda x: x.view("int64"), "astype"),

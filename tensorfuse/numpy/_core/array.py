@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import ALL_DTYPES
-from tensorfuse.graph.variable import Variable
+from tensorfuse.graph.variable import Variable, user_line
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.layout import Strides
 from tensorfuse.numpy._core.tracing import Scope, TracingError, current, escaped
@@ -45,20 +46,54 @@ class Memory:
     version: int = 0
     #: Why it may not be written, with the fix.
     locked: str | None = None
-    #: Memories that NumPy might have made one with this.
-    twins: list[weakref.ref[Memory]] = field(default_factory=list)
+    #: Memories that may be this one, and why it can no longer be read, if one of them has been written.
+    twins: set[Memory] = field(default_factory=set)
+    stale: str | None = None
+    #: Objects on the host that may have kept a copy in its stead.
+    holders: list[weakref.ref[object]] = field(default_factory=list)
     #: If the array outlives the call: its writes, in order.
     writes: list[Write] | None = None
 
+    def entangle(self, other: Memory) -> None:
+        """A write to either makes the other stale."""
+        if other is not self:
+            self.twins.add(other)
+            other.twins.add(self)
+
+    def crossed(self) -> list[Scope]:
+        """The scopes that a write from here must get out of."""
+        scopes = list(itertools.takewhile(lambda scope: scope is not self.scope, current().scope.outward()))
+        for scope in scopes:
+            if scope.site is None:
+                raise TracingError(
+                    f"The function given to {scope.what} is traced once, so it cannot write into an array from "
+                    "outside. Pass the array in and return it, or write into a .copy()."
+                )
+        return scopes
+
+    def make_stale(self, why: str) -> None:
+        if self.writes is not None or self.locked:
+            error = TracingError(why)
+            error.is_of_first_step = True
+            raise error
+        if self.stale is None and self.scope.open:
+            for scope in self.crossed():
+                scope.staled.add(self)
+        self.stale = self.stale or why
+
 
 class Write(NamedTuple):
-    """``view[...] = value``; or only where ``mask`` holds; or ``view.transpose(axes)[indices] = value``."""
+    """``view[...] = value``; or only where ``mask`` holds; or ``view.transpose(axes)[indices] = value``.
+
+    One that is ``somewhere`` has changed a part that is not known.
+    """
 
     view: Array
     value: Variable
     mask: Array | None = None
     axes: tuple[int, ...] = ()
     indices: tuple[Array, ...] = ()
+    somewhere: bool = False
 
 
 #: Makes a view of a NumPy array, given that array and the values of the variables that say where.
@@ -95,8 +130,10 @@ class Array(Methods):
     _masked: Masked | None = None
     #: A scalar cannot be written. A weak one stands for a Python number, and takes the other operand's dtype.
     _scalar = _weak = False
-    #: A length, or what is computed from lengths: so it is far from the end of 64 bits.
-    _is_small = False
+    #: The least and the most that a weak int may be, if that is known.
+    _range: tuple[int, int] | None = None
+    #: Its views, for when its shape is set.
+    _views: list[weakref.ref[Array]] | None = None
     _writeable = True
 
     def __init__(self, shape: Shape, dtype: DType, strides: Strides, memory: Memory) -> None:
@@ -116,12 +153,14 @@ class Array(Methods):
 
     @property
     def _concrete(self) -> bool:
-        return self._memory.concrete
+        return self._memory.concrete and not self._memory.stale
 
     @property
     def _value(self) -> Variable:
         """The elements as they are now. An axis is broadcastable just if its length is 1."""
         memory = self._memory
+        if memory.stale:
+            raise TracingError(memory.stale)
         if memory.concrete:
             return snapshot(self._known)
         if not memory.scope.open:
@@ -154,22 +193,56 @@ class Array(Methods):
             raise TracingError(memory.locked)
         if not memory.scope.open:
             raise escaped()
-        if memory.scope is not trace.scope:
+        if memory.stale:
+            raise TracingError(memory.stale)
+        if any(holder() is not None for holder in memory.holders):
             raise TracingError(
-                f"The function given to {trace.scope.what} is traced once, so it cannot write into an array from "
-                "outside. Pass the array in and return it, or write into a .copy()."
+                "An object on the host may or may not share this array's memory, so a write has no sure meaning. Give "
+                "that object a .copy()."
             )
-        if any(twin() is not None for twin in memory.twins):
-            raise TracingError(
-                "NumPy may or may not share this array's memory with another that is still in use, so a write has no "
-                "sure meaning. Add .copy() where the one is made from the other."
+        self._root._note_write()
+        if any(twin.stale is None for twin in memory.twins):
+            line = (user_line() or (None, "?"))[1]
+            why = (
+                "Two arrays may or may not share their memory, and one is used after a write to the other, which so "
+                f"has no sure meaning. Add .copy() where the one is made from the other. The write is on line {line}."
             )
+            for twin in memory.twins:
+                twin.make_stale(why)
         trace.wrote = True
+
+    def _note_write(self) -> None:
+        """Of a root. A loop or a branch will undo the write, and make it its own result."""
+        if self._memory.scope is not current().scope:
+            value = self._value
+            for scope in self._memory.crossed():
+                scope.written.setdefault(self._memory, (self, value))
+            if self._concrete:
+                self._replace(value)
+
+    def _replace(self, value: Variable) -> None:
+        """Of a root: other elements, which is no write of the user's."""
+        self._memory.concrete, self._masked = False, None
+        self._memory.version += 1
+        self._remember(value)
+
+    @property
+    def _held(self) -> Variable:
+        """Of a root that is not concrete: its elements, even if it is stale."""
+        assert self._cached is not None
+        return self._cached[1]
+
+    def _assign_somewhere(self, value: Variable) -> None:
+        """Of a root, after a loop or a branch has written it."""
+        self._note_write()
+        if self._memory.writes is not None and self._memory.scope is current().scope:
+            self._memory.writes.append(Write(self, value, somewhere=True))
+        self._replace(value)
 
     def _assign(self, value: Variable, part: Write | None = None) -> None:
         """Replace all the elements, by a value of the same shape and dtype. It may differ only in a ``part``."""
         self._check_writable()
-        if self._memory.writes is not None:
+        if self._memory.writes is not None and self._memory.scope is current().scope:
             self._memory.writes.append(part or Write(self, value))
         chain, value = [(self, value)], with_pattern(value, [type(n) is int and n == 1 for n in self._shape])
         while (parent := chain[-1][0]._parent) is not None:
@@ -194,6 +267,8 @@ class Array(Methods):
             root._memory.concrete = False
         child = Array(shape, dtype or self.dtype, strides, parent._memory)
         child._parent, child._view, child._writeable = parent, view, parent._writeable
+        parent._views = parent._views or []
+        parent._views.append(weakref.ref(child))
         if parent._concrete and view.replay is not None:
             child._known = view.replay(parent._known)
         return child
@@ -246,7 +321,7 @@ def raises_float_errors() -> bool:
 def weak(value: Variable) -> Array:
     """A length, as a traced Python number."""
     array = new(value, ())
-    array._weak = array._is_small = True
+    array._weak, array._range = True, (0, 2**40)
     return array
 
 
@@ -261,9 +336,9 @@ def wrap(known: NumpyArray, locked: str | None = None, traced: bool = False) -> 
 
 
 def entangle(a: Array, b: Array) -> None:
-    """Refuse a write to either for as long as the other lives."""
-    a._memory.twins.append(weakref.ref(b._memory))
-    b._memory.twins.append(weakref.ref(a._memory))
+    """``a`` is new, and NumPy may or may not have given it ``b``'s memory."""
+    for memory in (b._memory, *b._memory.twins):
+        a._memory.entangle(memory)
 
 
 def supported(dtype: object, what: str = "An array") -> DType:

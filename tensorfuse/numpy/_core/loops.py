@@ -6,39 +6,27 @@ from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
-from tensorfuse.graph.traversal import rebuild
-from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, DType, Length, Shape, new
 from tensorfuse.numpy._core.operands import differ, in_dtype, is_one, is_static, result_type, size_of
-from tensorfuse.numpy._core.progress import CALLS, calls_so_far, count_calls, counted_apart
-from tensorfuse.numpy._core.tracing import Generator, Scope, TracingError, current
+from tensorfuse.numpy._core.progress import CHECKS, count_calls, counted_apart, state_now
+from tensorfuse.numpy._core.tracing import Scope, TracingError, current
 from tensorfuse.ops.axes import as_size, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, IfElse, OpenLoop
+from tensorfuse.ops.reduce import reduce
 from tensorfuse.transform.batching import vectorise
 from tensorfuse.transform.steps import close_lazily
 
 #: From the carries and an element of each sequence: the new carries, the step's results, and perhaps "stop".
 Step = Callable[[list[Array], list[Array]], tuple[Sequence[Array], Sequence[Array], Array | None]]
+FOR_EVER = 2**53
 
 
 def placeholder(shape: Shape, dtype: DType, scalar: bool = True, weak: bool = False) -> Array:
     array = new(tensor_type(dtype.name, tuple(map(is_one, shape)))(), shape, scalar=scalar)
     array._weak = weak
     return array
-
-
-def generator_state(generator: Generator) -> Variable:
-    if generator is CALLS:
-        return calls_so_far()
-    trace = current()
-    scope = trace.scope
-    if generator not in scope.states:
-        scope.entered[generator] = scope.states[generator] = x = Generic()()
-        if scope is trace.top and generator in trace.seeded:
-            trace.feeds[x] = trace.seeded[generator]
-    return scope.states[generator]
 
 
 class Older(Container[Variable]):
@@ -65,7 +53,7 @@ def loop(
     trace, kinds = current(), [(a.dtype, a._weak) for a in firsts]
     while True:
         older = Older()
-        with trace.inside(what) as scope:
+        with trace.inside(what, repeats=True) as scope:
             inner = [
                 placeholder(a.shape, dtype, a._scalar, weak) for a, (dtype, weak) in zip(firsts, kinds, strict=True)
             ]
@@ -96,16 +84,45 @@ def loop(
             f"{what} stacks its results, so their shapes cannot depend on data. Use np.where with a mask."
         )
     moved = [Carry(in_dtype(a, dtype), x, y) for a, (dtype, _), x, y in zip(firsts, kinds, before, after, strict=False)]
-    moved += [Carry(generator_state(g), scope.entered[g], state) for g, state in scope.states.items()]
     rows = [(a._value, x) for a, x in zip(sequences, before[len(firsts) :], strict=True)]
-    if not moved and not values:
-        return [], []
-    outputs = close_lazily(OpenLoop(size_of(n), moved, rows, values, until, reverse=reverse), older.close())
-    trace.scope.states.update(zip(scope.states, outputs[len(firsts) :], strict=False))
+    outputs = repeated(scope, older, n, moved, rows, values, until, reverse)
     lasts = [new(y, a.shape, scalar=a._scalar) for y, a in zip(outputs, firsts, strict=False)]
     for last, (_, weak) in zip(lasts, kinds, strict=True):
         last._weak = weak
     return lasts, [new(y, (n, *shape)) for y, shape in zip(outputs[len(moved) :], shapes, strict=True)]
+
+
+def repeated(
+    scope: Scope,
+    older: Older,
+    n: Length,
+    carries: Sequence[Carry],
+    rows: list[tuple[Variable, Variable]],
+    results: list[Variable],
+    until: Variable | None,
+    reverse: bool = False,
+) -> list[Variable]:
+    """The carries' last values and the stacked results, of a step that was traced in ``scope``."""
+    states = [Carry(state_now(g), scope.entered[g], state) for g, state in scope.states.items()]
+    if not (carries or states or results):
+        return []
+    outputs = close_lazily(
+        OpenLoop(size_of(n), [*carries, *states], rows, results, until, reverse=reverse), older.close()
+    )
+    current().scope.states.update(zip(scope.states, outputs[len(carries) :], strict=False))
+    return outputs[: len(carries)] + outputs[len(carries) + len(states) :]
+
+
+def chosen(condition: Array, sides: Sequence[Sequence[Variable]], scopes: Sequence[Scope]) -> list[Variable]:
+    """The values of one of two sides, which were traced in these scopes."""
+    drawn = list(dict.fromkeys(g for scope in scopes for g, x in scope.states.items() if x is not scope.entered.get(g)))
+    true, false = (
+        [*side, *(scope.states.get(g) or state_now(g) for g in drawn)]
+        for side, scope in zip(sides, scopes, strict=True)
+    )
+    outputs = IfElse()(in_dtype(condition, np.dtype(bool)), *true, *false, return_list=True) if true else []
+    current().scope.states.update(zip(drawn, outputs[len(sides[0]) :], strict=True))
+    return outputs[: len(sides[0])]
 
 
 def _check_alike(a: Array, b: Array, first: str, second: str) -> None:
@@ -122,10 +139,8 @@ def branch(
 ) -> list[Array]:
     """The results of one of the functions. Only that one is run."""
     trace, scopes, results = current(), list[Scope](), list[Sequence[Array]]()
-    generators = dict(trace.scope.states)
     for function in (true, false):
         with trace.inside(what) as scope:
-            scope.states.update(generators)
             results.append(function())
         scope.open = True  # until its results have been read
         scopes.append(scope)
@@ -141,22 +156,14 @@ def branch(
         if not is_static(a.shape) and any(m is not n for m, n in zip(a.shape, b.shape, strict=True)):
             raise TracingError(f"The shape of result {k} of {what} depends on data. Use np.where with a mask.")
     sides = [[in_dtype(y, dtype) for y, dtype in zip(side, dtypes, strict=True)] for side in results]
-    drawn = [
-        g
-        for g in {**scopes[0].states, **scopes[1].states}
-        if any(s.states.get(g) is not generators.get(g) for s in scopes)
-    ]
-    entered = {x: generator_state(g) for s in scopes for g, x in s.entered.items()}
-    for side, scope in zip(sides, scopes, strict=True):
-        side += [scope.states.get(g) or generator_state(g) for g in drawn]
+    for scope in scopes:
         scope.open = False
-    values = rebuild([*sides[0], *sides[1]], entered) if entered else [*sides[0], *sides[1]]
-    outputs = IfElse()(in_dtype(condition, np.dtype(bool)), *values, return_list=True) if values else []
-    trace.scope.states.update(zip(drawn, outputs[len(dtypes) :], strict=True))
-    chosen = [new(y, a.shape, scalar=a._scalar) for y, a in zip(outputs, results[0], strict=False)]
-    for y, a, b in zip(chosen, *results, strict=True):
+    found = [
+        new(y, a.shape, scalar=a._scalar) for y, a in zip(chosen(condition, sides, scopes), results[0], strict=True)
+    ]
+    for y, a, b in zip(found, *results, strict=True):
         y._weak = a._weak and b._weak
-    return chosen
+    return found
 
 
 def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks: Sequence[Array]) -> list[Array]:
@@ -169,7 +176,7 @@ def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks
         written = [(a, case) for a, case in zip(stacks, cases, strict=True) if case._memory.version]
         results += [case for _, case in written]
         values = [y._value for y in results]
-    if scope.states:
+    if scope.states.keys() - {CHECKS}:
         raise TracingError(
             f"A generator cannot be drawn from under {what}. Draw for all the cases first, and pass that in."
         )
@@ -177,7 +184,9 @@ def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks
         raise TracingError(
             f"{what} stacks its results, so their shapes cannot depend on data. Use np.where with a mask."
         )
-    outputs = vectorise([*values, *calls], given, as_size(size_of(n)), older.close())
+    outputs = vectorise([*values, *calls, *scope.states.values()], given, as_size(size_of(n)), older.close())
+    if scope.states:
+        trace.scope.states[CHECKS] = reduce("all", outputs.pop())
     if calls:
         count_calls(outputs.pop().sum())
     arrays = [new(y, (n, *result.shape)) for y, result in zip(outputs, results, strict=True)]

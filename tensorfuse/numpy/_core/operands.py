@@ -68,6 +68,8 @@ def operand(x: Any) -> Array:
         return x
     if type(x) in (*PYTHON, Number):
         return Literal(x)
+    if (rows := as_array_of_rows(x)) is not x:
+        return rows
     if isinstance(x, Variable):
         return lift([x])[0]
     if isinstance(x, np.ndarray):
@@ -79,6 +81,14 @@ def operand(x: Any) -> Array:
     result = wrap(np.array(unwrapped(x)))
     result._scalar = np.isscalar(x)
     return result
+
+
+def as_array_of_rows(x: Any) -> Any:
+    """A list that a traced loop has filled, as an array. Anything else as it is."""
+    if not issubclass(type(x), list) or type(x) is list or not hasattr(x, "_has_rows") or not x._has_rows():
+        return x
+    a = x._joined().selected
+    return new(a._value, a.shape)
 
 
 def asarray(x: Any) -> Array:
@@ -179,11 +189,50 @@ def known(
             "array: use np.sin rather than math.sin, and .astype() rather than float(). Or use stop_gradient."
         )
     if (values := if_known(a)) is None:
-        raise TracingError(
+        error = TracingError(
             f"The value of a traced {a.dtype} array of shape {a.shape} is needed {purpose}, and is not known until "
             "the function runs. " + (fix or "Use a function of NumPy's that can be traced, or do this outside.")
         )
+        error.blames = _outermost_loop(_given(a._value))
+        raise error
     return values
+
+
+def _given(value: Variable) -> list[Variable]:
+    """The inputs and the evaluated variables that it is computed from."""
+    evaluated = current().evaluated
+    used = dict.fromkeys([value, *(x for node in toposort([value], evaluated) for x in node.inputs)])
+    return [x for x in used if x in evaluated or x.owner is None and not isinstance(x, Constant)]
+
+
+def _are_known(variables: Iterable[Variable]) -> bool:
+    trace = current()
+    known = trace.evaluated, trace.feeds, trace.captured
+    return all(any(x in group for group in known) and not isinstance(x.type, Live) for x in variables)
+
+
+def _outermost_loop(variables: Sequence[Variable]) -> object:
+    """The site of the Python loop whose steps give them values."""
+    trace = current()
+    if trace.scope is trace.top:
+        return None
+    inputs = {x for x in variables if not _are_known([x])}
+    positions = [i for i, x in enumerate(trace.shapes) if x in inputs]
+    loops = [scope for scope in trace.scope.outward() if scope.site is not None and scope.repeats]
+    owners = [next((scope for scope in loops if scope.first <= i), None) for i in positions]
+    return next((scope.site for scope in owners if scope is not None), None)
+
+
+def can_be_known(a: Array) -> bool:
+    """It stops at the first input that is not, which for most arrays is near."""
+    pending, seen = [] if a._concrete or type(a) is Literal else [a._value], set[Variable]()
+    while pending:
+        if (x := pending.pop()) not in seen and not _are_known([x]):
+            if x.owner is None and not isinstance(x, Constant):
+                return False
+            seen.add(x)
+            pending += x.owner.inputs if x.owner else ()
+    return True
 
 
 def if_known(a: Array) -> NumpyArray | None:
@@ -191,14 +240,9 @@ def if_known(a: Array) -> NumpyArray | None:
         return a._known
     trace, value = current(), a._value
     if value not in trace.evaluated:
-        nodes = toposort([value], trace.evaluated)
-        used = dict.fromkeys([value, *(x for node in nodes for x in node.inputs)])
-        given = [x for x in used if x in trace.evaluated or x.owner is None and not isinstance(x, Constant)]
-        if not all(x in trace.evaluated or x in trace.feeds or x in trace.captured for x in given):
+        if not can_be_known(a):
             return None
-        if any(isinstance(x.type, Live) for x in given):
-            return None
-        for x in given:
+        for x in (given := _given(value)):
             if x in trace.captured and x not in trace.pinned:
                 trace.evaluated[x] = trace.pinned[x] = np.array(to_numpy(trace.captured[x]), x.dtype)
         values = [trace.evaluated[x] if x in trace.evaluated else pin(trace.feeds[x]) for x in given]

@@ -1,6 +1,6 @@
-"""Counts the calls that are made on the host. Loops and branches carry the count as they do a generator's state.
+"""States that pass through a trace in order, and that loops and branches carry: generators', and two of our own.
 
-The count is a result of the graph, so no call is dropped; and it numbers the calls, so none need be repeated.
+Each is a result of the graph, so nothing that moves one is dropped.
 """
 
 from __future__ import annotations
@@ -10,26 +10,52 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable
-from tensorfuse.numpy._core.tracing import current
+from tensorfuse.numpy._core.array import Array, new
+from tensorfuse.numpy._core.tracing import Generator, Scope, current
 from tensorfuse.ops.constants import constant, tensor_type
 
-#: The count's key among a scope's states. Nothing is drawn from it.
-CALLS = np.random.Generator(np.random.PCG64(0))
+#: The count of the calls that have been made on the host. It also numbers them, so that none need be repeated.
+CALLS = object()
+#: Whether no ``raise`` in a branch has been reached.
+CHECKS = object()
+_FIRSTS = {CALLS: np.int64(0), CHECKS: np.True_}
 
 
-def calls_so_far() -> Variable:
+def state_now(key: object, scope: Scope | None = None) -> Variable:
+    """Of a generator, ``CALLS`` or ``CHECKS``."""
     trace = current()
-    scope = trace.scope
-    if CALLS not in scope.states and scope is trace.top:
-        scope.states[CALLS] = constant(np.int64(0))
-    elif CALLS not in scope.states:
-        scope.entered[CALLS] = scope.states[CALLS] = tensor_type("int64", ())()
-    return scope.states[CALLS]
+    scope = scope or trace.scope
+    if key not in scope.states:
+        if scope.parent is not None and not scope.repeats:
+            x = state_now(key, scope.parent)
+        elif key in _FIRSTS:
+            x = constant(_FIRSTS[key]) if scope is trace.top else tensor_type(_FIRSTS[key].dtype.name, ())()
+        else:
+            x = Generic()()
+            if scope is trace.top and key in trace.seeded:
+                trace.feeds[x] = trace.seeded[key]
+        scope.entered[key] = scope.states[key] = x
+    return scope.states[key]
+
+
+def generators(scope: Scope) -> list[Generator]:
+    """Those that have been drawn from."""
+    return [key for key in scope.states if isinstance(key, Generator)]
+
+
+def checks_hold() -> Array | bool:
+    """Some engines go on after a check has failed, and must not then loop for ever."""
+    if not any(CHECKS in scope.states for scope in current().scope.outward()):
+        return True
+    found = new(state_now(CHECKS), ())
+    found._weak = True
+    return found
 
 
 def count_calls(more: Variable) -> None:
-    trace, total = current(), calls_so_far() + more
+    trace, total = current(), state_now(CALLS) + more
     trace.scope.states[CALLS], trace.shapes[total] = total, ()
 
 

@@ -15,6 +15,7 @@ from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, entangle, wrap
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import (
+    as_array_of_rows,
     asarray,
     differ,
     is_array,
@@ -81,6 +82,7 @@ def implements(
         def entry(*args: Any, **options: Any) -> Any:
             if active.get() is None:
                 return numpys(prefix + name)(*unwrapped(args), **{k: unwrapped(x) for k, x in options.items()})
+            args = tuple(map(as_array_of_rows, args))
             out = options.pop("out", None) if "out" in parameters else None
             if at is not None and len(args) > at:
                 out, args = args[at], (*args[:at], None, *args[at + 1 :])
@@ -160,8 +162,8 @@ def destination(x: Any, name: str) -> Array:
 
 def fill(target: Array, value: Array) -> None:
     """``target[...] = value``."""
+    target._check_writable()
     if target._concrete and value._concrete:
-        target._check_writable()
         target._known[...] = unwrapped(value)
     else:
         target._assign(stretched(value, target.shape, target.dtype))

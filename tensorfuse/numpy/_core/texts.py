@@ -41,12 +41,13 @@ def is_for_output() -> bool:
 
 @lru_cache(256)
 def _outputs(code: CodeType) -> list[tuple[int, int]]:
-    """The offsets from the loading of such a function to the dropping of its result."""
-    spans, start = [], None
+    """The offsets from the loading of such a function to the dropping of its result; and those of each ``raise``."""
+    spans, start, statement = [], None, 0
     for op in dis.get_instructions(code):
         if op.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD") and op.argval in ("print", *OUTPUT_METHODS):
             start = op.offset if start is None else start
-        elif start is not None and op.opname.startswith(("POP_TOP", "RETURN", "STORE")):
-            spans += [(start, op.offset)] if op.opname == "POP_TOP" else []
-            start = None
+        elif op.opname.startswith(("POP_", "RETURN", "STORE", "RAISE")):
+            if op.opname == "RAISE_VARARGS" or op.opname == "POP_TOP" and start is not None:
+                spans.append((statement if start is None else start, op.offset))
+            start, statement = None, op.offset
     return spans

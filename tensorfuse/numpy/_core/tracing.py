@@ -15,7 +15,7 @@ from tensorfuse.graph.tracing import active
 from tensorfuse.graph.variable import SharedVariable, Variable, user_line
 
 if TYPE_CHECKING:
-    from tensorfuse.numpy._core.array import Array, Shape
+    from tensorfuse.numpy._core.array import Array, Memory, Shape
     from tensorfuse.numpy._core.numbers import Number
 
 Generator = np.random.Generator | np.random.RandomState
@@ -23,6 +23,11 @@ Generator = np.random.Generator | np.random.RandomState
 
 class TracingError(TypeError):
     """A traced function does something whose meaning in NumPy cannot be matched."""
+
+    #: The code of the Python loop or branch that would not have it, if it were run by Python.
+    blames: object = None
+    #: Whether that loop's later steps might not have it either way.
+    is_of_first_step = False
 
     def __init__(self, message: str) -> None:
         if "\n  at File" not in message and (origin := user_line()):
@@ -37,10 +42,29 @@ class Scope:
     """The whole trace, or a function that is traced once to run many times or not at all. ``what`` names that."""
 
     what: str | None = None
+    parent: Scope | None = None
+    #: Whether it runs step after step, so that it cannot go on from a state outside it.
+    repeats: bool = False
     open: bool = True
     #: For each generator that has been drawn from here, its state on entry and its state now.
-    entered: dict[Generator, Variable] = field(default_factory=dict)
-    states: dict[Generator, Variable] = field(default_factory=dict)
+    entered: dict[object, Variable] = field(default_factory=dict)
+    states: dict[object, Variable] = field(default_factory=dict)
+    #: Only the body of Python's own loop or branch has these: its code; the older memories that it has written, each
+    #: with its root and its value before; and those that it has made stale.
+    site: object = None
+    written: dict[Memory, tuple[Array, Variable]] = field(default_factory=dict)
+    staled: set[Memory] = field(default_factory=set)
+    #: The number of variables that arrays had had when it began.
+    first: int = 0
+
+    def outward(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    def is_within(self, other: Scope) -> bool:
+        return any(scope is other for scope in self.outward())
 
 
 class Trace:
@@ -68,6 +92,8 @@ class Trace:
         self.differentiating: list[Sequence[Variable]] = []
         #: Marks that stand in strings for the text of a value, each with how to make that text.
         self.texts: dict[str, tuple[Callable[..., str], Array | Number, tuple[str, ...]]] = {}
+        #: The marks that have been accounted for.
+        self.shown: set[str] = set()
         self.marks_numbers = True
         #: Whether each call on the host that is reached now gets a number of its own: see ``progress``.
         self.numbers_calls = True
@@ -77,12 +103,23 @@ class Trace:
         self.wrote = self.reshaped = self.read_layout = False
 
     @contextmanager
-    def inside(self, what: str) -> Iterator[Scope]:
-        outer, self.scope = self.scope, Scope(what)
+    def inside(self, what: str, repeats: bool = False, site: object = None) -> Iterator[Scope]:
+        kept = len(self.memo)
         try:
-            yield self.scope
+            with self.reopened(Scope(what, self.scope, repeats, site=site, first=len(self.shapes))) as scope:
+                yield scope
+        finally:  # lengths that were made in it are of no use outside
+            for key in [key for key, _ in zip(reversed(self.memo), range(len(self.memo) - kept), strict=False)]:
+                if hasattr(self.memo[key], "_memory"):
+                    del self.memo[key]
+
+    @contextmanager
+    def reopened(self, scope: Scope) -> Iterator[Scope]:
+        outer, self.scope, scope.open = self.scope, scope, True
+        try:
+            yield scope
         finally:
-            self.scope.open, self.scope = False, outer
+            scope.open, self.scope = False, outer
 
 
 def current() -> Trace:

@@ -9,13 +9,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tensorfuse.numpy._core.operands import unwrapped
+from tensorfuse.numpy._core.operands import operand, unwrapped
+from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.trace.outside.places import MISSING, Place, is_plain
 
 if TYPE_CHECKING:
     from tensorfuse.trace.outside.world import World
 
-_UNREAD = object()
+UNREAD = object()
 
 
 class Change(NamedTuple):
@@ -29,7 +30,10 @@ class Change(NamedTuple):
 
 
 class Watched(Protocol):
+    _place: Place
+
     def _changes(self) -> Iterable[Change]: ...
+    def _watches(self) -> object: ...
 
 
 def same(a: Sequence[object], b: Sequence[object]) -> bool:
@@ -68,6 +72,9 @@ class _Lazy:
 
     __slots__ = ()
     _real: Any
+
+    def _watches(self) -> object:
+        return self
 
     def __new__(cls, *args: object, **options: object) -> Any:
         return cls._real(*args, **options)
@@ -133,7 +140,7 @@ class Entries(_Lazy, dict[Any, Any]):
             keys = world.items(place := world.listed(iter, self._place), keys=1)
         for i, key in enumerate(keys):
             if key in self._read or key in now:
-                read[key] = self._read.get(key, _UNREAD)
+                read[key] = self._read.get(key, UNREAD)
             else:
                 read[key] = now[key] = self._entry(key, key if plain else world.item(place, i))
         dict.clear(self)
@@ -153,6 +160,11 @@ class Entries(_Lazy, dict[Any, Any]):
         for key, value in now.items():
             if self._read.get(key, MISSING) is not value or gone is order:
                 yield Change(self._place, key, value, self._label(key))
+
+    def _read_overwritten(self) -> None:
+        """After a write has been undone."""
+        for key in [key for key, value in self._read.items() if value is UNREAD and not dict.__contains__(self, key)]:
+            self._fix(key, self._entry(key, key))
 
     def __getitem__(self, key: Hashable) -> object:
         return dict.__getitem__(self, self._load(key))
@@ -190,19 +202,36 @@ class _Appended(_Lazy):
     _place: Place
     _before: list[object] | None
     _read: dict[int, object]
+    #: For each time that its items have been looked at: -1 if that was the last one alone.
+    _looks: list[int | None]
 
     @classmethod
     def _of(cls, world: World, place: Place) -> _Appended:
         self = cls._real.__new__(cls)
         if cls._real is deque:
             deque.__init__(self, (), world.fixed(world.attribute(place, "maxlen")))
-        self._world, self._place, self._before, self._read = world, place, None, {}
+        self._world, self._place, self._before, self._read, self._looks = world, place, None, {}, []
         return self
 
     def _held(self) -> list[object]:
         return list(self._real.__iter__(self))
 
+    def _has_rows(self) -> bool:
+        return Rows in map(type, self._real.__iter__(self))
+
+    def _joined(self) -> Rows:
+        self._load()
+        return Rows.joined([x if type(x) is Rows else Rows.of(operand(x)) for x in self._held()])
+
     def _open(self) -> None:
+        self._load()
+        if self._has_rows():
+            items = [y for x in self._held() for y in (x if type(x) is Rows else [x])]
+            self._real.clear(self)
+            self._real.extend(self, items)
+
+    def _load(self) -> None:
+        self._looks.append(None)
         if self._before is None:
             added, before = self._held(), self._world.items(self._place, self._read)
             self._real.clear(self)
@@ -224,6 +253,10 @@ class _Appended(_Lazy):
             yield Change(place, self._real, now, place.label, _refill)
 
     def __getitem__(self, index: Any) -> object:
+        is_last = type(index) is int and index == -1
+        self._looks.append(-1 if is_last else None)
+        if self._has_rows() and not (is_last and type(self._real.__getitem__(self, -1)) is not Rows):
+            return self._of_rows(index)
         if self._before is None and isinstance(index, slice):
             self._open()
         if self._before is not None:
@@ -239,14 +272,28 @@ class _Appended(_Lazy):
             self._read[index] = self._world.shadow(self._world.item(self._place, index))
         return self._read[index]
 
+    def _of_rows(self, index: Any) -> object:
+        last = self._real.__getitem__(self, -1)
+        n = last.stack.shape[0] if type(last) is Rows and last.mask is None else None
+        rows = last if type(n) is type(index) is int and -n <= index < 0 else self._joined()
+        if not isinstance(index, slice):
+            return rows.item(rows.selected, index)
+        part = Items._of(self._world, self._world.constant([], self._place.label))
+        part += [Rows(rows.selected[index], None, rows.weak)]
+        return part
+
     def __len__(self) -> int:
-        if self._before is not None or self._real is deque:
+        self._looks.append(None)
+        if self._before is not None or self._real is deque or self._has_rows():
             self._open()
             return int(self._real.__len__(self))
         self._world.refuse("len({}) != {}", self._place, n := len(self._place.value))
         return int(n + self._real.__len__(self))
 
     def __bool__(self) -> bool:
+        self._looks.append(None)
+        if self._has_rows():
+            return bool(self._joined().selected.shape[0])
         if self._before is not None or self._real.__len__(self):
             return bool(self._real.__len__(self))
         self._world.refuse("not {}" if (filled := bool(self._place.value)) else "{}", self._place)
@@ -260,7 +307,9 @@ class _Appended(_Lazy):
         return NotImplemented  # so that the other's own method, in place or not, finds the items
 
     def __iadd__(self, other: Any) -> Any:
-        self._real.extend(self, list(other))
+        if type(other) is Items:
+            other._load()
+        self._real.extend(self, other._held() if type(other) is Items else list(other))
         return self
 
     def extend(self, other: Iterable[object]) -> None:
@@ -346,6 +395,9 @@ class Whole:
         if self._base is defaultdict:
             shadow.default_factory = world.shadow(world.attribute(place, "default_factory"))  # type: ignore[attr-defined]
         self._before = contents(self._base, shadow)
+
+    def _watches(self) -> object:
+        return self._shadow
 
     def _changes(self) -> Iterator[Change]:
         place, base, before, now = self._place, self._base, self._before, contents(self._base, self._shadow)

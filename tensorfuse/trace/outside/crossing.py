@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -121,7 +121,7 @@ class Arguments:
             return x._sample if x._variable is None else self._slot(1, x)
         if kind is str and INVISIBLE.search(x):
             raise Unfit("the text of a traced value")
-        if is_plain(x):
+        if is_plain(x) or kind is ModuleType and place is None:  # that is what rewritten code calls
             return x
         if kind is slice:
             return self._all(slice, x.start, x.stop, x.step)

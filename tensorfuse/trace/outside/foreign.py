@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tensorfuse.numpy._core.numbers import pin
+from tensorfuse.numpy._core.progress import generators
 from tensorfuse.numpy._core.texts import OUTPUT_METHODS
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.random import state_of
@@ -181,11 +182,7 @@ def _method(self: Foreign, name: str, /, *args: object, **options: object) -> ob
 def call(
     world: World, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object], label: str
 ) -> object:
-    if world.trace.scope is not world.trace.top:
-        raise TracingError(
-            f"The function given to {world.trace.scope.what} is traced once, however often it runs, so it cannot call "
-            f"{label}. Give that call to tensorfuse.callback, or make it outside."
-        )
+    world.check_once(f"call {label}", fix="Give that call to tensorfuse.callback, or make it outside.")
     host.before_an_effect(world, function, args, label)
     world.serves_once(label)
     owner = type(function.__self__) if type(function) is MethodType else function
@@ -209,8 +206,8 @@ def call(
 
 def _in_use(world: World, function: object) -> dict[str, int]:
     """Hashes of what the compiled work will read later, and a foreign call must therefore leave as it is."""
-    generators = [g for g in world.trace.top.states if g not in world.trace.seeded]
-    found = {f"generator {i}": hash(pickle.dumps(state_of(g))) for i, g in enumerate(generators, 1)}
+    drawn = [g for g in generators(world.trace.top) if g not in world.trace.seeded]
+    found = {f"generator {i}": hash(pickle.dumps(state_of(g))) for i, g in enumerate(drawn, 1)}
     if not isinstance(getattr(function, "__self__", sys), ModuleType):  # only an object can own an array
         found |= {x.label: hash(x.value.tobytes()) for x, _, _ in world.arrays if isinstance(x.value, np.ndarray)}
     return found

@@ -28,7 +28,7 @@ from tensorfuse.graph.variable import Variable, user_line
 from tensorfuse.numpy._core.array import Array, entangle, new, weak, wrap
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import is_differentiated, is_static, is_traced, operand, unwrapped
-from tensorfuse.numpy._core.progress import calls_so_far, count_calls
+from tensorfuse.numpy._core.progress import CALLS, count_calls, state_now
 from tensorfuse.numpy._core.table import by_numpy, fill, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import Dim
@@ -92,7 +92,7 @@ def before_an_effect(world: World, function: object, args: Sequence[object], lab
         if any(x.value is owner for x in places) and libraries.is_scipys(owner) and not only_computes(function):
             raise TracingError(f"{label} may change what {user} has yet to use. Do that outside the function.")
     if world.host.callbacks:  # those that have been reached come first
-        world.trace.value_now(calls_so_far())
+        world.trace.value_now(state_now(CALLS))
 
 
 class Surprise(TracingError):
@@ -371,7 +371,7 @@ def called(world: World, op: HostCall, run: object, given: Arguments, has_effect
         world.host.callbacks.add(bound)
         world.host.effects.append(f"the {op.label}")
     if has_effects or trace.scope is not trace.top:  # so it stays in its place, even in a loop that takes no step
-        operands.append(calls_so_far())
+        operands.append(state_now(CALLS))
     *outputs, one = op(bound, *operands, return_list=True)
     count_calls(one)
     return outputs
@@ -475,7 +475,7 @@ def _kept_by(made: Made, arrays: Iterable[tuple[Array, Any]]) -> list[Array]:
     held = [x for x in Reach(made._sample).whole.values() if isinstance(x, np.ndarray)]
     kept = [a for a, given in arrays if any(np.may_share_memory(x, given) for x in held)]
     for a in kept:
-        a._memory.twins.append(weakref.ref(made))  # type: ignore[arg-type]
+        a._memory.holders.append(weakref.ref(made))
     return kept
 
 

@@ -16,9 +16,10 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.types import ALL_DTYPES, Generic
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, entangle, wrap
-from tensorfuse.numpy._core.loops import Older, generator_state
+from tensorfuse.numpy._core.loops import Older
 from tensorfuse.numpy._core.numbers import Number, pin
 from tensorfuse.numpy._core.operands import is_array, is_differentiated, operand, unwrapped
+from tensorfuse.numpy._core.progress import state_now
 from tensorfuse.numpy._core.table import fill
 from tensorfuse.numpy._core.texts import INVISIBLE
 from tensorfuse.numpy._core.tracing import Generator, TracingError
@@ -73,7 +74,7 @@ class Lent:
                 return partial(self._called_back, x, place and place.value)
             raise TracingError(f"{label} cannot be given a {type(x).__name__} while tracing. Pass it plain values.")
         if issubclass(type(x), (np.random.Generator, np.random.RandomState)) and x in world.trace.seeded:
-            set_state(x, self._value(generator_state(x), older))
+            set_state(x, self._value(state_now(x), older))
             self._generators.append(x)
         self.objects += [] if place is None else [place.value]
         return x if place is None else place.value
@@ -136,7 +137,7 @@ class Lent:
         """An array that the callee has kept cannot be written for as long as it is."""
         shadow = self._shadow(result)
         for a, copy, _ in self._arrays.values():
-            a._memory.twins.append(weakref.ref(copy))  # type: ignore[arg-type]
+            a._memory.holders.append(weakref.ref(copy))
         self._arrays.clear()
         return shadow
 

@@ -9,26 +9,24 @@ from __future__ import annotations
 
 import builtins
 import importlib
-import math
 import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorfuse.numpy import _miscellany, _random
 from tensorfuse.numpy._core.array import Array
-from tensorfuse.numpy._core.numbers import Number, derive
-from tensorfuse.numpy._core.operands import is_array
 from tensorfuse.numpy._core.table import FUNCTIONS
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.numpy._dispatch import untraced
 from tensorfuse.numpy._joining import INDEXED
 from tensorfuse.numpy._namespace import traced
+from tensorfuse.trace import scalars
 from tensorfuse.trace.outside import foreign
 from tensorfuse.trace.outside.places import MISSING, Role
 
@@ -153,6 +151,8 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
     module, name = module_of(x), getattr(x, "__name__", "")
     if (special := _SPECIAL.get(id(x))) is not None:
         return special(world, x)
+    if type(x) is BuiltinFunctionType and x in scalars.BUILTINS:
+        return scalars.BUILTINS[x]
     if isinstance(x, type) and issubclass(x, BaseException):
         return x
     if name not in _IMPURE_NAMES and (path := path or _path_of(x)) is not None:
@@ -168,7 +168,7 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
         return x
     if f"{module}".startswith("numpy.polynomial"):
         return wraps(x)(partial(_traced_or_on_host, world, x))
-    return wraps(x)(partial(_on_numbers, x)) if module in ("math", "cmath") else x
+    return wraps(x)(partial(scalars.of_math, x)) if module in ("math", "cmath") else x
 
 
 def _traced_or_on_host(world: World, function: Callable[..., object], /, *args: object, **options: object) -> object:
@@ -179,17 +179,6 @@ def _traced_or_on_host(world: World, function: Callable[..., object], /, *args: 
     except TracingError:
         world.trace.refusal = earlier
     return untraced(function, *args, **options)
-
-
-def _on_numbers(function: Callable[..., object], *args: object, **options: object) -> object:
-    """So that ``math.sqrt(1 - beta**t)`` needs no trace for each ``t``."""
-    numbers = [type(x) is Number for x in args]
-    if options or not any(numbers) or not all(isinstance(x, (int, float, complex)) and not is_array(x) for x in args):
-        return function(*args, **options)
-    if function in (math.frexp, math.modf) or function.__name__ == "polar":  # which give pairs
-        pair = derive(function, *args)
-        return tuple(derive(tuple.__getitem__, pair, i) for i in range(2))
-    return derive(function, *args)
 
 
 class Library:
@@ -308,7 +297,15 @@ _SPECIAL: dict[int, Callable[[World, Any], object]] = {
     id(np.random.RandomState): lambda world, real: _random.RandomState,
     id(np.vectorize): lambda world, real: _miscellany.vectorize,
 }
-_BUILTINS = ("print", "id", "type", "__import__", "open", "input")
+_BUILTINS = (
+    "print",
+    "id",
+    "type",
+    "__import__",
+    "open",
+    "input",
+    *(function.__name__ for function in scalars.BUILTINS),
+)
 
 
 def builtins_for(world: World) -> dict[str, object]:

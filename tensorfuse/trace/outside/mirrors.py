@@ -45,6 +45,9 @@ class _Cell:
         self._before = world.shadow(world.read(template, place, held, value=value, label=place.label, role=place.role))
         hold(self.shadow, None, self._before)
 
+    def _watches(self) -> object:
+        return self.shadow
+
     def _changes(self) -> Iterator[Change]:
         if (now := held(self.shadow)) is not self._before:
             yield Change(self._place, None, now, self._place.label, hold)
@@ -83,7 +86,8 @@ def function(world: World, place: Place) -> FunctionType:
             shadow = world.keep(found, watcher.shadow, watcher)
         cells.append(shadow)
     names = world.globals(real.__globals__) if own else real.__globals__
-    copy = world.keep(place, FunctionType(code, names, real.__name__, None, tuple(cells)), distinct=False)
+    run, closure = world.rewritten(code, cells) if own else (code, tuple(cells))
+    copy = world.keep(place, FunctionType(run, names, real.__name__, None, closure), distinct=False)
     copy.__qualname__, copy.__module__, copy.__doc__ = real.__qualname__, real.__module__, real.__doc__
     for watcher in unfilled:  # only now, since the function may be in one
         watcher.fill(world)
@@ -160,16 +164,19 @@ class _Class:
     def __init__(self, place: Place, mirror: type) -> None:
         self._place, self._mirror, self._before = place, mirror, dict(vars(mirror))
 
+    def _watches(self) -> object:
+        return self._mirror
+
     def _changes(self) -> Iterator[Change]:
         now = vars(self._mirror)
         for name in dict.fromkeys([*self._before, *now]):
             old, new = self._before.get(name, MISSING), now.get(name, MISSING)
             unchanged = old is new or isinstance(old, _Attribute) and old._shadow is new is not MISSING
             if not unchanged and name not in ("__slotnames__", "__annotations__"):  # Python's own caches
-                yield Change(self._place, name, new, f"{self._place.label}.{name}", _set_in_class)
+                yield Change(self._place, name, new, f"{self._place.label}.{name}", set_in_class)
 
 
-def _set_in_class(kind: type, name: str, value: object) -> None:
+def set_in_class(kind: type, name: str, value: object) -> None:
     type.__delattr__(kind, name) if value is MISSING else type.__setattr__(kind, name, value)
 
 

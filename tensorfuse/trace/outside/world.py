@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -52,6 +52,19 @@ class Later(NamedTuple):
     options: Mapping[str, object]
 
 
+class Several(NamedTuple):
+    """Calls to make if ``times`` is true, or so often. Each of ``inner`` is then its ``outer``, or a row of it."""
+
+    times: Array
+    inner: Sequence[Array]
+    outer: Sequence[Array]
+    calls: Sequence[Later | Several]
+
+
+#: From a function's code and cells, those to trace.
+Rewrite = Callable[[CodeType, Sequence[CellType]], tuple[CodeType, tuple[CellType, ...]]]
+
+
 @dataclasses.dataclass
 class Learnt:
     """What a function's earlier traces have shown, by the labels of places."""
@@ -75,6 +88,8 @@ class Attempt:
     #: An array that is reached by two ways is two inputs, so that the trace serves calls at which they differ.
     parts_twins: bool = False
     marks_numbers: bool = True
+    #: The branches and loops that are left to Python.
+    plain: frozenset[CodeType] = frozenset()
     #: It is made for one call, and need not serve the next.
     once: bool = False
     #: Another framework may differentiate the result.
@@ -101,8 +116,12 @@ def dtype_of(x: Any) -> np.dtype[Any] | None:
 
 
 class World(Reads):
-    def __init__(self, trace: Tracer, attempt: Attempt) -> None:
+    def __init__(self, trace: Tracer, attempt: Attempt, rewritten: Rewrite) -> None:
         super().__init__()
+        self.rewritten = rewritten
+        #: Called whenever shadows have been made, and are complete.
+        self.listeners: list[Callable[[], None]] = []
+        self._depth = 0
         self.trace, self.attempt, self.earlier = trace, attempt, attempt.learnt
         self.learnt = Learnt(varying=set(attempt.learnt.varying), seen=attempt.learnt.seen)
         #: Whether an array has been reached by two ways, and whether the function could tell by using ``is``.
@@ -114,7 +133,7 @@ class World(Reads):
         self.generators: dict[object, Place] = {}
         #: The places that held different objects. A call at which two of them are one needs another trace.
         self.distinct: list[Place] = []
-        self.later: list[Later] = []
+        self.later: list[Later | Several] = []
         #: Why this trace serves only one call.
         self.once: str | None = None
         self.host = host.Calls()
@@ -166,6 +185,15 @@ class World(Reads):
 
     def shadow(self, place: Place, path: str | None = None) -> Any:
         """``path`` is its name below ``numpy``, if it was reached by that."""
+        self._depth += 1
+        try:
+            return self._shadow(place, path)
+        finally:
+            self._depth -= 1
+            for listener in () if self._depth else self.listeners:
+                listener()
+
+    def _shadow(self, place: Place, path: str | None) -> Any:
         x, kind = place.value, type(place.value)
         if not self.trace.top.open or hasattr(kind, "_is_traced"):
             raise escaped()
@@ -386,12 +414,16 @@ class World(Reads):
 
     # Effects.
 
-    def check_once(self, what: str) -> None:
-        if self.trace.scope is not self.trace.top:
-            raise TracingError(
-                f"The function given to {self.trace.scope.what} is traced once, however often it runs, so it cannot "
-                f"{what}. Return what is needed, and do that afterwards."
-            )
+    def check_once(
+        self, what: str, in_pythons: bool = False, fix: str = "Return what is needed, and do that after."
+    ) -> None:
+        """With ``in_pythons`` it may be done in Python's own loops and branches."""
+        for scope in list(self.trace.scope.outward())[-2::-1]:
+            if scope.site is None or not in_pythons:
+                where = f"The function given to {scope.what}" if scope.site is None else f"The body of {scope.what}"
+                error = TracingError(f"{where} is traced once, however often it runs, so it cannot {what}. {fix}")
+                error.blames = scope.site
+                raise error
 
     def serves_once(self, why: str) -> None:
         self.once = self.once or why
@@ -403,7 +435,7 @@ class World(Reads):
                 return x if x._scalar else xp.copy(x)
             return str(x) if isinstance(x, (list, dict)) or self.is_mirrored(x) else x
 
-        self.check_once("print or log")
+        self.check_once("print or log", in_pythons=True)
         self.later.append(Later(function, list(map(now, args)), options))
 
     @contextmanager

@@ -1,0 +1,149 @@
+"""NPBench's NumPy kernels under jit, unchanged, beside NumPy and the suite's own rewrites for Numba and JAX.
+
+    python benchmarks/npbench.py CHECKOUT [--preset S] [--backend llvm] [--peers numpy,numba,jax] [KERNEL ...]
+
+CHECKOUT is a copy of github.com/spcl/npbench. Each side of each kernel runs in a process of its own, with empty caches.
+Results are held against NumPy's, by the suite's own tolerances.
+"""
+
+import argparse
+import copy
+import importlib
+import json
+import math
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+#: The suite's files and functions for each peer. The fastest that gives the right result counts.
+REWRITES = {"numpy": ["numpy"], "numba": ["numba_n", "numba_np", "numba_npr"], "jax": ["jax", "jax_lib"]}
+
+
+def arguments(info, preset, package):
+    np.random.seed(0)  # some take NumPy's global generator
+    values = dict(info["parameters"][preset])
+    if init := info.get("init"):
+        made = getattr(importlib.import_module(package), init["func_name"])(*(values[x] for x in init["input_args"]))
+        values |= dict(zip(init["output_args"], made if len(init["output_args"]) > 1 else [made], strict=True))
+    return [values[name] for name in info["input_args"]]
+
+
+def measure(checkout, kernel, preset, side, budget):
+    """The first call's time, the best of the later ones, and what the kernel returns and leaves in its outputs."""
+    sys.path.insert(0, str(checkout))
+    info = json.loads((checkout / "bench_info" / f"{kernel}.json").read_text())["benchmark"]
+    package = f"npbench.benchmarks.{info['relative_path'].replace('/', '.')}.{info['module_name']}"
+    given, convert = arguments(info, preset, package), copy.copy
+    if side.startswith("jax"):
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+
+        def convert(x):
+            return jax.numpy.asarray(x) if isinstance(x, np.ndarray) else x
+
+    function = getattr(importlib.import_module(f"{package}_{'numpy' if side == 'ours' else side}"), info["func_name"])
+    if side == "ours":
+        import tensorfuse
+
+        tensorfuse.jit(lambda x: x + 1)(np.ones(2))  # loading the engine is no kernel's cost
+        function = tensorfuse.jit(function)
+    times = []
+    while len(times) < 2 or sum(times[1:]) < budget and len(times) < 50:
+        args = [convert(x) for x in given]
+        start = time.perf_counter()
+        result = function(*args)
+        results = [np.asarray(y) for y in (result if isinstance(result, tuple) else [result]) if y is not None]
+        times.append(time.perf_counter() - start)
+    # JAX's rewrites return what the others write. Ours must leave every array as NumPy does.
+    written = [np.asarray(x) for name, x in zip(info["input_args"], args, strict=True) if name in info["array_args"]]
+    return times[0], min(times[1:]), results, written, info.get("norm_error", 1e-5)
+
+
+def in_process(options, kernel, side):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, __file__, options.checkout, kernel, f"--preset={options.preset}"]
+        command += [f"--budget={options.budget}", f"--worker={side}", f"--out={folder}/result"]
+        environment = os.environ | {"TENSORFUSE_MODE": options.backend, "TENSORFUSE_CACHE_DIR": folder}
+        try:
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=options.timeout)
+        except subprocess.TimeoutExpired:
+            return f"no result in {options.timeout} s"
+        if done.returncode:
+            return next((x for x in done.stderr.splitlines()[::-1] if "Error" in x), f"exit code {done.returncode}")
+        return pickle.loads(Path(folder, "result").read_bytes())
+
+
+def agree(got, expected, tolerance):
+    def close(a, b):
+        if a.shape != b.shape or np.allclose(a, b, 1e-5, 1e-8, equal_nan=True):
+            return a.shape == b.shape
+        return np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
+
+    return len(got) == len(expected) and all(map(close, got, expected))
+
+
+def row(options, kernel):
+    """Each side's steady time, and our first call's."""
+    reference, ours = (in_process(options, kernel, side) for side in ("numpy", "ours"))
+    for found in (reference, ours):
+        if isinstance(found, str):
+            return found
+    if not agree([*ours[2], *ours[3]], [*reference[2], *reference[3]], reference[4]):
+        return "WRONG"
+    times = {"first": ours[0], "ours": ours[1], "numpy": reference[1]}
+    for peer in set(options.peers.split(",")) - {"numpy"}:
+        runs = [found for side in REWRITES[peer] if not isinstance(found := in_process(options, kernel, side), str)]
+        known = [*reference[2], *reference[3]]
+        right = [x[1] for x in runs if all(any(agree([a], [b], x[4]) for b in known) for a in x[2] or x[3])]
+        times |= {peer: min(right)} if right else {}
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("kernels", nargs="*")
+    parser.add_argument("--preset", default="S")
+    parser.add_argument("--backend", default="llvm")
+    parser.add_argument("--peers", default="numpy,numba,jax")
+    parser.add_argument("--budget", type=float, default=0.5, help="seconds of steady calls")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for one side of one kernel")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("--out", help=argparse.SUPPRESS)
+    options = parser.parse_intermixed_args()
+    if options.worker:
+        found = measure(options.checkout, options.kernels[0], options.preset, options.worker, options.budget)
+        return Path(options.out).write_bytes(pickle.dumps(found)) and 0
+    kernels = options.kernels or sorted(path.stem for path in (options.checkout / "bench_info").glob("*.json"))
+    rows = []
+    for kernel in kernels:
+        if isinstance(found := row(options, kernel), str):
+            print(f"{kernel:26} {found[:150]}", flush=True)
+            continue
+        rows.append(found | {"best": min(found[peer] for peer in REWRITES if peer in found)})
+        ratios = "".join(f"  {peer} {found['ours'] / found[peer]:6.2f}" for peer in REWRITES if peer in found)
+        print(
+            f"{kernel:26} first {found['first'] - found['ours']:6.2f} s  {found['ours'] * 1e3:9.2f} ms{ratios}",
+            flush=True,
+        )
+    print(f"right: {len(rows)} of {len(kernels)}")
+    if rows:
+        extra = [found["first"] - found["ours"] for found in rows]
+        print(f"the first call's extra time: median {statistics.median(extra):.2f} s, most {max(extra):.2f} s")
+    for peer in (*REWRITES, "best"):
+        if ratios := [found["ours"] / found[peer] for found in rows if peer in found]:
+            mean = math.exp(statistics.fmean(map(math.log, ratios)))
+            print(f"our time over {peer}'s, on {len(ratios)}: geometric mean {mean:.2f}, most {max(ratios):.2f}")
+    return int(len(rows) < len(kernels))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,153 @@
+"""What one trace knows about its Python branches and loops."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import NamedTuple, cast
+
+from tensorfuse.numpy._core.array import Array, entangle, new
+from tensorfuse.numpy._core.operands import operand
+from tensorfuse.numpy._core.tracing import Scope, TracingError, current
+from tensorfuse.ops.control import Check
+from tensorfuse.trace.flow import values
+from tensorfuse.trace.flow.snapshot import Slot
+from tensorfuse.trace.flow.trees import RESULT
+from tensorfuse.trace.flow.values import Kind, Maybe
+from tensorfuse.trace.outside import containers
+from tensorfuse.trace.outside.places import MISSING
+from tensorfuse.trace.outside.world import World
+
+_DEEPEST = 40
+
+
+class Site(NamedTuple):
+    """A branch or a loop in the source. One that is ``optional`` could also be run by Python, on known values."""
+
+    code: CodeType
+    kind: str
+    optional: bool
+
+    def __str__(self) -> str:
+        return f"the {self.kind} on line {self.code.co_firstlineno}"
+
+
+class Hint(NamedTuple):
+    """What a loop carried when it was last traced: the names of arrays, and numbers."""
+
+    arrays: set[str]
+    numbers: dict[Slot, Kind]
+
+
+def refusal(message: str, site: Site | None) -> TracingError:
+    error = TracingError(message)
+    error.blames = site and site.code
+    return error
+
+
+class Flow:
+    def __init__(self, world: World) -> None:
+        self.world, self.trace = world, world.trace
+        #: The sites that are being traced, outermost first, and all the optional ones that have been.
+        self.open: list[Site] = []
+        self.optional: set[CodeType] = set()
+        #: The sites that are left to Python, each with the reason.
+        self.plain: dict[CodeType, str] = dict.fromkeys(world.attempt.plain, "")
+        #: By a loop's code and its arrays' dtypes. With them an inner loop is traced once in each outer pass.
+        self.hints: dict[Hashable, Hint] = {}
+        #: The product of the lengths of the loops that are being unrolled.
+        self.copies = 1
+        self.catching = 0
+        #: Each makes an exception that the function may raise, from the values in it.
+        self.errors: list[Callable[..., BaseException]] = []
+        #: The variables that have been deleted since they could be two unlike things, each with the message.
+        self._lost: dict[str, tuple[str, Site]] = {}
+        self._unsure: dict[int, tuple[object, Maybe]] = {}
+        self._frozen: list[tuple[object, list[object], Site]] = []
+
+    @contextmanager
+    def inside(self, site: Site) -> Iterator[Scope]:
+        """A scope that may write into older arrays, and notes which."""
+        if len(self.open) > _DEEPEST:
+            message = (
+                f"Branches and loops on traced values are nested over {_DEEPEST} deep. Write a recursion as a loop."
+            )
+            raise refusal(message, next((x for x in self.open if x.optional), None))
+        self.open.append(site)
+        try:
+            with self.trace.inside(str(site), site.kind == "loop", site.code) as scope:
+                yield scope
+        except NameError as error:
+            raise self.explained(error) from None
+        finally:
+            self.open.pop()
+
+    def gives_way(self, site: Site, error: Exception) -> bool:
+        """Whether Python is to run the site, now that tracing it has failed."""
+        blamed = getattr(error, "blames", None)
+        if not site.optional or blamed is not site.code and any(x.optional and x.code is blamed for x in self.open):
+            return False
+        self.plain[site.code], self.trace.refusal = str(error).partition("\n")[0], None
+        return True
+
+    # Variables.
+
+    def read(self, slot: Slot) -> object:
+        return self.unchecked(slot.get())
+
+    def unchecked(self, value: object) -> object:
+        return self._unsure[id(value)][1] if id(value) in self._unsure else value
+
+    def write(self, slot: Slot, value: object) -> None:
+        """A value that may not be there raises when it is used."""
+        if type(value) is Maybe and value.is_set is not True:
+            if not values.is_numeric(value.value):
+                raise values.Unlike(f"{values.described(value.value)} or no value")
+            a, message = values.as_array(value.value), f"The variable '{slot.name}' has not been given a value"
+            checked = new(Check("UnboundLocalError", message)(a._value, operand(value.is_set)._value), a.shape)
+            checked._weak, checked._scalar = a._weak, a._scalar
+            if not a._scalar:
+                entangle(checked, a)
+            self._unsure[id(checked)], value = (checked, value), checked
+        slot.set(value.value if type(value) is Maybe else value)
+
+    def lose(self, slot: Slot, why: values.Unlike, site: Site) -> None:
+        """A variable is refused only if it is read."""
+        what = "The result" if slot.name in (RESULT, "chosen") else slot.name
+        message = f"{what} may be {why} after {site}, which depends on a traced value. Give it one type and structure."
+        if not slot.is_variable or site.optional and site.kind == "if":
+            raise refusal(message, site)
+        self._lost[slot.name] = message, site
+        slot.set(MISSING)
+
+    def explained(self, error: Exception) -> Exception:
+        found = re.search("'(.*?)'", str(error)) if isinstance(error, NameError) else None
+        if found is None or found[1] not in self._lost:
+            return error
+        return refusal(*self._lost[found[1]]).with_traceback(error.__traceback__)
+
+    def freeze(self, container: object, site: Site) -> None:
+        """It stands for another, or another for it, so a change would not reach both."""
+        self._frozen.append((container, _flat(container), site))
+
+    def check_frozen(self) -> None:
+        for container, contents, site in self._frozen:
+            if not containers.same(contents, _flat(container)):
+                kind = container.__class__.__name__
+                raise refusal(
+                    f"{site} chooses between two objects, and that {kind} is then changed. Copy it first.", site
+                )
+
+
+def _flat(container: object) -> list[object]:
+    return list((values.parts_of(container) or {}).values())
+
+
+def may_share(a: Array, b: Array) -> bool:
+    return not (a._scalar or b._scalar) and (a._memory is b._memory or b._memory in a._memory.twins)
+
+
+def flow_of() -> Flow:
+    return cast(Flow, current().flow)  # type: ignore[attr-defined]

@@ -1,0 +1,218 @@
+"""Rewrites a function's tree, so that each branch and loop is a call of ``statements`` with its bodies as functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from tensorfuse.trace.flow import trees
+from tensorfuse.trace.flow.exits import without_exits
+from tensorfuse.trace.flow.liveness import Liveness
+from tensorfuse.trace.flow.trees import EXIT, LOOPS, RESULT, Function, assigned, called, flow, has, name, stored
+
+_SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex")
+_ITEM = "@item"
+
+
+def rewritten(function: Function) -> Function:
+    if not trees.can_rewrite(function):
+        return function
+    if isinstance(function, ast.Lambda):
+        function.body = _Expressions(function).visit(function.body)
+        return function
+    function.body = [_Simpler().visit(node) for node in function.body]
+    exits = without_exits(function)
+    outliner = _Outliner(function, exits, Liveness(function))
+    function.body = outliner.declarations(function.body, top=True) + outliner.block(function.body)
+    return function
+
+
+def _parameters(names: Iterable[str] = ()) -> ast.arguments:
+    return ast.arguments([], [ast.arg(x) for x in names], None, [], [], None, [])
+
+
+def _later(value: ast.expr, *names: str) -> ast.Lambda:
+    return ast.copy_location(ast.Lambda(_parameters(names), value), value)
+
+
+def _names(names: Iterable[str]) -> ast.Constant:
+    return ast.Constant(tuple(sorted(names)))  # type: ignore[arg-type]
+
+
+class _Simpler(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> ast.stmt:
+        return node if isinstance(node, (*trees.SCOPES, ast.expr)) else super().visit(node)  # type: ignore[return-value]
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        failure = ast.copy_location(ast.Assert(ast.Constant(False), node.msg), node)
+        return ast.copy_location(ast.If(node.test, [ast.Pass()], [failure]) if __debug__ else ast.Pass(), node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:  # a nonlocal may have no annotation
+        return ast.copy_location(ast.Pass() if node.value is None else ast.Assign([node.target], node.value), node)
+
+
+class _Expressions(ast.NodeTransformer):
+    def __init__(self, function: Function) -> None:
+        self._first = next((x.arg for x in (*function.args.posonlyargs, *function.args.args)), None)
+
+    def visit(self, node: ast.AST) -> ast.expr:
+        if isinstance(node, (ast.FunctionDef, ast.Lambda)):
+            return rewritten(node)  # type: ignore[return-value]
+        if isinstance(node, trees.SCOPES):
+            return node  # type: ignore[return-value]
+        if isinstance(node, ast.expr) and has([node], ast.NamedExpr):  # which cannot move into a lambda
+            return self.generic_visit(node)  # type: ignore[return-value]
+        return ast.copy_location(super().visit(node), node)
+
+    def test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth counts."""
+        if isinstance(node, ast.BoolOp) and not has([node], ast.NamedExpr):
+            return self._joined(node, [ast.copy_location(flow("truth", self.test(x)), x) for x in node.values])
+        return self.visit(node)
+
+    def source(self, node: ast.expr) -> ast.expr:
+        """What a loop goes over."""
+        if not isinstance(node, ast.Call) or (called(node) or getattr(node.func, "attr", None)) not in _SOURCES:
+            return self.visit(node)
+        args = [self.visit(x) if called(node) in ("range", None) else self.source(x) for x in node.args]
+        call = flow("source", self.visit(node.func), *args)
+        call.keywords = [self.generic_visit(x) for x in node.keywords]  # type: ignore[misc]
+        return ast.copy_location(call, node)
+
+    def _joined(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
+        *firsts, result = values
+        for value in reversed(firsts):
+            call = flow("both" if isinstance(node.op, ast.And) else "either", value, _later(result))
+            result = ast.copy_location(call, node)
+        return result
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        return self._joined(node, list(map(self.visit, node.values)))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        return flow("choose", self.test(node.test), _later(self.visit(node.body)), _later(self.visit(node.orelse)))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        return flow("opposite", self.test(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) == 1:
+            return self.generic_visit(node)
+        left, middle = f"@left{len(node.ops)}", f"@middle{len(node.ops)}"
+        rest = self.visit(ast.copy_location(ast.Compare(name(middle), node.ops[1:], node.comparators[1:]), node))
+        both = ast.copy_location(
+            flow("both", ast.Compare(name(left), node.ops[:1], [name(middle)]), _later(rest)), node
+        )
+        return ast.Call(_later(both, left, middle), [self.visit(node.left), self.visit(node.comparators[0])], [])
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if called(node) == "super" and not node.args and self._first:  # a body's function has no first argument
+            node.args = [name("__class__"), name(self._first)]
+        elif trees.is_conversion(node):
+            node.func = flow("conversion", node.func)
+        elif (
+            called(node) in ("sum", "min", "max") and node.args and isinstance(first := node.args[0], ast.GeneratorExp)
+        ):
+            node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+        return self.generic_visit(node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        clause, *others = node.generators
+        is_flat = isinstance(clause.target, ast.Tuple) and all(isinstance(x, ast.Name) for x in clause.target.elts)
+        names = [x.id for x in getattr(clause.target, "elts", [clause.target]) if isinstance(x, ast.Name)]
+        if others or not (is_flat or isinstance(clause.target, ast.Name)) or len(set(names)) < len(names):
+            return self.generic_visit(node)
+        if has([node], (ast.Lambda, ast.GeneratorExp), ()):  # which would see the last item, not their own
+            return self.generic_visit(node)
+        test = ast.BoolOp(ast.And(), clause.ifs)
+        condition = _later(self.test(ast.copy_location(test, node)), *names) if clause.ifs else ast.Constant(None)
+        element = _later(self.visit(node.elt), *names)
+        return flow("collect", self.source(clause.iter), element, condition, ast.Constant(is_flat))
+
+
+class _Outliner:
+    def __init__(self, function: ast.FunctionDef, exits: dict[ast.AST, set[int]], liveness: Liveness) -> None:
+        self._exits, self._liveness, self._expressions, self._numbers = exits, liveness, _Expressions(function), count()
+        nodes = list(trees.own(function.body))
+        self._globals = {x for node in nodes if isinstance(node, ast.Global) for x in node.names}
+        self._nonlocals = {x for node in nodes if isinstance(node, ast.Nonlocal) for x in node.names}
+        flows = [node for node in nodes if isinstance(node, (ast.If, *LOOPS))]
+        calls = [node.func for node in trees.own(flows) if isinstance(node, ast.Call)]
+        self._growing = {ast.unparse(x.value) for x in calls if isinstance(x, ast.Attribute) and x.attr == "append"}
+
+    def declarations(self, statements: Sequence[ast.stmt], top: bool = False) -> list[ast.stmt]:
+        names = stored(statements) | {EXIT}
+        found: list[ast.stmt] = [ast.Global(sorted(self._globals))] if self._globals else []
+        if nonlocals := self._nonlocals if top else names - self._globals:
+            found.append(ast.Nonlocal(sorted(nonlocals)))
+        if top:  # they stay this function's variables, though only its bodies may bind them
+            found.append(ast.If(ast.Constant(False), [assigned(x, ast.Constant(None)) for x in sorted(names)], []))
+        return found
+
+    def block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        return [
+            ast.copy_location(x, node) if hasattr(node, "lineno") else x
+            for node in statements
+            for x in self._statement(node)
+        ]
+
+    def _function(self, statements: Sequence[ast.stmt], *parameters: str) -> ast.FunctionDef:
+        function = ast.parse("def f(): pass").body[0]
+        assert isinstance(function, ast.FunctionDef)
+        function.name, function.args = f"<block {next(self._numbers)}>", _parameters(parameters)
+        function.body = self.declarations(statements) + self.block(statements)
+        return function
+
+    def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        if isinstance(node, (ast.Global, ast.Nonlocal)):
+            return [ast.Pass()]
+        if isinstance(node, ast.If):
+            return self._branch(self._expressions.test(node.test), node.body, node.orelse, self._liveness.after[node])
+        if isinstance(node, LOOPS):
+            return self._loop(node)
+        if isinstance(node, trees.SCOPES):
+            return [self._expressions.visit(node)]  # type: ignore[list-item]
+        parts = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+        blocks = [
+            (part, key, getattr(part, key))
+            for part in parts
+            for key in ("body", "orelse", "finalbody")
+            if hasattr(part, key)
+        ]
+        for part, key, _ in blocks:
+            setattr(part, key, [])
+        self._expressions.generic_visit(node)
+        for part, key, block in blocks:
+            setattr(part, key, self.block(block))
+        if getattr(node, "handlers", None):
+            node.body = [ast.With([ast.withitem(flow("catching"))], node.body)]  # type: ignore[attr-defined]
+        if isinstance(node, ast.Assign):
+            node.value = self._assigned(node.targets[0], node.value)
+        return [node]
+
+    def _assigned(self, target: ast.expr, value: ast.expr) -> ast.expr:
+        """A new list that a branch or a loop appends to is made to take what a traced one does."""
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+            value.elts = list(map(self._assigned, target.elts, value.elts))
+        return flow("growing", value) if isinstance(value, ast.List) and ast.unparse(target) in self._growing else value
+
+    def _branch(self, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt], live: set[str]) -> list[ast.stmt]:
+        dead = _names(stored([*yes, *no]) - live)
+        bodies = [self._function(yes), self._function(no)]
+        return [*bodies, ast.Expr(flow("branch", test, *(name(body.name) for body in bodies), dead))]
+
+    def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
+        after, within = self._liveness.after[node], self._liveness.within[node] - {EXIT, RESULT}
+        names = stored([*node.body, node.target if isinstance(node, ast.For) else node.test])
+        facts = _names(names - within - after), _names(names - within & after), _names(self._exits[node])  # type: ignore[arg-type]
+        if isinstance(node, ast.For):
+            first = ast.copy_location(ast.Assign([node.target], name(_ITEM)), node)
+            functions = [self._function([first, *node.body], _ITEM)]
+            call = flow("for_", self._expressions.source(node.iter), name(functions[0].name), *facts)
+        else:
+            test = self._function([])
+            test.body = [*self.declarations([ast.Expr(node.test)]), ast.Return(self._expressions.test(node.test))]
+            functions = [test, self._function(node.body)]
+            call = flow("while_", *(name(function.name) for function in functions), *facts)
+        return [*functions, *(self._branch(call, node.orelse, [], after) if node.orelse else [ast.Expr(call)])]

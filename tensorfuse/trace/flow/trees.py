@@ -1,0 +1,100 @@
+"""Questions about syntax trees. The names that we add start with @, so they can be none of the user's."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+Function = ast.FunctionDef | ast.Lambda
+#: The module ``statements``; why the statements that follow are skipped, if they are; and the function's result.
+FLOW, EXIT, RESULT = "@flow", "@exit", "@result"
+GOING, CONTINUED, BROKEN, RETURNED = range(4)
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+LOOPS = (ast.For, ast.While)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+#: Types whose calls must give a traced value. The names themselves must stay the real types.
+_CONVERSIONS = ("bool", "int", "float", "complex", "ndarray")
+_FLOWS = (*LOOPS, ast.If, ast.IfExp, ast.BoolOp, ast.Not, ast.Assert, ast.Compare, ast.comprehension, ast.Try)
+
+
+def own(nodes: Iterable[ast.AST], stop: tuple[type, ...] = SCOPES) -> Iterator[ast.AST]:
+    """These nodes and all below them, but for the insides of those in ``stop``."""
+    stack = list(nodes)
+    while stack:
+        yield (node := stack.pop())
+        if not isinstance(node, stop):
+            stack += ast.iter_child_nodes(node)
+
+
+def has(nodes: Iterable[ast.AST], kinds: type | tuple[type, ...], stop: tuple[type, ...] = SCOPES) -> bool:
+    return any(isinstance(node, kinds) for node in own(nodes, stop))
+
+
+def called(node: ast.AST) -> str | None:
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
+
+
+def is_conversion(node: ast.AST) -> bool:
+    return called(node) in _CONVERSIONS or isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "ndarray"
+
+
+def has_control_flow(function: Function) -> bool:
+    return any(isinstance(node, _FLOWS) or is_conversion(node) for node in ast.walk(function))
+
+
+def body_of(function: Function) -> Sequence[ast.AST]:
+    return function.body if isinstance(function, ast.FunctionDef) else [function.body]
+
+
+def can_rewrite(function: Function) -> bool:
+    """Not a generator, nor one that looks at its own variables, nor one whose ``finally`` could undo an exit."""
+    for node in own(body_of(function)):
+        if isinstance(node, (ast.Yield, ast.YieldFrom, ast.Await)) or called(node) in ("locals", "eval", "exec"):
+            return False
+        if called(node) in ("vars", "dir") and not node.args:  # type: ignore[attr-defined]
+            return False
+        if has(getattr(node, "finalbody", ()), (ast.Return, ast.Break, ast.Continue)):
+            return False
+    return True
+
+
+def stored(nodes: Iterable[ast.AST]) -> set[str]:
+    """The variables of their own scope that they bind or delete."""
+    names = set()
+    for node in own(nodes, (*SCOPES, *COMPREHENSIONS)):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, COMPREHENSIONS):
+            names.update(x.target.id for x in own([node]) if isinstance(x, ast.NamedExpr))
+        elif not isinstance(node, ast.arg):
+            names.update(name for key in ("name", "rest") if isinstance(name := getattr(node, key, None), str))
+    return names
+
+
+def loaded(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names that they may read, in inner scopes too."""
+    names = set()
+    for node in own(nodes, ()):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+    return names
+
+
+def is_always_true(test: ast.expr) -> bool:
+    return isinstance(test, ast.Constant) and bool(test.value)
+
+
+def name(identifier: str) -> ast.Name:
+    return ast.Name(identifier, ast.Load())
+
+
+def assigned(identifier: str, value: ast.expr) -> ast.Assign:
+    return ast.Assign([ast.Name(identifier, ast.Store())], value)
+
+
+def flow(function: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(name(FLOW), function, ast.Load()), list(args), [])
