@@ -126,8 +126,7 @@ _VIEWS: list[Callable[..., object]] = [
 _BY_ORDER: dict[str, list[Callable[..., object]]] = {
     "own": [
         averages.count_nonzero, averages.mean, averages.ptp, averages.std, averages.var, elementwise.clip,
-        elementwise.isneginf, elementwise.isposinf, joining.column_stack, joining.dstack, joining.hstack,
-        products.outer, searching.isclose,
+        elementwise.isneginf, elementwise.isposinf, products.outer, searching.isclose,
     ],
     "C": [
         averages.average, averages.corrcoef, averages.cov, averages.nanargmax, averages.nanargmin, averages.nanmax,
@@ -148,5 +147,4 @@ for _order, _routines in _BY_ORDER.items():
         _enter(_routine, order=_order)
 _enter(axes.matrix_transpose, "linalg.matrix_transpose", always=True)
 _enter(elementwise.around, "around", "round_", name="round", order="own")
-_enter(joining.vstack, "row_stack", order="own")
 _enter(series.trapezoid, "trapz")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.numpy._composites import along
+from tensorfuse.numpy._composites import along, traced
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, Length, Shape, new
 from tensorfuse.numpy._core.lifting import through
@@ -31,6 +31,7 @@ from tensorfuse.numpy._core.operands import (
 )
 from tensorfuse.numpy._core.table import by_numpy, implements, xp
 from tensorfuse.ops.index import concat
+from tensorfuse.routines import joining
 from tensorfuse.tensor import arrays as spellings
 from tensorfuse.tensor import extra_ops, padding, shapes
 
@@ -43,10 +44,45 @@ def _sequence(arrays: Any) -> list[Any]:
     return list(arrays)
 
 
+def _is_stack(arrays: object) -> bool:
+    """Whether the parts are the rows of one array, as those of a list that a traced loop has filled are."""
+    return type(arrays) is Array and arrays.ndim > 0 and not (type(n := arrays.shape[0]) is int and n == 0)
+
+
+def _joins(routine: Callable[..., object], padded: Callable[[Array], Array], axis: int, *aliases: str) -> None:
+    """``padded`` gives a stack's rows the axes that the routine gives each part."""
+
+    def function(tup: Any, **options: object) -> object:
+        if not _is_stack(tup):
+            return traced(routine)(tup, **options)
+        rows = padded(tup)
+        return concatenate(rows, min(axis, rows.ndim - 2), **options)  # type: ignore[arg-type]
+
+    function.__name__ = routine.__name__
+    implements(*aliases, order="own")(function)
+
+
+def _with_axes(a: Array, *places: tuple[int, ...]) -> Array:
+    """``places`` are where the new axes go for rows of rank 0, 1 and so on."""
+    return xp.expand_dims(a, places[a.ndim - 1]) if a.ndim <= len(places) else a
+
+
+_joins(joining.hstack, lambda a: _with_axes(a, (1,)), 1)
+_joins(joining.vstack, lambda a: _with_axes(a, (1, 2), (1,)), 0, "row_stack")
+_joins(joining.dstack, lambda a: _with_axes(a, (1, 2, 3), (1, 3), (3,)), 2)
+_joins(joining.column_stack, lambda a: _with_axes(a, (1, 2), (2,)), 1)
+
+
 @implements("concat", order="own")
 def concatenate(
     arrays: Any, /, axis: int | None = 0, out: None = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
+    if _is_stack(arrays) and arrays.ndim > 1 and dtype is None:
+        if axis is None:
+            return arrays.flatten()
+        axis, shape = one_axis(axis, arrays.ndim - 1), list(arrays.shape[1:])
+        shape[axis] *= arrays.shape[0]
+        return xp.moveaxis(arrays, 0, axis).copy().reshape(shape)
     parts = [operand(x) for x in _sequence(arrays)]
     kind = result_type(*parts) if dtype is None else np.dtype(dtype)
     if axis is None:
@@ -75,6 +111,8 @@ def concatenate(
 
 @implements(order="own")
 def stack(arrays: Any, axis: int = 0, out: None = None, **options: Any) -> Array:
+    if _is_stack(arrays) and not options:
+        return xp.moveaxis(arrays, 0, one_axis(axis, arrays.ndim)).copy()
     parts = [asarray(x) for x in _sequence(arrays)]
     if any(x.ndim != parts[0].ndim or any(map(differ, x.shape, parts[0].shape)) for x in parts):
         raise ValueError(

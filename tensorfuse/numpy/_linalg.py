@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import inspect
 from collections import namedtuple
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._composites import traced
 from tensorfuse.numpy._core.array import Array, ArrayLike
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_traced, operand, unwrapped
 from tensorfuse.numpy._core.table import implements, linalg, xp
-from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.numpy._core.tracing import TracingError, current
+from tensorfuse.ops.axes import dims
+from tensorfuse.ops.index import concat
+from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD
+from tensorfuse.ops.linalg import split_at
 from tensorfuse.routines import products
+from tensorfuse.tensor import _matrices as M
 from tensorfuse.tensor import linalg as symbolic
 
 numpys, scipys = implements(prefix="linalg.", order="own"), implements(prefix="scipy.linalg.", order="?")
@@ -37,6 +44,41 @@ def _matrices(a: ArrayLike, square: bool) -> Array:
     return a
 
 
+def _eigh(a: Variable, UPLO: str = "L") -> tuple[Variable, ...]:  # noqa: N803
+    found = symbolic.eigh(a, UPLO)
+    if current().for_export:
+        return found
+    lower = UPLO in "Ll"
+    return tuple(M.on_stacks(LapackEigh(lower), M.symmetric(M.matrices(a, "eigh"), lower, "eigh")))
+
+
+def _svd(a: Variable, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> object:
+    if not compute_uv or current().for_export:
+        return symbolic.svd(a, full_matrices, compute_uv, hermitian)
+
+    def factors(x: Variable) -> list[Variable]:
+        (u, s, vh), (m, n), last = LapackSVD()(x), dims(x)[-2:], x.ndim - 1
+        are_known, k = type(m) is type(n) is int, dims(s)[-1]
+        if full_matrices and not (are_known and m == k):
+            u = concat([u, split_at(LapackBasis(True)(x), last, k)[1]], last)
+        if full_matrices and not (are_known and n == k):
+            vh = concat([vh, split_at(LapackBasis(False)(x), last - 1, k)[1]], last - 1)
+        return [u, s, vh]
+
+    return tuple(M.on_stacks(factors, M.matrices(a, "svd")))
+
+
+def _hermitian_svd(a: Array) -> object:
+    w, v = linalg.eigh(a)
+    order = xp.argsort(abs(w), kind="stable")[..., ::-1]
+    w, u = xp.take_along_axis(w, order, -1), xp.take_along_axis(v, order[..., None, :], -1)
+    return symbolic.SVDResult(u, abs(w), xp.conj(xp.swapaxes(u * xp.copysign(1, w)[..., None, :], -1, -2)))  # type: ignore[arg-type]
+
+
+#: Programs depend on the signs of NumPy's vectors, so these take them from it.
+_WITH_NUMPYS_SIGNS: dict[str, Callable[..., object]] = {"eigh": _eigh, "svd": _svd}
+
+
 def _shared(name: str, arrays: int = 1) -> None:
     """The symbolic function has NumPy's meaning already."""
 
@@ -46,7 +88,9 @@ def _shared(name: str, arrays: int = 1) -> None:
             given.arguments[key] = (
                 _matrices(x, name in _SQUARE and not i) if i < arrays else operand(x) if is_traced(x) else unwrapped(x)
             )
-        result = through(getattr(symbolic, name), *given.args, **given.kwargs)
+        if name == "svd" and given.arguments.get("hermitian") and given.arguments.get("compute_uv", True):
+            return _hermitian_svd(given.args[0])
+        result = through(_WITH_NUMPYS_SIGNS.get(name) or getattr(symbolic, name), *given.args, **given.kwargs)
         if name == "matrix_power" and given.args[1] == 1:  # NumPy gives the very array
             return given.args[0]
         if name == "lstsq":

@@ -38,7 +38,7 @@ _ONLY_COMPLETE = Check(
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
 
-class _OnMatrices(Primitive):
+class OnMatrices(Primitive):
     def types(self, *inputs: Variable) -> Type:
         first = inputs[0]
         if any(x.ndim not in (2, 3) or x.dtype not in REAL_PART for x in inputs) or any(
@@ -74,19 +74,19 @@ def _of_scipy(name: str, is_large: bool) -> Callable[..., Array]:
     return function if is_large else without_scipys_threads(function)
 
 
-def _result(x: Variable, rank: int, real: bool = False) -> Any:
+def matrix_type(x: Variable, rank: int, real: bool = False) -> Any:
     """The type of a scalar, vector or matrix for each matrix of ``x``."""
     return tensor_type(REAL_PART[x.dtype] if real else x.dtype, x.broadcastable[:-2] + (False,) * rank)
 
 
 @dataclass(frozen=True)
-class Cholesky(_OnMatrices):
+class Cholesky(OnMatrices):
     """The lower factor, zero above the diagonal, of a matrix that is exactly symmetric (Hermitian)."""
 
     name = "cholesky"
 
     def compute(self, x: Array) -> Array:
-        _require_finite(x)
+        require_finite(x)
         return np.linalg.cholesky(x)
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
@@ -120,7 +120,7 @@ class CholeskyOrNan(Cholesky):
 
 
 @dataclass(frozen=True)
-class Solve(_OnMatrices):
+class Solve(OnMatrices):
     """The ``x`` with ``a @ x == b``, by LU with partial pivoting. ``b`` is a matrix too. NaN in gives NaN out."""
 
     name = "solve"
@@ -178,13 +178,13 @@ class SolveTriangular(Solve):
 
 
 @dataclass(frozen=True)
-class Det(_OnMatrices):
+class Det(OnMatrices):
     """The determinant; zero, and no error, for a singular matrix."""
 
     name = "det"
 
     def _types(self, *inputs: Variable) -> Any:
-        return _result(inputs[0], 0)
+        return matrix_type(inputs[0], 0)
 
     def shape(self, s: Shapes, *inputs: Variable) -> Dims:
         return self._square(s, inputs[0])[:-2]
@@ -201,7 +201,7 @@ class Det(_OnMatrices):
 
 
 @dataclass(frozen=True)
-class Cofactors(_OnMatrices):
+class Cofactors(OnMatrices):
     """The determinant's derivative by each element, which a singular matrix has too."""
 
     name = "cofactors"
@@ -239,13 +239,13 @@ def _signed_svd(x: Variable) -> tuple[Variable, Variable, Variable, Variable]:
 
 
 @dataclass(frozen=True)
-class SLogDet(_OnMatrices):
+class SLogDet(OnMatrices):
     """The determinant's sign and the log of its absolute value; 0 and -inf, and no error, for a singular matrix."""
 
     name = "slogdet"
 
     def _types(self, *inputs: Variable) -> Any:
-        return [_result(inputs[0], 0), _result(inputs[0], 0, real=True)]
+        return [matrix_type(inputs[0], 0), matrix_type(inputs[0], 0, real=True)]
 
     def shape(self, s: Shapes, *inputs: Variable) -> Any:
         return [self._square(s, inputs[0])[:-2]] * 2
@@ -259,7 +259,7 @@ class SLogDet(_OnMatrices):
         return () if g is None else [per_matrix(g) * swap_last(inverse(node.inputs[0]))]
 
 
-class _Iterative(_OnMatrices):
+class _Iterative(OnMatrices):
     """The iteration may never end on an operand that is not finite, so it gets zeros instead."""
 
     def guard(self, node: Apply) -> tuple[Any, Variable]:
@@ -275,14 +275,14 @@ class Eigh(_Iterative):
     name = "eigh"
 
     def _types(self, *inputs: Variable) -> Any:
-        return [_result(inputs[0], 1, real=True), _result(inputs[0], 2)]
+        return [matrix_type(inputs[0], 1, real=True), matrix_type(inputs[0], 2)]
 
     def shape(self, s: Shapes, *inputs: Variable) -> Any:
         square = self._square(s, inputs[0])
         return [square[:-1], square]
 
     def compute(self, x: Any) -> Any:
-        _require_finite(x)
+        require_finite(x)
         return list(np.linalg.eigh(x))
 
     def vjp(self, node: Apply, gw: Variable | None, gv: Variable | None) -> Sequence[Variable]:
@@ -296,7 +296,7 @@ class Eigh(_Iterative):
 
 
 @dataclass(frozen=True)
-class Eig(_OnMatrices):
+class Eig(OnMatrices):
     """``numpy.linalg.eig`` as four real arrays: the real and imaginary parts of the values, then of the vectors.
 
     Backends do not lower it: the order of the values is LAPACK's own, which engines do not share.
@@ -305,7 +305,7 @@ class Eig(_OnMatrices):
     name = "eig"
 
     def _types(self, *inputs: Variable) -> Any:
-        return [_result(inputs[0], rank, real=True) for rank in (1, 1, 2, 2)]
+        return [matrix_type(inputs[0], rank, real=True) for rank in (1, 1, 2, 2)]
 
     def shape(self, s: Shapes, *inputs: Variable) -> Any:
         square = self._square(s, inputs[0])
@@ -337,7 +337,7 @@ class SVD(_Iterative):
 
     def _types(self, *inputs: Variable) -> Any:
         (x,) = inputs
-        return [_result(x, 2), _result(x, 1, real=True), _result(x, 2)]
+        return [matrix_type(x, 2), matrix_type(x, 1, real=True), matrix_type(x, 2)]
 
     def shape(self, s: Shapes, *inputs: Variable) -> Any:
         *batch, m, n = s.of(inputs[0])
@@ -345,7 +345,7 @@ class SVD(_Iterative):
         return [(*batch, m, k), (*batch, k), (*batch, k, n)]
 
     def compute(self, x: Any) -> Any:
-        _require_finite(x)
+        require_finite(x)
         return list(np.linalg.svd(x, full_matrices=False))
 
     def vjp(self, node: Apply, gu: Variable | None, gs: Variable | None, gvh: Variable | None) -> Sequence[Variable]:
@@ -372,7 +372,7 @@ def _by_singular_vectors(u: Variable, s: Variable, g: Variable) -> Variable:
 
 
 @dataclass(frozen=True)
-class QR(_OnMatrices):
+class QR(OnMatrices):
     """q (m, k) and upper triangular r (k, n) of an m by n matrix, for k = m if ``complete`` and else min(m, n).
 
     The signs are those of Householder's method as LAPACK's geqrf and Eigen have it.
@@ -382,7 +382,7 @@ class QR(_OnMatrices):
     complete: bool = False
 
     def _types(self, *inputs: Variable) -> Any:
-        return [_result(inputs[0], 2)] * 2
+        return [matrix_type(inputs[0], 2)] * 2
 
     def shape(self, s: Shapes, *inputs: Variable) -> Any:
         *batch, m, n = s.of(inputs[0])
@@ -428,13 +428,13 @@ class Complement(Primitive):
 
 
 @dataclass(frozen=True)
-class Reflectors(_OnMatrices):
+class Reflectors(OnMatrices):
     """``numpy.linalg.qr`` in its raw mode: LAPACK's packed factors, transposed, and the reflectors' scales."""
 
     name = "qr_raw"
 
     def _types(self, *inputs: Variable) -> Any:
-        return [_result(inputs[0], 2), _result(inputs[0], 1)]
+        return [matrix_type(inputs[0], 2), matrix_type(inputs[0], 1)]
 
     def shape(self, s: Shapes, *inputs: Variable) -> Any:
         *batch, m, n = s.of(inputs[0])
@@ -448,7 +448,7 @@ class Reflectors(_OnMatrices):
 
 
 @dataclass(frozen=True)
-class Expm(_OnMatrices):
+class Expm(OnMatrices):
     """The matrix exponential."""
 
     name = "expm"
@@ -479,7 +479,7 @@ class PseudoInverse(Primitive):
         return swap_last(x).type
 
     def compute(self, x: Array, rcond: Any) -> Array:
-        _require_finite(x)
+        require_finite(x)
         return np.linalg.pinv(x.astype(np.promote_types(x.dtype, "float64")), rcond)
 
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
@@ -520,7 +520,7 @@ def _with_cut_values(g: Variable, x: Variable, rcond: Variable) -> Variable:
     return result
 
 
-def _require_finite(x: Any) -> None:
+def require_finite(x: Any) -> None:
     if not np.isfinite(x).all():
         raise LinAlgError("The matrix must not contain infs or NaNs.")
 

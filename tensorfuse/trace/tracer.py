@@ -51,6 +51,7 @@ class Tracer(Trace):
         self.world, self.marks_numbers = World(self, attempt, _rewritten), attempt.marks_numbers
         self.flow = Flow(self.world)
         if attempt.for_export:
+            self.for_export = True
             self.differentiating.append(())
         #: The values that have been computed for calls on the host.
         self.present: dict[Variable, object] = {}

@@ -194,3 +194,32 @@ def test_inverse_error_functions_keep_their_digits(name):
     x = np.concatenate([small, -small, 1 - small[:3], 2 - small[:3], np.linspace(-1.5, 2.5, 33), [np.nan]])
     function = getattr(scipy.special, name)
     np.testing.assert_allclose(jit(lambda x: function(x))(x), function(x), rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (5, 3), (2, 4), (2, 3, 2)])
+def test_vectors_have_numpys_signs(shape):
+    def f(a):
+        square = a @ a.swapaxes(-1, -2) - np.eye(a.shape[-2]) + np.diag(np.arange(a.shape[-2]))
+        whole, thin = np.linalg.svd(a), np.linalg.svd(a, full_matrices=False)
+        return (
+            *whole,
+            *thin,
+            *np.linalg.eigh(square),
+            *np.linalg.eigh(square, "U"),
+            *np.linalg.svd(square, hermitian=True),
+        )
+
+    a = np.random.default_rng(0).normal(size=shape)
+    for got, expected in zip(jit(f)(a), f(a), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2), (3, 2, 4), (3, 2, 1, 2)])
+def test_the_rows_of_an_array_are_joined(shape):
+    def f(a):
+        joined = [np.hstack(a), np.vstack(a), np.dstack(a), np.column_stack(a), np.stack(a), np.stack(a, -1)]
+        return joined + [np.concatenate(a, axis) for axis in (0, -1, None) if a.ndim > 1]
+
+    a = np.arange(math.prod(shape), dtype="float32").reshape(shape)
+    for got, expected in zip(jit(f)(a), f(a), strict=True):
+        assert got.shape == expected.shape and np.array_equal(got, expected)

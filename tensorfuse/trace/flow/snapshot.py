@@ -132,9 +132,9 @@ class _Held:
             if before != now:
                 x[...] = np.frombuffer(before[0], x.dtype).reshape(x.shape)  # type: ignore[call-overload]
         elif isinstance(x, type):
-            old = dict(zip(before[::2], before[1::2], strict=True))
+            old = dict(zip(map(str, before[::2]), before[1::2], strict=True))
             for name in [name for name in [*old, *vars(x)] if old.get(name, MISSING) is not vars(x).get(name, MISSING)]:
-                mirrors.set_in_class(x, str(name), old.get(name, MISSING))
+                mirrors.set_in_class(x, name, old.get(name, MISSING))
         else:
             _base(x).clear(x)
             containers.fill(x, _base(x), before)
