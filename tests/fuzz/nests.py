@@ -10,7 +10,6 @@ import numpy
 import tensorfuse
 import tensorfuse.numpy as np
 from tensorfuse import control
-from tensorfuse.numpy._core.tracing import TracingError
 
 # a and b are vectors of length n, m is a square matrix and s is a number. I and J stand for indices below n.
 FIXED = """
@@ -138,8 +137,6 @@ def verdict(seed, backend, varying=True):
     wanted = plain(*arguments)
     try:
         found = jitted(*arguments)
-    except TracingError:
-        return "unjudged"
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     wrong = [name for name, x, y in zip("abms", found, wanted, strict=True) if not numpy.array_equal(x, y)]
@@ -158,11 +155,8 @@ def verdict_on_gradient(seed, backend):
         results = plain(*(x.copy() for x in state))
         return sum((y * w).sum() for y, w in zip(results, weights, strict=True))
 
-    try:
-        wanted = tensorfuse.jit(lambda *x: tensorfuse.jvp(cost, x, tuple(tangents))[1], backend=backend)(*arguments)
-        with tensorfuse.change_flags(gradient_memory=2**30 if seed % 3 else 60 * nest.n**2):
-            slopes = tensorfuse.jit(tensorfuse.grad(cost, (0, 1, 2, 3)), backend=backend)(*arguments)
-    except TracingError:
-        return "unjudged"
+    wanted = tensorfuse.jit(lambda *x: tensorfuse.jvp(cost, x, tuple(tangents))[1], backend=backend)(*arguments)
+    with tensorfuse.change_flags(gradient_memory=2**30 if seed % 3 else 60 * nest.n**2):
+        slopes = tensorfuse.jit(tensorfuse.grad(cost, (0, 1, 2, 3)), backend=backend)(*arguments)
     found = sum((g * t).sum() for g, t in zip(slopes, tangents, strict=True))
     return None if numpy.isclose(found, wanted, 1e-7, equal_nan=True) else f"{found} is not {wanted}"

@@ -103,7 +103,7 @@ def test_random_nests_agree_with_python(backend, seed):
 
 @pytest.mark.parametrize("name", [pytest.param(x, marks=pytest.mark.engine(x)) for x in ("numpy", "torch")])
 def test_random_nests_whose_lengths_vary(name):
-    assert {nests.verdict(seed, name) for seed in range(10, 30)} <= {None, "unjudged"}
+    assert {nests.verdict(seed, name) for seed in range(10, 30)} == {None}
 
 
 @pytest.mark.parametrize("start", [0, 4, 5, 9])

@@ -355,6 +355,30 @@ def change():
     K = weight([]) + 1
 """,
     ),
+    "holders and settings of Python's library": (
+        2,
+        """
+import decimal, operator
+A, items = np.ones(3), [1]
+times_a = operator.methodcaller("dot", A)
+def f(x):
+    A[:] += 1
+    return times_a(x), operator.concat([0], items), float(decimal.Decimal(1) / 3)
+def change():
+    items[0] += 1
+""",
+    ),
+    "an enumeration that holds a list, and a sequence of seeds": (
+        5,
+        """
+class Kind(enum.Enum):
+    SMALL = [1]
+def f(x):
+    return x * Kind.SMALL.value[0] + np.random.default_rng(np.random.SeedSequence(3)).normal()
+def change():
+    Kind.SMALL.value[0] += 1
+""",
+    ),
     "an import inside": (
         2,
         """

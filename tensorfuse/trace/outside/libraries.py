@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import operator
 import os
 import sys
 import warnings
@@ -49,7 +50,7 @@ _FOREIGN = """
 """.split()
 _IMPURE_NAMES = """
     open input breakpoint exit quit help load loadtxt genfromtxt fromfile fromregex save savez savez_compressed savetxt
-    memmap open_memmap
+    memmap open_memmap NormalDist kde_random
 """.split()
 #: Modules of NumPy's and ours whose objects keep all their state in attributes.
 _WITH_PLAIN_OBJECTS = (
@@ -162,6 +163,8 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
             return traced(path)
     if not is_pure(module, name):
         return MISSING
+    if package_of(module) == "decimal":
+        world.refuse("{}() != {}", _decimal_context, _decimal_context())
     if package_of(module) == "scipy":
         return MISSING if isinstance(x, type) else wraps(x)(partial(untraced, x))
     if isinstance(x, type):
@@ -169,6 +172,11 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
     if f"{module}".startswith("numpy.polynomial"):
         return wraps(x)(partial(_traced_or_on_host, world, x))
     return wraps(x)(partial(scalars.of_math, x)) if module in ("math", "cmath") else x
+
+
+def _decimal_context() -> tuple[int, str]:
+    context = sys.modules["decimal"].getcontext()
+    return context.prec, context.rounding
 
 
 def _traced_or_on_host(world: World, function: Callable[..., object], /, *args: object, **options: object) -> object:
@@ -285,6 +293,15 @@ def _seterr(world: World, real: Callable[..., object]) -> Callable[..., object]:
     return seterr
 
 
+def _default_rng(world: World, real: Callable[..., object]) -> Callable[..., object]:
+    def default_rng(seed: object = None) -> object:
+        if not issubclass(type(seed), foreign.Foreign):
+            return _random.default_rng(seed)
+        return foreign.call(world, real, [seed], {}, "default_rng")  # of a SeedSequence or a BitGenerator
+
+    return default_rng
+
+
 _SPECIAL: dict[int, Callable[[World, Any], object]] = {
     id(print): _print,
     id(id): _id,
@@ -293,7 +310,8 @@ _SPECIAL: dict[int, Callable[[World, Any], object]] = {
     id(warnings.warn): _later,
     id(np.set_printoptions): _later,
     id(np.seterr): _seterr,
-    id(np.random.default_rng): lambda world, real: _random.default_rng,
+    id(np.random.default_rng): _default_rng,
+    id(operator.concat): lambda world, real: lambda a, b: real(a, list(b) if isinstance(b, list) else b),
     id(np.random.RandomState): lambda world, real: _random.RandomState,
     id(np.vectorize): lambda world, real: _miscellany.vectorize,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -205,6 +206,8 @@ class World(Reads):
         if kind is tuple:
             self.require_type(place)
             return tuple(self.items(place))
+        if isinstance(x, (enum.Enum, enum.EnumMeta)) and _has_changing_members(x if isinstance(x, type) else kind):
+            self.serves_once(place.label)  # an enumeration has no shadow
         if is_plain(x):
             return self.fixed(place)
         if issubclass(kind, tuple) and hasattr(kind, "_fields") and not mirrors.is_users_class(kind):
@@ -302,6 +305,10 @@ class World(Reads):
             return getattr(part("__self__"), x.__name__)
         if kind is partial or kind is functools.partialmethod:
             return kind(part("func"), *part("args"), **part("keywords"))
+        if kind is operator.methodcaller or kind is operator.itemgetter:
+            self.require_same(place)
+            make, args = self.shadow(self.constant(x.__reduce__(), place.label))
+            return make(*args)
         if kind is property:
             return property(part("fget"), part("fset"), part("fdel"))
         if kind is classmethod or kind is staticmethod:
@@ -456,6 +463,12 @@ class World(Reads):
             yield
         finally:
             active.reset(token)
+
+
+def _has_changing_members(kind: type) -> bool:
+    members = getattr(kind, "__members__", {}).values()
+    held = (y for x in members for name, y in vars(x).items() if name == "_value_" or not name.startswith("_"))
+    return not all(is_plain(y) or callable(y) for y in held)
 
 
 def _as_tuple(*items: object) -> tuple[object, ...]:
