@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from tensorfuse.graph.traversal import Graph, rebuild, toposort
+from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Prefer, map_bodies
 from tensorfuse.ops.primitive import Rewritten
+from tensorfuse.transform.steps import with_copies
 
 
 def with_preferred(graph: Graph) -> Graph:
@@ -20,15 +21,8 @@ def with_preferred(graph: Graph) -> Graph:
             for new, old in zip(copies, originals, strict=True):
                 if old.owner is not None and old.owner not in above and old.type == new.type:
                     better.setdefault(old, new)
-    done: dict[Variable, Variable] = {}
 
     def rule(node: Apply) -> Rewritten:
         return node.inputs[0] if isinstance(node.op, Prefer) else map_bodies(node, with_preferred)
 
-    # A copy has the operands of its original. So earlier loops are replaced first; and a copy's own copy before it.
-    for old in (y for node in nodes for y in node.outputs if y in better):
-        new = better[old]
-        while new in better:
-            new = better[new]
-        done[old] = rebuild([new], rule=rule, memo=done)[0]
-    return graph.with_roots(rebuild(graph.roots, rule=rule, memo=done))
+    return graph.with_roots(with_copies(graph.roots, better, rule))

@@ -20,6 +20,7 @@ from tensorfuse.ops.subtensor import IncSubtensor, Subtensor
 from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.transform.branches import paths
 from tensorfuse.transform.lengths import Lengths
+from tensorfuse.transform.parts import writes_in_parts
 from tensorfuse.transform.steps import close_lazily
 
 
@@ -186,6 +187,9 @@ def _loop(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
     op, loop = node.op, OpenLoop.of(node)
     if op.resizing or loop.checks or not all(map(is_tensor, node.outputs)):
         return None
+    # Choosing among the cases' arrays would cost each step the whole array, where it writes only a part.
+    if writes_in_parts(op) and _diverges(node, stacks):
+        return None
     outer = {x: stacks[x] for x in op.split(node.inputs[1:])[2] if x in stacks}
     sequences = [(_swapped(stacks[x]), _cases(e)) if x in stacks else (x, e) for x, e in loop.sequences]
     outer.update((old, new) for (_, old), (_, new) in zip(loop.sequences, sequences, strict=True) if new is not old)
@@ -221,6 +225,24 @@ def _loop(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list
     return [(y, k in mapped) for k, y in enumerate(outputs[: op.n_carry])] + [
         (_swapped(y) if is_mapped else y, is_mapped) for y, (_, is_mapped) in stacked
     ]
+
+
+def _diverges(node: Apply, varying: Container[Variable]) -> bool:
+    """Whether cases that differ in those operands may take different ways through a loop, at any depth."""
+    op: Loop = node.op
+    nodes, carries = op.body.nodes(), list(zip(op.body.inputs[: op.n_carry], op.body.outputs, strict=False))
+    found = dependents(
+        nodes, [x for x, operand in zip(op.body.inputs, node.inputs[1:], strict=True) if operand in varying]
+    )
+    while later := [old for old, new in carries if new in found and old not in found]:
+        found = dependents(nodes, found.union(later))
+    if node.inputs[0] in varying or op.until and op.body.outputs[-1] in found:
+        return True
+    return any(
+        inner.inputs[0] in found if isinstance(inner.op, IfElse) else _diverges(inner, found)
+        for inner in nodes
+        if isinstance(inner.op, (IfElse, Loop))
+    )
 
 
 def _with_gradient(node: Apply, stacks: Mapping[Variable, Variable], n: Variable) -> list[Variable]:

@@ -16,20 +16,28 @@ from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.shape import broadcast, or_zeros
 from tensorfuse.ops.user_op import rules_of
+from tensorfuse.transform.branches import joined
+from tensorfuse.transform.parts import writes_in_parts
 from tensorfuse.transform.reverse import backward, is_continuous
 from tensorfuse.transform.step_gradient import active, fitted, is_float
+from tensorfuse.transform.steps import with_copies
 
 Tangents = Sequence["Variable | None"]
 
 
-def forward(outputs: Sequence[Variable], seeds: Mapping[Variable, Variable]) -> list[Variable | None]:
-    """The tangent of each of ``outputs``, given those of the ``seeds``."""
-    tangents = dict(seeds)
+def forward(
+    outputs: Sequence[Variable], seeds: Mapping[Variable, Variable], copies: dict[Variable, Variable] | None = None
+) -> list[Variable | None]:
+    """The tangent of each of ``outputs``, given those of the ``seeds``.
+
+    ``copies`` receives, for each output of a loop, the same from the loop that computes the tangents.
+    """
+    tangents, copies = dict(seeds), {} if copies is None else copies
     for node in toposort(outputs, seeds):
         if not any(x in tangents for x in node.inputs) or not any(map(is_continuous, node.outputs)):
             continue
         given = [tangents.get(x) for x in node.inputs]
-        for y, tangent in zip(node.outputs, _jvp(node, given), strict=True):
+        for y, tangent in zip(node.outputs, _jvp(node, given, copies), strict=True):
             if tangent is not None and is_continuous(y) and not isinstance(tangent.type, DisconnectedType):
                 if isinstance(tangent.type, NullType):
                     raise NotImplementedError(f"Rop cannot pass through {node.op}. {tangent.type.why_null}")
@@ -37,7 +45,7 @@ def forward(outputs: Sequence[Variable], seeds: Mapping[Variable, Variable]) -> 
     return [tangents.get(y) for y in outputs]
 
 
-def _jvp(node: Apply, given: Tangents) -> Tangents:
+def _jvp(node: Apply, given: Tangents, copies: dict[Variable, Variable]) -> Tangents:
     op = rules_of(node)
     connected = set(op.connected(node, range(node.nout)))
     given = [tangent if i in connected else None for i, tangent in enumerate(given)]
@@ -46,7 +54,7 @@ def _jvp(node: Apply, given: Tangents) -> Tangents:
     if (found := op.jvp(node, given)) is not None:
         return found
     if isinstance(op, Loop):
-        return _loop(node, given)
+        return _loop(node, given, copies)
     if isinstance(op, Elemwise) and not any(x.dtype in COMPLEX_DTYPES for x in (*node.inputs, node.out)):
         with suppress(NotImplementedError):
             return [_elementwise(node, given)]
@@ -94,13 +102,14 @@ def _transposed(node: Apply, given: Tangents) -> Tangents:
     return [found.get(cotangents[y]) if y in cotangents else None for y in node.outputs]
 
 
-def _loop(node: Apply, given: Tangents) -> Tangents:
+def _loop(node: Apply, given: Tangents, copies: dict[Variable, Variable]) -> Tangents:
     """One loop of the values and their tangents. The plan merges it with the original."""
     op: Loop = node.op
     inputs, outputs = op.body.inputs, op.body.outputs
     live = active(op, [i for i, tangent in enumerate(given) if tangent is not None])
     seeds = {x: x.type() for x in inputs if x in live and is_float(x)}
-    tangents = forward(outputs[: len(node.outputs)], seeds)
+    inner_copies: dict[Variable, Variable] = {}
+    tangents = forward(outputs[: len(node.outputs)], seeds, inner_copies)
     carried = [k for k in range(op.n_carry) if inputs[k] in seeds]
     stacked = [k for k in range(op.n_carry, len(node.outputs)) if tangents[k] is not None]
     if not carried and not stacked:
@@ -112,8 +121,11 @@ def _loop(node: Apply, given: Tangents) -> Tangents:
         groups.append([(x, operand) for x, operand, _ in group] + added)
     inner, operands = zip(*(pair for group in groups for pair in group), strict=True)
     new = [*outputs[: op.n_carry], *(or_zeros(tangents[k], outputs[k]) for k in carried + stacked)]
-    body = Graph(list(inner), new + outputs[len(node.outputs) :], op.body.checks)
+    body = Graph(list(inner), [*new, *outputs[op.n_carry :]], op.body.checks)
+    if writes_in_parts(op):  # two inner loops or conditionals on one array would each need a copy of it
+        body = body.with_roots(joined(with_copies(body.roots, inner_copies), ()))
     wider = replace(op, body=body, n_carry=len(groups[0]), n_seq=len(groups[1]))
     results = wider(node.inputs[0], *operands, return_list=True)
-    found = dict(zip(carried + stacked, results[op.n_carry :], strict=True))
+    copies.update(zip(node.outputs, [*results[: op.n_carry], *results[len(new) :]], strict=True))
+    found = dict(zip(carried + stacked, results[op.n_carry : len(new)], strict=True))
     return [found.get(k) for k in range(len(node.outputs))]

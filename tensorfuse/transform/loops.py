@@ -28,7 +28,7 @@ from tensorfuse.ops.subtensor import Subtensor
 from tensorfuse.ops.user_op import Terms
 from tensorfuse.transform.checkpoints import Stretches
 from tensorfuse.transform.lengths import Lengths, as_number
-from tensorfuse.transform.parts import is_write
+from tensorfuse.transform.parts import is_written, writes_in_parts
 from tensorfuse.transform.reverse import carry_back, is_continuous
 from tensorfuse.transform.spelled import recognise
 from tensorfuse.transform.step_gradient import StepGradient, Steps, fitted
@@ -60,7 +60,7 @@ def _loop_vjp(
 def _gradient(node: Apply, cotangents: Terms, wanted: Sequence[int], so_far: Totals, lengths: Lengths | None) -> Terms:
     traced, is_nested = tracing.active.get() is not None, lengths is not None
     plain = None
-    if can_record(node) and (traced or _writes_in_parts(node.op, cotangents)):
+    if can_record(node) and (traced or _writes_unstacked(node.op, cotangents)):
         lengths = lengths or Lengths.around(node)
         if traced and _is_regular(node):
             plain = _Stacked(node, cotangents, wanted, so_far)
@@ -70,26 +70,11 @@ def _gradient(node: Apply, cotangents: Terms, wanted: Sequence[int], so_far: Tot
     return (plain or _Stacked(node, cotangents, wanted, so_far)).build()
 
 
-def _writes_in_parts(op: Loop, cotangents: Terms) -> bool:
+def _writes_unstacked(op: Loop, cotangents: Terms) -> bool:
     """Whether a step may write into a carry whose every state is not a result anyway."""
     stacked = {y for y, g in zip(op.results, cotangents[op.n_carry :], strict=True) if g is not None}
     arrays = [y for y in op.body.outputs[: op.n_carry] if is_tensor(y) and y.ndim and y not in stacked]
-    return any(_is_written(y) for y in arrays)
-
-
-def _is_written(y: Variable) -> bool:
-    stack, seen = [y], set()
-    while stack:
-        if (x := stack.pop()) in seen or (node := x.owner) is None:
-            continue
-        seen.add(x)
-        if is_write(node) or isinstance(node.op, Loop) and _is_written(node.op.body.outputs[x.index]):
-            return True
-        if isinstance(node.op, IfElse):
-            stack += node.inputs[1 + x.index :: node.nout]
-        elif isinstance(node.op, Primitive) and node.op.view:
-            stack.append(node.inputs[0])
-    return False
+    return any(is_written(y) for y in arrays)
 
 
 def _is_regular(node: Apply) -> bool:
@@ -97,7 +82,7 @@ def _is_regular(node: Apply) -> bool:
     op: Loop = node.op
     if op.until or any(isinstance(inner.op, (Loop, Subtensor)) for inner in op.body.nodes()):
         return False
-    if any(_is_written(y) for y in op.body.outputs[: op.n_carry]):
+    if writes_in_parts(op):
         return False
     return bool(op.n_seq or op.results) or as_number(node.inputs[0]) is not None
 

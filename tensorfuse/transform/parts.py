@@ -11,7 +11,7 @@ from tensorfuse.graph.traversal import as_list, rebuild
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import DimShuffle, Rebroadcast, as_size, dimshuffle, with_pattern
 from tensorfuse.ops.constants import uniform_value
-from tensorfuse.ops.control import Check, Identity
+from tensorfuse.ops.control import Check, Identity, IfElse, Loop
 from tensorfuse.ops.elemwise import E, Elemwise
 from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap, may_repeat
 from tensorfuse.ops.primitive import Primitive, Size, maker
@@ -28,6 +28,26 @@ _REARRANGEMENTS = (DimShuffle, Rebroadcast, Reshape, Flip, Identity, Copy)
 def is_write(node: Apply) -> bool:
     """Whether it changes a part of operand 0. Not where Theano's rule would count a place twice in a gradient."""
     return type(node.op) in _UPDATES and not (isinstance(node.op, IncSubtensor) and may_repeat(node.inputs[2:]))
+
+
+def is_written(y: Variable) -> bool:
+    """Whether a step's output is an array of which the step, or a branch or loop in it, has changed a part."""
+    stack, seen = [y], set()
+    while stack:
+        if (x := stack.pop()) in seen or (node := x.owner) is None:
+            continue
+        seen.add(x)
+        if is_write(node) or isinstance(node.op, Loop) and is_written(node.op.body.outputs[x.index]):
+            return True
+        if isinstance(node.op, IfElse):
+            stack += node.inputs[1 + x.index :: node.nout]
+        elif isinstance(node.op, Primitive) and node.op.view:
+            stack.append(node.inputs[0])
+    return False
+
+
+def writes_in_parts(op: Loop) -> bool:
+    return any(map(is_written, op.body.outputs[: op.n_carry]))
 
 
 def is_rearrangement(node: Apply) -> bool:

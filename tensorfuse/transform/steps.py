@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tensorfuse import config
 from tensorfuse.graph.op import perform
-from tensorfuse.graph.traversal import as_list, dependents, toposort
+from tensorfuse.graph.traversal import Rule, as_list, dependents, rebuild, toposort
 from tensorfuse.graph.variable import Apply, Constant, SharedVariable, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.composite import Composite
@@ -87,6 +87,20 @@ def _needed_operands(node: Apply, outputs: Sequence[int]) -> list[Variable]:
         node.inputs[0],
         *(x for x, inner in zip(node.inputs[1:], node.op.body.inputs, strict=True) if inner in inside),
     ]
+
+
+def with_copies(
+    roots: Sequence[Variable], copies: Mapping[Variable, Variable], rule: Rule | None = None
+) -> list[Variable]:
+    """``roots`` with some loops' outputs replaced by those of copies, which have the same operands and do more."""
+    done: dict[Variable, Variable] = {}
+    # Earlier loops go first, since a later copy may read them.
+    for old in (y for node in toposort(roots) for y in node.outputs if y in copies):
+        new = copies[old]
+        while new in copies:
+            new = copies[new]
+        done[old] = rebuild([new], rule=rule, memo=done)[0]
+    return rebuild(roots, rule=rule, memo=done)
 
 
 def with_results(node: Apply, extra: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:

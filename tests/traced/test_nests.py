@@ -166,6 +166,15 @@ def test_a_step_costs_what_it_writes(name):
         assert peak(jit(slopes), a, many) - peak(jit(slopes), a, few) < a.nbytes
 
 
+@pytest.mark.parametrize("name", ["element", "branch", "inner", "until"])
+def test_tangents_and_batches_cost_what_is_written(name):
+    a, cost = numpy.random.default_rng(0).uniform(-1, 1, (2, 50_000)), few_steps(name)
+    few, many = numpy.int64(3), numpy.int64(13)
+    for f in (lambda a, n: jvp(lambda a: cost(a, n), (a[0],), (a[1],)), vmap(grad(cost), (0, None))):
+        with tensorfuse.Session("numpy"):
+            assert work(f, a, many) - work(f, a, few) < a.size / 4
+
+
 def test_a_factorisation_logs_what_it_writes():
     small, large = matrix(20), matrix(40)
     with tensorfuse.Session("numpy"):
