@@ -81,6 +81,56 @@ def test_random_nests_agree_with_forward_mode(seed):
     assert nests.verdict_on_gradient(seed, "numpy") is None
 
 
+def gauss_seidel(a):
+    x = np.zeros(len(a))
+    while True:
+        old = x.copy()
+        for i in range(len(a)):
+            x[i] = (a[0, i] - a[i, :i] @ x[:i] - a[i, i + 1 :] @ x[i + 1 :]) / a[i, i]
+        if abs(x - old).max() < 1e-4:
+            return x
+
+
+def with_exits(a):
+    x = a.ravel().copy()
+    for i in range(1, len(x)):
+        if x[i] > 3:
+            continue
+        assert x[i] < 3
+        for j in range(i):
+            if x[j] * x[i] > 0.3:
+                break
+            x[i] += np.sin(x[j]) * x[i - 1] / 30
+        else:
+            x[i - 1] *= np.cos(x[i])
+        while abs(x[i]) > 0.3 and i % 3:
+            x[i] *= 0.6 + np.tanh(x[i - 1]) / 9
+    return x
+
+
+def with_a_list(a):
+    h, states = 0.0, []
+    for k, item in enumerate(a.ravel()):
+        h = np.tanh(h * item + 1) if item > 0 or k == 5 else h * item
+        states.append(h)
+    return np.array(states)
+
+
+@pytest.mark.parametrize("limit", [2**30, 2000])
+@pytest.mark.parametrize("f", [gauss_seidel, with_exits, with_a_list])
+def test_pythons_own_statements(f, limit):
+    stack, v = numpy.stack([matrix(9, seed) for seed in range(2)]), numpy.random.default_rng(2).normal(size=(9, 9))
+
+    def cost(a):
+        return np.sin(f(a)).sum()
+
+    slopes = [(cost(a + 1e-7 * v) - cost(a - 1e-7 * v)) / 2e-7 for a in stack]
+    with tensorfuse.change_flags(gradient_memory=limit):
+        close((jit(grad(cost))(stack[0]) * v).sum(), slopes[0])
+        close(jit(lambda a: jvp(cost, (a,), (v,))[1])(stack[0]), slopes[0])
+        close((jit(vmap(grad(cost)))(stack) * v).sum((1, 2)), slopes)
+
+
 def work(f, *args):
     """The elements that the plan's operations make or write."""
     function, arguments = jit(f)._lowered(args, {})
