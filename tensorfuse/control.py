@@ -14,9 +14,10 @@ import numpy as np
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
-from tensorfuse.numpy._core.loops import FOR_EVER, branch, loop
+from tensorfuse.numpy._core.loops import branch, loop
 from tensorfuse.numpy._core.operands import as_length, asarray, differ, operand
 from tensorfuse.numpy._core.table import xp
+from tensorfuse.ops.control import FOR_EVER
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
 from tensorfuse.trace.tracer import traced_once

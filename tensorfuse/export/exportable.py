@@ -104,7 +104,10 @@ class Exportable:
         speculate: bool,
     ) -> Graph:
         with rewriting():
-            pure = _unchecked(optimise(source, speculate, eager, supports, self.task.shapes, self.task.as_written))
+            pure = optimise(
+                source, speculate, eager, supports, self.task.shapes, self.task.as_written, fixed_sizes=True
+            )
+            pure = _unchecked(pure)
             graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
             if any_branches and isinstance(node.op, Cond):
@@ -119,15 +122,30 @@ def _unchecked(graph: Graph) -> Graph:
     return Graph(graph.inputs, rebuild(graph.outputs, rule=lambda node: map_bodies(node, _unchecked)))
 
 
+def _has_changing_size(body: Graph, changing: Iterable[Variable]) -> bool:
+    varying = dependents(nodes := body.nodes(), changing)
+    for node in (node for node in nodes if isinstance(node.op, Primitive)):
+        if any(node.inputs[i] in varying for i in node.op.sizes(node)):
+            return True
+        for inner in node.op.bodies:
+            if _has_changing_size(
+                inner, [x for x, y in zip(inner.inputs, node.inputs[1:], strict=True) if y in varying]
+            ):
+                return True
+    return False
+
+
 def _obstacle(node: Apply, supports: Callable[[Apply], bool]) -> str | None:
     op = node.op
     if not isinstance(op, Primitive) or not all(map(is_tensor, (*node.inputs, *node.outputs))):
         return "it runs Python code on the host"
     if isinstance(op, Loop):
-        nodes = op.body.nodes()
-        varying = dependents(nodes, op.body.inputs[: op.n_carry + op.n_seq])
-        sizes = [step.inputs[i] for step in nodes if isinstance(step.op, Primitive) for i in step.op.sizes(step)]
-        if op.resizing or op.until and not op.padded or not varying.isdisjoint(sizes):
+        if (
+            op.resizing
+            or op.until
+            and not op.padded
+            or _has_changing_size(op.body, op.body.inputs[: op.n_carry + op.n_seq])
+        ):
             return "this loop is driven from the host, because a shape depends on its steps"
     if isinstance(op, Cond) and not op.uniform:
         return "this ifelse is driven from the host, because the shape of its result depends on the branch"

@@ -25,6 +25,9 @@ from tensorfuse.ops.shape import for_each, or_zeros
 from tensorfuse.ops.traits import Trait
 from tensorfuse.ops.user_op import sources
 
+#: The count of a loop that only its own test ends.
+FOR_EVER = 2**53
+
 
 @dataclass(frozen=True)
 class Loop(Primitive):

@@ -11,7 +11,7 @@ from functools import partial
 from typing import cast
 
 from tensorfuse.graph.op import without_test_values
-from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.primitive import Dims, is_tensor
 from tensorfuse.plan.composites import with_composites
@@ -19,10 +19,11 @@ from tensorfuse.plan.lazy import make_lazy
 from tensorfuse.plan.loops import loop_passes
 from tensorfuse.plan.loops.empty import skip_empty_loops
 from tensorfuse.plan.loops.prune import prune
+from tensorfuse.plan.loops.walk import everywhere
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.preferred import with_preferred
 from tensorfuse.plan.signs import with_numpys_zeros
-from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target
+from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target, forced_by
 from tensorfuse.plan.stabilise import stabilise_graph
 
 
@@ -82,14 +83,15 @@ def optimise(
     binds: Supports | None = None,
     shapes: Known = None,
     as_written: bool = False,
+    fixed_sizes: bool = False,
 ) -> Graph:
     """The passes that come before lowering. The result is pure and its shapes are symbolic.
 
-    ``eager`` says that the engine pays for each operation and fuses none, and ``binds`` which composites it has
-    kernels for.
+    ``eager`` says that the engine pays for each operation and fuses none, ``binds`` which composites it has
+    kernels for, and ``fixed_sizes`` that no size may change with a loop's step there.
     """
     with rewriting():
-        return deque(stages(graph, speculate, eager, binds, shapes, as_written), 1).pop()
+        return deque(stages(graph, speculate, eager, binds, shapes, as_written, fixed_sizes), 1).pop()
 
 
 def stages(
@@ -99,6 +101,7 @@ def stages(
     binds: Supports | None = None,
     shapes: Known = None,
     as_written: bool = False,
+    fixed_sizes: bool = False,
 ) -> Iterator[Graph]:
     """The graph after each of those passes."""
     for step in (
@@ -107,7 +110,7 @@ def stages(
         partial(with_composites, as_written=as_written),
         with_numpys_zeros,
         prune,  # before a step's checks become the whole loop's, so that those of an unused output go with it
-        skip_empty_loops,
+        partial(skip_empty_loops, fixed_sizes=fixed_sizes),
         make_lazy,
         partial(Simplifier(speculate, binds=binds, as_written=as_written).run, shapes=shapes),
     ):
@@ -120,11 +123,19 @@ def stages(
 def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = False) -> Plan:
     with rewriting():
         simplifier = Simplifier(speculate, target, as_written=task.as_written)
-        pure = optimise(task.graph, speculate, eager, target.supports, task.shapes, task.as_written)
+        pure = optimise(task.graph, speculate, eager, target.supports, task.shapes, task.as_written, target.fixed_sizes)
         graph = simplifier.run(pure, task.shapes)
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)
             for a, b in zip(old, graph.outputs[task.n_results :], strict=True)
         )
+        graph = everywhere(_without_idle_checks, graph) if target.fixed_sizes else graph
         return Plan(task, with_own_outputs(graph), keeps_shape)
+
+
+def _without_idle_checks(graph: Graph) -> Graph:
+    """A check that only makes a node run reads a size, as such an engine cannot. It may go if the node runs anyway."""
+    forced = {check: node for check in graph.checks if (node := forced_by(check)) is not None}
+    needed = set(toposort([x for x in graph.roots if x not in forced])) if forced else set()
+    return Graph(graph.inputs, graph.outputs, [x for x in graph.checks if forced.get(x) not in needed])

@@ -51,6 +51,18 @@ class Target:
     arguments: Collection[Variable] = ()
     sums_pairwise: bool = False
     splits_complex: bool = False
+    fixed_sizes: bool = False
+
+
+def forced_by(check: Variable) -> Apply | None:
+    """The loop or conditional that this check is only there to make run."""
+    if check.owner is None or check.owner.op != Elemwise("ge"):
+        return None
+    n, least = check.owner.inputs
+    if n.owner is None or type(n.owner.op) is not Dim or not isinstance(least, Constant) or least.data != 0:
+        return None
+    node = n.owner.inputs[0].owner
+    return node if node is not None and getattr(node.op, "bodies", ()) else None
 
 
 class Simplifier:

@@ -47,7 +47,8 @@ class Program:
         self._careful: Program | None = None
         on_host = [x for i, x in enumerate(task.graph.inputs[: task.n_arguments]) if i not in natives.arguments]
         with rewriting():
-            target = Target(backend.supports, True, on_host, backend.sums_pairwise, backend.splits_complex)
+            fixed_sizes = not (backend.eager or backend.checks_first)
+            target = Target(backend.supports, True, on_host, backend.sums_pairwise, backend.splits_complex, fixed_sizes)
             self.plan = make_plan(task, target, speculate, backend.eager)
             self.run = driver.build(self.plan, storages, backend, self.report, natives)
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import tensorfuse
+from benchmarks import python_loops
 from tensorfuse import TracingError, grad, jit, jvp, vmap
 from tensorfuse.trace.flow import statements
 from tests.traced import python_nests
@@ -233,6 +234,21 @@ def test_a_program_gives_pythons_results_from_one_trace(backend, f):
     for x in XS:
         assert_same(outcome(g, x), outcome(f, x))
     assert g.traces == 1
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("name", python_loops.PROGRAMS)
+def test_everyday_loops_on_llvm(name):
+    function, make = python_loops.PROGRAMS[name]
+    arguments = make(np.random.default_rng(0), 24)
+    assert_same(jit(function, backend="llvm")(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize("name", ["knapsack", "markov_chain", "union_find"])
+def test_everyday_loops(backend, name):
+    function, make = python_loops.PROGRAMS[name]
+    arguments = make(np.random.default_rng(0), 16)
+    assert_same(jit(function)(*arguments), function(*arguments))
 
 
 @needs_numpy_2
@@ -473,3 +489,14 @@ def test_source_is_used_only_if_it_is_the_functions():
 def test_a_loop_is_exported():
     apply, params = tensorfuse.jit(lambda x: exits(x)[0]).export("jax", XS[0].astype("float32"))
     assert apply(params, XS[2].astype("float32")) == pytest.approx(exits(XS[2])[0])
+    with pytest.raises(NotImplementedError, match="a shape depends on its steps"):
+        tensorfuse.jit(triangular).export("jax", XS[0].astype("float32"))
+
+
+@pytest.mark.engine("jax")
+def test_bounds_that_depend_on_data_stay_on_an_engine_with_fixed_sizes():
+    for name in ("knapsack", "page_rank"):
+        function, make = python_loops.PROGRAMS[name]
+        f, arguments = jit(function, backend="jax"), make(np.random.default_rng(0), 12)
+        assert_same(f(*arguments), function(*arguments))
+        assert "driven" not in f.explain()

@@ -20,7 +20,6 @@ from tensorfuse.transform.steps import close_lazily
 
 #: From the carries and an element of each sequence: the new carries, the step's results, and perhaps "stop".
 Step = Callable[[list[Array], list[Array]], tuple[Sequence[Array], Sequence[Array], Array | None]]
-FOR_EVER = 2**53
 
 
 def placeholder(shape: Shape, dtype: DType, scalar: bool = True, weak: bool = False) -> Array:

@@ -13,11 +13,11 @@ from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import bounds_of
-from tensorfuse.numpy._core.loops import FOR_EVER
 from tensorfuse.numpy._core.numbers import Number, derive
 from tensorfuse.numpy._core.operands import can_be_known, is_array, is_static, operand
 from tensorfuse.numpy._core.progress import checks_hold
 from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.ops.control import FOR_EVER
 from tensorfuse.trace import scalars
 from tensorfuse.trace.flow import branches, ranges
 from tensorfuse.trace.flow.context import Flow, Site, flow_of
