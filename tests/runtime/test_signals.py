@@ -82,7 +82,9 @@ def test_a_handlers_exception_in_a_host_node_keeps_its_words(backend):
         f([1])
 
 
-@pytest.mark.parametrize("engine", [pytest.param(x, marks=pytest.mark.engine(x)) for x in ("numpy", "torch", "llvm")])
+@pytest.mark.parametrize(
+    "engine", [pytest.param(x, marks=pytest.mark.engine(x)) for x in ("numpy", "torch", "llvm", "jax")]
+)
 def test_an_alarm_ends_a_long_loop(engine, monkeypatch):
     x, n = T.dvector(), T.lscalar()
     f = function([x, n], tensorfuse.scan(lambda c: T.sin(c) + 1, outputs_info=x, n_steps=n)[0][-1], backend=engine)
@@ -92,6 +94,12 @@ def test_an_alarm_ends_a_long_loop(engine, monkeypatch):
     with pytest.raises(ValueError, match="^late$"):
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         f([1], 10**10)
+
+
+@pytest.mark.engine("jax")
+def test_a_loop_that_runs_in_stretches_takes_every_step():
+    f = tensorfuse.jit(lambda x, n: tensorfuse.control.fori_loop(0, n, lambda i, c: c + i % 3, x), backend="jax")
+    assert [f(np.int64(k), 3 * 2**21) for k in (0, 1)] == [3 * 2**21, 3 * 2**21 + 1]
 
 
 def test_a_handlers_exception_that_an_engine_has_wrapped_is_given_back():

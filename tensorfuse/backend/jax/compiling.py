@@ -23,7 +23,9 @@ _EXACT = {"xla_allow_excess_precision": False, "xla_cpu_enable_fast_min_max": Fa
 # xla_cpu_copy_insertion_use_region_analysis saves copies of donated weights, but gives some loops wrong results.
 
 
-def compiled(lowered: Lowered, device: jax.Device, disk: CodeCache) -> Compiled:
+def compiled(lowered: Lowered, device: jax.Device, disk: CodeCache | None) -> Compiled:
+    if disk is None:
+        return _compiled(lowered)
     versions = jax.__version__, jaxlib.__version__, device.client.platform_version, os.environ.get("XLA_FLAGS")
     machine = str(device), device.device_kind, _processor()
     name = name_for(lowered.as_text(), lowered.in_tree, _EXACT, versions, machine)

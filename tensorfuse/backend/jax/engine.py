@@ -16,6 +16,7 @@ from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Backend, Form, Kernel, Region
 from tensorfuse.backend.jax.compiling import MOST_FILES, compiled
 from tensorfuse.backend.jax.lowering import LOWERINGS, QUIRKS, JaxTracer, can_lower
+from tensorfuse.backend.jax.pacing import Pace
 from tensorfuse.backend.jax.windows import precision
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.backend.tracing import Specialised
@@ -99,11 +100,11 @@ class Engine(Backend):
         # JAX pairs donated arguments with results of the same type, in order: so those results go first.
         pairs = sorted((i, k) for k, i in region.writes.items() if graph.inputs[i] in read)
         order = list(dict.fromkeys([*(k for _, k in pairs), *range(len(graph.outputs))]))
-        large = _large_constants(graph)
+        large, pace = _large_constants(graph), Pace()
 
         def region_function(*values: Any) -> list[Any]:
             given: dict[Variable, Any] = dict(zip(large, values[len(shapes) :], strict=True))
-            tracer = JaxTracer(given, on_cpu=self.device == "cpu")
+            tracer = JaxTracer(given, on_cpu=self.device == "cpu", pace=None if region.writes else pace)
             context = copy_context()
             if self._tf32:
                 context.run(precision.set, jax.lax.Precision.DEFAULT)
@@ -121,9 +122,10 @@ class Engine(Backend):
                 region_function, donate_argnums=[i for i, _ in pairs], out_shardings=self._sharding, keep_unused=True
             )
             lowered = jitted.lower(*types)
-            executable = compiled(lowered, self.jax_device, self._disk)
+            executable = compiled(lowered, self.jax_device, None if pace.is_used else self._disk)
         sizes = {k: prod(info.shape) * info.dtype.itemsize for k, info in zip(order, lowered.out_info, strict=True)}
-        return self._caller(region, executable, large, sizes)
+        kernel = self._caller(region, executable, large, sizes)
+        return pace.interruptible(kernel) if pace.is_used else kernel
 
     def _caller(self, region: Region, executable: Any, large: list[Constant], sizes: dict[int, int]) -> Kernel:
         """The straight-line call of an executable. ``sizes`` has its results in its own order, with their bytes."""

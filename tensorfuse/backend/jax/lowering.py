@@ -12,6 +12,7 @@ from jax import lax
 
 from tensorfuse.backend.jax import elementwise, linalg, windows
 from tensorfuse.backend.jax.elementwise import convert, like, stretch
+from tensorfuse.backend.jax.pacing import LONG, Pace
 from tensorfuse.backend.jax.windows import precision
 from tensorfuse.backend.tracing import Tracer, static
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
@@ -137,6 +138,8 @@ def _loop(t: JaxTracer, node: Apply, _: Any, *operands: Any) -> list[Any]:
         values = t.trace(op.body, [*carries, *elements, *constants])
         return values[: op.n_carry], values[op.n_carry :]
 
+    if not (op.until or op.results or sequences) and n >= LONG and t.pace is not None:
+        return t.pace.loop(lambda carries: step(carries, [])[0], n, firsts)
     if not op.until:
         finals, results = lax.scan(step, firsts, sequences, n, op.reverse)
         return [*finals, *results]
@@ -253,8 +256,9 @@ class JaxTracer(Tracer):
         narrowed: Mapping[str, str] | None = None,
         on_cpu: bool = False,
         differentiable: bool = False,
+        pace: Pace | None = None,
     ) -> None:
-        self.given, self.narrowed = given or {}, narrowed or {}
+        self.given, self.narrowed, self.pace = given or {}, narrowed or {}, pace
         self.on_cpu, self.differentiable = on_cpu, differentiable
 
     def dtype(self, name: str) -> np.dtype[Any]:
