@@ -62,7 +62,7 @@ def forced_by(check: Variable) -> Apply | None:
     if n.owner is None or type(n.owner.op) is not Dim or not isinstance(least, Constant) or least.data != 0:
         return None
     node = n.owner.inputs[0].owner
-    return node if node is not None and getattr(node.op, "bodies", ()) else None
+    return node if node is not None and isinstance(node.op, Primitive) and node.op.bodies else None
 
 
 class Simplifier:
