@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import os
@@ -37,7 +38,7 @@ def user_line() -> Origin | None:
     """File and line of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ", functools.__file__)):
+        if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ", functools.__file__, contextlib.__file__)):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None

@@ -79,7 +79,7 @@ def array(
         return by_numpy(np.array, [object, dtype], {"ndmin": ndmin})
     else:
         a = operand(object)
-    wanted = a.dtype if dtype is None else np.dtype(dtype)
+    wanted, copy = a.dtype if dtype is None else np.dtype(dtype), None if copy is np._CopyMode.IF_NEEDED else copy
     ordered, order = True, order and order.upper()
     if order in ("C", "F"):
         current().reshaped |= not a._concrete

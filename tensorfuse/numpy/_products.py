@@ -51,7 +51,7 @@ def dot(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
 
 @implements("linalg.matmul", order="own")
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, dtype: Any = None) -> Array:
-    a, b = xp.asarray(x1, dtype), xp.asarray(x2, dtype)
+    a, b = (asarray(xp.asarray(x, dtype)) for x in (x1, x2))
     if not a.ndim or not b.ndim:
         raise ValueError(
             f"matmul: an operand does not have enough dimensions: {a.shape} and {b.shape}. Use * to scale."

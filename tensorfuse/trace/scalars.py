@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -147,6 +147,32 @@ def _quantified(function: Callable[..., bool], items: Any, /) -> object:
     return as_pythons((xp.any if function is any else xp.all)(rows))
 
 
+def _are_alike(items: Sequence[Any]) -> bool:
+    """Whether they are numbers of one type, and so lose nothing as an array."""
+    return all(_is_number(x) and x.__class__ is items[0].__class__ for x in items)
+
+
+def _as_item(x: Array, like: object) -> object:
+    return as_pythons(x) if like.__class__ in PYTHON else x
+
+
+def looked_up(items: Any, index: Array) -> object:
+    if index.ndim or _traced_rows(items) is not None or not (found := list(items)) or not _are_alike(found):
+        return items[index]
+    return _as_item(xp.array(found)[as_int(index)], found[0])
+
+
+def _sorted(items: Any, /, *, key: Callable[[Any], Any] | None = None, reverse: bool = False) -> list[object]:
+    found = list(items)
+    keys = found if key is None else list(map(key, found))
+    if len(found) < 2 or not (any(map(is_traced, keys)) and all(map(_is_number, keys)) and _are_alike(found)):
+        return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)]
+    step = -1 if reverse else 1  # equal items keep their order either way
+    weights = xp.array(keys[::step])
+    weights = require(weights, xp.all(weights == weights), "sorted() has no order for NaN. Use np.sort.")
+    return [_as_item(x, found[0]) for x in xp.array(found[::step])[xp.argsort(weights, kind="stable")][::step]]
+
+
 BUILTINS: dict[Callable[..., object], Callable[..., object]] = {
     max: partial(_extreme, max),
     min: partial(_extreme, min),
@@ -154,6 +180,7 @@ BUILTINS: dict[Callable[..., object], Callable[..., object]] = {
     all: partial(_quantified, all),
     sum: _sum,
     len: _len,
+    sorted: _sorted,
 }
 
 

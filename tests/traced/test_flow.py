@@ -64,6 +64,23 @@ def exits(x):
 
 
 @program
+def identities(x):
+    flag, passes = True, 0
+    while flag is True:
+        flag = bool(x[passes] > 0) and passes < 9
+        passes += 1
+    return passes, flag is not False, (x[0] > 0) is True
+
+
+@program
+def quantifiers_sorting_and_tables(x):
+    signs, k = (-1.5, 0.0, 2.0), int(abs(x[0]) * 9) % 3
+    rises = any(x[i + 1] > x[i] + 0.5 for i in range(len(x)))  # it stops before the end
+    by_size = sorted(x[:6].round(), key=abs, reverse=True)
+    return rises, all(a < b for a, b in zip(x, x[1:], strict=False) if b > 1), by_size, sorted(x[:5])[2], signs[k]
+
+
+@program
 def triangular(x):
     a = np.outer(x[:12], x[12:24]) + 9 * np.eye(12)
     for i in range(12):
@@ -407,6 +424,29 @@ def two_types(x):
     return label
 
 
+def number_or_none(x):
+    for i in range(len(x)):
+        if x[i] > 1:
+            if x[0] > 0:
+                return i
+            return None
+        if x[i] < -9:
+            return None
+
+
+def set_again(x):
+    label = "up"
+    if x[0] > 0:
+        label = 1
+    if x[1] > 0:
+        label = 2
+    return label
+
+
+def same_array(x):
+    return (x if x[0] > 0 else -x) is x
+
+
 def one_of_two_arrays(x):
     y = x.copy()
     chosen = x if x[0] > 0 else y
@@ -450,6 +490,9 @@ def keeps_what_it_writes(x):
     ("f", "words"),
     [
         (two_types, "may be 'up' or 'down'"),
+        (number_or_none, "The result may be .* None"),
+        (set_again, "label may be .*'up'"),
+        (same_array, "one object"),
         (one_of_two_arrays, "may or may not share"),
         (one_of_two_lists, "that list is then changed"),
         (caught, "cannot catch"),
@@ -471,7 +514,7 @@ def test_unrolling_stops_and_names_the_loop(monkeypatch):
 
     monkeypatch.setattr(statements, "MOST_VALUES", 500)
     with pytest.raises(TracingError, match=rf"loop on line {f.__code__.co_firstlineno + 1} .*index of a list"):
-        jit(f)(XS[0], [1.0] * 2000)
+        jit(f)(XS[0], [np.ones(1)] * 2000)
 
 
 def test_source_is_used_only_if_it_is_the_functions():

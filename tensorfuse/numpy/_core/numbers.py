@@ -79,6 +79,7 @@ def derive(function: Callable[..., object], *operands: object) -> Number:
         for x in operands:  # the function may catch it, and so take a path that holds only for these values
             pin(x)
         raise
+    current().derived += 1
     if function in (pow, round) and not isinstance(number._value, np.generic):
         pin(derive(type, number))  # which depends on the values
     return number

@@ -90,6 +90,8 @@ class Trace:
         self.pinned: dict[Variable, NumpyArray] = {}
         #: For each derivative that is being traced, the variables that it is by.
         self.differentiating: list[Sequence[Variable]] = []
+        #: How many Python numbers have been computed from inputs.
+        self.derived = 0
         #: What is exported can call nothing on the host.
         self.for_export = False
         #: Marks that stand in strings for the text of a value, each with how to make that text.

@@ -248,6 +248,7 @@ def _paired(
         return a, {}
     if slot.is_variable and (a is MISSING or b is MISSING):
         run, x = (runs[1], b) if a is MISSING else (runs[0], a)
+        run.flow.check_unset(slot)
         if slot.name != RESULT:  # which is read only if it is set
             x = x if type(x) is Maybe else Maybe(x, True)
         pairs: dict[Path, tuple[object, object]] = {

@@ -64,6 +64,7 @@ class Flow:
         self.errors: list[Callable[..., BaseException]] = []
         #: The variables that have been deleted since they could be two unlike things, each with the message.
         self._lost: dict[str, tuple[str, Site]] = {}
+        self._unlike: dict[Slot, values.Unlike] = {}
         self._unsure: dict[int, tuple[object, Maybe]] = {}
         self._frozen: list[tuple[object, list[object], Site]] = []
 
@@ -117,10 +118,18 @@ class Flow:
         """A variable is refused only if it is read."""
         what = "The result" if slot.name in (RESULT, "chosen") else slot.name
         message = f"{what} may be {why} after {site}, which depends on a traced value. Give it one type and structure."
-        if not slot.is_variable or site.optional and site.kind == "if":
+        if not slot.is_variable or slot.name == RESULT or site.optional and site.kind == "if":
             raise refusal(message, site)
-        self._lost[slot.name] = message, site
+        self._lost[slot.name], self._unlike[slot] = (message, site), why
         slot.set(MISSING)
+
+    def check_unset(self, slot: Slot) -> None:
+        """A variable that has no value here may have been lost, and would have one in Python."""
+        if slot in self._unlike:
+            raise values.Unlike(*self._unlike[slot].args)
+
+    def is_chosen(self, x: object) -> bool:
+        return any(x is container for container, _, _ in self._frozen)
 
     def explained(self, error: Exception) -> Exception:
         found = re.search("'(.*?)'", str(error)) if isinstance(error, NameError) else None

@@ -213,6 +213,7 @@ class Loop:
         flow = self._flow
         first = self._firsts.setdefault(slot, flow.read(slot))
         if first is MISSING and slot.is_variable:
+            flow.check_unset(slot)
             value = end.value if type(end) is Maybe else end
             if not values.is_numeric(value):
                 raise Unlike(f"{values.described(value)} or no value")

@@ -83,6 +83,27 @@ def opposite(x: object) -> object:
     return not found if type(found) is bool else found ^ True
 
 
+def identical(a: Any, b: Any) -> object:
+    if a is b or active.get() is None:
+        return a is b
+    if a.__class__ is b.__class__ is bool:
+        return a == b
+    if type(a) is type(b) is Array:
+        is_open = not (a._scalar or b._scalar) and b._memory in a._memory.twins
+    else:
+        is_open = a.__class__ is b.__class__ and (flow_of().is_chosen(a) or flow_of().is_chosen(b))
+    if is_open:
+        raise TracingError("Whether these are one object depends on a traced value. Keep a flag that says which it is.")
+    return False
+
+
+def item(items: Any, index: Any) -> object:
+    """``items[index]``. A list of numbers takes a traced index."""
+    if type(index) is Array and type(items) in (list, tuple, Items) and not can_be_known(index):
+        return scalars.looked_up(items, index)
+    return items[index]
+
+
 def _has_float(x: object) -> bool:
     """Whether it is computed from a float, and so may be another at each call. Integers mostly count and choose."""
     pending, seen = [x], set[int]()
@@ -181,7 +202,7 @@ class _Steps:
         self.body(*item)
         if CONTINUED in self.exits:
             self._clear(CONTINUED, len(self.exits) == 1)
-        if self.flow is not None and len(self.flow.trace.shapes) > MOST_VALUES:
+        if self.flow is not None and len(self.flow.trace.shapes) + self.flow.trace.derived > MOST_VALUES:
             why = self.flow.plain.get(self.code) or "It goes over Python's objects, or its length follows from them."
             raise TracingError(
                 f"The trace has passed {MOST_VALUES:,} values while unrolling the loop on line "
@@ -257,9 +278,9 @@ def for_(
     if rows is not None and (done := _rolled_for(steps, rows)) < 0:
         return steps.finish()
     with _unrolling(steps.flow, int(rows.length) if rows is not None else 1):
-        for k, item in enumerate(items):
+        for k, x in enumerate(items):
             if k >= done:
-                steps.if_going(lambda item=item: steps.take(item))
+                steps.if_going(lambda x=x: steps.take(x))
             if steps.going() is False:
                 break
     return steps.finish()
@@ -356,14 +377,46 @@ def _while_from(steps: _Steps, site: Site, step: Callable[[Array], object], now:
     return True
 
 
+def _arguments(x: Any, element: Body, unpacks: bool) -> tuple[object, ...]:
+    args = tuple(x) if unpacks else (x,)
+    if len(args) != element.__code__.co_argcount:
+        raise ValueError(f"cannot unpack {len(args)} values into {element.__code__.co_argcount} variables")
+    return args
+
+
+def quantified(function: Body, items: Iterable[Any], element: Body, condition: Body | None, unpacks: bool) -> object:
+    """``any`` or ``all`` of a generator expression, which stops at the first item that decides."""
+    if function not in (scalars.BUILTINS[any], scalars.BUILTINS[all]) or active.get() is None:
+        every = (_arguments(x, element, unpacks) for x in items)
+        return function(element(*args) for args in every if condition is None or condition(*args))
+    is_all, is_open = function is scalars.BUILTINS[all], True
+
+    def take(args: tuple[object, ...]) -> None:
+        nonlocal is_open
+        is_open = (truth if is_all else opposite)(element(*args))
+
+    def body(x: object) -> None:
+        args = _arguments(x, element, unpacks)
+        test = is_open if condition is None else both(is_open, lambda: truth(condition(*args)))
+        _decide(test, element.__code__, lambda: take(args), _nothing)
+
+    is_counted = ranges.source_of(items) is not None
+    rest = items if is_counted else _while(lambda: is_open is not False, iter(items))
+    for_(rest, body, (), (), (), element.__code__)
+    return is_open if is_all else opposite(is_open)
+
+
+def _while(test: Callable[[], bool], items: Iterator[object]) -> Iterator[object]:
+    while test() and (x := next(items, MISSING)) is not MISSING:
+        yield x
+
+
 def collect(items: Iterable[Any], element: Body, condition: Body | None, unpacks: bool) -> list[object]:
     """A list comprehension."""
     found: Any = growing([]) if active.get() is not None and ranges.source_of(items) is not None else []
 
-    def body(item: Any) -> None:
-        args = tuple(item) if unpacks else (item,)
-        if len(args) != element.__code__.co_argcount:
-            raise ValueError(f"cannot unpack {len(args)} values into {element.__code__.co_argcount} variables")
+    def body(x: object) -> None:
+        args = _arguments(x, element, unpacks)
         test = True if condition is None else condition(*args)
         _decide(test, element.__code__, lambda: found.append(element(*args)), _nothing)
 

@@ -40,6 +40,14 @@ def _names(names: Iterable[str]) -> ast.Constant:
     return ast.Constant(tuple(sorted(names)))  # type: ignore[arg-type]
 
 
+def _identity(node: ast.Compare) -> ast.expr:
+    """``is`` cannot be overloaded, and a traced bool is neither True nor False."""
+    if not trees.is_identity(node):
+        return node
+    same = flow("identical", node.left, node.comparators[0])
+    return same if isinstance(node.ops[0], ast.Is) else flow("opposite", same)
+
+
 class _Simpler(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> ast.stmt:
         return node if isinstance(node, (*trees.SCOPES, ast.expr)) else super().visit(node)  # type: ignore[return-value]
@@ -98,11 +106,11 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) == 1:
-            return self.generic_visit(node)
+            return _identity(self.generic_visit(node))  # type: ignore[arg-type]
         left, middle = f"@left{len(node.ops)}", f"@middle{len(node.ops)}"
         rest = self.visit(ast.copy_location(ast.Compare(name(middle), node.ops[1:], node.comparators[1:]), node))
         both = ast.copy_location(
-            flow("both", ast.Compare(name(left), node.ops[:1], [name(middle)]), _later(rest)), node
+            flow("both", _identity(ast.Compare(name(left), node.ops[:1], [name(middle)])), _later(rest)), node
         )
         return ast.Call(_later(both, left, middle), [self.visit(node.left), self.visit(node.comparators[0])], [])
 
@@ -112,23 +120,36 @@ class _Expressions(ast.NodeTransformer):
         elif trees.is_conversion(node):
             node.func = flow("conversion", node.func)
         elif (
-            called(node) in ("sum", "min", "max") and node.args and isinstance(first := node.args[0], ast.GeneratorExp)
+            called(node) in ("sum", "min", "max", "sorted")
+            and node.args
+            and isinstance(first := node.args[0], ast.GeneratorExp)
         ):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+        elif called(node) in ("any", "all") and len(node.args) == 1 and not node.keywords:
+            if isinstance(first := node.args[0], ast.GeneratorExp) and (parts := self._comprehension(first)):
+                return flow("quantified", node.func, *parts)
         return self.generic_visit(node)
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        return flow("item", node.value, node.slice) if trees.is_lookup(node) else node
+
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        return flow("collect", *parts) if (parts := self._comprehension(node)) else self.generic_visit(node)
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr] | None:
+        """Its source, its element and its condition as functions, and whether they unpack an item."""
         clause, *others = node.generators
         is_flat = isinstance(clause.target, ast.Tuple) and all(isinstance(x, ast.Name) for x in clause.target.elts)
         names = [x.id for x in getattr(clause.target, "elts", [clause.target]) if isinstance(x, ast.Name)]
         if others or not (is_flat or isinstance(clause.target, ast.Name)) or len(set(names)) < len(names):
-            return self.generic_visit(node)
-        if has([node], (ast.Lambda, ast.GeneratorExp), ()):  # which would see the last item, not their own
-            return self.generic_visit(node)
+            return None
+        if has([node.elt, clause], (ast.Lambda, ast.GeneratorExp), ()):  # which would see the last item, not their own
+            return None
         test = ast.BoolOp(ast.And(), clause.ifs)
         condition = _later(self.test(ast.copy_location(test, node)), *names) if clause.ifs else ast.Constant(None)
         element = _later(self.visit(node.elt), *names)
-        return flow("collect", self.source(clause.iter), element, condition, ast.Constant(is_flat))
+        return [self.source(clause.iter), element, condition, ast.Constant(is_flat)]
 
 
 class _Outliner:

@@ -38,8 +38,24 @@ def is_conversion(node: ast.AST) -> bool:
     return called(node) in _CONVERSIONS or isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "ndarray"
 
 
+def is_identity(node: ast.AST) -> bool:
+    """A test by ``is`` that a traced value could pass."""
+    if not isinstance(node, ast.Compare) or not isinstance(node.ops[0], (ast.Is, ast.IsNot)):
+        return False
+    return not (isinstance(right := node.comparators[0], ast.Constant) and right.value is None)
+
+
+def is_lookup(node: ast.AST) -> bool:
+    """A read of what may be a list, at what may be a traced index."""
+    is_read = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)
+    return is_read and not isinstance(node.slice, (ast.Slice, ast.Tuple, ast.Constant, ast.Starred))  # type: ignore[attr-defined]
+
+
 def has_control_flow(function: Function) -> bool:
-    return any(isinstance(node, _FLOWS) or is_conversion(node) for node in ast.walk(function))
+    return any(
+        isinstance(node, _FLOWS) or is_conversion(node) or is_lookup(node)
+        for node in ast.walk(function)
+    )
 
 
 def body_of(function: Function) -> Sequence[ast.AST]:
