@@ -16,6 +16,7 @@ from tensorfuse.numpy._core.operands import as_array_of_rows, is_array, is_trace
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._namespace import traced
 from tensorfuse.numpy._operators import LIMIT, as_pythons, checked
+from tensorfuse.trace.outside.containers import Items
 
 
 def _is_traced_number(x: object) -> bool:
@@ -160,6 +161,17 @@ def looked_up(items: Any, index: Array) -> object:
     if index.ndim or _traced_rows(items) is not None or not (found := list(items)) or not _are_alike(found):
         return items[index]
     return _as_item(xp.array(found)[as_int(index)], found[0])
+
+
+def matches(items: Any, x: object) -> Any:
+    """Where a list of numbers equals a number, if that is traced; else None."""
+    if not _is_number(x) or not (type(items) in (list, tuple, Items) or type(items) is Array):
+        return None
+    if (rows := _traced_rows(items)) is not None or type(items) is Array:
+        return (items if rows is None else rows) == x if is_traced(x) or rows is not None else None
+    if not (is_traced(x) or any(map(is_traced, list.__iter__(items) if type(items) is Items else items))):
+        return None
+    return xp.stack([y == x for y in items]) if items and all(map(_is_number, items)) else None
 
 
 def _sorted(items: Any, /, *, key: Callable[[Any], Any] | None = None, reverse: bool = False) -> list[object]:

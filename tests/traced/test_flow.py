@@ -81,6 +81,12 @@ def quantifiers_sorting_and_tables(x):
 
 
 @program
+def members(x):
+    gaps, k = [abs(y - 1) for y in x], int(abs(x[0]) * 9)
+    return gaps.index(min(gaps)), k in (1, 3, 5), k not in [2, x[1]], x[3] in x, "a" in "ab", "ab".index("b")
+
+
+@program
 def triangular(x):
     a = np.outer(x[:12], x[12:24]) + 9 * np.eye(12)
     for i in range(12):

@@ -12,7 +12,7 @@ from typing import Any
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
-from tensorfuse.numpy._core.integers import bounds_of
+from tensorfuse.numpy._core.integers import as_int, bounds_of
 from tensorfuse.numpy._core.numbers import Number, derive
 from tensorfuse.numpy._core.operands import can_be_known, is_array, is_static, operand
 from tensorfuse.numpy._core.progress import checks_hold
@@ -102,6 +102,19 @@ def item(items: Any, index: Any) -> object:
     if type(index) is Array and type(items) in (list, tuple, Items) and not can_be_known(index):
         return scalars.looked_up(items, index)
     return items[index]
+
+
+def contains(x: Any, items: Any) -> object:
+    found = None if active.get() is None else scalars.matches(items, x)
+    return x in items if found is None else truth(found.any())
+
+
+def position(method: Any, x: object) -> object:
+    """A call of a method that is named ``index``."""
+    items = getattr(method, "__self__", None)
+    if active.get() is None or (found := scalars.matches(items, x)) is None:
+        return method(x)
+    return as_int(scalars.require(found.argmax(), found.any(), "The value is not in list"))
 
 
 def _has_float(x: object) -> bool:
@@ -389,7 +402,8 @@ def quantified(function: Body, items: Iterable[Any], element: Body, condition: B
     if function not in (scalars.BUILTINS[any], scalars.BUILTINS[all]) or active.get() is None:
         every = (_arguments(x, element, unpacks) for x in items)
         return function(element(*args) for args in every if condition is None or condition(*args))
-    is_all, is_open = function is scalars.BUILTINS[all], True
+    is_all = function is scalars.BUILTINS[all]
+    is_open: object = True
 
     def take(args: tuple[object, ...]) -> None:
         nonlocal is_open

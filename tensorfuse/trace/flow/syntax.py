@@ -40,8 +40,11 @@ def _names(names: Iterable[str]) -> ast.Constant:
     return ast.Constant(tuple(sorted(names)))  # type: ignore[arg-type]
 
 
-def _identity(node: ast.Compare) -> ast.expr:
-    """``is`` cannot be overloaded, and a traced bool is neither True nor False."""
+def _comparison(node: ast.Compare) -> ast.expr:
+    """``is`` and ``in`` give Python's own bools, and a traced bool is neither True nor False."""
+    if isinstance(node.ops[0], (ast.In, ast.NotIn)):
+        found = flow("contains", node.left, node.comparators[0])
+        return found if isinstance(node.ops[0], ast.In) else flow("opposite", found)
     if not trees.is_identity(node):
         return node
     same = flow("identical", node.left, node.comparators[0])
@@ -106,11 +109,11 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) == 1:
-            return _identity(self.generic_visit(node))  # type: ignore[arg-type]
+            return _comparison(self.generic_visit(node))  # type: ignore[arg-type]
         left, middle = f"@left{len(node.ops)}", f"@middle{len(node.ops)}"
         rest = self.visit(ast.copy_location(ast.Compare(name(middle), node.ops[1:], node.comparators[1:]), node))
         both = ast.copy_location(
-            flow("both", _identity(ast.Compare(name(left), node.ops[:1], [name(middle)])), _later(rest)), node
+            flow("both", _comparison(ast.Compare(name(left), node.ops[:1], [name(middle)])), _later(rest)), node
         )
         return ast.Call(_later(both, left, middle), [self.visit(node.left), self.visit(node.comparators[0])], [])
 
@@ -125,6 +128,8 @@ class _Expressions(ast.NodeTransformer):
             and isinstance(first := node.args[0], ast.GeneratorExp)
         ):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+        elif getattr(node.func, "attr", None) == "index" and len(node.args) == 1 and not node.keywords:
+            node = flow("position", node.func, node.args[0])
         elif called(node) in ("any", "all") and len(node.args) == 1 and not node.keywords:
             if isinstance(first := node.args[0], ast.GeneratorExp) and (parts := self._comprehension(first)):
                 return flow("quantified", node.func, *parts)

@@ -52,10 +52,7 @@ def is_lookup(node: ast.AST) -> bool:
 
 
 def has_control_flow(function: Function) -> bool:
-    return any(
-        isinstance(node, _FLOWS) or is_conversion(node) or is_lookup(node)
-        for node in ast.walk(function)
-    )
+    return any(isinstance(node, _FLOWS) or is_conversion(node) or is_lookup(node) for node in ast.walk(function))
 
 
 def body_of(function: Function) -> Sequence[ast.AST]:
