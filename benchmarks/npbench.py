@@ -10,7 +10,6 @@ import argparse
 import copy
 import importlib
 import json
-import math
 import os
 import pickle
 import statistics
@@ -35,8 +34,8 @@ def arguments(info, preset, package):
     return [values[name] for name in info["input_args"]]
 
 
-def measure(checkout, kernel, preset, side, budget):
-    """The first call's time, the best of the later ones, and what the kernel returns and leaves in its outputs."""
+def loaded(checkout, kernel, preset, side):
+    """The kernel's description, its function for that side, its arguments, and what makes one ready for a call."""
     sys.path.insert(0, str(checkout))
     info = json.loads((checkout / "bench_info" / f"{kernel}.json").read_text())["benchmark"]
     package = f"npbench.benchmarks.{info['relative_path'].replace('/', '.')}.{info['module_name']}"
@@ -50,6 +49,51 @@ def measure(checkout, kernel, preset, side, budget):
             return jax.numpy.asarray(x) if isinstance(x, np.ndarray) else x
 
     function = getattr(importlib.import_module(f"{package}_{'numpy' if side == 'ours' else side}"), info["func_name"])
+    return info, function, given, convert
+
+
+def least_time(call, budget):
+    times = []
+    while len(times) < 2 or sum(times[1:]) < budget and len(times) < 50:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def measure_gradient(checkout, kernel, preset, side, budget):
+    """The times of a sum of squares of the outputs and of its gradient, and that one's error against differences."""
+    info, function, given, convert = loaded(checkout, kernel, preset, side)
+    moving = [i for i, x in enumerate(given) if isinstance(x, np.ndarray) and x.dtype == "float64"]
+    if not moving:
+        return "no float64 array"
+    library = importlib.import_module("tensorfuse" if side == "ours" else "jax")
+
+    def cost(xs):
+        args = [x.copy() if isinstance(x, np.ndarray) else x for x in given]
+        for i, x in zip(moving, xs, strict=True):
+            args[i] = x.copy()
+        result = function(*args)
+        results = [y for y in (result if isinstance(result, tuple) else [result]) if y is not None]
+        return sum((abs(y) ** 2).sum() for y in results or [args[i] for i in moving])
+
+    xs, forward, gradient = [convert(given[i]) for i in moving], library.jit(cost), library.jit(library.grad(cost))
+    times = [
+        least_time(lambda f=f: np.asarray(f(xs)[0] if f is gradient else f(xs)), budget) for f in (forward, gradient)
+    ]
+    ways = [np.random.normal(size=x.shape) * (abs(x) + 1e-3) for x in xs]
+    slope = sum((g * way).sum() for g, way in zip(gradient(xs), ways, strict=True))
+
+    def difference(h):
+        ends = [forward([x + k * way for x, way in zip(xs, ways, strict=True)]) for k in (h, -h)]
+        return (ends[0] - ends[1]) / (2 * h)
+
+    return *times, float(min(abs(difference(h) / slope - 1) for h in (1e-4, 1e-6, 1e-8, 1e-10)))
+
+
+def measure(checkout, kernel, preset, side, budget):
+    """The first call's time, the best of the later ones, and what the kernel returns and leaves in its outputs."""
+    info, function, given, convert = loaded(checkout, kernel, preset, side)
     if side == "ours":
         import tensorfuse
 
@@ -71,6 +115,7 @@ def in_process(options, kernel, side):
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, __file__, options.checkout, kernel, f"--preset={options.preset}"]
         command += [f"--budget={options.budget}", f"--worker={side}", f"--out={folder}/result"]
+        command += ["--gradients"] * options.gradients
         environment = os.environ | {"TENSORFUSE_MODE": options.backend, "TENSORFUSE_CACHE_DIR": folder}
         try:
             done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=options.timeout)
@@ -107,6 +152,24 @@ def row(options, kernel):
     return times
 
 
+def gradients(options, kernels):
+    ratios = {"the forward call's": [], "jax.grad's": []}
+    for kernel in kernels:
+        if isinstance(ours := in_process(options, kernel, "ours"), str) or not ours[2] < 1e-4:
+            print(f"{kernel:26} {ours[:150] if isinstance(ours, str) else f'differs by {ours[2]:.0e}'}", flush=True)
+            continue
+        runs = [in_process(options, kernel, side) for side in REWRITES["jax"] if "jax" in options.peers]
+        peers = [ours[0], min((x[1] for x in runs if not isinstance(x, str) and x[2] < 1e-4), default=None)]
+        for found, peer in zip(ratios.values(), peers, strict=True):
+            found += [ours[1] / peer] if peer else []
+        shown = "".join(f"  {name} {ours[1] / x:6.2f}" for name, x in zip(("forward", "jax"), peers, strict=True) if x)
+        print(f"{kernel:26} {ours[1] * 1e3:9.2f} ms{shown}", flush=True)
+    for name, found in ratios.items():
+        if found:
+            mean = statistics.geometric_mean(found)
+            print(f"our gradient's time over {name}, on {len(found)}: geometric mean {mean:.2f}, most {max(found):.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=Path)
@@ -114,15 +177,20 @@ def main():
     parser.add_argument("--preset", default="S")
     parser.add_argument("--backend", default="llvm")
     parser.add_argument("--peers", default="numpy,numba,jax")
+    parser.add_argument("--gradients", action="store_true", help="check and time the gradients by all float64 arrays")
     parser.add_argument("--budget", type=float, default=0.5, help="seconds of steady calls")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one side of one kernel")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     parser.add_argument("--out", help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
     if options.worker:
-        found = measure(options.checkout, options.kernels[0], options.preset, options.worker, options.budget)
+        found = (measure_gradient if options.gradients else measure)(
+            options.checkout, options.kernels[0], options.preset, options.worker, options.budget
+        )
         return Path(options.out).write_bytes(pickle.dumps(found)) and 0
     kernels = options.kernels or sorted(path.stem for path in (options.checkout / "bench_info").glob("*.json"))
+    if options.gradients:
+        return gradients(options, kernels)
     rows = []
     for kernel in kernels:
         if isinstance(found := row(options, kernel), str):
@@ -140,7 +208,7 @@ def main():
         print(f"the first call's extra time: median {statistics.median(extra):.2f} s, most {max(extra):.2f} s")
     for peer in (*REWRITES, "best"):
         if ratios := [found["ours"] / found[peer] for found in rows if peer in found]:
-            mean = math.exp(statistics.fmean(map(math.log, ratios)))
+            mean = statistics.geometric_mean(ratios)
             print(f"our time over {peer}'s, on {len(ratios)}: geometric mean {mean:.2f}, most {max(ratios):.2f}")
     return int(len(rows) < len(kernels))
 
