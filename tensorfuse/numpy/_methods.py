@@ -39,7 +39,9 @@ _AS_FUNCTIONS = """
 
 
 def _binary(name: str, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Array, other: Any) -> Any:
+    def method(self: Array, other: Any, modulus: object = None) -> Any:
+        if modulus is not None:
+            raise TracingError("pow with a modulus cannot be traced. Write a loop that squares and takes remainders.")
         if getattr(type(other), "__array_ufunc__", False) is None:
             return NotImplemented
         if other is None or isinstance(other, (str, bytes, dict, set, type)):

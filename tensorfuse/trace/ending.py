@@ -24,6 +24,7 @@ from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state
 from tensorfuse.trace import writes
+from tensorfuse.trace.flow.values import may_be_none
 from tensorfuse.trace.outside import containers, libraries, mirrors
 from tensorfuse.trace.outside.crossing import Made
 from tensorfuse.trace.outside.places import MISSING, Place, is_plain
@@ -177,6 +178,8 @@ class Ending:
             return self.name(place)
         if type(x) is Number or type(x) is Literal:
             return self.name(x) if type(x) is Number else self._text(x._number)
+        if type(x) is Array and may_be_none(maybe := self._tracer.flow.unchecked(x)):
+            return f"({self._text(maybe.value)} if {self._text(maybe.is_set)} else None)"
         if type(x) is tuple:
             return f"({''.join(f'{self._text(item)}, ' for item in x)})"
         if type(x) is str and MARK.search(x):
@@ -231,6 +234,8 @@ class Ending:
             return self._text(x)
         stack = self._on_host(x.stack._value)
         stack += "" if x.mask is None else f"[{self._on_host(x.mask._value)}]"
+        if x.form is not None:
+            return f"*{self._call(x.form.items_of, stack)}"
         return f"*{stack}.tolist()" if x.weak else f"*{stack}"
 
     def _instance(self, x: object, name: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -12,8 +13,17 @@ import numpy as np
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int, bounds_of
 from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, pin
-from tensorfuse.numpy._core.operands import as_array_of_rows, is_array, is_traced, operand, result_type, unwrapped
+from tensorfuse.numpy._core.operands import (
+    as_array_of_rows,
+    is_array,
+    is_traced,
+    leaves,
+    operand,
+    result_type,
+    unwrapped,
+)
 from tensorfuse.numpy._core.table import xp
+from tensorfuse.numpy._dispatch import untraced
 from tensorfuse.numpy._namespace import traced
 from tensorfuse.numpy._operators import LIMIT, as_pythons, checked
 from tensorfuse.trace.outside.containers import Items
@@ -118,7 +128,20 @@ def _like_items(result: Array, items: Any) -> object:
     return as_pythons(result) if isinstance(items, list) and items._joined().weak else result  # type: ignore[attr-defined]
 
 
+def _by_key(function: Callable[..., Any], items: list[Any], key: Callable[[Any], Any]) -> object:
+    keys = list(map(key, items))
+    if not (any(map(is_traced, keys)) and all(map(_is_number, keys))):
+        return items[function(range(len(items)), key=keys.__getitem__)]
+    weights = xp.array(keys)
+    place = (xp.argmax if function is max else xp.argmin)(xp.where(weights == weights, weights, weights[:1]))
+    if all(type(x) is tuple and len(x) == len(items[0]) for x in items):
+        return tuple(looked_up(column, place) for column in zip(*items, strict=True))
+    return looked_up(items, place)
+
+
 def _extreme(function: Callable[..., Any], *args: Any, **options: Any) -> object:
+    if args and options.keys() == {"key"} and options["key"] is not None:
+        return _by_key(function, list(args[0] if len(args) == 1 else args), options["key"])
     if options or not args:
         return function(*args, **options)
     if len(args) == 1 and (rows := _traced_rows(args[0])) is not None and rows.ndim == 1:
@@ -245,14 +268,23 @@ def _traced_math(name: str, *args: Any, **options: Any) -> object:
     )
 
 
+def _on_host(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> object:
+    given = [x if _is_number(x) or type(x) is Array else list(x) for x in args]
+    return untraced(function, *given, **options) if any(map(is_traced, leaves(given))) else function(*given, **options)
+
+
 def of_math(function: Callable[..., Any], /, *args: Any, **options: Any) -> object:
     """A function of ``math`` or ``cmath``."""
+    if function in (math.prod, math.dist) and not options and any(map(is_traced, leaves(args))):
+        if function is math.prod:
+            return reduce(operator.mul, args[0], 1)
+        return _real_function("hypot", *(a - b for a, b in zip(*args, strict=True)))
     if not all(map(_is_number, args)):
-        return function(*args, **options)
+        return _on_host(function, args, options) if function is math.fsum else function(*args, **options)
     if any(map(is_traced, args)):
         is_real = function is getattr(math, function.__name__, None) and all(operand(x).dtype.kind != "c" for x in args)
         found = _traced_math(function.__name__, *args, **options) if is_real else None
-        return function(*args, **options) if found is None else found
+        return _on_host(function, args, options) if found is None else found
     if options or Number not in map(type, args):
         return function(*args, **options)
     found = derive(function, *(x if type(x) is Number else unwrapped(x) for x in args))

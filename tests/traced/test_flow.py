@@ -1,5 +1,6 @@
 """Python's own branches and loops, on traced values."""
 
+import cmath
 import contextlib
 import copy
 import dataclasses
@@ -84,6 +85,87 @@ def quantifiers_sorting_and_tables(x):
 def members(x):
     gaps, k = [abs(y - 1) for y in x], int(abs(x[0]) * 9)
     return gaps.index(min(gaps)), k in (1, 3, 5), k not in [2, x[1]], x[3] in x, "a" in "ab", "ab".index("b")
+
+
+@program
+def set_under_one_test_and_used_under_others(x):
+    total = x[0] * 0
+    if x[0] > 0:
+        y = x[1] * 2
+    if x[0] > 0:
+        total += y
+    for i in range(20):
+        if x[0] > 1e-9:
+            total += y * i
+    return total
+
+
+def _first_above(x, least):
+    for i, value in enumerate(x):
+        if value > least:
+            return i
+    return None
+
+
+@program
+def none_or_a_value(x):
+    best, least = None, np.float64(-3.5)
+    for i in range(len(x) - 2):
+        if x[i : i + 3].sum() < least:
+            best, least = x[i : i + 3].copy(), x[i : i + 3].sum()
+    place, holder = _first_above(x, 2), types.SimpleNamespace(last=None)
+    k = 0
+    while k < len(x) and x[k] < 1:
+        holder.last, k = x[k] if x[k] > 0 else None, k + 1
+    return (
+        best,
+        place,
+        holder.last,
+        -1 if place is None else place + 1,
+        place or -2,
+        best is not None and bool(best[0] > 0),
+    )
+
+
+@program
+def records(x):
+    found, path, a, b = [], [], x[0], x[1]
+    for (i, j), value in np.ndenumerate(x.reshape(-1, 4)):
+        if value > 0:
+            found += [(i - j, value)]
+    while abs(a - b) > 1e-3:
+        a, b = b, (a + b) / 2
+        path.append([a, b])
+    pairs = [x[i] - x[j] for i in range(4) if x[i] > 0 for j in range(12)]
+    return found, path, np.array(path).sum(), np.array(pairs)
+
+
+@program
+def cases_and_keys(x):
+    match int(abs(x[0]) * 3):
+        case 0 if x[1] > 0:
+            y = x[1]
+        case 1 | 2:
+            y = x[2]
+        case _:
+            y = x[3]
+    match bool(y > 0):
+        case True:
+            y = -y
+    return y, min(range(9), key=lambda i: x[i]), max(x[:9], key=abs), max(enumerate(x[:9]), key=lambda pair: pair[1])
+
+
+@program
+def the_rest_of_math(x):
+    k = int(abs(x[0]) * 5)
+    return (
+        math.fsum(x),
+        math.prod(x[:3]),
+        math.dist(x[:2], x[2:4]),
+        math.frexp(x[0]),
+        math.comb(k + 3, 2),
+        cmath.sqrt(x[0]),
+    )
 
 
 @program
@@ -411,6 +493,7 @@ def factorial(x):
         (lambda x: 1 / float(x[0] * 0), ZeroDivisionError),
         (lambda x: int(x[0] * np.nan), ValueError),
         (lambda x: 1 if x > 0 else 2, ValueError),
+        (lambda x: _first_above(x, 99) + 1, TypeError),
         (only_sometimes_set, UnboundLocalError),
     ],
 )
@@ -430,14 +513,18 @@ def two_types(x):
     return label
 
 
-def number_or_none(x):
+def number_or_text(x):
     for i in range(len(x)):
         if x[i] > 1:
             if x[0] > 0:
                 return i
-            return None
+            return "none"
         if x[i] < -9:
-            return None
+            return "none"
+
+
+def what_it_is(x):
+    return isinstance(x[0] if x[0] > 0 else None, float)
 
 
 def set_again(x):
@@ -496,7 +583,8 @@ def keeps_what_it_writes(x):
     ("f", "words"),
     [
         (two_types, "may be 'up' or 'down'"),
-        (number_or_none, "The result may be .* None"),
+        (number_or_text, "The result may be .*'none'"),
+        (what_it_is, "Whether this is None"),
         (set_again, "label may be .*'up'"),
         (same_array, "one object"),
         (one_of_two_arrays, "may or may not share"),

@@ -629,7 +629,7 @@ LOG, LOCK, BATCHES = [], threading.Lock(), refilling()
         (raising, "isfinite"),
         (lambda x: {"a": 1}.get(str(x)), "text of a traced value"),
         (lambda x: (a for a in x), "generator cannot be returned"),
-        (lambda x: tensorfuse.grad(lambda v: v * math.ldexp(v, 2))(1.0), "drop its gradient"),
+        (lambda x: tensorfuse.grad(lambda v: v * v.__float__())(1.0), "drop its gradient"),
     ],
 )
 def test_what_cannot_be_done_at_each_call_is_refused(function, words):

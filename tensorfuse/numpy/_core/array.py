@@ -51,6 +51,8 @@ class Memory:
     stale: str | None = None
     #: Objects on the host that may have kept a copy in its stead.
     holders: list[weakref.ref[object]] = field(default_factory=list)
+    #: If there may be no such array: checks a value for that, wherever it is used.
+    guard: Callable[[Variable], Variable] | None = None
     #: If the array outlives the call: its writes, in order.
     writes: list[Write] | None = None
 
@@ -173,6 +175,8 @@ class Array(Methods):
         value = array._cached[1]
         for array in reversed(stale):
             value = array._remember(array._view.read(value))
+        if memory.guard is not None:
+            current().shapes[value := memory.guard(value)] = self._shape
         return value
 
     def _remember(self, value: Variable) -> Variable:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from tensorfuse.numpy._core.array import Array, Memory
 from tensorfuse.numpy._core.loops import chosen
 from tensorfuse.numpy._core.operands import in_dtype
 from tensorfuse.numpy._core.progress import CHECKS, state_now
-from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import Scope, TracingError
 from tensorfuse.ops.control import Raise
@@ -25,6 +25,8 @@ from tensorfuse.trace.flow.trees import RESULT
 from tensorfuse.trace.flow.values import Kind, Maybe, Path, Unlike
 from tensorfuse.trace.outside.places import MISSING
 from tensorfuse.trace.outside.world import Several
+
+_NONE = object()
 
 
 class Run:
@@ -207,6 +209,7 @@ def _merge(
     for slot in dict.fromkeys(slot for run in runs for slot in run.changes.slots if slot not in dead):
         a, b = (flow.unchecked(run.changes.slots.get(slot, slot.get())) for run in runs)
         try:
+            a, b = (a, b) if site.optional else _or_none(a, b)
             merged[slot] = _paired(slot, a, b, runs, choices, snapshot, seen)
         except Unlike as why:
             merged[slot] = why
@@ -234,6 +237,15 @@ def _merge(
         item.finish(~condition.astype(bool) if side else condition.astype(bool), results)
 
 
+def _or_none(a: object, b: object) -> tuple[object, object]:
+    """None beside a number or an array is no value, of one that may be None."""
+    if a is not None and b is None:
+        return _or_none(b, a)[::-1]
+    if a is None and (values.is_numeric(b) or values.may_be_none(b)):
+        return _NONE, b if type(b) is Maybe else Maybe(b, True, None)
+    return a, b
+
+
 def _paired(
     slot: Slot,
     a: object,
@@ -246,9 +258,11 @@ def _paired(
     """A model of the slot's value, and the places in it that are chosen."""
     if a is b:
         return a, {}
-    if slot.is_variable and (a is MISSING or b is MISSING):
-        run, x = (runs[1], b) if a is MISSING else (runs[0], a)
-        run.flow.check_unset(slot)
+    lacks_first, lacks_second = (x is _NONE or slot.is_variable and x is MISSING for x in (a, b))
+    if lacks_first or lacks_second:
+        run, x = (runs[1], b) if lacks_first else (runs[0], a)
+        if a is MISSING or b is MISSING:
+            run.flow.check_unset(slot)
         if slot.name != RESULT:  # which is read only if it is set
             x = x if type(x) is Maybe else Maybe(x, True)
         pairs: dict[Path, tuple[object, object]] = {
@@ -256,9 +270,10 @@ def _paired(
         }
         if type(x) is Maybe:
             pairs[1,] = x.is_set, False
-        return x, {path: choices.add(*(pair[::-1] if a is MISSING else pair)) for path, pair in pairs.items()}
+        return x, {path: choices.add(*(pair[::-1] if lacks_first else pair)) for path, pair in pairs.items()}
     if Maybe in (type(a), type(b)):
-        a, b = (x if type(x) is Maybe else Maybe(x, True) for x in (a, b))
+        otherwise = next(x.otherwise for x in (a, b) if type(x) is Maybe)
+        a, b = (x if type(x) is Maybe else Maybe(x, True, otherwise) for x in (a, b))
     return a, {path: choices.add(x, y) for path, x, y in list(values.differences(a, b, seen))}
 
 
@@ -281,6 +296,6 @@ class _Carried:
     def finish(self, taken: Array, results: Sequence[Array]) -> None:
         for items, row, stack, mask in self._rows:
             kept = xp.broadcast_to(taken, results[stack].shape[:1]) if mask is None else results[mask] & taken
-            list.append(items, Rows(results[stack], kept, row.weak))
+            list.append(items, replace(row, stack=results[stack], mask=kept))
         if self._later:
             self._flow.world.later.append(Several(taken, self._inner, [results[k] for k in self._outer], self._later))

@@ -106,9 +106,12 @@ class Flow:
         if type(value) is Maybe and value.is_set is not True:
             if not values.is_numeric(value.value):
                 raise values.Unlike(f"{values.described(value.value)} or no value")
-            a, message = values.as_array(value.value), f"The variable '{slot.name}' has not been given a value"
-            checked = new(Check("UnboundLocalError", message)(a._value, operand(value.is_set)._value), a.shape)
-            checked._weak, checked._scalar = a._weak, a._scalar
+            a, is_set = values.as_array(value.value), operand(value.is_set)._value
+            check = Check("UnboundLocalError", f"The variable '{slot.name}' has not been given a value")
+            if value.otherwise is None:
+                check = Check("TypeError", f"{_named(slot)} is None, and is used as a number or an array")
+            checked = new(a._value, a.shape)
+            checked._weak, checked._scalar, checked._memory.guard = a._weak, a._scalar, lambda x: check(x, is_set)
             if not a._scalar:
                 entangle(checked, a)
             self._unsure[id(checked)], value = (checked, value), checked
@@ -116,8 +119,8 @@ class Flow:
 
     def lose(self, slot: Slot, why: values.Unlike, site: Site) -> None:
         """A variable is refused only if it is read."""
-        what = "The result" if slot.name in (RESULT, "chosen") else slot.name
-        message = f"{what} may be {why} after {site}, which depends on a traced value. Give it one type and structure."
+        why_so = f"after {site}, which depends on a traced value"
+        message = f"{_named(slot)} may be {why} {why_so}. Give it one type and structure."
         if not slot.is_variable or slot.name == RESULT or site.optional and site.kind == "if":
             raise refusal(message, site)
         self._lost[slot.name], self._unlike[slot] = (message, site), why
@@ -148,6 +151,10 @@ class Flow:
                 raise refusal(
                     f"{site} chooses between two objects, and that {kind} is then changed. Copy it first.", site
                 )
+
+
+def _named(slot: Slot) -> str:
+    return "The result" if slot.name in (RESULT, "chosen") else slot.name
 
 
 def _flat(container: object) -> list[object]:

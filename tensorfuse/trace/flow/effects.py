@@ -39,10 +39,17 @@ def printed(trace: Trace, later: Sequence[Later | Several]) -> list[Array]:
     return list({id(x): x for x in found}.values())
 
 
+def _is_row(x: object) -> bool:
+    """Whether it is a tuple or a list of real numbers."""
+    if type(x) is not tuple and type(x) is not list or not all(map(values.is_numeric, x)):
+        return False
+    return len(x) > 0 and all(a._scalar and a.dtype.kind != "c" for a in map(operand, x))
+
+
 def as_rows(growth: Growth) -> list[Rows]:
-    if not all(type(x) is Rows or values.is_numeric(x) for x in growth.added):
-        raise values.Unlike(f"appends something other than numbers and arrays to {growth.name}")
-    return [x if type(x) is Rows else Rows.of(values.as_array(x)) for x in growth.added]
+    if not all(type(x) is Rows or values.is_numeric(x) or _is_row(x) for x in growth.added):
+        raise values.Unlike(f"appends something other than numbers, arrays and tuples of numbers to {growth.name}")
+    return [x if type(x) is Rows else Rows.of(x if _is_row(x) else values.as_array(x)) for x in growth.added]
 
 
 def error_maker(trace: Trace, error: Exception) -> tuple[Callable[..., BaseException], list[Array]]:

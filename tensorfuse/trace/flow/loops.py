@@ -212,16 +212,18 @@ class Loop:
     def _compare(self, slot: Slot, end: object, run: Run) -> None:
         flow = self._flow
         first = self._firsts.setdefault(slot, flow.read(slot))
-        if first is MISSING and slot.is_variable:
-            flow.check_unset(slot)
+        if first is MISSING and slot.is_variable or first is None and values.may_be_none(end):
+            if first is MISSING:
+                flow.check_unset(slot)
             value = end.value if type(end) is Maybe else end
             if not values.is_numeric(value):
                 raise Unlike(f"{values.described(value)} or no value")
             with run.at_end():
                 kind = Kind.of(values.as_array(value), self._outer)
-            first = self._firsts[slot] = Maybe(kind.array(kind.unread()), False)
+            first = self._firsts[slot] = Maybe(kind.array(kind.unread()), False, first)
         start = self._inner.get(slot, first)
-        end = Maybe(end, True) if type(start) is Maybe and type(end) is not Maybe else end
+        if type(start) is Maybe and type(end) is not Maybe:
+            end = start._replace(is_set=False) if end is start.otherwise else Maybe(end, True, start.otherwise)
         carries = self._carries.setdefault(slot, {})
         ends = {path: carry.inner for path, carry in carries.items()}
         ends |= {path: y for path, _, y in values.differences(start, end, self._seen)}

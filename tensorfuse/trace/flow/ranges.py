@@ -99,12 +99,19 @@ def _ndindex(*shape: Any) -> Source:
     return Source(math.prod(lengths), item, lambda: np.ndindex(*shape))
 
 
+def _flat(a: Array) -> Source:
+    places = _ndindex(a.shape)
+    return Source(places.length, lambda k: a[places.item(k)], lambda: (a[place] for place in places))
+
+
 def source(function: Any, *args: Any, **options: Any) -> object:
     """``function(*args)``, where a loop will go over the result."""
     if function is range and 1 <= len(args) <= 3 and not options:
         return _range(*args)
     if function is np.ndindex and args and not (type(args[0]) is tuple and not args[0]) and not options:
         return _ndindex(*args)
+    if function is np.ndenumerate and len(args) == 1 and type(args[0]) is Array and args[0].ndim:
+        return _zip([_ndindex(args[0].shape), _flat(args[0])])
     found = [rows for x in args[: 1 if function is enumerate else None] if (rows := source_of(x)) is not None]
     if function is enumerate and found:
         return _enumerate(found[0], *args[1:], **options)

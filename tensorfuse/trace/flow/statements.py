@@ -24,6 +24,7 @@ from tensorfuse.trace.flow.context import Flow, Site, flow_of
 from tensorfuse.trace.flow.loops import Loop
 from tensorfuse.trace.flow.snapshot import Slot, variables
 from tensorfuse.trace.flow.trees import BROKEN, CONTINUED, EXIT, GOING, RETURNED
+from tensorfuse.trace.flow.values import Maybe, may_be_none
 from tensorfuse.trace.outside.containers import Items
 from tensorfuse.trace.outside.places import MISSING
 
@@ -71,8 +72,22 @@ def catching() -> Iterator[None]:
 # Branches.
 
 
+def _or_none(x: object) -> Maybe | None:
+    """If it is an array that stands for None in some calls."""
+    is_guarded = type(x) is Array and x._memory.guard is not None
+    return maybe if is_guarded and may_be_none(maybe := flow_of().unchecked(x)) else None
+
+
+def sure(x: object) -> object:
+    if _or_none(x) is not None:
+        raise TracingError("Whether this is None depends on a traced value. Test it with 'is None'.")
+    return x
+
+
 def truth(x: Any) -> Any:
     """A bool, or a traced one."""
+    if (maybe := _or_none(x)) is not None:
+        return both(truth(maybe.is_set), lambda: truth(maybe.value))
     if type(x) is Number:
         return x if type(x._value) is bool else derive(bool, x)
     return scalars.as_bool(x) if is_array(x) and not x._concrete else bool(x)
@@ -86,7 +101,10 @@ def opposite(x: object) -> object:
 def identical(a: Any, b: Any) -> object:
     if a is b or active.get() is None:
         return a is b
-    if a.__class__ is b.__class__ is bool:
+    if a is None or b is None:
+        maybe = _or_none(b if a is None else a)
+        return maybe is not None and opposite(maybe.is_set)
+    if sure(a).__class__ is sure(b).__class__ is bool:
         return a == b
     if type(a) is type(b) is Array:
         is_open = not (a._scalar or b._scalar) and b._memory in a._memory.twins
@@ -425,14 +443,20 @@ def _while(test: Callable[[], bool], items: Iterator[object]) -> Iterator[object
         yield x
 
 
-def collect(items: Iterable[Any], element: Body, condition: Body | None, unpacks: bool) -> list[object]:
-    """A list comprehension."""
-    found: Any = growing([]) if active.get() is not None and ranges.source_of(items) is not None else []
+def collect(
+    items: Iterable[Any], element: Body, condition: Body | None, unpacks: bool, joins: bool = False
+) -> list[object]:
+    """A list comprehension. If it ``joins``, each element is the list that its further clauses make."""
+    found: Any = growing([]) if joins or active.get() is not None and ranges.source_of(items) is not None else []
 
     def body(x: object) -> None:
         args = _arguments(x, element, unpacks)
         test = True if condition is None else condition(*args)
-        _decide(test, element.__code__, lambda: found.append(element(*args)), _nothing)
+        _decide(test, element.__code__, lambda: add(element(*args)), _nothing)
+
+    def add(x: Any) -> None:
+        for y in list.__iter__(x) if joins else [x]:
+            found.append(y)
 
     for_(items, body, (), (), (), element.__code__)
     return found if type(found) is list or found._has_rows() else list(found)

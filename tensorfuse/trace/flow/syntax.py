@@ -11,7 +11,9 @@ from tensorfuse.trace.flow.exits import without_exits
 from tensorfuse.trace.flow.liveness import Liveness
 from tensorfuse.trace.flow.trees import EXIT, LOOPS, RESULT, Function, assigned, called, flow, has, name, stored
 
-_SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex")
+_SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate")
+_LOOKS = ("isinstance", "type", "hasattr", "getattr")
+_GROWING = ("append", "extend")
 _ITEM = "@item"
 
 
@@ -45,10 +47,26 @@ def _comparison(node: ast.Compare) -> ast.expr:
     if isinstance(node.ops[0], (ast.In, ast.NotIn)):
         found = flow("contains", node.left, node.comparators[0])
         return found if isinstance(node.ops[0], ast.In) else flow("opposite", found)
-    if not trees.is_identity(node):
+    if not isinstance(node.ops[0], (ast.Is, ast.IsNot)):
+        if isinstance(right := node.comparators[0], ast.Constant) and right.value is None:
+            node.left = flow("sure", node.left)
         return node
     same = flow("identical", node.left, node.comparators[0])
     return same if isinstance(node.ops[0], ast.Is) else flow("opposite", same)
+
+
+def _test_of(pattern: ast.pattern, subject: str) -> ast.expr | None:
+    match pattern:
+        case ast.MatchValue(value):
+            return ast.Compare(name(subject), [ast.Eq()], [value])
+        case ast.MatchSingleton(value):
+            return ast.Compare(name(subject), [ast.Is()], [ast.Constant(value)])
+        case ast.MatchAs(None, None):
+            return ast.Constant(True)
+        case ast.MatchOr(patterns):
+            tests = [test for x in patterns if (test := _test_of(x, subject)) is not None]
+            return ast.BoolOp(ast.Or(), tests) if len(tests) == len(patterns) else None
+    return None
 
 
 class _Simpler(ast.NodeTransformer):
@@ -58,6 +76,18 @@ class _Simpler(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         failure = ast.copy_location(ast.Assert(ast.Constant(False), node.msg), node)
         return ast.copy_location(ast.If(node.test, [ast.Pass()], [failure]) if __debug__ else ast.Pass(), node)
+
+    def visit_Match(self, node: ast.Match) -> ast.stmt:
+        """One on values alone is a chain of branches."""
+        self.generic_visit(node)
+        subject, rest = f"@subject{node.lineno}", list[ast.stmt]()
+        for case in reversed(node.cases):
+            if (test := _test_of(case.pattern, subject)) is None:
+                return node
+            test = test if case.guard is None else ast.BoolOp(ast.And(), [test, case.guard])
+            rest = [ast.fix_missing_locations(ast.copy_location(ast.If(test, case.body, rest), case.pattern))]
+        chain = ast.If(ast.Constant(True), [assigned(subject, node.subject), *rest], [])
+        return ast.fix_missing_locations(ast.copy_location(chain, node))
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:  # a nonlocal may have no annotation
         return ast.copy_location(ast.Pass() if node.value is None else ast.Assign([node.target], node.value), node)
@@ -128,6 +158,8 @@ class _Expressions(ast.NodeTransformer):
             and isinstance(first := node.args[0], ast.GeneratorExp)
         ):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+        elif called(node) in _LOOKS and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = flow("sure", node.args[0])
         elif getattr(node.func, "attr", None) == "index" and len(node.args) == 1 and not node.keywords:
             node = flow("position", node.func, node.args[0])
         elif called(node) in ("any", "all") and len(node.args) == 1 and not node.keywords:
@@ -140,6 +172,11 @@ class _Expressions(ast.NodeTransformer):
         return flow("item", node.value, node.slice) if trees.is_lookup(node) else node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if len(node.generators) > 1 and not has([node], (ast.Lambda, ast.GeneratorExp), ()):
+            inner = ast.copy_location(ast.ListComp(node.elt, node.generators[1:]), node)
+            outer = ast.copy_location(ast.ListComp(inner, node.generators[:1]), node)
+            if parts := self._comprehension(outer):
+                return flow("collect", *parts, ast.Constant(True))
         return flow("collect", *parts) if (parts := self._comprehension(node)) else self.generic_visit(node)
 
     def _comprehension(self, node: ast.ListComp | ast.GeneratorExp) -> list[ast.expr] | None:
@@ -165,7 +202,8 @@ class _Outliner:
         self._nonlocals = {x for node in nodes if isinstance(node, ast.Nonlocal) for x in node.names}
         flows = [node for node in nodes if isinstance(node, (ast.If, *LOOPS))]
         calls = [node.func for node in trees.own(flows) if isinstance(node, ast.Call)]
-        self._growing = {ast.unparse(x.value) for x in calls if isinstance(x, ast.Attribute) and x.attr == "append"}
+        self._growing = {ast.unparse(x.value) for x in calls if isinstance(x, ast.Attribute) and x.attr in _GROWING}
+        self._growing |= {ast.unparse(x.target) for x in trees.own(flows) if isinstance(x, ast.AugAssign)}
 
     def declarations(self, statements: Sequence[ast.stmt], top: bool = False) -> list[ast.stmt]:
         names = stored(statements) | {EXIT}

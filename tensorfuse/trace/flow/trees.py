@@ -14,7 +14,18 @@ LOOPS = (ast.For, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 #: Types whose calls must give a traced value. The names themselves must stay the real types.
 _CONVERSIONS = ("bool", "int", "float", "complex", "ndarray")
-_FLOWS = (*LOOPS, ast.If, ast.IfExp, ast.BoolOp, ast.Not, ast.Assert, ast.Compare, ast.comprehension, ast.Try)
+_FLOWS = (
+    *LOOPS,
+    ast.If,
+    ast.IfExp,
+    ast.BoolOp,
+    ast.Not,
+    ast.Assert,
+    ast.Compare,
+    ast.comprehension,
+    ast.Try,
+    ast.Match,
+)
 
 
 def own(nodes: Iterable[ast.AST], stop: tuple[type, ...] = SCOPES) -> Iterator[ast.AST]:
@@ -36,13 +47,6 @@ def called(node: ast.AST) -> str | None:
 
 def is_conversion(node: ast.AST) -> bool:
     return called(node) in _CONVERSIONS or isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "ndarray"
-
-
-def is_identity(node: ast.AST) -> bool:
-    """A test by ``is`` that a traced value could pass."""
-    if not isinstance(node, ast.Compare) or not isinstance(node.ops[0], (ast.Is, ast.IsNot)):
-        return False
-    return not (isinstance(right := node.comparators[0], ast.Constant) and right.value is None)
 
 
 def is_lookup(node: ast.AST) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -27,10 +27,15 @@ class Unlike(Exception):
 
 
 class Maybe(NamedTuple):
-    """A variable that has a value only if ``is_set``."""
+    """A variable that has a value only if ``is_set``. Otherwise it has none, or is None."""
 
     value: object
     is_set: object
+    otherwise: object = MISSING
+
+
+def may_be_none(x: object) -> TypeGuard[Maybe]:
+    return type(x) is Maybe and x.otherwise is None
 
 
 def is_numeric(x: object) -> bool:

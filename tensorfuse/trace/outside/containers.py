@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tensorfuse.numpy._core.operands import operand, unwrapped
+from tensorfuse.numpy._core.operands import unwrapped
 from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.trace.outside.places import MISSING, Place, is_plain
 
@@ -221,7 +221,7 @@ class _Appended(_Lazy):
 
     def _joined(self) -> Rows:
         self._load()
-        return Rows.joined([x if type(x) is Rows else Rows.of(operand(x)) for x in self._held()])
+        return Rows.joined([x if type(x) is Rows else Rows.of(x) for x in self._held()])
 
     def _open(self) -> None:
         self._load()
@@ -279,7 +279,7 @@ class _Appended(_Lazy):
         if not isinstance(index, slice):
             return rows.item(rows.selected, index)
         part = Items._of(self._world, self._world.constant([], self._place.label))
-        part += [Rows(rows.selected[index], None, rows.weak)]
+        part += [Rows(rows.selected[index], None, rows.weak, rows.form)]
         return part
 
     def __len__(self) -> int:

@@ -114,7 +114,7 @@ def only_computes(function: Any) -> bool:
     if isinstance(function, np.ufunc):
         return any("O" not in types for types in function.types)
     module = libraries.module_of(function)
-    if libraries.package_of(module) not in ("numpy", "scipy") or not libraries.is_pure(module, name):
+    if libraries.package_of(module) not in ("numpy", "scipy", "math", "cmath") or not libraries.is_pure(module, name):
         return False
     if name.startswith(("rand", "save", "load", "set", "use_", "show_", "register_")) or name.endswith("_plot_2d"):
         return False
