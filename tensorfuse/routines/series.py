@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
+
 import numpy as np
 
 from tensorfuse.graph.hints import Size, TensorLike
@@ -104,10 +107,16 @@ def _convolution(xp: Front, a: Variable, v: Variable, mode: str, correlates: boo
         return xp.convolved(a, v, start, count).astype(dtype)
     x, taps = (a, v) if n >= m else (v, a)
     last = int(short) - 1  # type: ignore[arg-type]
-    x = xp.pad(x, (last - start, start + count - xp.lengths(x)[0]))
-    y = taps[last] * x[:count]
-    for k in range(1, last + 1):
-        y = y + taps[last - k] * x[k : k + count]
+    margins = last - start, start + count - xp.lengths(x)[0]
+    # The padding must not make NaN of a tap that is not finite.
+    real = xp.pad(xp.ones(xp.lengths(x), bool), margins) if dtype.kind in "fc" and margins != (0, 0) else None
+    x = xp.pad(x, margins)
+
+    def term(k: int) -> Variable:
+        product = taps[last - k] * x[k : k + count]
+        return product if real is None else xp.where(real[k : k + count], product, xp.zeros((), dtype))
+
+    y = reduce(operator.add, map(term, range(last + 1)))
     return y.astype(dtype)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorfuse.graph.hints import Size
 from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.axes import Dim, as_size, pad_left, with_pattern
-from tensorfuse.ops.constants import tensor_type, upcast
-from tensorfuse.ops.control import Carry, Check, OpenLoop
+from tensorfuse.ops.constants import constant, tensor_type, upcast
+from tensorfuse.ops.control import Carry, Check, IfElse, OpenLoop
 from tensorfuse.ops.conv import Conv
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, slice_axis
@@ -31,12 +33,22 @@ def _sliding(signal: Variable, taps: Variable, start: Variable, count: Variable)
         )
         return E.complex(rr - ii, ri + ir)
     before, after = Dim(0)(taps) - 1 - start, start + count - Dim(0)(signal)
-    if signal.dtype not in DISCRETE_DTYPES:
-        operands = (pad_left(cast(x, upcast(x.dtype, "float32")), 3) for x in (signal, taps))
-        return cast(Conv((1,), (1,), 1)(*operands, before, after)[0, 0], signal.dtype)
-    # No engine convolves integers, and floats would not be exact. So a loop adds one tap's products at each step.
+    if signal.dtype in DISCRETE_DTYPES:  # no engine convolves integers, and floats would not be exact
+        return _tap_by_tap(signal, taps, before, after, count)
+    operands = (pad_left(cast(x, upcast(x.dtype, "float32")), 3) for x in (signal, taps))
+    usual = with_pattern(cast(Conv((1,), (1,), 1)(*operands, before, after)[0, 0], signal.dtype), [False])
+    # An engine multiplies the padding too, which makes NaN of a tap that is not finite.
+    is_harmless = (abs(taps) < np.inf).all() | E.eq(before + after, 0)
+    return IfElse()(is_harmless, usual, _tap_by_tap(signal, taps, before, after, count))
+
+
+def _tap_by_tap(signal: Variable, taps: Variable, before: Variable, after: Variable, count: Variable) -> Variable:
     padded = concat([zeros([before], signal.dtype), signal, zeros([after], signal.dtype)], 0)
     first = with_pattern(zeros([count], signal.dtype), [False])
     total, tap, place = first.type(), tensor_type(taps.dtype, ())(), tensor_type("int64", ())()
-    carry = Carry(first, total, total + tap * slice_axis(padded, 0, place, count))
+    terms = tap * slice_axis(padded, 0, place, count)
+    if signal.dtype not in DISCRETE_DTYPES:
+        at = iota(count) + (place - before)
+        terms = E.switch((at >= 0) & (at < Dim(0)(signal)), terms, constant(0, terms.dtype))
+    carry = Carry(first, total, total + terms)
     return OpenLoop(Dim(0)(taps), [carry], [(taps, tap), (iota(Dim(0)(taps)), place)], []).close()[0]

@@ -223,3 +223,15 @@ def test_the_rows_of_an_array_are_joined(shape):
     a = np.arange(math.prod(shape), dtype="float32").reshape(shape)
     for got, expected in zip(jit(f)(a), f(a), strict=True):
         assert got.shape == expected.shape and np.array_equal(got, expected)
+
+
+@pytest.mark.parametrize("m", [3, 40])
+def test_a_tap_that_is_not_finite_reaches_only_where_it_overlaps(m):
+    def f(a, v):
+        return np.convolve(a, v), np.correlate(v, a, "same")
+
+    g, a, v = jit(f), np.arange(1.0, 51), np.ones(m)
+    for first, last in ((1, 2), (np.nan, 1), (np.inf, -np.inf)):
+        v[0], v[-1] = first, last
+        for got, expected in zip(g(a, v), f(a, v), strict=True):
+            np.testing.assert_allclose(got, expected)
