@@ -24,6 +24,7 @@ from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state
 from tensorfuse.trace import writes
+from tensorfuse.trace.flow.context import may_share
 from tensorfuse.trace.flow.values import may_be_none
 from tensorfuse.trace.outside import containers, libraries, mirrors
 from tensorfuse.trace.outside.crossing import Made
@@ -168,7 +169,16 @@ class Ending:
                 text = roots[id(root)]
                 text = self._viewed(self._call(_as_numpys, text), steps) if steps else text
             lines.append(f"{name} = {text}")
-        return lines
+        return lines + [line for name, a in self.arrays.items() for line in self._as_original(a, name)]
+
+    def _as_original(self, chosen: object, name: str) -> Iterator[str]:
+        """What a branch or a loop has chosen is the object itself, if that outlives the call too."""
+        flag = None
+        for x, number, k in self._tracer.flow.identities.originals(chosen):
+            outlives = self._world.origin(x) is not None or any(x is a for a in self.arrays.values())
+            if outlives and (may_share(x, chosen) if type(x) is type(chosen) is Array else type(x) is not Array):
+                flag = flag or self._output(number._value)
+                yield f"{name} = {self._text(x)} if {flag} == {k} else {name}"
 
     # Everything else.
 
@@ -188,7 +198,8 @@ class Ending:
             return self._code.ref(x)
         if id(x) not in self._made:
             self._made[id(x)] = x, self._code.fresh()
-            self._make(x, self._made[id(x)][1])
+            self._make(x, name := self._made[id(x)][1])
+            self._lines += [] if type(x) is Array else self._as_original(x, name)
         return self._made[id(x)][1]
 
     def _filled(self, piece: str) -> str:

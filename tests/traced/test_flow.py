@@ -433,6 +433,27 @@ def test_state_outside_is_carried(backend):
     assert run.traces <= 2
 
 
+def test_what_is_chosen_is_the_object_itself(backend):
+    def f(state, x, other):
+        state.last = state.last + x
+        if x[0] > 0:
+            state.best, state.options = state.last, other
+        for i in range(20):
+            if x[1] * i > 15:
+                state.buffer = x
+        return state.best if x[1] > 0 else x
+
+    def identities(function, x):
+        best, buffer, options, other = np.zeros(2), np.zeros(2), {"rate": 1.0}, {"rate": 2.0}
+        state = types.SimpleNamespace(last=np.ones(2), best=best, buffer=buffer, options=options)
+        every = [function(state, x, other), *vars(state).values(), best, buffer, options, other, x]
+        return [[a is b for a in every] for b in every]
+
+    g = jit(f)
+    for x in np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]]):
+        assert identities(g, x) == identities(f, x)
+
+
 class TooLarge(ValueError):
     def __init__(self, value):
         super().__init__(f"{value:.1f} is too large")

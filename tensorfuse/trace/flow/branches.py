@@ -100,6 +100,10 @@ class _Choices:
         self._pairs: list[list[Array | None]] = []
         self._kinds: list[Kind] = []
         self._sides: list[list[Variable]] = [[], []]
+        self._identities: dict[int, int] = {}
+
+    def add_identity(self, a: object, b: object) -> int:
+        return self.add(*(None if x is None else self._flow.identities.number_of(x) for x in (a, b)))
 
     def add(self, a: object, b: object) -> int:
         outer, pair, kinds = self._flow.trace.scope, list[Array | None](), []
@@ -115,7 +119,10 @@ class _Choices:
                 side.append(kind.unread() if array is None else kind.value(array))
         self._pairs.append(pair)
         self._kinds.append(kind)
-        return len(self._pairs) - 1
+        position = len(self._pairs) - 1
+        if not kind.scalar:
+            self._identities[position] = self.add_identity(a, b)
+        return position
 
     def close(self, condition: Array, roots: dict[Memory, Array]) -> list[Array]:
         """The ``roots`` have been written on either side, and are written now."""
@@ -129,6 +136,8 @@ class _Choices:
         for run in self._runs:
             run.keep_stale()
         results = [kind.array(y) for kind, y in zip(self._kinds, outputs, strict=False)]
+        for k, number in self._identities.items():
+            self._flow.identities.note(results[k], results[number])
         outer, arrays = self._flow.trace.scope, [k for k, y in enumerate(results) if not y._scalar]
         for k in arrays:
             for x in self._pairs[k]:
@@ -195,7 +204,7 @@ def _raise_if(flow: Flow, site: Site, condition: Array, run: Run) -> None:
 def _merge(
     flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapshot: Snapshot, dead: Sequence[Slot]
 ) -> None:
-    choices, frozen = _Choices(flow, runs), list[object]()
+    choices, frozen, objects = _Choices(flow, runs), list[object](), dict[Slot, int]()
     changed = {slot.where for run in runs for slot in run.changes.slots} | {
         k for run in runs for k in run.changes.growths
     }
@@ -211,6 +220,8 @@ def _merge(
         try:
             a, b = (a, b) if site.optional else _or_none(a, b)
             merged[slot] = _paired(slot, a, b, runs, choices, snapshot, seen)
+            if any(a is x for x in frozen):
+                objects[slot] = choices.add_identity(a, b)
         except Unlike as why:
             merged[slot] = why
             if not slot.is_variable or site.optional:
@@ -229,6 +240,8 @@ def _merge(
             flow.write(
                 slot, values.replaced(found[0], {path: results[k] for path, k in found[1].items()}, frozen.append)
             )
+            if slot in objects and found[1]:
+                flow.identities.note(slot.get(), results[objects[slot]])
         except Unlike as why:
             flow.lose(slot, why, site)
     for container in frozen:

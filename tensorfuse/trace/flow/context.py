@@ -13,6 +13,7 @@ from tensorfuse.numpy._core.operands import operand
 from tensorfuse.numpy._core.tracing import Scope, TracingError, current
 from tensorfuse.ops.control import Check
 from tensorfuse.trace.flow import values
+from tensorfuse.trace.flow.identities import Identities
 from tensorfuse.trace.flow.snapshot import Slot
 from tensorfuse.trace.flow.trees import RESULT
 from tensorfuse.trace.flow.values import Kind, Maybe
@@ -59,7 +60,7 @@ class Flow:
         self.hints: dict[Hashable, Hint] = {}
         #: The product of the lengths of the loops that are being unrolled.
         self.copies = 1
-        self.catching = 0
+        self.catching, self.identities = 0, Identities()
         #: Each makes an exception that the function may raise, from the values in it.
         self.errors: list[Callable[..., BaseException]] = []
         #: The variables that have been deleted since they could be two unlike things, each with the message.

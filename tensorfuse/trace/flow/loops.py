@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tensorfuse.graph.traversal import ancestors
-from tensorfuse.graph.variable import Constant
+from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core.array import Array, Length, Memory, new, weak
 from tensorfuse.numpy._core.loops import Older, repeated
-from tensorfuse.numpy._core.operands import Literal, is_static, operand
+from tensorfuse.numpy._core.operands import Literal, in_dtype, is_static, operand
 from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.axes import Dim
@@ -156,6 +158,8 @@ class Loop:
         flow, self._inner = self._flow, dict[Slot, object]()
         for carry in self._all():
             carry.start()
+            if not carry.kind.scalar:
+                flow.identities.note(carry.inner, weak(tensor_type("int64", ())()))
         for carry in self._all():
             for memory in (*carry.memories, *(other.inner._memory for other in carry.others)):
                 carry.inner._memory.entangle(memory)
@@ -254,7 +258,10 @@ class Loop:
         firsts = [carry.kind.value(carry.first) for carry in carries]
         written = {m: root for m, root in self._arrays.items() if run.values[m] is not self._inner_arrays[m]}
         olds = {memory: root._value for memory, root in self._arrays.items()}
+        named = [carry for carry in carries if not carry.kind.scalar]
+        first_numbers = self._numbers([carry.first for carry in named])
         with run.at_end():
+            numbers = self._numbers([c.inner for c in named]), self._numbers([self._news[c] for c in named])
             moved += [
                 Carry(x, c.placeholder, c.kind.value(self._news[c])) for x, c in zip(firsts, carries, strict=True)
             ]
@@ -270,6 +277,7 @@ class Loop:
             results = [y._value for y in stacked]
             stop = None if self._stop is None else operand(self._stop).astype(bool)._value
         moved += [Carry(kind.unread(), kind.placeholder(), y) for (_, kind), y in zip(kept, ends, strict=True)]
+        moved += [Carry(*three) for three in zip(first_numbers, *numbers, strict=True)]
         outputs = iter(repeated(run.scope, self._older, count, moved, [], results, stop))
         self._is_closed = True
         self._leave_hints(written)
@@ -283,6 +291,8 @@ class Loop:
         arrays = [(self._news[carry], y) for carry, y in finals.items()] + [
             (y, k.array(next(outputs))) for y, k in kept
         ]
+        for carry in named:
+            flow.identities.note(finals[carry], weak(next(outputs)))
         stacks = list(outputs)
         n = count if stop is None else weak(Dim(0)(stacks[0])) if stacks else weak(steps)
         columns = iter([new(value, (n, *y.shape)) for value, y in zip(stacks, stacked, strict=True)])
@@ -294,6 +304,9 @@ class Loop:
         self._entangle(arrays, finals)
         self._set_variables(finals, lasts, iter(y for _, y in arrays[len(finals) :]))
         return True
+
+    def _numbers(self, arrays: Sequence[Array]) -> list[Variable]:
+        return [in_dtype(self._flow.identities.number_of(a), np.dtype("int64")) for a in arrays]
 
     def _last_values(self, slot: Slot, run: Run) -> tuple[object, dict[Path, Array]]:
         value = self._flow.unchecked(self._changes.slots.get(slot, GOING if slot.name == EXIT else MISSING))
