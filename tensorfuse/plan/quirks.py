@@ -73,7 +73,7 @@ def mend(graph: Graph, quirks: Quirks, as_written: bool = False) -> Graph:
     with rewriting():
         if quirks.drops_nan:
             graph = rewrite_everywhere(partial(_keeping_nan, quirks.drops_nan), graph)
-        if quirks.regroups or quirks.contracts and as_written:
+        if quirks.regroups or quirks.contracts:
             graph = with_fences(graph, as_written)
         if quirks.widen:
             graph = rewrite_everywhere(partial(_widened, quirks.widen), graph)
