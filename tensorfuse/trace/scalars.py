@@ -1,9 +1,7 @@
-"""``math`` and Python's built-in functions, on traced numbers: with Python's results, and its errors."""
+"""Python's built-in functions, on traced numbers: with Python's results, and its errors."""
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -17,14 +15,11 @@ from tensorfuse.numpy._core.operands import (
     as_array_of_rows,
     is_array,
     is_traced,
-    leaves,
     operand,
     result_type,
     unwrapped,
 )
 from tensorfuse.numpy._core.table import xp
-from tensorfuse.numpy._dispatch import untraced
-from tensorfuse.numpy._namespace import traced
 from tensorfuse.numpy._operators import LIMIT, as_pythons, checked
 from tensorfuse.trace.outside.containers import Items
 
@@ -33,7 +28,7 @@ def _is_traced_number(x: object) -> bool:
     return type(x) is Array and is_traced(x) and not x.ndim
 
 
-def _is_number(x: Any) -> bool:
+def is_number(x: Any) -> bool:
     return not x.ndim if is_array(x) else type(x) in (Number, *PYTHON) or issubclass(type(x), (np.number, np.bool_))
 
 
@@ -54,7 +49,7 @@ def as_bool(x: Array) -> Any:
     return _cast(x.reshape(()) if x.ndim else x, bool)
 
 
-def _as_int(x: Array) -> Any:
+def truncated(x: Array) -> Any:
     if x.dtype.kind in "iu":
         return as_int(x if x.dtype != "uint64" else checked(x, x < LIMIT, "OverflowError", "The int is beyond 64 bits"))
     if x.dtype.kind == "f":
@@ -69,7 +64,7 @@ def _conversion(kind: type, convert: Callable[[Array], object]) -> Callable[...,
             if x.dtype.kind == "c" and kind in (int, float):
                 raise TypeError(f"{kind.__name__}() argument must be a real number, not 'complex'")
             return convert(x)
-        if args and not options and all(map(_is_number, args)):
+        if args and not options and all(map(is_number, args)):
             if kind is complex and any(map(is_traced, args)):
                 return as_pythons(xp.add(args[0], xp.multiply(args[1], 1j), dtype=complex))
             if Number in map(type, args):
@@ -87,7 +82,7 @@ def _ndarray(shape: object, dtype: object = float, buffer: object = None, *args:
 
 CONVERSIONS: dict[int, Callable[..., object]] = {
     id(bool): _conversion(bool, as_bool),
-    id(int): _conversion(int, _as_int),
+    id(int): _conversion(int, truncated),
     id(float): _conversion(float, lambda x: _cast(x, float)),
     id(complex): _conversion(complex, lambda x: _cast(x, complex)),
     id(np.ndarray): _ndarray,
@@ -130,7 +125,7 @@ def _like_items(result: Array, items: Any) -> object:
 
 def _by_key(function: Callable[..., Any], items: list[Any], key: Callable[[Any], Any]) -> object:
     keys = list(map(key, items))
-    if not (any(map(is_traced, keys)) and all(map(_is_number, keys))):
+    if not (any(map(is_traced, keys)) and all(map(is_number, keys))):
         return items[function(range(len(items)), key=keys.__getitem__)]
     weights = xp.array(keys)
     place = (xp.argmax if function is max else xp.argmin)(xp.where(weights == weights, weights, weights[:1]))
@@ -149,7 +144,7 @@ def _extreme(function: Callable[..., Any], *args: Any, **options: Any) -> object
         # A NaN is never beyond anything, so it counts only if it comes first.
         return _like_items(reduced(xp.where(rows == rows, rows, rows[:1]) if rows.dtype.kind == "f" else rows), args[0])
     items = list(args[0]) if len(args) == 1 else args
-    return reduce(partial(_chosen, function), items) if items and all(map(_is_number, items)) else function(items)
+    return reduce(partial(_chosen, function), items) if items and all(map(is_number, items)) else function(items)
 
 
 def _sum(items: Any, /, start: Any = 0) -> object:
@@ -164,7 +159,7 @@ def _len(x: Any, /) -> object:
 
 def _quantified(function: Callable[..., bool], items: Any, /) -> object:
     rows = _traced_rows(items)
-    if rows is None and isinstance(items, (list, tuple)) and any(map(is_traced, items)) and all(map(_is_number, items)):
+    if rows is None and isinstance(items, (list, tuple)) and any(map(is_traced, items)) and all(map(is_number, items)):
         rows = xp.stack([xp.astype(x, bool) for x in items])
     if rows is None or rows.ndim > 1:
         return function(items)
@@ -173,7 +168,7 @@ def _quantified(function: Callable[..., bool], items: Any, /) -> object:
 
 def _are_alike(items: Sequence[Any]) -> bool:
     """Whether they are numbers of one type, and so lose nothing as an array."""
-    return all(_is_number(x) and x.__class__ is items[0].__class__ for x in items)
+    return all(is_number(x) and x.__class__ is items[0].__class__ for x in items)
 
 
 def _as_item(x: Array, like: object) -> object:
@@ -188,19 +183,19 @@ def looked_up(items: Any, index: Array) -> object:
 
 def matches(items: Any, x: object) -> Any:
     """Where a list of numbers equals a number, if that is traced; else None."""
-    if not _is_number(x) or not (type(items) in (list, tuple, Items) or type(items) is Array):
+    if not is_number(x) or not (type(items) in (list, tuple, Items) or type(items) is Array):
         return None
     if (rows := _traced_rows(items)) is not None or type(items) is Array:
         return (items if rows is None else rows) == x if is_traced(x) or rows is not None else None
     if not (is_traced(x) or any(map(is_traced, list.__iter__(items) if type(items) is Items else items))):
         return None
-    return xp.stack([y == x for y in items]) if items and all(map(_is_number, items)) else None
+    return xp.stack([y == x for y in items]) if items and all(map(is_number, items)) else None
 
 
 def _sorted(items: Any, /, *, key: Callable[[Any], Any] | None = None, reverse: bool = False) -> list[object]:
     found = list(items)
     keys = found if key is None else list(map(key, found))
-    if len(found) < 2 or not (any(map(is_traced, keys)) and all(map(_is_number, keys)) and _are_alike(found)):
+    if len(found) < 2 or not (any(map(is_traced, keys)) and all(map(is_number, keys)) and _are_alike(found)):
         return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)]
     step = -1 if reverse else 1  # equal items keep their order either way
     weights = xp.array(keys[::step])
@@ -217,77 +212,3 @@ BUILTINS: dict[Callable[..., object], Callable[..., object]] = {
     len: _len,
     sorted: _sorted,
 }
-
-
-# math.
-
-_SAME = """
-    acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs fmod log10 log1p log2
-    nextafter radians sin sinh sqrt tan tanh
-"""
-_PATHS = {name: name for name in _SAME.split()} | {"log": "log", "hypot": "hypot", "pow": "power"}
-_PATHS |= {name: f"scipy.special.{name}" for name in ("erf", "erfc", "gamma")} | {"lgamma": "scipy.special.gammaln"}
-#: An infinite result of these is an overflow, unless an argument is 0. Of the others it is a pole.
-_OVERFLOWING = ("exp", "exp2", "expm1", "cosh", "sinh", "pow", "hypot", "gamma", "degrees")
-_ROUNDING = {"floor": xp.floor, "ceil": xp.ceil, "trunc": xp.trunc}
-
-
-def _real_function(name: str, *args: Any) -> Any:
-    xs = [xp.astype(x, float) for x in args]
-    if name == "log" and len(xs) == 2:
-        return _real_function(name, xs[0]) / _real_function(name, xs[1])
-    if name == "hypot":
-        y = reduce(xp.hypot, xs[1:], abs(xs[0]))
-    else:
-        y = traced(_PATHS[name])(*xs)
-    if name in ("atan", "atan2", "cbrt", "copysign", "erf", "erfc", "fabs", "nextafter", "radians", "tanh"):
-        return as_pythons(y)
-    finite = reduce(xp.logical_and, map(xp.isfinite, xs))
-    is_pole = xp.isinf(y) & finite & (xs[0] == 0 if name in _OVERFLOWING else True)
-    undefined = xp.isnan(y) & ~reduce(xp.logical_or, map(xp.isnan, xs))
-    y = require(y, ~(undefined | is_pole), "math domain error")
-    return as_pythons(
-        checked(y, ~(xp.isinf(y) & finite), "OverflowError", "math range error") if name in _OVERFLOWING else y
-    )
-
-
-def _traced_math(name: str, *args: Any, **options: Any) -> object:
-    """None if it has no traced form."""
-    if name == "isclose":
-        a, b, relative, absolute = *args, options.get("rel_tol", 1e-9), options.get("abs_tol", 0.0)
-        near = abs(a - b) <= xp.maximum(relative * xp.maximum(abs(a), abs(b)), absolute)
-        return as_pythons(xp.logical_or(a == b, near & xp.isfinite(a) & xp.isfinite(b)))
-    if name in _PATHS:
-        return _real_function(name, *args)
-    if name in _ROUNDING:
-        return _as_int(args[0] if args[0].dtype.kind != "f" else _ROUNDING[name](args[0]))
-    if name in ("isnan", "isinf", "isfinite"):
-        return as_pythons(getattr(xp, name)(*args))
-    return (
-        as_pythons(reduce(getattr(xp, name), map(as_int, args))) if name in ("gcd", "lcm") and len(args) > 1 else None
-    )
-
-
-def _on_host(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> object:
-    given = [x if _is_number(x) or type(x) is Array else list(x) for x in args]
-    return untraced(function, *given, **options) if any(map(is_traced, leaves(given))) else function(*given, **options)
-
-
-def of_math(function: Callable[..., Any], /, *args: Any, **options: Any) -> object:
-    """A function of ``math`` or ``cmath``."""
-    if function in (math.prod, math.dist) and not options and any(map(is_traced, leaves(args))):
-        if function is math.prod:
-            return reduce(operator.mul, args[0], 1)
-        return _real_function("hypot", *(a - b for a, b in zip(*args, strict=True)))
-    if not all(map(_is_number, args)):
-        return _on_host(function, args, options) if function is math.fsum else function(*args, **options)
-    if any(map(is_traced, args)):
-        is_real = function is getattr(math, function.__name__, None) and all(operand(x).dtype.kind != "c" for x in args)
-        found = _traced_math(function.__name__, *args, **options) if is_real else None
-        return _on_host(function, args, options) if found is None else found
-    if options or Number not in map(type, args):
-        return function(*args, **options)
-    found = derive(function, *(x if type(x) is Number else unwrapped(x) for x in args))
-    if isinstance(found._value, tuple):
-        return tuple(derive(tuple.__getitem__, found, i) for i in range(len(found._value)))
-    return found

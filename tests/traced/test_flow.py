@@ -16,7 +16,7 @@ import pytest
 import tensorfuse
 from benchmarks import python_loops
 from tensorfuse import TracingError, grad, jit, jvp, vmap
-from tensorfuse.trace.flow import statements
+from tensorfuse.trace.flow import repeats
 from tests.traced import python_nests
 from tests.traced.compare import assert_same, needs_numpy_2
 
@@ -627,7 +627,7 @@ def test_unrolling_stops_and_names_the_loop(monkeypatch):
             x = x * weights[i]
         return x
 
-    monkeypatch.setattr(statements, "MOST_VALUES", 500)
+    monkeypatch.setattr(repeats, "MOST_VALUES", 500)
     with pytest.raises(TracingError, match=rf"loop on line {f.__code__.co_firstlineno + 1} .*index of a list"):
         jit(f)(XS[0], [np.ones(1)] * 2000)
 

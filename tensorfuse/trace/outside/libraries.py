@@ -28,6 +28,7 @@ from tensorfuse.numpy._dispatch import untraced
 from tensorfuse.numpy._joining import INDEXED
 from tensorfuse.numpy._namespace import traced
 from tensorfuse.trace import scalars
+from tensorfuse.trace.mathematics import of_math
 from tensorfuse.trace.outside import foreign
 from tensorfuse.trace.outside.places import MISSING, Role
 
@@ -171,7 +172,7 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
         return x
     if f"{module}".startswith("numpy.polynomial"):
         return wraps(x)(partial(_traced_or_on_host, world, x))
-    return wraps(x)(partial(scalars.of_math, x)) if module in ("math", "cmath") else x
+    return wraps(x)(partial(of_math, x)) if module in ("math", "cmath") else x
 
 
 def _decimal_context() -> tuple[int, str]:
