@@ -76,7 +76,7 @@ def jax():
 
     usual = engine.JaxTracer
     engine._find_device = lambda name: jax.devices()[1]
-    engine.JaxTracer = lambda given, on_cpu: usual(given, on_cpu=False)
+    engine.JaxTracer = lambda given, on_cpu, pace: usual(given, on_cpu=False, pace=pace)
 
 
 def tensorflow():

@@ -137,7 +137,7 @@ def records(x):
         a, b = b, (a + b) / 2
         path.append([a, b])
     pairs = [x[i] - x[j] for i in range(4) if x[i] > 0 for j in range(12)]
-    return found, path, np.array(path).sum(), np.array(pairs)
+    return found, path, np.array(path).sum(), np.array(pairs), [y for y in (a, b, x[0]) if y > 0]
 
 
 @program

@@ -132,9 +132,9 @@ def test_the_cache_is_bounded_and_warns_once():
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: [a for a in x for _ in "ab" if a > 0], "np.where"),
-        (lambda x: math.factorial(x.argmin()), "as a length, a count"),
-        (lambda x: [1, 2][x.argmin()], "np.asarray"),
+        (lambda x: list(filter(None, x > 0)), "np.where"),
+        (lambda x: "ab" * x.argmin(), "as a length, a count"),
+        (lambda x: ["a", "b"][x.argmin()], "np.asarray"),
         (lambda x: x.astype("U3"), "cannot be traced"),
         (lambda x: x.view("int64"), "astype"),
         (lambda x: x.resize(2), "reshape"),

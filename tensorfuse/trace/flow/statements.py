@@ -134,7 +134,8 @@ def collect(
     items: Iterable[Any], element: Body, condition: Body | None, unpacks: bool, joins: bool = False
 ) -> list[object]:
     """A list comprehension. If it ``joins``, each element is the list that its further clauses make."""
-    found: Any = growing([]) if joins or active.get() is not None and ranges.source_of(items) is not None else []
+    may_vary = joins or condition is not None or active.get() is not None and ranges.source_of(items) is not None
+    found: Any = growing([]) if may_vary else []
 
     def body(x: object) -> None:
         args = _arguments(x, element, unpacks)
