@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import inspect
 import signal
+import sys
 from _signal import getsignal  # the public one converts to enums, and some calls come here each time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from traceback import walk_tb
+from traceback import walk_stack, walk_tb
 from types import FrameType
 
 _NUMBERS = tuple(map(int, signal.valid_signals()))
@@ -27,7 +28,9 @@ def _was_given_a_signal(frame: FrameType) -> bool:
 
 def is_from_handler(error: BaseException) -> bool:
     """Neither sign is enough alone: a handler may delete its arguments, or install another before it raises."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    # Not the frame that has caught it: a look at its variables would make a cycle, and keep the call's arrays alive.
+    running = {id(frame) for frame, _ in walk_stack(sys._getframe(1))}
+    frames = [frame for frame, _ in walk_tb(error.__traceback__) if id(frame) not in running]
     installed = [getattr(getsignal(number), "__code__", None) for number in _NUMBERS]
     return any(frame.f_code in installed or _was_given_a_signal(frame) for frame in frames)
 
