@@ -53,6 +53,8 @@ class AutoProgram:
         self.calls, self.spent, self.review_at = 0, 0.0, 0.0
         self.samples: dict[Any, Sequence[Any]] = {}  # the arguments of a few calls, by their shapes
         self.shapes: Counter[int] = Counter()  # the calls with each set of shapes
+        #: A trace has one set of shapes, and a model's weights among its arguments. Its trials use those of a call.
+        self._borrows = task.as_written and not storages
         self.remembered = False
         self._key: str | None = None
         self._moved_at = (0, 0.0)
@@ -76,8 +78,10 @@ class AutoProgram:
             with self.storages[0].group.held() if self.storages else nullcontext():
                 if self._reviewing.acquire(blocking=False):
                     try:
+                        self._lend(arguments)
                         self._review(arguments)
                     finally:
+                        self._lend(())
                         self._reviewing.release()
         start = perf_counter()
         results = self.current.run(*arguments)
@@ -91,7 +95,12 @@ class AutoProgram:
         if (key := hash(shapes)) in self.shapes or len(self.shapes) < 10_000:
             self.shapes[key] += 1
         if len(self.samples) < 2 and shapes not in self.samples:
-            self.samples[shapes] = [x.copy() if hasattr(x, "copy") else x for x in arguments]
+            kept = () if self._borrows else arguments
+            self.samples[shapes] = [x.copy() if hasattr(x, "copy") else x for x in kept]
+
+    def _lend(self, arguments: Sequence[Any]) -> None:
+        if self._borrows:
+            self.samples = dict.fromkeys(list(self.samples)[:1], arguments)
 
     def _settle(self, why: str) -> None:
         """Stay at home for good, with nothing in the way of a call."""
@@ -268,6 +277,7 @@ class AutoProgram:
                     and (self._unbeatable or self.trials[self.home].seconds < 1e-4)
                 ):
                     self._settle(self.why)
+                self._lend(())
         return self.chosen
 
     def explain(self, ir: bool = False, timed_on: Sequence[Any] | None = None) -> str:
