@@ -169,6 +169,17 @@ def the_rest_of_math(x):
 
 
 @program
+def lists_of_lists(x):
+    table, state, states = [[x[0]] * 3 for _ in range(12)], [x[0], x[1]], []
+    for i in range(1, 12):
+        table[i][1] = table[i - 1][1] + x[i]
+    for i in range(12):
+        state[0] += x[i]
+        states.append(state)
+    return table, states
+
+
+@program
 def triangular(x):
     a = np.outer(x[:12], x[12:24]) + 9 * np.eye(12)
     for i in range(12):

@@ -24,7 +24,8 @@ class Form(NamedTuple):
         return [self.kind(kind(x) for kind, x in zip(self.numbers, row, strict=True)) for row in stack]
 
     def traced(self, row: Array) -> tuple[Array, ...]:
-        """Never a list, since a write into that would be lost."""
+        if self.kind is list:  # a write into it would be lost
+            raise TracingError("The lists that a traced loop has appended cannot be taken out again. Use an array.")
         found: list[Any] = [row[i].astype(kind) for i, kind in enumerate(self.numbers)]
         return tuple(x.item() if kind in PYTHON else x for x, kind in zip(found, self.numbers, strict=True))
 

@@ -214,6 +214,9 @@ class Snapshot:
         found = Changes({}, {})
         for held in list(self._held.values()):
             held.changes(found)
+        for growth in found.growths.values():
+            if any(type(x) is list and self.is_old(x) for x in growth.added):
+                raise Unlike(f"appends a list from before to {growth.name}. Append a copy")
         return found
 
     def undo(self) -> None:
