@@ -128,9 +128,8 @@ def _has_changing_size(body: Graph, changing: Iterable[Variable]) -> bool:
         if any(node.inputs[i] in varying for i in node.op.sizes(node)):
             return True
         for inner in node.op.bodies:
-            if _has_changing_size(
-                inner, [x for x, y in zip(inner.inputs, node.inputs[1:], strict=True) if y in varying]
-            ):
+            passed = [x for x, y in zip(inner.inputs, node.inputs[1:], strict=True) if y in varying]
+            if _has_changing_size(inner, passed):
                 return True
     return False
 
@@ -140,12 +139,8 @@ def _obstacle(node: Apply, supports: Callable[[Apply], bool]) -> str | None:
     if not isinstance(op, Primitive) or not all(map(is_tensor, (*node.inputs, *node.outputs))):
         return "it runs Python code on the host"
     if isinstance(op, Loop):
-        if (
-            op.resizing
-            or op.until
-            and not op.padded
-            or _has_changing_size(op.body, op.body.inputs[: op.n_carry + op.n_seq])
-        ):
+        stepped = op.body.inputs[: op.n_carry + op.n_seq]
+        if op.resizing or op.until and not op.padded or _has_changing_size(op.body, stepped):
             return "this loop is driven from the host, because a shape depends on its steps"
     if isinstance(op, Cond) and not op.uniform:
         return "this ifelse is driven from the host, because the shape of its result depends on the branch"

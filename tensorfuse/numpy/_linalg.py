@@ -57,11 +57,10 @@ def _svd(a: Variable, full_matrices: bool = True, compute_uv: bool = True, hermi
         return symbolic.svd(a, full_matrices, compute_uv, hermitian)
 
     def factors(x: Variable) -> list[Variable]:
-        (u, s, vh), (m, n), last = LapackSVD()(x), dims(x)[-2:], x.ndim - 1
-        are_known, k = type(m) is type(n) is int, dims(s)[-1]
-        if full_matrices and not (are_known and m == k):
+        (u, s, vh), last = LapackSVD()(x), x.ndim - 1
+        if full_matrices:  # the plan drops a side that adds no vectors
+            k = dims(s)[-1]
             u = concat([u, split_at(LapackBasis(True)(x), last, k)[1]], last)
-        if full_matrices and not (are_known and n == k):
             vh = concat([vh, split_at(LapackBasis(False)(x), last - 1, k)[1]], last - 1)
         return [u, s, vh]
 

@@ -3,20 +3,18 @@
 python -m tests.traced.python_nests BACKEND COUNT SEED
 """
 
-import collections
 import contextlib
 import io
 import linecache
 import math
 import random
-import sys
 import types
 import warnings
 
 import numpy as np
 
 import tensorfuse
-from tests.traced.worlds import Rounded
+from tests.traced.worlds import Rounded, main
 
 N = 12
 
@@ -188,16 +186,11 @@ def check(seed):
     return None
 
 
+def agrees(seed):
+    if refusal := check(seed):
+        print(f"seed {seed}: {refusal}", flush=True)
+    return not refusal
+
+
 if __name__ == "__main__":
-    backend, count, first = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    tally = collections.Counter()
-    with tensorfuse.Session(backend):
-        for seed in range(first, first + count):
-            try:
-                tally["refused" if (refusal := check(seed)) else "agree"] += 1
-                print(f"seed {seed}: {refusal}\n" if refusal else "", end="", flush=True)
-            except AssertionError as error:
-                tally["disagree"] += 1
-                print(f"seed {seed}: {error.__cause__!r:.1500}", flush=True)
-    print(dict(tally))
-    sys.exit(bool(tally["disagree"]))
+    main(agrees)

@@ -209,15 +209,20 @@ def check(seed):
     return True
 
 
-if __name__ == "__main__":
+def main(agrees):
+    """Tally the seeds that the command line names. ``agrees`` is false for a program that is refused."""
     backend, count, first = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     tally = collections.Counter()
     with tensorfuse.Session(backend):
         for seed in range(first, first + count):
             try:
-                tally["agree" if check(seed) else "refused"] += 1
+                tally["agree" if agrees(seed) else "refused"] += 1
             except AssertionError as error:
                 tally["disagree"] += 1
                 print(error, repr(error.__cause__)[:2000], sep="\n", flush=True)
     print(dict(tally))
     sys.exit(bool(tally["disagree"]))
+
+
+if __name__ == "__main__":
+    main(check)
