@@ -21,7 +21,7 @@ from tensorfuse.ops.fft import FFT
 from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD
 from tensorfuse.ops.norms import root_mean_square_norm
 from tensorfuse.ops.shape import Copy
-from tensorfuse.plan.build import Task, optimise
+from tensorfuse.plan.build import Choices, Task, optimise
 from tensorfuse.runtime.schedule import runs_on
 
 PAGE = Path(__file__).with_suffix(".rst")
@@ -82,7 +82,7 @@ def samples() -> dict[str, Apply]:
     found: dict[str, Apply] = {}
     for y in _expressions():
         leaves = [x for x in inputs([y]) if not isinstance(x, Constant)]
-        for node in reversed(optimise(Graph(leaves, [y]), binds=lambda node: True).nodes()):
+        for node in reversed(optimise(Graph(leaves, [y]), Choices(binds=lambda node: True)).nodes()):
             if node.op.name != "dim" and (node.op.name not in found or y.owner.op == node.op):
                 found[node.op.name] = node
     return dict(sorted(found.items()))

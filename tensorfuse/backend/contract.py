@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from tensorfuse.plan.build import Task
     from tensorfuse.runtime.program import Program
 
+# glibc hands each large block back to the system, to be faulted in again at the next call, until it has seen one at
+# least as large freed. No page of this one is touched.
+np.empty(31 * 2**20, "uint8")
+
 
 class Form(Enum):
     """How a value is held as it passes between the driver and a kernel."""
@@ -97,9 +101,6 @@ class Backend:
         """``device`` is "cpu", "cuda" or "cuda:N". One that is not there is a ValueError."""
         self.device, self.settings = device, _starting.get({})
         self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
-        # glibc hands each large block back to the system, to be faulted in again at the next call, until it has seen
-        # one at least as large freed. No page of this one is touched.
-        np.empty(31 * 2**20, "uint8")
 
     def setting(self, name: str) -> Any:
         """One of the backends' options in ``config``, as this session has it."""

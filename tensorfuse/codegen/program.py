@@ -24,8 +24,7 @@ from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.sizes import larger
 from tensorfuse.codegen.steps import Block, Call, Step, everywhere, within
 from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.types import COMPLEX_DTYPES
-from tensorfuse.ops.linalg import REAL_PART
+from tensorfuse.graph.types import COMPLEX_DTYPES, REAL_PART
 from tensorfuse.plan.memory import last_writes
 
 #: For each input its shape, or its value if it is a size.

@@ -14,7 +14,7 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.control import Cond, Loop, map_bodies
 from tensorfuse.ops.primitive import Primitive, is_tensor
-from tensorfuse.plan.build import Task, optimise, rewriting
+from tensorfuse.plan.build import Choices, Task, optimise, rewriting
 from tensorfuse.plan.simplify import Simplifier, Target
 from tensorfuse.plan.stabilise import stabilise_graph
 
@@ -104,10 +104,8 @@ class Exportable:
         speculate: bool,
     ) -> Graph:
         with rewriting():
-            pure = optimise(
-                source, speculate, eager, supports, self.task.shapes, self.task.as_written, fixed_sizes=True
-            )
-            pure = _unchecked(pure)
+            choices = Choices(speculate, eager, supports, True, self.task.shapes, self.task.as_written)
+            pure = _unchecked(optimise(source, choices))
             graph = _unchecked(Simplifier(speculate, Target(supports, guards=False)).run(pure))
         for node in graph.all_nodes():
             if any_branches and isinstance(node.op, Cond):

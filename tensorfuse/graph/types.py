@@ -22,6 +22,7 @@ INTEGER_DTYPES = INT_DTYPES + UINT_DTYPES
 DISCRETE_DTYPES = ("bool", *INTEGER_DTYPES)
 FLOAT_DTYPES = ("float16", "float32", "float64")
 COMPLEX_DTYPES = ("complex64", "complex128")
+REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 ALL_DTYPES = DISCRETE_DTYPES + FLOAT_DTYPES + COMPLEX_DTYPES
 MAX_RANK = 32  # NumPy 1's own limit
 

@@ -204,18 +204,8 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "cons
             np.broadcast_to(pad_width[i] if i in pad_width else pad_width.get(i - a.ndim, 0), 2) for i in range(a.ndim)
         ]
     widths = np.broadcast_to(known(asarray(pad_width), "as the widths of pad"), (a.ndim, 2))
-    if mode in ("edge", "wrap", "reflect", "symmetric") and kwargs.get("reflect_type", "even") == "even":
-        for axis, (before, after) in enumerate(widths.tolist()):  # the margins alone are gathered
-            if before or after:
-                sources = np.pad(np.arange(n := a.shape[axis]), (before, after), mode, **kwargs)  # type: ignore[call-overload]
-                a = xp.concatenate(
-                    [xp.take(a, sources[:before], axis), a, xp.take(a, sources[before + n :], axis)], axis
-                )
-        result = xp.copy(a)
-    else:
-        options = {key: _nested(x) if key.endswith("values") else unwrapped(x) for key, x in kwargs.items()}
-        result = through(padding.pad, a, widths.tolist(), mode, **options)
-    return result
+    options = {key: _nested(x) if key.endswith("values") else unwrapped(x) for key, x in kwargs.items()}
+    return through(padding.pad, a, widths.tolist(), mode, **options)
 
 
 def _nested(x: Any) -> Any:

@@ -19,7 +19,7 @@ from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import dims
 from tensorfuse.ops.index import concat
 from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD
-from tensorfuse.ops.linalg import split_at
+from tensorfuse.ops.matrices import split_at
 from tensorfuse.routines import products
 from tensorfuse.tensor import _matrices as M
 from tensorfuse.tensor import linalg as symbolic

@@ -17,25 +17,42 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from tensorfuse.graph.hints import Array
-from tensorfuse.graph.types import COMPLEX_DTYPES, NullType, Type
+from tensorfuse.graph.types import REAL_PART, NullType, Type
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, restore_axes, with_pattern
+from tensorfuse.ops.axes import as_size, dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Check, GradMarker, IfElse
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat, slice_axis
-from tensorfuse.ops.matmul import MatMul, swap_last
-from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes, Size
+from tensorfuse.ops.matmul import swap_last
+from tensorfuse.ops.matrices import (
+    adjoint,
+    all_finite,
+    as_row,
+    diagonal,
+    identity_like,
+    in_double,
+    is_complex,
+    is_finite,
+    mirrored,
+    on_diagonal,
+    per_matrix,
+    product,
+    significant,
+    smaller,
+    split_at,
+    triangle,
+)
+from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, Shapes
 from tensorfuse.ops.reach import reached
 from tensorfuse.ops.reduce import Peak, product_of_others, reduce
-from tensorfuse.ops.shape import broadcast, by_merging, for_each, full_like, iota, reshape
+from tensorfuse.ops.shape import by_merging, for_each, full_like, reshape
 from tensorfuse.ops.switches import without_scipys_threads
 
 _MUCH_WORK = 5e9  # multiplications: from here on SciPy's threads gain more than their spinning afterwards costs
 _ONLY_COMPLETE = Check(
     "NotImplementedError", "The columns that only complete a basis have no gradient. Use the reduced decomposition."
 )
-REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 
 
 class OnMatrices(Primitive):
@@ -565,79 +582,5 @@ def _used_columns(g: Variable) -> Variable:
     return reduce("any", reached(g), [g.ndim - 2], keepdims=True)
 
 
-def product(a: Variable, b: Variable) -> Variable:
-    return MatMul()(a, b)
-
-
 def inverse(x: Variable) -> Variable:
     return Solve()(x, identity_like(x))
-
-
-def identity_like(x: Variable) -> Variable:
-    return with_pattern(broadcast(cast(on_diagonal(x), x.dtype), dims(x)), x.broadcastable)
-
-
-def is_complex(x: Variable) -> bool:
-    return x.dtype in COMPLEX_DTYPES
-
-
-def in_double(x: Variable) -> Variable:
-    return cast(x, "complex128" if is_complex(x) else "float64")
-
-
-def is_finite(x: Variable) -> Variable:
-    return abs(x) < constant(np.inf, "float32")
-
-
-def all_finite(x: Variable) -> Variable:
-    return reduce("all", is_finite(x))
-
-
-def adjoint(x: Variable) -> Variable:
-    return swap_last(E.conj(x) if is_complex(x) else x)
-
-
-def significant(s: Variable, rcond: Any) -> Variable:
-    """Which of the descending singular values are above ``rcond`` times the largest."""
-    largest = reduce("sum", E.switch(E.eq(iota(dims(s)[-1]), 0), s, 0), [s.ndim - 1], keepdims=True)
-    return s > largest * rcond
-
-
-def _offsets(x: Variable) -> Variable:
-    """Column minus row, for each place of ``x``'s matrices."""
-    rows, columns = (with_pattern(iota(n), [flag]) for n, flag in zip(dims(x)[-2:], x.broadcastable[-2:], strict=True))
-    return pad_left(dimshuffle(columns, ("x", 0)) - dimshuffle(rows, (0, "x")), x.ndim)
-
-
-def on_diagonal(x: Variable) -> Variable:
-    return E.eq(_offsets(x), 0)
-
-
-def diagonal(x: Variable) -> Variable:
-    """Of square matrices."""
-    return reduce("sum", E.switch(on_diagonal(x), x, 0), [x.ndim - 1])
-
-
-def triangle(x: Variable, lower: bool) -> Variable:
-    return E.switch(_offsets(x) <= 0 if lower else _offsets(x) >= 0, x, 0)
-
-
-def mirrored(x: Variable, lower: bool) -> Variable:
-    """The symmetric (Hermitian) matrix that has this triangle of ``x``."""
-    return E.switch(_offsets(x) <= 0 if lower else _offsets(x) >= 0, x, adjoint(x))
-
-
-def as_row(w: Variable) -> Variable:
-    return restore_axes(w, [w.ndim - 1])
-
-
-def per_matrix(x: Variable) -> Variable:
-    return restore_axes(x, [x.ndim, x.ndim + 1])
-
-
-def smaller(m: Size, n: Size) -> Size:
-    return min(m, n) if isinstance(m, int) and isinstance(n, int) else m if m is n else E.minimum(m, n)
-
-
-def split_at(x: Variable, axis: int, k: Size) -> tuple[Variable, Variable]:
-    return slice_axis(x, axis, 0, k), slice_axis(x, axis, k, dims(x)[axis] - k)

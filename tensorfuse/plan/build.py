@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.traversal import Graph, toposort
@@ -76,34 +76,26 @@ def rewriting() -> Iterator[None]:
             gc.enable()
 
 
-def optimise(
-    graph: Graph,
-    speculate: bool = True,
-    eager: bool = False,
-    binds: Supports | None = None,
-    shapes: Known = None,
-    as_written: bool = False,
-    fixed_sizes: bool = False,
-) -> Graph:
-    """The passes that come before lowering. The result is pure and its shapes are symbolic.
+class Choices(NamedTuple):
+    """What the passes before lowering are told of the task and of the engine."""
 
-    ``eager`` says that the engine pays for each operation and fuses none, ``binds`` which composites it has
-    kernels for, and ``fixed_sizes`` that no size may change with a loop's step there.
-    """
+    speculate: bool = True
+    eager: bool = False  # the engine pays for each operation, and fuses none
+    binds: Supports | None = None  # the composites that it has kernels for
+    fixed_sizes: bool = False  # no size may change with a loop's step there
+    shapes: Known = None
+    as_written: bool = False
+
+
+def optimise(graph: Graph, choices: Choices | None = None) -> Graph:
+    """The passes that come before lowering. The result is pure and its shapes are symbolic."""
     with rewriting():
-        return deque(stages(graph, speculate, eager, binds, shapes, as_written, fixed_sizes), 1).pop()
+        return deque(stages(graph, choices or Choices()), 1).pop()
 
 
-def stages(
-    graph: Graph,
-    speculate: bool,
-    eager: bool,
-    binds: Supports | None = None,
-    shapes: Known = None,
-    as_written: bool = False,
-    fixed_sizes: bool = False,
-) -> Iterator[Graph]:
+def stages(graph: Graph, choices: Choices) -> Iterator[Graph]:
     """The graph after each of those passes."""
+    speculate, eager, binds, fixed_sizes, shapes, as_written = choices
     for step in (
         with_preferred,
         partial(stabilise_graph, as_written=as_written),
@@ -123,8 +115,8 @@ def stages(
 def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = False) -> Plan:
     with rewriting():
         simplifier = Simplifier(speculate, target, as_written=task.as_written)
-        pure = optimise(task.graph, speculate, eager, target.supports, task.shapes, task.as_written, target.fixed_sizes)
-        graph = simplifier.run(pure, task.shapes)
+        choices = Choices(speculate, eager, target.supports, target.fixed_sizes, task.shapes, task.as_written)
+        graph = simplifier.run(optimise(task.graph, choices), task.shapes)
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)

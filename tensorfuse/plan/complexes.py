@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, REAL_PART
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.fft import FFT
-from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.ops.matmul import MatMul
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.reduce import Reduce

@@ -18,6 +18,7 @@ from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import concat
+from tensorfuse.ops.matrices import is_complex, mirrored
 from tensorfuse.ops.reduce import ArgMax, reduce
 from tensorfuse.ops.shape import broadcast, iota, reshape, zeros
 from tensorfuse.routines import products
@@ -56,7 +57,7 @@ def square(x: Variable, function: str) -> Variable:
 
 def symmetric(x: Variable, lower: bool, function: str) -> Variable:
     """The matrix that one triangle of ``x`` stands for."""
-    return L.mirrored(square(x, function), lower)
+    return mirrored(square(x, function), lower)
 
 
 def on_stacks(op: Callable[..., Any], *operands: Variable) -> list[Variable]:
@@ -92,7 +93,7 @@ def phases(vectors: Variable) -> Variable:
     first = restore_axes(ArgMax(axis)(cast(large, "int32")), [axis])
     here = E.eq(dimshuffle(iota(dims(padded)[axis]), (0, "x")), first)
     pivot = reduce("sum", E.switch(here, padded, 0), [axis], keepdims=True)
-    factors = E.conj(pivot) / abs(pivot) if L.is_complex(pivot) else E.sgn(pivot)
+    factors = E.conj(pivot) / abs(pivot) if is_complex(pivot) else E.sgn(pivot)
     return with_pattern(factors, (*vectors.broadcastable[:-2], True, False))
 
 

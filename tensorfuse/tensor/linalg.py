@@ -12,6 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from tensorfuse.graph.hints import Axes, TensorLike
+from tensorfuse.graph.types import REAL_PART
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops import linalg as L
 from tensorfuse.ops.axes import dims, dimshuffle, restore_axes
@@ -19,6 +20,7 @@ from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
 from tensorfuse.ops.matmul import swap_last
+from tensorfuse.ops.matrices import adjoint, identity_like, in_double, on_diagonal, product, significant
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import reshape
 from tensorfuse.routines import products
@@ -93,9 +95,9 @@ def solve_triangular(
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C'; got {trans!r}.")
     a = M.matrices(a, "solve_triangular")
     if unit_diagonal:
-        a = E.switch(L.on_diagonal(a), 1, a)
+        a = E.switch(on_diagonal(a), 1, a)
     if trans not in (0, "N"):
-        a, lower = swap_last(a) if trans in (1, "T") else L.adjoint(a), not lower
+        a, lower = swap_last(a) if trans in (1, "T") else adjoint(a), not lower
     return M.solve(L.SolveTriangular(bool(lower)), a, _right_side(b))
 
 
@@ -117,7 +119,7 @@ def slogdet(a: TensorLike) -> SlogdetResult:
 def cholesky(a: TensorLike, *, upper: bool = False) -> Variable:
     """The lower factor, from the lower triangle of ``a``; or with ``upper`` the upper, from the upper."""
     (factor,) = M.on_stacks(L.Cholesky(), M.symmetric(M.matrices(a, "cholesky"), not upper, "cholesky"))
-    return L.adjoint(factor) if upper else factor
+    return adjoint(factor) if upper else factor
 
 
 def eigh(a: TensorLike, UPLO: str = "L") -> EigResult:
@@ -149,8 +151,8 @@ def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, herm
     def factors(x: Variable) -> list[Variable]:
         u, s, vh = L.SVD()(x)
         phases = M.phases(u)
-        u, vh = u * phases, vh * L.adjoint(phases)
-        return [M.completed(u), s, L.adjoint(M.completed(L.adjoint(vh)))] if full_matrices else [u, s, vh]
+        u, vh = u * phases, vh * adjoint(phases)
+        return [M.completed(u), s, adjoint(M.completed(adjoint(vh)))] if full_matrices else [u, s, vh]
 
     result = SVDResult(*M.on_stacks(factors, M.symmetric(a, True, "svd") if hermitian else a))
     return result if compute_uv else result.S
@@ -197,15 +199,15 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Var
     """
     a, b = M.inexact(M.matrix(a, "lstsq")), M.inexact(M.matrix(b, "lstsq", (1, 2)))
     dtype, (m, n) = upcast(a.dtype, b.dtype), dims(a)
-    a, b = L.in_double(cast(a, dtype)), L.in_double(cast(b, dtype))
+    a, b = in_double(cast(a, dtype)), in_double(cast(b, dtype))
     cut = _default_cut(a) if rcond is None else _cut(rcond)
     cut = E.switch((cut <= 0) | (cut >= 1), np.finfo("float64").eps, cut)  # as in LAPACK
-    x, s = L.product(L.PseudoInverse()(a, cut), b), L.SVD()(a)[1]
-    rank = L.significant(s, cut).sum()
-    error = abs(b - L.product(a, x))
+    x, s = product(L.PseudoInverse()(a, cut), b), L.SVD()(a)[1]
+    rank = significant(s, cut).sum()
+    error = abs(b - product(a, x))
     residuals = E.sqr(error if b.ndim == 2 else dimshuffle(error, (0, "x"))).sum(axis=0)
     residuals = slice_axis(residuals, 0, 0, E.switch(E.eq(rank, n) & E.gt(m, n), dims(residuals)[0], 0))
-    return cast(x, dtype), cast(residuals, L.REAL_PART[dtype]), rank, cast(s, L.REAL_PART[dtype])
+    return cast(x, dtype), cast(residuals, REAL_PART[dtype]), rank, cast(s, REAL_PART[dtype])
 
 
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: float | None = None) -> Variable:
@@ -217,7 +219,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: float
     if tol is not None:
         return (s > xp.asarray(tol, "float64")[..., None]).sum(axis=-1)
     cut = _default_cut(M.inexact(A)) if rtol is None else xp.asarray(rtol, "float64")[..., None]
-    return L.significant(s, cut).sum(axis=-1)
+    return significant(s, cut).sum(axis=-1)
 
 
 def cond(x: Any, p: Any = None) -> Variable:
@@ -237,7 +239,7 @@ def matrix_power(a: TensorLike, n: int) -> Variable:
     M.matrices(a, "matrix_power")
     base, factors = inv(a) if n < 0 else M.square(a, "matrix_power"), []
     if n == 0:
-        return L.identity_like(base)
+        return identity_like(base)
     for bit in bin(abs(n))[:1:-1]:
         factors += [base] * int(bit)
         base = base @ base
@@ -269,7 +271,7 @@ def norm(x: TensorLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
 def vector_norm(x: TensorLike, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Variable:
     x = M.inexact(x)
     axes = _axes(x, axis)
-    result = cast(M.vector_norm(x, ord, axes), L.REAL_PART[x.dtype])
+    result = cast(M.vector_norm(x, ord, axes), REAL_PART[x.dtype])
     return restore_axes(result, axes) if keepdims else result
 
 

@@ -15,6 +15,7 @@ from tensorfuse.ops import linalg as L
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.matrices import in_double, is_complex
 from tensorfuse.tensor import _matrices as M
 from tensorfuse.tensor import linalg
 from tensorfuse.tensor.theano_op import TheanoOp
@@ -82,7 +83,7 @@ class Eig(TheanoOp):
 
     def build(self, x: TensorLike) -> list[Variable]:
         x = M.matrix(x, "eig")
-        return list(linalg.eig(x)) if L.is_complex(x) else [_like(y, x) for y in L.Eig()(M.inexact(x))[::2]]
+        return list(linalg.eig(x)) if is_complex(x) else [_like(y, x) for y in L.Eig()(M.inexact(x))[::2]]
 
 
 @dataclass(eq=False)
@@ -123,8 +124,8 @@ class lstsq(TheanoOp):
     """``lstsq()(x, y, rcond)`` gives the solution, the squared residuals, the rank and the singular values."""
 
     def build(self, x: TensorLike, y: TensorLike, rcond: float) -> list[Variable]:
-        solution, residuals, rank, s = linalg.lstsq(L.in_double(as_tensor(x)), L.in_double(as_tensor(y)), rcond)
-        return [solution if L.is_complex(solution) else cast(solution, config.floatX), residuals, rank, s]
+        solution, residuals, rank, s = linalg.lstsq(in_double(as_tensor(x)), in_double(as_tensor(y)), rcond)
+        return [solution if is_complex(solution) else cast(solution, config.floatX), residuals, rank, s]
 
 
 @dataclass(eq=False)

@@ -51,12 +51,13 @@ def pad(array: TensorLike, pad_width: Any, mode: str = "constant", **options: An
             n = Check("ValueError", "pad needs an axis with elements, and widths that are not negative")(
                 Dim(axis)(x), Dim(axis)(x) > 0, before >= 0, after >= 0
             )
-            position, n = iota(before + Dim(axis)(x) + after) - before, E.maximum(n, 1)
-            copied = take(x, _source(mode, position, n), axis)
-            x = _odd(mode, x, copied, position, n, axis) if odd else copied
+            first, last = (
+                _copied(mode, x, position, E.maximum(n, 1), axis, odd)
+                for position in (iota(before) - before, iota(after) + n)
+            )
         else:
             first, last = (_margin(mode, x, axis, widths[side], values[axis][side], side) for side in (0, 1))
-            x = concatenate([first, x, last], axis)
+        x = concatenate([first, x, last], axis)
     return x
 
 
@@ -76,6 +77,11 @@ def _pairs(x: Variable, value: TensorLike) -> list[list[Any]]:
     if len(rows) not in (1, x.ndim) or any(len(row) not in (1, 2) for row in rows):
         raise ValueError(f"Expected a number, a pair, or a pair for each of the {x.ndim} axes of {x}; got {value!r}.")
     return [[row[0], row[-1]] for row in (rows * x.ndim if len(rows) == 1 else rows)]
+
+
+def _copied(mode: str, x: Variable, position: Variable, n: Variable, axis: int, odd: bool) -> Variable:
+    even = take(x, _source(mode, position, n), axis)
+    return _odd(mode, x, even, position, n, axis) if odd else even
 
 
 def _source(mode: str, position: Variable, n: Variable) -> Variable:

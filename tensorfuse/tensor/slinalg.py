@@ -15,6 +15,7 @@ from tensorfuse.ops.axes import dims, dimshuffle, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.matrices import adjoint, all_finite, is_finite
 from tensorfuse.ops.shape import reshape
 from tensorfuse.tensor import _matrices as M
 from tensorfuse.tensor import linalg
@@ -52,7 +53,7 @@ MATRIX_STRUCTURES = (
 def _finite(x: Variable, function: str) -> Variable:
     """SciPy refuses what NumPy lets through."""
     checked = Check("ValueError", f"The operand '{x}' of {function} must not contain infs or NaNs.")
-    return checked(x, L.is_finite(x), name=x.name)
+    return checked(x, is_finite(x), name=x.name)
 
 
 @dataclass(eq=False)
@@ -75,8 +76,8 @@ class Cholesky(TheanoOp):
         if self.on_error == "raise":
             return linalg.cholesky(x, upper=not self.lower)
         factor = L.CholeskyOrNan()(M.symmetric(x, self.lower, "cholesky"))
-        factor = factor * E.switch(L.all_finite(factor), 1, constant(np.nan, x.dtype))
-        return factor if self.lower else L.adjoint(factor)
+        factor = factor * E.switch(all_finite(factor), 1, constant(np.nan, x.dtype))
+        return factor if self.lower else adjoint(factor)
 
 
 @dataclass(eq=False)
@@ -118,7 +119,7 @@ class Eigvalsh(TheanoOp):
             b = M.symmetric(cast(b, upcast(a.dtype, b.dtype)), self.lower, "eigvalsh")
             factor = L.Cholesky()(b)
             half = linalg.solve_triangular(factor, a, lower=True)
-            a = linalg.solve_triangular(factor, L.adjoint(half), lower=True)
+            a = linalg.solve_triangular(factor, adjoint(half), lower=True)
         return linalg.eigvalsh(a)
 
 

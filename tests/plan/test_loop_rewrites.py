@@ -13,7 +13,7 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.loops import until
 from tensorfuse.ops.control import Loop
 from tensorfuse.ops.evaluate import evaluate
-from tensorfuse.plan.build import optimise
+from tensorfuse.plan.build import Choices, optimise
 from tensorfuse.plan.simplify import Simplifier, Target
 from tests.loops import models
 from tests.loops.models import MODELS, Inputs
@@ -21,7 +21,7 @@ from tests.loops.models import MODELS, Inputs
 
 def planned(inputs, outputs, eager=False, speculate=True):
     graph = Simplifier(speculate, Target(lambda node: True)).run(
-        optimise(Graph(list(inputs), outputs), speculate, eager)
+        optimise(Graph(list(inputs), outputs), Choices(speculate, eager))
     )
     check_graph(graph)
     return graph

@@ -5,7 +5,7 @@ import pytest
 
 from tensorfuse.graph.checker import check_graph
 from tensorfuse.ops.evaluate import CheckFailed, evaluate
-from tensorfuse.plan.build import rewriting, stages
+from tensorfuse.plan.build import Choices, rewriting, stages
 from tests.fuzz import extremes
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
@@ -13,7 +13,7 @@ from tests.fuzz.programs import Program
 
 def passes(f, speculate, eager):
     with rewriting():
-        graphs = list(stages(f._task.graph, speculate, eager))
+        graphs = list(stages(f._task.graph, Choices(speculate, eager)))
     for graph in graphs:
         check_graph(graph)
     return graphs

@@ -9,9 +9,8 @@ import numpy as np
 
 from tensorfuse.backend.theano.dialects import Dialect
 from tensorfuse.backend.theano.tracer import TheanoTracer
-from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, FLOAT_DTYPES, INT_DTYPES, REAL_PART
 from tensorfuse.graph.variable import Apply, Constant
-from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.plan.quirks import Quirks, Widen
 
 _SAME_NAME = """

@@ -10,10 +10,9 @@ from tensorfuse.codegen.lower.counters import counters_of, most_steps
 from tensorfuse.codegen.lower.graphs import Lowering
 from tensorfuse.codegen.lower.integers import is_tame
 from tensorfuse.codegen.steps import Branch, Repeat, Swap
-from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, REAL_PART
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Loop, names_within
-from tensorfuse.ops.linalg import REAL_PART
 from tensorfuse.plan.writes import updated_operands
 
 
