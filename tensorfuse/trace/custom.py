@@ -24,7 +24,8 @@ from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.trace import trees
 from tensorfuse.trace.derivatives import boundary, is_inexact, marked, pulled_back
-from tensorfuse.trace.jitted import Transformed
+from tensorfuse.trace.jitted import Jitted, Transformed
+from tensorfuse.trace.outside.world import framework_of
 from tensorfuse.trace.wrapping import Decorated
 from tensorfuse.transform.step_gradient import is_float
 
@@ -33,6 +34,11 @@ Function = Callable[..., Any]
 
 def _differentiating() -> bool:
     return active.get() is not None and any(current().differentiating)
+
+
+def _is_tracked(x: object) -> bool:
+    """Whether PyTorch or JAX may be taking a derivative."""
+    return (framework := framework_of(x)) is not None and framework.is_tracked(x)
 
 
 @contextmanager
@@ -109,7 +115,11 @@ class custom_vjp(Decorated):  # noqa: N801  (JAX's name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_exported = active.get() is not None and self._rules is not None and current().differentiating
+        if active.get() is None and self._rules is not None and any(map(_is_tracked, trees.flatten((args, kwargs))[0])):
+            return Jitted(self, (set(), set()), once=True)(*args, **kwargs)
         if not (_differentiating() or is_exported):
+            if active.get() is not None:
+                current().left_out_rule = True
             return self.fun(*args, **kwargs)
         name = getattr(self.fun, "__name__", "the function")
         if self._rules is None:

@@ -27,6 +27,7 @@ from tensorfuse.plan.stabilise import Stabilised, stable_forms
 from tensorfuse.trace import trees
 from tensorfuse.trace.ending import Kept
 from tensorfuse.trace.jitted import always_traced
+from tensorfuse.trace.outside.world import framework_of
 from tensorfuse.trace.trees import Tree
 from tensorfuse.transform.forward import forward
 from tensorfuse.transform.reverse import backward
@@ -54,6 +55,14 @@ def pulled_back(
         if g is not None and isinstance(g.type, NullType):
             raise TypeError(f"The gradient by {x.name or 'an argument'} cannot be computed. {g.type.why_null}")
     return [None if g is None else fitted(g, x) for g, x in zip(conjugated(terms), wrt, strict=True)]
+
+
+def pushed_forward(
+    outputs: Sequence[Variable], tangents: dict[Variable, Variable], wrt: Sequence[Variable], stop: Sequence[Variable]
+) -> list[Variable | None]:
+    stable = Stabilised(outputs, wrt, set(stop))
+    found = forward(stable.outputs, {stable[x]: t for x, t in tangents.items()})
+    return stable_forms(found, [*stop, *tangents.values()])
 
 
 def marked(a: Array) -> Array:
@@ -121,12 +130,9 @@ class _Linearised:
         return [_like(g if is_inexact(a) else None, a) for g, a in zip(terms, self.inputs, strict=True)]
 
     def push(self, tangents: Sequence[Any]) -> list[Array]:
-        stable = Stabilised(self._values, self._wrt, set(self._stop))
         triples = zip(self._wrt, self.inputs, tangents, strict=True)
-        seeds = {stable[x]: _shaped(t, a, "A tangent") for x, a, t in triples if is_inexact(a)}
-        return list(
-            map(_like, stable_forms(forward(stable.outputs, seeds), [*self._stop, *seeds.values()]), self.outputs)
-        )
+        seeds = {x: _shaped(t, a, "A tangent") for x, a, t in triples if is_inexact(a)}
+        return list(map(_like, pushed_forward(self._values, seeds, self._wrt, self._stop), self.outputs))
 
 
 def _between_nones(leaves: Sequence[Any], items: Sequence[Any]) -> list[Any]:
@@ -346,6 +352,8 @@ def stop_gradient(x: Tree) -> Tree:
     def stopped(leaf: Any) -> Any:
         if isinstance(leaf, Variable) and active.get() is None:
             return GradMarker("zero")(leaf)
+        if active.get() is None and (framework := framework_of(leaf)) is not None:
+            return framework.stop_gradient(leaf)
         if active.get() is None or not trees.is_numeric(leaf) or (a := operand(leaf))._concrete:
             return leaf
         result = new(GradMarker("zero")(a._value), a.shape, scalar=a._scalar)

@@ -56,7 +56,10 @@ class Ending:
         #: For each array that is written somewhere, the name of what the graph is given in its stead.
         self.steadied: dict[str, str] = {}
 
-        if CHECKS in tracer.top.states:  # first, so that the function's own exception comes before any that it averts
+        #: Another framework's arrays are results of their own, which are neither views nor Python's numbers.
+        self._caller = world.caller
+        self.can_raise = CHECKS in tracer.top.states
+        if self.can_raise:  # first, so that the function's own exception comes before any that it averts
             self._output(tracer.top.states.pop(CHECKS))
         result = self._text(recording.result)
         calls, stores = [], []
@@ -129,6 +132,8 @@ class Ending:
             return self._code.ref(value.data)
         if value in self._tracer.feeds:
             return self.name(self._tracer.feeds[value])
+        if self._caller is not None:
+            return self._call(self._caller.on_host(), self._output(value))
         return self._call(to_numpy, self._output(value)) if self._native else self._output(value)
 
     def _viewed(self, root: str, steps: Iterable[ViewStep]) -> str:
@@ -160,7 +165,9 @@ class Ending:
         lines, roots = [], dict[int, str]()
         for name, a in self.arrays.items():
             root, steps, place = a._root, a._steps, self._world.origin(a._root)
-            if steps is None or place is None and sharers[id(a._memory)] < 2:
+            if self._caller is not None and (place is None or not isinstance(place.value, np.ndarray) or steps is None):
+                text = self._output(a._value)
+            elif steps is None or place is None and sharers[id(a._memory)] < 2:
                 text = self._output(a._value)
                 text += ".item()" if a._weak else "[()]" if a._scalar and not self._native else ""
             else:
@@ -169,6 +176,8 @@ class Ending:
                 text = roots[id(root)]
                 text = self._viewed(self._call(_as_numpys, text), steps) if steps else text
             lines.append(f"{name} = {text}")
+        if self._caller is not None:
+            return lines
         return lines + [line for name, a in self.arrays.items() for line in self._as_original(a, name)]
 
     def _as_original(self, chosen: object, name: str) -> Iterator[str]:
@@ -243,6 +252,8 @@ class Ending:
     def _item(self, x: object) -> str:
         if type(x) is not Rows:
             return self._text(x)
+        if self._caller is not None and x.form is None:
+            return f"*{self._output(x.stack._value)}" + ("" if x.mask is None else f"[{self._on_host(x.mask._value)}]")
         stack = self._on_host(x.stack._value)
         stack += "" if x.mask is None else f"[{self._on_host(x.mask._value)}]"
         if x.form is not None:

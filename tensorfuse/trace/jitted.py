@@ -144,7 +144,9 @@ class Jitted(_Wrapper, Generic[P, R]):
                     f"The argument {name} of {self._name} must be hashable; got a {type(x.value).__name__}. "
                     "Use a tuple, or leave it out of the static ones."
                 )
-        attempt = Attempt(self._learnt, once=self._once, calls_at_once=calls_at_once, backend=self._backend)
+        attempt = Attempt(
+            self._learnt, once=self._once, calls_at_once=calls_at_once, backend=self._backend, native=self._native
+        )
         recording = record(call, attempt, partial(Ending, native=self._native))
         try:
             replay = Replay(recording, get_session(self._backend), self._native, self._name)

@@ -90,6 +90,8 @@ class Recording(Generic[T]):
 
     def _wider(self) -> Attempt:
         attempt, world = self.attempt, self.world
+        if world.caller is not None and world.caller.is_late:
+            attempt = replace(attempt, differentiated=True)
         if counters := self._constants_in(self.changes):
             attempt = replace(attempt, learnt=replace(attempt.learnt, varying=world.learnt.varying | counters))
         return replace(attempt, parts_twins=True) if world.has_twins and not world.tells_arrays_apart else attempt

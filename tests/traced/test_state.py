@@ -672,16 +672,6 @@ def test_a_python_int_never_wraps(backend):
         factorial(np.array(26))
 
 
-@pytest.mark.engine("torch")
-def test_a_tensor_that_requires_a_gradient_is_refused():
-    import torch
-
-    f = jit(lambda x: 3 * x, backend="torch")
-    f(torch.ones(2))
-    with pytest.raises(TracingError, match="x requires a gradient"):
-        f(torch.ones(2, requires_grad=True))
-
-
 SCRIPT = """
 import os, pickle, threading, joblib, numpy as np, tensorfuse
 

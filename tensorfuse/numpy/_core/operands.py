@@ -254,12 +254,17 @@ def if_known(a: Array) -> NumpyArray | None:
 
 def is_differentiated(value: Variable) -> bool:
     """Whether it moves with a variable that a derivative is being taken by."""
-    moving = {x for group in current().differentiating for x in group}
-    for node in toposort([value], set(moving)) if moving else ():
+    return value in moving_with([x for group in current().differentiating for x in group], [value])
+
+
+def moving_with(sources: Sequence[Variable], values: Sequence[Variable]) -> set[Variable]:
+    """The variables on the way to ``values`` that have a derivative by the ``sources``."""
+    moving = set(sources)
+    for node in toposort(values, set(moving)) if moving else ():
         stopped = isinstance(node.op, GradMarker) and node.op.kind == "zero"
         if not stopped and not moving.isdisjoint(node.inputs):
             moving.update(y for y in node.outputs if is_tensor(y) and y.type.numpy_dtype.kind in "fc")
-    return value in moving
+    return moving
 
 
 def result_type(*items: Any) -> DType:

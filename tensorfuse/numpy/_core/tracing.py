@@ -90,6 +90,8 @@ class Trace:
         self.pinned: dict[Variable, NumpyArray] = {}
         #: For each derivative that is being traced, the variables that it is by.
         self.differentiating: list[Sequence[Variable]] = []
+        #: Whether a ``custom_vjp`` has been traced without its rule.
+        self.left_out_rule = False
         #: How many Python numbers have been computed from inputs.
         self.derived = 0
         #: What is exported can call nothing on the host.

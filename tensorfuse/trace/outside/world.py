@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorfuse import lazy
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import SharedVariable, Variable
@@ -31,6 +32,7 @@ from tensorfuse.trace.outside.containers import Change, Entries, Items, Queue, W
 from tensorfuse.trace.outside.places import MISSING, Place, Reads, Role, equal, is_plain
 
 if TYPE_CHECKING:
+    from tensorfuse.interop.caller import Caller, Framework
     from tensorfuse.trace.tracer import Tracer
 
 T = TypeVar("T")
@@ -98,6 +100,10 @@ class Attempt:
     #: Calls on the host are made while tracing, on real values, which this backend computes.
     calls_at_once: bool = False
     backend: str | None = None
+    #: The results are to be the engine's arrays.
+    native: bool = False
+    #: PyTorch or JAX is known from the start to be following an array.
+    differentiated: bool = False
 
 
 def is_number(x: object) -> bool:
@@ -114,6 +120,15 @@ def dtype_of(x: Any) -> np.dtype[Any] | None:
     if isinstance(x.dtype, (np.dtype, type)):
         return np.dtype(x.dtype)
     return np.dtype(getattr(x.dtype, "name", None) or str(x.dtype).rpartition(".")[2])
+
+
+def framework_of(x: object) -> Framework | None:
+    """If it is an array of PyTorch's or JAX's."""
+    package = libraries.package_of(type(x).__module__).removesuffix("lib")
+    if package not in ("torch", "jax"):
+        return None
+    framework: Framework = lazy.source(f"interop.{package}")
+    return framework if framework.is_array(x) else None
 
 
 class World(Reads):
@@ -138,9 +153,22 @@ class World(Reads):
         #: Why this trace serves only one call.
         self.once: str | None = None
         self.host = host.Calls()
+        #: PyTorch or JAX, if its arrays are reached; and those that it may differentiate by.
+        self.caller: Caller | None = None
+        self.tracked: list[Variable] = []
         self._shadows: dict[int, tuple[Place, Any]] = {}
         self._origins: dict[int, Place] = {}
         self._builtins = libraries.builtins_for(self)
+        if attempt.differentiated:
+            _interop().expect_derivatives(self)
+
+    def require_type(self, place: Place) -> None:
+        """One trace serves all of JAX's transformations, though each has a class of tracers."""
+        framework = framework_of(place.value)
+        if framework is not None and framework.STAGES and framework.is_tracked(place.value):
+            self.refuse("not {}({})", framework.is_tracked, place)
+        else:
+            super().require_type(place)
 
     # What has been made.
 
@@ -268,22 +296,17 @@ class World(Reads):
         shape, dtype = tuple(map(int, x.shape)), supported(dtype_of(x), f"{what}, an array")
         self.refuse(f"{{0}}.shape != {shape} or {{0}}.dtype is not {{1}} and {{0}}.dtype != {{1}}", place, x.dtype)
         self.learnt.described[place.label] = f"{dtype}{list(shape)}"
-        if hasattr(x, "requires_grad"):
-            if x.requires_grad:
-                raise TracingError(
-                    f"{what} requires a gradient, which would stop here. Pass its .detach(), or call the module that "
-                    "export('torch') gives."
-                )
-            self.refuse("{}.requires_grad", place)
         a = placeholder(shape, dtype, isinstance(x, np.generic))
         a._memory.scope, a._value.name = trace.top, place.label
         self.arrays.append((place, a, variable := a._value))
         self._origins[id(a)] = place
+        framework = None if self.attempt.for_export else framework_of(x)
+        is_tracked = framework is not None and _interop().meet(self, framework, place, variable)
         if isinstance(x, np.ndarray):
             a._strides, a._memory.writes = tuple(step // x.itemsize for step in x.strides), []
         else:
             a._memory.locked = f"{what} is a {type(x).__name__}, which cannot be written. Write into a .copy()."
-        if place.role is not Role.GIVEN:
+        if place.role is not Role.GIVEN and not is_tracked:
             trace.captured[variable] = x
             if self.attempt.fixes_arrays and not a._scalar:
                 a = wrap(unwrapped(a), f"{what} is a constant here, and cannot be written. Pass it as an argument.")
@@ -463,6 +486,10 @@ class World(Reads):
             yield
         finally:
             active.reset(token)
+
+
+def _interop() -> ModuleType:
+    return lazy.source("interop.caller")
 
 
 def _has_changing_members(kind: type) -> bool:
