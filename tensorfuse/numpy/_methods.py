@@ -60,6 +60,11 @@ def _in_place(name: str) -> Callable[..., Any]:
 def _number(kind: Callable[[Any], Any], purpose: str, fix: str) -> Callable[[Array], Any]:
     def method(self: Array) -> Any:
         if kind is operator.index and (self.ndim or self.dtype.kind not in ("biu" if self._weak else "iu")):
+            if self._weak and not self._concrete and self.dtype.kind == "f":
+                raise TracingError(
+                    "An integer is needed, and this is a float. A variable that a traced branch or loop may leave "
+                    "either is a float. Use int()."
+                )
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         found = known(self, purpose, fix, kind not in (float, complex))
         return kind(found.item() if self._weak else found)

@@ -79,7 +79,7 @@ def draw(generator: AnyGenerator, name: str, /, *args: Any, **options: Any) -> A
     fixed = {key: unwrapped(x) for key, x in given.items() if key in _NOT_PARAMETERS}
     fixed |= {"size": size} | ({"dtype": np.dtype(fixed["dtype"]).name} if "dtype" in fixed else {})
     arrays = {key: asarray(x) for key, x in parameters.items()}
-    if not all(map(is_static, [size or (), *(x.shape for x in arrays.values())])):
+    if not all(map(is_static, [size or (), *(x.shape for x in arrays.values() if name != "choice")])):
         raise TracingError("The shape of a draw cannot depend on data. Draw for the whole array, and then select.")
     shape, dtype = _result(kind, name, arrays, fixed)
     op = GeneratorDraw(name, tuple(arrays), tuple(fixed.items()), dtype, shape)
@@ -93,6 +93,8 @@ def draw(generator: AnyGenerator, name: str, /, *args: Any, **options: Any) -> A
 def _result(kind: type, name: str, arrays: dict[str, Array], fixed: dict[str, Any]) -> tuple[tuple[int, ...], str]:
     """The shape and dtype of a draw, from a trial with parameters that any distribution accepts."""
     trial = {key: x._known[()] if x._concrete else _plausible(name, key, x, fixed) for key, x in arrays.items()}
+    if name == "choice" and "p" in trial:  # whose length may depend on data
+        trial |= {"a": (n := math.prod(fixed["size"] or ()) + 1), "p": np.full(n, 1 / n)}
     generator = np.random.RandomState(0) if kind is np.random.RandomState else np.random.default_rng(0)
     y = np.asarray(getattr(generator, name)(**trial, **fixed))
     return y.shape, supported(y.dtype).name
@@ -101,7 +103,9 @@ def _result(kind: type, name: str, arrays: dict[str, Array], fixed: dict[str, An
 def _plausible(name: str, key: str, x: Array, fixed: dict[str, Any]) -> Any:
     if key == "cov":
         return np.eye(x.shape[0])
-    if key == "pvals" or (name, key) == ("choice", "p"):
+    if (name, key) == ("choice", "p"):
+        return None
+    if key == "pvals":
         return np.full(x.shape, 1 / x.shape[-1])
     many = math.prod(fixed["size"] or ()) + 1 if name == "choice" else 2
     value = {"high": 127, "right": 2**20, "left": -(2**20), "ngood": 2**20, "a": many}.get(
@@ -125,7 +129,9 @@ def _shuffle(generator: AnyGenerator, x: Array, axis: int = 0) -> None:
 
 
 def _choice(generator: AnyGenerator, a: Any, axis: int = 0, **options: Any) -> Any:
-    return xp.take(a, draw(generator, "choice", np.shape(a)[axis], **options), axis) if np.ndim(a) else NotImplemented
+    if not (a := asarray(a)).ndim:
+        return NotImplemented
+    return xp.take(a, draw(generator, "choice", a.shape[axis], **options), axis)
 
 
 #: These draw positions, and then take the elements on the engine.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -286,4 +286,33 @@ def as_strided(
             "as_strided is traced only within a contiguous array. Use sliding_window_view, or a .copy()."
         )
     replay = lambda y: np.lib.stride_tricks.as_strided(y, shape, (steps[0] * y.itemsize).tolist())  # noqa: E731
-    return _read_only(a, lambda y: asarray(y.reshape(-1)[wrap(places)])._value, replay, shape, tuple(steps[0].tolist()))
+    strides = tuple(steps[0].tolist())
+    result = _read_only(a, lambda y: asarray(y.reshape(-1)[wrap(places)])._value, replay, shape, strides)
+
+    def write(old: Variable, value: Variable) -> Variable:
+        if np.unique(places).size < places.size:
+            raise TracingError("The elements of this as_strided view overlap, so a write through it cannot be traced.")
+        flat = xp.copy(new(old, a.shape, scalar=False)).reshape(-1)
+        flat[wrap(places)] = new(value, shape, scalar=False)
+        return flat.reshape(a.shape)._value
+
+    result._view, result._writeable = result._view._replace(write=write), writeable and a._writeable
+    return result
+
+
+class _Broadcast:
+    """``np.broadcast``."""
+
+    def __init__(self, *args: ArrayLike) -> None:
+        self._arrays = list(map(asarray, args))
+        self.shape, self.numiter = broadcast_shapes(*(a.shape for a in self._arrays)), len(args)
+        self.ndim = self.nd = len(self.shape)
+        self.size = math.prod(self.shape)
+
+    def __iter__(self) -> Iterator[tuple[Array, ...]]:
+        return zip(*(xp.ravel(xp.broadcast_to(a, self.shape)) for a in self._arrays), strict=True)
+
+
+@view
+def broadcast(*args: ArrayLike) -> _Broadcast:
+    return _Broadcast(*args)

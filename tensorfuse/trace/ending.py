@@ -24,6 +24,7 @@ from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.ops.random import set_state
 from tensorfuse.trace import writes
+from tensorfuse.trace.flow import tables
 from tensorfuse.trace.flow.context import may_share
 from tensorfuse.trace.flow.values import may_be_none
 from tensorfuse.trace.outside import containers, libraries, mirrors
@@ -230,6 +231,8 @@ class Ending:
         elif kind is list or kind is containers.Items:
             lines.append(f"{name} = []")
             lines.append(f"{name} += {listed(map(self._item, list.__iter__(x)))}")
+        elif kind is tables.Table:
+            lines.append(f"{name} = {self._call(tables.as_lists, self._on_host(x.numbers._value), str(x.cell.weak))}")
         elif kind is dict:
             lines.append(f"{name} = {{}}")
             lines.append(f"{name} |= {{{', '.join(f'{self._text(k)}: {self._text(y)}' for k, y in x.items())}}}")

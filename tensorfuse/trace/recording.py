@@ -112,6 +112,8 @@ class Recording(Generic[T]):
             return None
         if isinstance(error, _Again):
             return error.attempt
+        if tracer.flow.tables.must_restart:
+            return replace(attempt, tables=tracer.flow.tables.cells)
         if self.world.host.is_abandoned:
             return replace(attempt, calls_at_once=True)
         marked_numbers = any(type(value) is Number for _, value, _ in tracer.texts.values())
@@ -124,6 +126,8 @@ class Recording(Generic[T]):
             return replace(attempt, fixes_arrays=True)
         if self.world.host.has_guessed and not (attempt.calls_at_once or attempt.for_export or is_from_handler(error)):
             return replace(attempt, calls_at_once=True, fixes_arrays=False)
+        if any(attempt.tables.values()):
+            return replace(attempt, tables=dict.fromkeys(attempt.tables), plain=frozenset())
         return None
 
 

@@ -183,7 +183,7 @@ def looked_up(items: Any, index: Array) -> object:
 
 def matches(items: Any, x: object) -> Any:
     """Where a list of numbers equals a number, if that is traced; else None."""
-    if not is_number(x) or not (type(items) in (list, tuple, Items) or type(items) is Array):
+    if not is_number(x) or not (items.__class__ in (list, tuple) or type(items) is Array):
         return None
     if (rows := _traced_rows(items)) is not None or type(items) is Array:
         return (items if rows is None else rows) == x if is_traced(x) or rows is not None else None

@@ -599,7 +599,7 @@ def refilling():
 
 def catching(x):
     try:
-        return "%f" % x[0]  # noqa: UP031
+        return "%f".__mod__(x[0])
     except TypeError:
         return 0.0
 

@@ -85,7 +85,7 @@ def operand(x: Any) -> Array:
 
 def as_array_of_rows(x: Any) -> Any:
     """A list that a traced loop has filled, as an array. Anything else as it is."""
-    if not issubclass(type(x), list) or type(x) is list or not hasattr(x, "_has_rows") or not x._has_rows():
+    if not hasattr(type(x), "_has_rows") or not x._has_rows():
         return x
     a = x._joined().selected
     return new(a._value, a.shape)

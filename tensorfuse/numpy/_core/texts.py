@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from tensorfuse.graph.tracing import active
 from tensorfuse.graph.variable import _PACKAGE
 from tensorfuse.numpy._core.tracing import current
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 #: A mark is what an error message would show, between invisible characters. Those at the end are its number.
 MARK = re.compile("(\u2063[^\u2063]*?[\U000e0030-\U000e0039]+\u2064)")
 INVISIBLE = re.compile("[\u2063\u2064\U000e0030-\U000e0039]")
+_SPEC = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?[diouxXeEfFgGcrsa%]")
 OUTPUT_METHODS = ("debug", "info", "warning", "warn", "error", "critical", "log", "write", "flush")
 
 
@@ -29,6 +31,32 @@ def mark(how: Callable[..., str], value: Array | Number, spec: tuple[str, ...], 
     text = f"\u2063{shown}{''.join(chr(0xE0000 + ord(digit)) for digit in str(len(texts)))}\u2064"
     texts[text] = how, value, spec
     return text
+
+
+def _percent(value: object, spec: str) -> str:
+    return spec % (value,)
+
+
+def formatted(text: Any, values: Any) -> object:
+    """``text % values``, which would ask a traced number for its value."""
+    given = values if type(values) is tuple else (values,)
+    if (
+        type(text) is not str
+        or active.get() is None
+        or len(specs := _SPEC.findall(text)) - specs.count("%%") != len(given)
+    ):
+        return text % values
+    rest = iter(given)
+
+    def filled(match: re.Match[str]) -> str:
+        if (spec := match[0]) == "%%":
+            return "%"
+        x: Any = next(rest)
+        if not hasattr(type(x), "_concrete") or x.ndim or x._concrete or spec[-1] in "sra":
+            return _percent(x, spec)
+        return mark(_percent, x if x._scalar else x[()], (spec,), "?")
+
+    return _SPEC.sub(filled, text)
 
 
 def is_for_output() -> bool:

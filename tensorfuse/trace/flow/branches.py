@@ -6,14 +6,15 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.variable import Variable
-from tensorfuse.numpy._core.array import Array, Memory
+from tensorfuse.numpy._core.array import Array, Memory, wrap
 from tensorfuse.numpy._core.loops import chosen
-from tensorfuse.numpy._core.operands import in_dtype
+from tensorfuse.numpy._core.operands import in_dtype, is_static
 from tensorfuse.numpy._core.progress import CHECKS, state_now
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import Scope, TracingError
@@ -21,12 +22,23 @@ from tensorfuse.ops.control import Raise
 from tensorfuse.trace.flow import effects, values
 from tensorfuse.trace.flow.context import Flow, Site, may_share, refusal
 from tensorfuse.trace.flow.snapshot import Changes, Slot, Snapshot
-from tensorfuse.trace.flow.trees import RESULT
+from tensorfuse.trace.flow.trees import BROKEN, EXIT, RESULT, RETURNED
 from tensorfuse.trace.flow.values import Kind, Maybe, Path, Unlike
 from tensorfuse.trace.outside.places import MISSING
 from tensorfuse.trace.outside.world import Several
+from tensorfuse.trace.scalars import is_number
 
 _NONE = object()
+
+
+class Dead(NamedTuple):
+    """The variables that no later code reads; and those that none reads once the innermost loop is left."""
+
+    now: Sequence[Slot] = ()
+    after_loop: Sequence[Slot] = ()
+
+
+NONE_DEAD = Dead()
 
 
 class Run:
@@ -156,7 +168,7 @@ def branch(
     site: Site,
     condition: Array,
     bodies: Sequence[Callable[[], object]],
-    dead: Sequence[Slot],
+    dead: Dead,
     roots: Sequence[object],
 ) -> bool | None:
     """If one side raises, that becomes a check, and the other is returned for the caller to run."""
@@ -201,9 +213,7 @@ def _raise_if(flow: Flow, site: Site, condition: Array, run: Run) -> None:
     flow.trace.scope.states[CHECKS] = Raise(number=len(flow.errors) - 1)(state_now(CHECKS) & fine, fine, *found)
 
 
-def _merge(
-    flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapshot: Snapshot, dead: Sequence[Slot]
-) -> None:
+def _merge(flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapshot: Snapshot, dead: Dead) -> None:
     choices, frozen, objects = _Choices(flow, runs), list[object](), dict[Slot, int]()
     changed = {slot.where for run in runs for slot in run.changes.slots} | {
         k for run in runs for k in run.changes.growths
@@ -215,10 +225,12 @@ def _merge(
         frozen.append(container)
 
     merged: dict[Slot, tuple[object, dict[Path, int]] | Unlike] = {}
-    for slot in dict.fromkeys(slot for run in runs for slot in run.changes.slots if slot not in dead):
+    for slot in dict.fromkeys(slot for run in runs for slot in run.changes.slots if slot not in dead.now):
         a, b = (flow.unchecked(run.changes.slots.get(slot, slot.get())) for run in runs)
+        if slot in dead.after_loop and _differ_in_dtype(a, b) and any(map(_leaves_loop, runs)):
+            a, b = (_unread_like(b), b) if _leaves_loop(runs[0]) else (a, _unread_like(a))
         try:
-            a, b = (a, b) if site.optional else _or_none(a, b)
+            a, b = (a, b) if site.optional else _or_none(flow, a, b)
             merged[slot] = _paired(slot, a, b, runs, choices, snapshot, seen)
             if any(a is x for x in frozen):
                 objects[slot] = choices.add_identity(a, b)
@@ -250,13 +262,42 @@ def _merge(
         item.finish(~condition.astype(bool) if side else condition.astype(bool), results)
 
 
-def _or_none(a: object, b: object) -> tuple[object, object]:
+def _leaves_loop(run: Run) -> bool:
+    codes = [x for slot, x in run.changes.slots.items() if slot.name == EXIT]
+    return any(type(code) is int and code in (BROKEN, RETURNED) for code in codes)
+
+
+def _differ_in_dtype(a: object, b: object) -> bool:
+    return all(type(x) is Array and not x._scalar and is_static(x.shape) for x in (a, b)) and a.dtype != b.dtype  # type: ignore[attr-defined]
+
+
+def _unread_like(x: Any) -> object:
+    return x.__class__(0) if is_number(x) else wrap(np.zeros(x.shape, x.dtype))
+
+
+def _or_none(flow: Flow, a: Any, b: Any) -> tuple[object, object]:
     """None beside a number or an array is no value, of one that may be None."""
     if a is not None and b is None:
-        return _or_none(b, a)[::-1]
+        return _or_none(flow, b, a)[::-1]
     if a is None and (values.is_numeric(b) or values.may_be_none(b)):
         return _NONE, b if type(b) is Maybe else Maybe(b, True, None)
+    if type(a) is type(b) is tuple and len(a) == len(b) and a is not b:
+        pairs = [_items_or_none(flow, *pair) for pair in zip(a, b, strict=True)]
+        return tuple(x for x, _ in pairs), tuple(y for _, y in pairs)
     return a, b
+
+
+def _items_or_none(flow: Flow, a: object, b: object) -> tuple[object, object]:
+    """Items of two tuples, of which either is a ``Maybe`` only if both are."""
+    if a is b:
+        return a, b
+    pair = _or_none(flow, flow.unchecked(a), flow.unchecked(b))
+    model = next(filter(values.may_be_none, pair), None)
+    if model is None or not is_static(getattr(model.value, "shape", ())):
+        return pair if type(a) is tuple else (a, b)
+    missing = Maybe(_unread_like(model.value), False, None)
+    first, second = (missing if x is _NONE else x if type(x) is Maybe else Maybe(x, True, None) for x in pair)
+    return first, second
 
 
 def _paired(

@@ -12,8 +12,9 @@ from tensorfuse.numpy._core.operands import can_be_known, is_array, operand
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.trace import scalars
 from tensorfuse.trace.flow import branches
+from tensorfuse.trace.flow.branches import NONE_DEAD, Dead
 from tensorfuse.trace.flow.context import Site, flow_of
-from tensorfuse.trace.flow.snapshot import Slot, variables
+from tensorfuse.trace.flow.snapshot import variables
 from tensorfuse.trace.flow.values import Maybe, may_be_none
 from tensorfuse.trace.outside.places import MISSING
 
@@ -59,7 +60,7 @@ def _has_float(x: object) -> bool:
 
 
 def decide(
-    test: object, code: CodeType, yes: Body, no: Body, dead: Sequence[Slot] = (), roots: Sequence[object] = ()
+    test: object, code: CodeType, yes: Body, no: Body, dead: Dead = NONE_DEAD, roots: Sequence[object] = ()
 ) -> None:
     found = truth(test)
     if type(found) is not bool and (type(found) is not Number or _has_float(found)):
@@ -77,11 +78,11 @@ def decide(
     yes() if found else no()
 
 
-def branch(test: object, yes: Body, no: Body, dead: Sequence[str]) -> None:
+def branch(test: object, yes: Body, no: Body, dead: Sequence[str], dead_after_loop: Sequence[str]) -> None:
     if test is True or test is False:
         yes() if test else no()
     else:
-        decide(test, yes.__code__, yes, no, variables(dead, yes, no))
+        decide(test, yes.__code__, yes, no, Dead(variables(dead, yes, no), variables(dead_after_loop, yes, no)))
 
 
 def choose(test: object, yes: Body, no: Body, code: CodeType | None = None) -> object:

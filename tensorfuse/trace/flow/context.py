@@ -15,6 +15,7 @@ from tensorfuse.ops.control import Check
 from tensorfuse.trace.flow import values
 from tensorfuse.trace.flow.identities import Identities
 from tensorfuse.trace.flow.snapshot import Slot
+from tensorfuse.trace.flow.tables import Tables
 from tensorfuse.trace.flow.trees import RESULT
 from tensorfuse.trace.flow.values import Kind, Maybe
 from tensorfuse.trace.outside import containers
@@ -60,6 +61,7 @@ class Flow:
         self.hints: dict[Hashable, Hint] = {}
         #: The product of the lengths of the loops that are being unrolled.
         self.copies = 1
+        self.tables = Tables(world.attempt.tables)
         self.catching, self.identities = 0, Identities()
         #: Each makes an exception that the function may raise, from the values in it.
         self.errors: list[Callable[..., BaseException]] = []
@@ -89,6 +91,8 @@ class Flow:
     def gives_way(self, site: Site, error: Exception) -> bool:
         """Whether Python is to run the site, now that tracing it has failed."""
         blamed = getattr(error, "blames", None)
+        if self.tables.must_restart:
+            return False
         if not site.optional or blamed is not site.code and any(x.optional and x.code is blamed for x in self.open):
             return False
         self.plain[site.code], self.trace.refusal = str(error).partition("\n")[0], None
@@ -103,7 +107,12 @@ class Flow:
         return self._unsure[id(value)][1] if id(value) in self._unsure else value
 
     def write(self, slot: Slot, value: object) -> None:
+        slot.set(self._checked(slot, value))
+
+    def _checked(self, slot: Slot, value: object) -> object:
         """A value that may not be there raises when it is used."""
+        if type(value) is tuple and any(type(x) in (Maybe, tuple) for x in value):
+            return tuple(self._checked(slot, x) for x in value)
         if type(value) is Maybe and value.is_set is not True:
             if not values.is_numeric(value.value):
                 raise values.Unlike(f"{values.described(value.value)} or no value")
@@ -116,7 +125,7 @@ class Flow:
             if not a._scalar:
                 entangle(checked, a)
             self._unsure[id(checked)], value = (checked, value), checked
-        slot.set(value.value if type(value) is Maybe else value)
+        return value.value if type(value) is Maybe else value
 
     def lose(self, slot: Slot, why: values.Unlike, site: Site) -> None:
         """A variable is refused only if it is read."""

@@ -82,6 +82,7 @@ class Loop:
             if snapshot.iterator is not None:
                 raise self._refusal(f"uses the iterator {snapshot.iterator}")
             self._snapshot, self._most = snapshot, most
+            self._known_tables = {memory for memory in self._flow.tables.memories if memory.concrete}
             self._take_hints()
             for _ in range(_MOST_PASSES):
                 run = self._pass()
@@ -89,13 +90,19 @@ class Loop:
                     if run.error is not None:
                         raise run.error
                     if self._has_settled(run):
-                        return accepts(run) and self._close(run, count)
+                        return self._close(run, count) if accepts(run) else self._decline()
                 except Unlike as why:
                     raise self._refusal(why) from None
                 finally:
                     if not self._is_closed:
                         run.forget()
         raise self._refusal("gives its variables new types at each step")
+
+    def _decline(self) -> bool:
+        """Python will take the steps, so the tables that it could read before it still can."""
+        for memory in self._known_tables.intersection(self._arrays):
+            memory.concrete = True
+        return False
 
     def is_constant(self, run: Run) -> bool:
         """Whether it computes nothing but Python numbers, from constants."""
@@ -104,10 +111,13 @@ class Loop:
             ends: list[Any] = [*(c.first for c in self._all()), *self._news.values(), *lasts]
             ends += [y for growth in self._changes.growths.values() for y in growth.added]
             ends += [] if self._stop is None else [operand(self._stop)]
-            if self._arrays or run.later or not all(type(y) in (Array, Literal) and y._weak for y in ends):
+            if run.later or not self._known_tables.issuperset(self._arrays):
                 return False
-            leaves = {x for x in ancestors([y._value for y in ends]) if x.owner is None and not isinstance(x, Constant)}
-        return leaves <= {self._counted, *(carry.placeholder for carry in self._all())}
+            if not all(type(y) in (Array, Literal) and y._weak for y in ends):
+                return False
+            roots = [*(y._value for y in ends), *(run.values[memory] for memory in self._arrays)]
+            leaves = {x for x in ancestors(roots) if x.owner is None and not isinstance(x, Constant)}
+        return leaves <= {self._counted, *self._inner_arrays.values(), *(carry.placeholder for carry in self._all())}
 
     def _take_hints(self) -> None:
         snapshot = self._snapshot

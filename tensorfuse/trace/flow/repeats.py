@@ -84,7 +84,7 @@ class _Steps:
             self.exit.set(GOING)
             action()
 
-        decide(going, self.code, go, nothing, self.dead, self.roots)
+        decide(going, self.code, go, nothing, branches.Dead(self.dead), self.roots)
 
     def roll(self, site: Site, step: Callable[[Array], object], count: Any, most: int, copies: int | None) -> bool:
         """``copies`` are those that unrolling would make, if that is known."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorfuse.numpy._core.array import Array, Memory
+from tensorfuse.trace.flow.tables import Table
 from tensorfuse.trace.flow.values import Unlike
 from tensorfuse.trace.outside import containers, mirrors
 from tensorfuse.trace.outside.containers import Entries, Items, Queue
@@ -177,6 +178,8 @@ class Snapshot:
             self._seen[id(x)], kind = x, type(x)
             if kind is Array:
                 self.arrays.setdefault(x._memory, (name, x._root))
+            elif kind is Table:
+                pending.append((name, x.numbers))
             elif is_near and hasattr(kind, "__next__") and not issubclass(kind, Foreign):
                 self.iterator = name
             elif kind is FunctionType:

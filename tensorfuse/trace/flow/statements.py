@@ -9,10 +9,10 @@ from typing import Any
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int
-from tensorfuse.numpy._core.operands import can_be_known
+from tensorfuse.numpy._core.texts import formatted as formatted
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.trace import scalars
-from tensorfuse.trace.flow import ranges
+from tensorfuse.trace.flow import ranges, sequences, tables
 from tensorfuse.trace.flow.choices import Body, decide, nothing, or_none
 from tensorfuse.trace.flow.choices import both as both
 from tensorfuse.trace.flow.choices import branch as branch
@@ -24,6 +24,7 @@ from tensorfuse.trace.flow.choices import truth as truth
 from tensorfuse.trace.flow.context import flow_of
 from tensorfuse.trace.flow.repeats import for_ as for_
 from tensorfuse.trace.flow.repeats import while_ as while_
+from tensorfuse.trace.flow.sequences import compared as compared
 from tensorfuse.trace.outside.containers import Items
 from tensorfuse.trace.outside.places import MISSING
 
@@ -44,6 +45,17 @@ def growing(items: list[object]) -> list[object]:
     made: Any = Items._of(world, world.constant([], "a list"))
     made += items
     return made
+
+
+def listed(items: Any, birth: int, depth: int) -> object:
+    """A new list, or a table in its stead."""
+    is_list = active.get() is not None and type(items) in (list, Items)
+    return flow_of().tables.made(items, birth, depth) if is_list else items
+
+
+def written(items: Any) -> object:
+    """What is assigned an item."""
+    return tables.Written(items) if type(items) in (list, Items) and active.get() is not None else items
 
 
 @contextmanager
@@ -77,14 +89,18 @@ def identical(a: Any, b: Any) -> object:
 
 def item(items: Any, index: Any) -> object:
     """``items[index]``. A list of numbers takes a traced index."""
-    if type(index) is Array and type(items) in (list, tuple, Items) and not can_be_known(index):
+    if type(items) in (list, tuple, Items) and tables.is_unknown(index):
+        flow_of().tables.ask_for(items, 2)
         return scalars.looked_up(items, index)
     return items[index]
 
 
 def contains(x: Any, items: Any) -> object:
-    found = None if active.get() is None else scalars.matches(items, x)
-    return x in items if found is None else truth(found.any())
+    if active.get() is None:
+        return x in items
+    if (found := scalars.matches(items, x)) is not None:
+        return truth(found.any())
+    return x in items if (found := sequences.has_sequence(items, x)) is None else found
 
 
 def position(method: Any, x: object) -> object:

@@ -15,6 +15,7 @@ _SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate")
 _LOOKS = ("isinstance", "type", "hasattr", "getattr")
 _GROWING = ("append", "extend")
 _ITEM = "@item"
+_births = count()
 
 
 def rewritten(function: Function) -> Function:
@@ -50,7 +51,9 @@ def _comparison(node: ast.Compare) -> ast.expr:
     if not isinstance(node.ops[0], (ast.Is, ast.IsNot)):
         if isinstance(right := node.comparators[0], ast.Constant) and right.value is None:
             node.left = flow("sure", node.left)
-        return node
+        if isinstance(right, ast.Constant) or isinstance(node.left, ast.Constant):
+            return node
+        return flow("compared", ast.Constant(type(node.ops[0]).__name__), node.left, right)
     same = flow("identical", node.left, node.comparators[0])
     return same if isinstance(node.ops[0], ast.Is) else flow("opposite", same)
 
@@ -167,9 +170,17 @@ class _Expressions(ast.NodeTransformer):
                 return flow("quantified", node.func, *parts)
         return self.generic_visit(node)
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return flow("formatted", node.left, node.right) if trees.is_formatting(node) else node
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
-        return flow("item", node.value, node.slice) if trees.is_lookup(node) else node
+        if trees.is_lookup(node) and isinstance(node.ctx, ast.Load):
+            return flow("item", node.value, node.slice)
+        if trees.is_lookup(node):
+            node.value = ast.copy_location(flow("written", node.value), node)
+        return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if len(node.generators) > 1 and not has([node], (ast.Lambda, ast.GeneratorExp), ()):
@@ -197,6 +208,8 @@ class _Expressions(ast.NodeTransformer):
 class _Outliner:
     def __init__(self, function: ast.FunctionDef, exits: dict[ast.AST, set[int]], liveness: Liveness) -> None:
         self._exits, self._liveness, self._expressions, self._numbers = exits, liveness, _Expressions(function), count()
+        #: For each loop that is open, the variables that its later steps read, and no code after it.
+        self._only_within = [set[str]()]
         nodes = list(trees.own(function.body))
         self._globals = {x for node in nodes if isinstance(node, ast.Global) for x in node.names}
         self._nonlocals = {x for node in nodes if isinstance(node, ast.Nonlocal) for x in node.names}
@@ -246,30 +259,35 @@ class _Outliner:
         ]
         for part, key, _ in blocks:
             setattr(part, key, [])
+        if isinstance(node, ast.Assign):
+            node.value = self._assigned(node.targets[0], node.value)
         self._expressions.generic_visit(node)
         for part, key, block in blocks:
             setattr(part, key, self.block(block))
         if getattr(node, "handlers", None):
             node.body = [ast.With([ast.withitem(flow("catching"))], node.body)]  # type: ignore[attr-defined]
-        if isinstance(node, ast.Assign):
-            node.value = self._assigned(node.targets[0], node.value)
         return [node]
 
     def _assigned(self, target: ast.expr, value: ast.expr) -> ast.expr:
-        """A new list that a branch or a loop appends to is made to take what a traced one does."""
+        """A new list is made to take what a traced branch or loop appends to it, or writes into it."""
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
             value.elts = list(map(self._assigned, target.elts, value.elts))
-        return flow("growing", value) if isinstance(value, ast.List) and ast.unparse(target) in self._growing else value
+        if isinstance(value, ast.List) and ast.unparse(target) in self._growing:
+            return ast.copy_location(flow("growing", value), value)
+        if depth := trees.depth_of_list(value):
+            return ast.copy_location(flow("listed", value, ast.Constant(next(_births)), ast.Constant(depth)), value)
+        return value
 
     def _branch(self, test: ast.expr, yes: list[ast.stmt], no: list[ast.stmt], live: set[str]) -> list[ast.stmt]:
-        dead = _names(stored([*yes, *no]) - live)
-        bodies = [self._function(yes), self._function(no)]
-        return [*bodies, ast.Expr(flow("branch", test, *(name(body.name) for body in bodies), dead))]
+        dead, bodies = _names(stored([*yes, *no]) - live), [self._function(yes), self._function(no)]
+        call = flow("branch", test, *(name(body.name) for body in bodies), dead, _names(self._only_within[-1]))
+        return [*bodies, ast.Expr(call)]
 
     def _loop(self, node: ast.For | ast.While) -> list[ast.stmt]:
         after, within = self._liveness.after[node], self._liveness.within[node] - {EXIT, RESULT}
         names = stored([*node.body, node.target if isinstance(node, ast.For) else node.test])
         facts = _names(names - within - after), _names(names - within & after), _names(self._exits[node])  # type: ignore[arg-type]
+        self._only_within.append(names & within - after)
         if isinstance(node, ast.For):
             first = ast.copy_location(ast.Assign([node.target], name(_ITEM)), node)
             functions = [self._function([first, *node.body], _ITEM)]
@@ -279,4 +297,5 @@ class _Outliner:
             test.body = [*self.declarations([ast.Expr(node.test)]), ast.Return(self._expressions.test(node.test))]
             functions = [test, self._function(node.body)]
             call = flow("while_", *(name(function.name) for function in functions), *facts)
+        self._only_within.pop()
         return [*functions, *(self._branch(call, node.orelse, [], after) if node.orelse else [ast.Expr(call)])]

@@ -50,13 +50,39 @@ def is_conversion(node: ast.AST) -> bool:
 
 
 def is_lookup(node: ast.AST) -> bool:
-    """A read of what may be a list, at what may be a traced index."""
-    is_read = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)
-    return is_read and not isinstance(node.slice, (ast.Slice, ast.Tuple, ast.Constant, ast.Starred))  # type: ignore[attr-defined]
+    """A read or a write of what may be a list, at what may be a traced index."""
+    if not isinstance(node, ast.Subscript) or isinstance(node.ctx, ast.Del):
+        return False
+    return not isinstance(node.slice, (ast.Slice, ast.Tuple, ast.Constant, ast.Starred))
+
+
+def is_formatting(node: ast.AST) -> bool:
+    """Whether it looks like ``text % values``."""
+    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mod):
+        return False
+    return isinstance(getattr(node.left, "value", None), str) or isinstance(node.right, ast.Tuple)
+
+
+def depth_of_list(node: ast.AST) -> int:
+    """Of a new list: 1, and 1 more for each level of new lists in it. 0 for any other expression."""
+    match node:
+        case ast.List(items):
+            return 1 + min(map(depth_of_list, items), default=0)
+        case ast.ListComp(element):
+            return 1 + depth_of_list(element)
+        case ast.BinOp(left, ast.Mult() | ast.Add(), right):
+            return min(depth_of_list(left) + depth_of_list(right), 1)
+    return int(called(node) == "list")
+
+
+def _is_rewritten(node: ast.AST) -> bool:
+    if isinstance(node, (ast.Assign, ast.AnnAssign)):
+        return depth_of_list(node.value or node) > 0
+    return isinstance(node, _FLOWS) or is_conversion(node) or is_lookup(node) or is_formatting(node)
 
 
 def has_control_flow(function: Function) -> bool:
-    return any(isinstance(node, _FLOWS) or is_conversion(node) or is_lookup(node) for node in ast.walk(function))
+    return any(map(_is_rewritten, ast.walk(function)))
 
 
 def body_of(function: Function) -> Sequence[ast.AST]:

@@ -15,6 +15,7 @@ from tensorfuse.numpy._core.tracing import Scope
 from tensorfuse.ops.axes import Dim, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.shape import broadcast
+from tensorfuse.trace.flow import tables
 from tensorfuse.trace.outside import containers, mirrors
 from tensorfuse.trace.outside.places import MISSING, equal, is_plain
 
@@ -51,6 +52,8 @@ def as_array(x: object) -> Array:
 
 
 def parts_of(x: Any) -> dict[Hashable, object] | None:
+    if type(x) is tables.Table:
+        return {"numbers": x.numbers}
     if issubclass(type(x), (tuple, list)):
         return dict(enumerate(x))
     if issubclass(type(x), dict):
@@ -59,6 +62,8 @@ def parts_of(x: Any) -> dict[Hashable, object] | None:
 
 
 def _rebuilt(x: Any, parts: Mapping[Hashable, object]) -> object:
+    if type(x) is tables.Table:
+        return x.on(as_array(parts["numbers"]))
     kind = x.__class__ if type(x) in containers.LAZY else type(x)
     made, base = mirrors.blank(kind, parts.values()), containers.base_of(kind)
     if base is object:
@@ -86,6 +91,7 @@ def differences(
     if is_numeric(a) and is_numeric(b) and operand(a).ndim == operand(b).ndim:
         yield path, a, b
         return
+    tables.agree(a, b)
     ours, theirs = (parts_of(a), parts_of(b)) if a.__class__ is b.__class__ else (None, None)
     if ours is None or theirs is None or list(ours) != list(theirs) or len(path) > _DEEPEST:
         raise Unlike(f"{described(a)} or {described(b)}")

@@ -93,6 +93,8 @@ class Attempt:
     marks_numbers: bool = True
     #: The branches and loops that are left to Python.
     plain: frozenset[CodeType] = frozenset()
+    #: What the lists hold that are made tables: see ``flow.tables``.
+    tables: Mapping[int, object] = dataclasses.field(default_factory=dict)
     #: It is made for one call, and need not serve the next.
     once: bool = False
     #: Another framework may differentiate the result.

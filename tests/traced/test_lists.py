@@ -1,0 +1,219 @@
+"""Python's lists and tuples under traced branches and loops."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+
+from tensorfuse import TracingError, grad, jit
+from tests.traced.compare import agrees, assert_same
+
+RNG = np.random.default_rng(0)
+CODES = [RNG.integers(0, 4, (2, 14)) for _ in range(3)]
+TABLES, OTHERS = [], []
+
+
+def table(function):
+    TABLES.append(function)
+    return function
+
+
+def other(function):
+    OTHERS.append(function)
+    return function
+
+
+@table
+def common_subsequence(a, b):
+    best = [[0] * (len(b) + 1) for _ in range(len(a) + 1)]
+    for i in range(1, len(a) + 1):
+        for j in range(1, len(b) + 1):
+            if a[i - 1] == b[j - 1]:
+                best[i][j] = best[i - 1][j - 1] + 1
+            else:
+                best[i][j] = max(best[i - 1][j], best[i][j - 1])
+    return best[-1][-1], best, np.array(best)
+
+
+@table
+def edit_distance(a, b):
+    above = list(range(len(b) + 1))
+    for i, x in enumerate(a, 1):
+        row = [i] + [0] * len(b)
+        for j, y in enumerate(b, 1):
+            row[j] = min(above[j] + 1, row[j - 1] + 1, above[j - 1] + int(x != y))
+        above = row
+    return above[-1]
+
+
+@table
+def counts_that_become_floats(a, b):
+    totals, seen = [0] * 5, [False, False, False, False, False]
+    for x, y in zip(a, b, strict=True):
+        totals[x] += y / 2
+        seen[y] = True
+    return totals, seen, sum(totals), max(totals), totals.index(max(totals)), 0 in totals, len(seen), any(seen)
+
+
+class Sets:
+    def __init__(self, n):
+        self.parent = list(range(n))
+
+    def find(self, x):
+        while self.parent[x] != x:
+            self.parent[x] = self.parent[self.parent[x]]
+            x = self.parent[x]
+        return x
+
+
+@table
+def union_find(a, b):
+    sets = Sets(9)
+    for x, y in zip(a, b, strict=True):
+        sets.parent[sets.find(int(2 * x))] = sets.find(int(y))
+    before = copy.deepcopy(sets.parent)
+    sets.parent[a[0]] = -1
+    return before, sets.parent[1:], [x + 1 for x in sets.parent]
+
+
+@table
+def edges_first(a, b):
+    cost = [[math.inf for _ in range(len(b))] for _ in range(len(a))]
+    for i in range(len(a)):
+        cost[i][0] = float(i)
+    for i in range(1, len(a)):
+        row = cost[i]
+        for j in range(1, len(b)):
+            row[j] = float(abs(a[i] - b[j])) + min(row[j - 1], cost[i - 1][j - 1])
+    return cost
+
+
+@pytest.mark.parametrize("f", TABLES)
+def test_a_list_is_written_at_a_traced_index(backend, f):
+    compiled = jit(f)
+    for codes in CODES:
+        assert_same(compiled(*codes), f(*codes))
+    assert compiled.traces == 1
+
+
+@pytest.mark.parametrize("f", TABLES[:3])
+def test_a_longer_table_is_no_larger_graph(f):
+    def size(n):
+        return len(list(jit(f)._lowered([np.ones(n, int), np.ones(n, int)], {})[0]._task.graph.all_nodes()))
+
+    assert size(20) == size(200)
+
+
+def test_a_table_holds_pythons_numbers():
+    assert {type(x) for row in jit(common_subsequence)(*CODES[0])[1] for x in row} == {int}
+
+
+def test_the_gradient_through_a_table(backend):
+    def f(x):
+        path = [0] * len(x)
+        for i in range(1, len(x)):
+            path[i] = 0.5 * path[i - 1] + x[i]
+        return path[-1]
+
+    np.testing.assert_allclose(jit(grad(f))(np.ones(12)), [0, *0.5 ** np.arange(10.0, -1, -1)])
+
+
+@other
+def constants_beyond_64_bits(a, b):
+    factorials = [1] * 30
+    for i in range(1, 30):
+        factorials[i] = factorials[i - 1] * i
+    return a / float(factorials[29]), factorials
+
+
+@other
+def shared_rows(a, b):
+    grid = [[0] * 12] * 2
+    for j in range(12):
+        grid[0][j] = a[j]
+    return grid
+
+
+@other
+def a_list_that_comes_to_hold_arrays(a, b):
+    parts = [0] * 10
+    for i in range(10):
+        parts[i] = a * i
+    return parts
+
+
+@other
+def a_list_that_then_grows(a, b):
+    found = [0] * 10
+    for i in range(10):
+        found[i] = a[i] + b[i]
+    found.append(a[0])
+    return found[::-1] + [1]  # noqa: RUF005
+
+
+@other
+def sequences_are_compared(a, b):
+    x, y = (a[0], b[0]), (a[1], b[1])
+    return [
+        bool(z) for z in (x == y, x != (a[0], 1), x < y, [a[2], 1] >= [b[2]], x in [(0, 1), y, (a[0], 3)], x == [*x])
+    ]
+
+
+@other
+def none_in_a_tuple(a, b):
+    def best(x):
+        if x[0] > 1:
+            return 0.5, None, None
+        return 1.5, x[1:], x[1]
+
+    weight, rest, first = best(a)
+    return (weight if rest is None else weight * rest.sum()), first, best(b)
+
+
+@other
+def integers_at_first(a, b):
+    old = a
+    for _ in range(20):
+        new = (old + b) / 2
+        if abs(new - old).max() < 0.1:
+            break
+        old = new
+    return new
+
+
+@other
+def percent_formats(a, b):
+    return "%5.2f%% of %d, %s" % (a.mean(), b.sum(), "all"), "%e" % a[0]  # noqa: UP031
+
+
+@other
+def ties_are_broken_by_a_draw(a, b):
+    np.random.seed(1)
+    rng, weights = np.random.default_rng(1), (b + 1.0)[a > 0]
+    first = np.random.choice([i for i, x in enumerate(a) if x == a.max()])
+    return first, rng.choice(np.flatnonzero(b == b.min()), 3), rng.choice(a[a > 0], p=weights / weights.sum())
+
+
+@other
+def strided_views_and_broadcasts(a, b):
+    c = a.copy()
+    np.lib.stride_tricks.as_strided(c, (3, 2), (4 * c.itemsize, c.itemsize))[:] += b[:2]
+    return c, np.broadcast(a[:, None], b).shape
+
+
+@pytest.mark.parametrize("f", OTHERS)
+def test_programs(backend, f):
+    for codes in CODES:
+        agrees(f, *codes)
+
+
+def test_what_only_a_list_can_do_is_refused():
+    def f(a):
+        stack = [0] * 4
+        stack[a[0]] = 1
+        stack.pop()
+        return stack
+
+    with pytest.raises(TracingError, match=r"stack\[a\[0\]\] = 1"):
+        jit(f)(CODES[0][0])
