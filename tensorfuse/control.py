@@ -20,6 +20,7 @@ from tensorfuse.numpy._core.table import xp
 from tensorfuse.ops.control import FOR_EVER
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
+from tensorfuse.trace.mapping import vmap
 from tensorfuse.trace.tracer import traced_once
 from tensorfuse.trace.trees import Tree
 
@@ -99,9 +100,25 @@ def scan(
     return carried.filled(lasts), found[0].filled(stacks)
 
 
-def map(f: Callable[[Any], Any], xs: Tree) -> Tree:
-    """``f`` of each slice along the first axis, one after another; ``vmap`` does them all at once."""
-    return scan(lambda _, x: (None, f(x) if active.get() is None else traced_once(f, x)), None, xs)[1]
+def map(f: Callable[[Any], Any], xs: Tree, *, batch_size: int | None = None) -> Tree:
+    """``f`` of each slice along the first axis, one after another.
+
+    With ``batch_size``, a trace does so many at once, by ``vmap``; with 0, all of them.
+    """
+    if batch_size is not None and not (isinstance(batch_size, (int, np.integer)) and batch_size >= 0):
+        raise ValueError(f"batch_size must be None or an integer of at least 0; got {batch_size!r}.")
+    if batch_size is None or active.get() is None:
+        return scan(lambda _, x: (None, f(x) if active.get() is None else traced_once(f, x)), None, xs)[1]
+    batched, size = vmap(partial(traced_once, f)), int(batch_size)
+    n = int(_length([x for x in trees.flatten(xs)[0] if x is not None], None))
+    if not 0 < size < n:
+        return batched(xs)
+    end = n - n % size
+    batches = trees.tree_map(lambda x: asarray(x)[:end].reshape(end // size, size, *x.shape[1:]), xs)
+    parts = [trees.tree_map(lambda y: y.reshape(end, *y.shape[2:]), map(batched, batches))]
+    if end < n:
+        parts.append(batched(trees.tree_map(lambda x: x[end:], xs)))
+    return trees.tree_map(lambda *ys: xp.concatenate(ys), *parts)
 
 
 def fori_loop(

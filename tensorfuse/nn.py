@@ -5,30 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
-from typing import Any, TypeVar, cast
+from math import prod
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.lifting import through
+from tensorfuse.numpy._core.numbers import Number, pin
 from tensorfuse.numpy._core.operands import asarray
 from tensorfuse.ops import norms
 from tensorfuse.ops.axes import as_size, dims, dimshuffle
-from tensorfuse.ops.constants import as_tensor, constant, is_integer
+from tensorfuse.ops.constants import as_tensor, constant, is_integer, upcast
+from tensorfuse.ops.control import GradMarker
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.elemwise import cast as cast_to
 from tensorfuse.ops.scalars import like
 from tensorfuse.ops.shape import broadcast, iota
 from tensorfuse.tensor import exponentials
 from tensorfuse.tensor.arithmetic import floating
-from tensorfuse.tensor.nnet import layers
+from tensorfuse.tensor.nnet import layers, sliding
+from tensorfuse.tensor.nnet._common import checked
+from tensorfuse.tensor.nnet.sliding import Padding, PerAxis
 from tensorfuse.tensor.static import one_axis
 from tensorfuse.trace import jit
 
 __all__ = [
-    "attention", "batch_norm", "cross_entropy", "gelu", "layer_norm", "log_softmax", "logsumexp", "one_hot", "relu",
-    "rms_norm", "sigmoid", "sigmoid_cross_entropy", "silu", "softmax", "softplus",
+    "attention", "avg_pool", "batch_norm", "conv", "cross_entropy", "dropout", "embedding", "gelu", "layer_norm",
+    "log_softmax", "logsumexp", "max_pool", "one_hot", "relu", "rms_norm", "sigmoid", "sigmoid_cross_entropy", "silu",
+    "softmax", "softplus",
 ]  # fmt: skip
 
 #: A variable or an array. A result is of its arguments' kind.
@@ -55,11 +61,16 @@ def _for_arrays_too(definition: FunctionT) -> FunctionT:
             return definition(
                 **{key: as_tensor(x) if key in values and x is not None else x for key, x in given.items()}
             )
-        return compiled(
-            **{key: tuple(x) if isinstance(x, list) and key not in values else x for key, x in given.items()}
-        )
+        return compiled(**{key: x if key in values else _hashable(x) for key, x in given.items()})
 
     return cast(FunctionT, function)
+
+
+def _hashable(option: object) -> object:
+    """A number that a trace takes for an input is needed now."""
+    if isinstance(option, (list, tuple)):
+        return tuple(map(_hashable, option))
+    return pin(option) if type(option) is Number else option
 
 
 @_for_arrays_too
@@ -193,8 +204,102 @@ def attention(
 
 
 @_for_arrays_too
-def cross_entropy(logits: Value, labels: Value) -> Value:
-    """The loss of each row of logits, along the last axis, against an integer label or a row of probabilities."""
+def conv(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Value:
+    """Slide ``weight``, (maps, channels / groups, ...), over ``x``, (batch, channels, ...), along 1, 2 or 3 axes.
+
+    Nothing is flipped. ``padding`` is "valid", "same", a number of zeros, or for each axis a number or a pair.
+    """
+    return sliding.conv(floating(x), weight, bias, stride, padding, dilation, groups)
+
+
+@_for_arrays_too
+def max_pool(x: Value, window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0) -> Value:
+    """The maximum of each whole window of (batch, channels, ...). ``stride`` is the window by default.
+
+    Padding never wins, and the first of equal maxima gets the gradient.
+    """
+    return sliding.max_pool(x, window, stride, padding)
+
+
+@_for_arrays_too
+def avg_pool(x: Value, window: PerAxis, stride: PerAxis | None = None, padding: Padding = 0) -> Value:
+    """As ``max_pool``, with the mean. Padding counts as zeros."""
+    return sliding.avg_pool(floating(x), window, stride, padding)
+
+
+@_for_arrays_too
+def embedding(ids: Value, table: Value, padding_idx: int | None = None) -> Value:
+    """The rows of ``table`` at ``ids``, which cannot be negative. The row ``padding_idx`` gets no gradient."""
+    if not is_integer(ids) or table.ndim != 2:
+        raise TypeError(f"embedding takes integer ids, and then a matrix; got {ids.type} and {table.type}.")
+    rows = table[checked(ids, IndexError, "The ids of an embedding cannot be negative", (ids >= 0).all())]
+    if padding_idx is None:
+        return rows
+    count = as_size(dims(table)[0])
+    fits = (-count <= padding_idx) & (padding_idx < count)
+    row = checked(padding_idx % count, IndexError, "padding_idx must be a row of the table", fits)
+    return E.switch(E.eq(ids, row)[..., None], GradMarker("zero")(rows), rows)
+
+
+def dropout(x: Value, rate: float, rng: Any, training: bool = True) -> Value:
+    """Zero each element with probability ``rate``, and scale the others so that the expectation stays.
+
+    ``rng`` is one of NumPy's generators, or for a variable a ``RandomStreams``. Unless it is ``training``, nothing is
+    drawn and the result is ``x``.
+    """
+    if not 0 <= rate <= 1:
+        raise ValueError(f"The rate of dropout must be between 0 and 1; got {rate}.")
+    if not training or rate == 0:
+        return x
+    is_symbolic = isinstance(x, Variable) and active.get() is None
+    if not hasattr(rng, "uniform") or is_symbolic and not hasattr(rng, "updates"):
+        wanted = "a RandomStreams" if is_symbolic else "a generator, such as np.random.default_rng(0)"
+        raise TypeError(f"The rng of dropout must be {wanted}; got {rng!r}.")
+    draws = rng.uniform(size=x.shape if is_symbolic else tuple(np.shape(x)))
+    return _scaled_where(draws >= rate, x, np.float64(1 / (1 - rate) if rate < 1 else 0))
+
+
+@_for_arrays_too
+def _scaled_where(kept: Value, x: Value, factor: Value) -> Value:
+    x = floating(x)
+    return E.switch(kept, x * cast_to(factor, x.dtype), like(0, x))
+
+
+@_for_arrays_too
+def cross_entropy(
+    logits: Value, labels: Value, ignore_index: int | None = None, reduction: Literal["none", "mean", "sum"] = "none"
+) -> Value:
+    """The loss of each row of logits, along the last axis, against an integer label or a row of probabilities.
+
+    A row whose label is ``ignore_index`` has the loss 0, and does not count in the "mean".
+    """
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum'; got {reduction!r}.")
+    if ignore_index is None:
+        losses = _row_losses(logits, labels)
+        count = prod(dims(losses))
+    elif is_integer(labels) and labels.ndim == logits.ndim - 1:
+        counted = E.neq(labels, np.int64(ignore_index))
+        losses = _row_losses(logits, E.switch(counted, labels, constant(0, labels.dtype)))
+        losses, count = E.switch(counted, losses, like(0, losses)), counted.sum()
+    else:
+        raise TypeError(f"ignore_index needs integer labels of {logits.ndim - 1} axes; got {labels.type}.")
+    if reduction == "none":
+        return losses
+    wide = upcast(losses.dtype, "float32")  # half precision holds neither the sum nor the count
+    total = cast_to(losses, wide).sum()
+    return cast_to(total if reduction == "sum" else total / cast_to(as_size(count), wide), losses.dtype)
+
+
+def _row_losses(logits: Variable, labels: Variable) -> Variable:
     if is_integer(labels) and labels.ndim < logits.ndim:
         return layers.softmax_cross_entropy(logits, labels)
     if labels.ndim != logits.ndim:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tensorfuse.backend.session import Session
+from tensorfuse.backend.session import Session, get_session
 from tensorfuse.compile.collect import collect, declared_shapes
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In
@@ -66,12 +66,16 @@ class Flat:
 
     def __call__(self, *values: object) -> list[Any]:
         try:
-            return self._function(*values)[len(self.raising) :]
+            return self.function(*values)[len(self.raising) :]
         except Raised as raised:
             raise self.origin.errors[raised.number](raised.values) from None
 
+    def on_numpy(self) -> Flat:
+        return replace(self, origin=replace(self.origin, session=get_session("numpy"), is_native=False))
+
     @cached_property
-    def _function(self) -> Function:
+    def function(self) -> Function:
+        """Its first results are ``raising``."""
         sized = [
             TensorType(x.dtype, shape=shape)(x.name) if is_tensor(x) else x.type()
             for x, shape in zip(self.inputs, self.shapes, strict=True)

@@ -1,7 +1,11 @@
-"""A flat function as a primitive of JAX's. Under ``jax.jit`` it is a callback to the session's backend."""
+"""A flat function as a primitive of JAX's.
+
+Under ``jax.jit`` it is a callback to the session's backend; or, if that is JAX, a part of the caller's program.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +17,12 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from tensorfuse.backend.jax.lowering import JaxTracer
 from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.variable import Constant
 from tensorfuse.interop.flat import Flat, Positions
+from tensorfuse.interop.whole import whole_graph
 from tensorfuse.ops.primitive import is_tensor
 
 NAME, BACKEND, STAGES = "JAX", "jax", True
@@ -179,6 +187,37 @@ def _from_words(dtypes: Sequence[np.dtype[Any]], *results: Any) -> list[Any]:
 def _lower(context: Any, *operands: Any, call: _Call) -> Any:
     # NumPy's arrays become constants, as they do in JAX's own functions.
     call = replace(call, held={i: x.copy() if isinstance(x, np.ndarray) else x for i, x in call.held.items()})
+    if not call.f.origin.is_native:
+        return _callback(context, operands, call)
+    # A callback that ran XLA again could wait for ever on the threads that its caller holds.
+    on_host, graph = replace(call, f=call.f.on_numpy()), whole_graph(call.f, call.held)
+    if graph is None:
+        warnings.warn(
+            f"{call.f.origin.name} has parts that run on the host, which its explain() lists. On the jax backend and "
+            "under jax.jit, all of it therefore runs on NumPy. Use backend='llvm' for it.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return _callback(context, operands, on_host)
+    with jax.enable_x64(True):
+        return mlir.lower_fun(partial(_inlined, graph, on_host))(context, *operands)
+
+
+def _inlined(graph: Graph, on_host: _Call, *operands: Any) -> list[Any]:
+    """If a check fails, NumPy makes the call again, and so raises its error."""
+    values = dict(zip(on_host.places, operands, strict=True)) | on_host.held
+    inputs = [jnp.asarray(values[i], x.dtype) if is_tensor(x) else None for i, x in enumerate(graph.inputs)]
+    *wide, is_valid = JaxTracer(on_cpu=jax.default_backend() == "cpu").trace(graph, inputs)
+    wide = wide[len(on_host.f.raising) :]
+    results = [y.astype(dtype) for y, dtype in zip(wide, on_host.dtypes, strict=True)]
+    fits = [(y == x).all() for x, y in zip(wide, results, strict=True) if y.dtype.kind in "iu" and x.dtype != y.dtype]
+    if isinstance(flag := graph.outputs[-1], Constant) and flag.data and not fits:
+        return results
+    is_valid = jnp.stack([is_valid, *fits]).all()
+    return jax.lax.cond(is_valid, lambda: results, lambda: list(_call.bind(*operands, call=on_host)))
+
+
+def _callback(context: Any, operands: Sequence[Any], call: _Call) -> Any:
     types = [
         jax.core.ShapedArray((*y.shape, y.dtype.itemsize // 4), np.dtype("uint32")) if _is_wide(y.dtype) else y
         for y in context.avals_out

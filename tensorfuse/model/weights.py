@@ -14,6 +14,7 @@ from tensorfuse.graph.traversal import inputs
 from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.model import checkpoints, state
+from tensorfuse.model.stored_tree import StoredTree
 from tensorfuse.ops.primitive import is_tensor
 
 
@@ -28,19 +29,33 @@ def is_tensorflows(x: Any) -> bool:
     return any(cls.__module__.startswith("tensorflow.") for cls in type(x).__mro__)
 
 
+def _is_symbolic(x: Any) -> bool:
+    return isinstance(x, Variable) or is_tensorflows(x)
+
+
 class Weights:
     """The array variables that ``outputs`` depend on, random state aside, and any ``input_variables``.
 
     ``variables`` maps names to them. An unnamed one is "variable", and a repeated name gets _1, _2, ... in the order
     in which the outputs use them. ``sess`` matters only for TensorFlow's own graph variables; by default it is the
     session that owns their graph.
+
+    ``outputs`` may instead be a tree of arrays, numbers and generators, such as parameters with an optimiser's state.
+    Each is named by its path. The tree itself is never written: ``tree`` is a new one, with the values now.
     """
 
     def __init__(self, outputs: Any, sess: Any = None, input_variables: Iterable[Any] | None = None) -> None:
         roots, extra = flatten(outputs), list(input_variables or ())
+        self._tree: StoredTree | None = None
+        if roots and not any(map(_is_symbolic, roots)):
+            self._tree = StoredTree(outputs)
+            roots, extra = [], [*self._tree.variables, *extra]
         for x in (*roots, *extra):
-            if not isinstance(x, Variable) and not is_tensorflows(x):
-                raise TypeError(f"Weights needs symbolic outputs and variables; got a {type(x).__name__}.")
+            if not _is_symbolic(x):
+                raise TypeError(
+                    f"Weights needs symbolic outputs and variables, or else a tree of arrays; got a {type(x).__name__} "
+                    "among variables."
+                )
         leaves = inputs(x for x in reversed(roots) if isinstance(x, Variable))
         found = [x for x in leaves if isinstance(x, SharedVariable) and is_tensor(x) and not state.is_random_state(x)]
         if native := [x for x in roots if not isinstance(x, Variable)]:
@@ -56,6 +71,15 @@ class Weights:
         ]
         self.variables: dict[str, Any] = dict(zip(unique_names(named, "variable"), distinct.values(), strict=True))
         self.set_session(sess)
+
+    @property
+    def tree(self) -> Any:
+        """A tree like the one that was given, of copies of the values. Its arrays are NumPy's."""
+        if self._tree is None:
+            raise AttributeError(
+                "These Weights were made of symbolic outputs, so they have no tree. Use get_weights()."
+            )
+        return self._tree.now()
 
     def set_session(self, sess: Any) -> None:
         self.sess = sess

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any
 
 from tensorfuse.graph.tracing import active
-from tensorfuse.graph.traversal import Graph
+from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.loops import Older, placeholder
+from tensorfuse.numpy._core.numbers import Number, pin
 from tensorfuse.numpy._core.operands import is_array, operand, stretched
 from tensorfuse.numpy._core.progress import counted_apart
 from tensorfuse.numpy._core.tracing import current
 from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import slice_axis
+from tensorfuse.ops.random import GeneratorDraw
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.trace import trees
 from tensorfuse.trace.derivatives import boundary, is_inexact, marked, pulled_back
-from tensorfuse.trace.jitted import Jitted, Transformed
+from tensorfuse.trace.jitted import Jitted, Transformed, _named
 from tensorfuse.trace.outside.world import framework_of
 from tensorfuse.trace.wrapping import Decorated
 from tensorfuse.transform.step_gradient import is_float
@@ -62,10 +65,25 @@ def _replaced(
     return structure.unflatten(made.get(i, x) for i, x in enumerate(leaves))
 
 
-def checkpoint(fun: Function) -> Function:
-    """``fun``, whose intermediate values are computed again for a gradient, rather than kept in memory."""
+def checkpoint(
+    fun: Function,
+    *,
+    prevent_cse: bool = True,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+) -> Function:
+    """``fun``, whose intermediate values are computed again for a gradient, rather than kept in memory.
+
+    It gets a static argument as the Python number that it is. Without ``prevent_cse`` the plan may merge the two runs
+    again, as it cannot if they are in a loop and in that loop's gradient.
+    """
+    if not isinstance(prevent_cse, bool):
+        raise TypeError(f"prevent_cse must be True or False; got {prevent_cse!r}.")
+    numbers, names = _named(fun, static_argnums, static_argnames, "A static argument")
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(_static(x) if i in numbers or i - len(args) in numbers else x for i, x in enumerate(args))
+        kwargs = {key: _static(x) if key in names else x for key, x in kwargs.items()}
         if not _differentiating():
             return fun(*args, **kwargs)
         for x in trees.flatten((args, kwargs))[0]:
@@ -76,9 +94,9 @@ def checkpoint(fun: Function) -> Function:
         if not (results := _moving(leaves)):
             return structure.unflatten(leaves)
         outputs = [y._value for y in results.values()]
-        read = boundary(outputs, older.close())
+        read = _read_again(outputs, older.close())
         body, cotangents = Graph.cut(read, outputs), [y.type() for y in outputs]
-        late = _after(cotangents[0])
+        late = _after(cotangents[0]) if prevent_cse else constant(True, "bool")
         again = [x * cast(late, x.dtype) if is_float(x) else x for x in body.inputs]
         wrt = [x for x in again if is_float(x)]
         terms = pulled_back(body.inline(again)[0], cotangents, wrt, body.inputs)
@@ -86,7 +104,21 @@ def checkpoint(fun: Function) -> Function:
         values = WithGradient(rule, len(outputs))(*outputs, *filter(is_float, read), *read, return_list=True)
         return _replaced(structure, leaves, results, values)
 
-    return Transformed(call, (checkpoint, fun), is_plain=True)
+    options: dict[str, Any] = {"prevent_cse": prevent_cse, "static_argnums": numbers, "static_argnames": names}
+    return Transformed(call, (partial(checkpoint, **options), fun), is_plain=True)
+
+
+def _read_again(outputs: Sequence[Variable], older: Older) -> list[Variable]:
+    """In a loop or a batch, draws are kept: the generator's state of an earlier step is gone."""
+    read, trace = boundary(outputs, older), current()
+    if trace.scope is trace.top:
+        return read
+    draws = [node.outputs[1] for node in toposort(outputs, older) if isinstance(node.op, GeneratorDraw)]
+    return boundary(outputs, {*read, *draws})
+
+
+def _static(x: object) -> object:
+    return pin(x) if type(x) is Number else x
 
 
 def _after(g: Variable) -> Variable:
@@ -98,11 +130,14 @@ def _after(g: Variable) -> Variable:
 
 
 class custom_vjp(Decorated):  # noqa: N801  (JAX's name)
-    """A function whose reverse-mode derivative ``defvjp`` gives. ``nondiff_argnums`` have none."""
+    """A function whose reverse-mode derivative ``defvjp`` gives. The nondiff arguments have none."""
 
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(
+        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ) -> None:
         update_wrapper(self, fun)
-        self.fun, self.nondiff_argnums = fun, tuple(sorted(nondiff_argnums))
+        by_name, _ = _named(fun, (), nondiff_argnames, "nondiff_argnames")
+        self.fun, self.nondiff_argnums = fun, tuple(sorted({*nondiff_argnums, *by_name}))
         self._rules: tuple[Function, Function] | None = None
 
     def _recipe(self, function: Function) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from tensorfuse.graph.traversal import ancestors
@@ -10,20 +10,30 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, Shape, new
 from tensorfuse.numpy._core.loops import mapped
 from tensorfuse.numpy._core.operands import asarray, differ
+from tensorfuse.numpy._core.progress import generators
 from tensorfuse.numpy._core.table import xp
+from tensorfuse.numpy._core.tracing import current
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
 from tensorfuse.trace.trees import Tree
 
 
 def vmap(
-    fun: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0, axis_size: int | None = None
+    fun: Callable[..., Any],
+    in_axes: Tree = 0,
+    out_axes: Tree = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
 ) -> Callable[..., Any]:
     """A function that applies ``fun`` to each slice of its arguments, as operations on all the slices at once.
 
     ``in_axes`` is an axis, or a tuple with one for each argument, nested as that is; None shares the argument among
     the cases. Keyword arguments are mapped along axis 0. ``out_axes`` says where the results have the cases.
+    A generator gives each case the numbers that a loop over the cases would. Errors use ``axis_name``.
     """
+    if type(axis_name) is int and axis_size is None:  # a length, in the fourth place
+        axis_name, axis_size = None, axis_name
+    what = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
 
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten((args, kwargs))
@@ -35,10 +45,10 @@ def vmap(
         }
         rows = [*stacks.values(), *([] if axis_size is None else [xp.zeros(axis_size, bool)])]
         if not rows:
-            raise ValueError("vmap needs an argument to map over, or axis_size; every one of in_axes is None.")
+            raise ValueError(f"{what} needs an argument to map over, or axis_size; every one of in_axes is None.")
         if any(differ(a.shape[0], rows[0].shape[0]) for a in rows):
             raise ValueError(
-                f"The axes that vmap maps over must be equally long; got {[a.shape[0] for a in rows]}. "
+                f"The axes of {what} must be equally long; got {[a.shape[0] for a in rows]}. "
                 "Use None in in_axes for a shared argument."
             )
         found: list[Any] = []
@@ -48,6 +58,7 @@ def vmap(
             given, varying = dict(zip(stacks, cases, strict=False)), {a._value for a in cases}
             own: Any = structure.unflatten(given.get(i, x) for i, x in enumerate(leaves))
             result = fun(*own[0], **own[1])
+            varying.update(map(current().scope.entered.__getitem__, generators(current().scope)))
             results, outer = trees.flatten(result)
             wanted = trees.spread(_like(out_axes, result), result, "out_axes")
             found[:] = outer, results, wanted
@@ -68,7 +79,7 @@ def vmap(
             for y, axis in zip(results, wanted, strict=True)
         )
 
-    return always_traced(call, vmap, fun, in_axes, out_axes, axis_size)
+    return always_traced(call, vmap, fun, in_axes, out_axes, axis_name, axis_size)
 
 
 def _like(axes: Tree, values: Tree) -> Tree:

@@ -102,3 +102,16 @@ def test_errors_are_the_functions_own():
         jax.grad(jit(rooted))(-abs(V))
     with pytest.raises(Exception, match="below zero"):  # though only the gradient is run
         jax.jit(jax.grad(jit(rooted)))(-abs(V)).block_until_ready()
+
+
+def test_on_the_jax_backend_it_joins_the_callers_program():
+    def text(f, *args):
+        return jax.jit(jit(f, backend="jax")).lower(*args).as_text()
+
+    assert "callback" not in text(recurrent, A, V)
+    picked = jax.jit(jit(lambda x, i: x[i] * 2, backend="jax"))
+    assert_allclose(picked(V, np.array([-1])), 2 * V[-1:], 1e-6)
+    with pytest.raises(Exception, match="IndexError"):
+        picked(V, np.array([3])).block_until_ready()
+    with pytest.warns(RuntimeWarning, match="runs on NumPy"):
+        assert_allclose(jax.jit(jit(lambda x: np.unique(x).sum(), backend="jax"))(V), V.sum(), 1e-6)

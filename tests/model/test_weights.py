@@ -1,3 +1,4 @@
+import dataclasses
 import os
 from pathlib import Path
 
@@ -134,3 +135,25 @@ def test_a_file_with_other_names_is_loaded_in_part(tmp_path):
     assert weights.load(path, rename=lambda name: name.removeprefix("net."), partial=True) == ["w"]
     assert weights.get_flat().tolist() == [1, 2, 0]
     assert weights.load(path, rename={"net.w": "w", "net.head": "b"}) == ["w", "b"] and b.get_value() == 3
+
+
+@pytest.mark.parametrize("bits", ["PCG64", "MT19937", "Philox", "SFC64", None])
+def test_a_tree_keeps_its_form_and_its_generators(bits, tmp_path):
+    @dataclasses.dataclass(frozen=True)
+    class Run:
+        w: object
+        rng: object
+        notes: object
+
+    def run(seed):
+        rng = np.random.Generator(getattr(np.random, bits)(seed)) if bits else np.random.RandomState(seed)
+        return Run(np.full(2, rng.normal()), rng, {"name": "a", "a/b": 1.5 * seed, "a": {"b": True}})
+
+    tensorfuse.Weights(saved := run(1)).save(tmp_path / "run")
+    weights = tensorfuse.Weights(fresh := run(0))
+    assert weights.load(tmp_path / "run") == ["w", "rng", "notes/a/b", "notes/a/b_1"]
+    loaded = weights.tree
+    assert loaded.notes == saved.notes and (loaded.w == saved.w).all() and (fresh.w == run(0).w).all()
+    assert loaded.rng.normal(size=3).tolist() == saved.rng.normal(size=3).tolist()
+    with pytest.raises(TypeError, match="got a object at 'notes'"):
+        tensorfuse.Weights(Run(1, 2, object()))

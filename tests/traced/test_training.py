@@ -98,3 +98,76 @@ def test_clipping_and_schedules():
     for schedule, expected in schedules.items():
         for rate in (schedule, jit(schedule), tensorfuse.function([step], schedule(step))):
             assert [float(rate(t)) for t in (0, 2, 4, 8)] == pytest.approx(expected)
+
+
+def test_a_convolutional_net_learns_from_the_first_of_equal_maxima(backend):
+    image, w = numpy.float32([[[[1, 3, 3, 0], [3, 2, 1, 5]]]]), numpy.ones((1, 1, 1, 1), "float32")
+
+    def cost(x):
+        y = nn.conv(x, w, GAIN[:1])
+        return nn.max_pool(y, 2).sum() + 4 * nn.avg_pool(y, (2, 2), padding="same").sum()
+
+    value, slope = jit(tensorfuse.value_and_grad(cost))(image)
+    assert value == pytest.approx(26 + 10 * GAIN[0]) and slope.tolist() == [[[[1, 2, 1, 1], [1, 1, 1, 2]]]]
+
+
+def test_embeddings_and_ignored_labels(backend):
+    ids, labels = numpy.array([1, 0, 1]), numpy.array([2, 1, -1])
+
+    def cost(table):
+        return nn.cross_entropy(nn.embedding(ids, table, padding_idx=0), labels, ignore_index=-1, reduction="mean")
+
+    value, slope = jit(tensorfuse.value_and_grad(cost))(X[0])
+    assert value == pytest.approx(-(LOGS[0, 1, 2] + LOGS[0, 0, 1]) / 2)
+    assert_same(slope, numpy.float32([[0] * 4, (numpy.exp(LOGS[0, 1]) - [0, 0, 1, 0]) / 2, [0] * 4]))
+    with pytest.raises(IndexError, match="negative"):
+        nn.embedding(-ids, X[0])
+
+
+def test_dropout():
+    expected = numpy.where(numpy.random.default_rng(0).random(X.shape) >= 0.75, 4 * X, 0)
+    for dropout in (nn.dropout, jit(lambda *args: nn.dropout(*args))):
+        assert_same(dropout(X, 0.75, numpy.random.default_rng(0)), expected)
+        assert not dropout(X, 1, numpy.random.default_rng(0)).any() and dropout(X, 0.5, None, False) is X
+    x = T.ftensor3("x")
+    dropped = nn.dropout(x, 0.75, T.shared_randomstreams.RandomStreams(0)).eval({x: X})
+    assert set((dropped / X).ravel()) == {0, 4} and dropped.dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda: nn.conv(X[0], X[0]), r"x\[None\]"),
+        (lambda: nn.conv(X, X, stride=0), "stride must be"),
+        (lambda: nn.conv(X, X, padding="full"), "padding must be"),
+        (lambda: nn.conv(X, X[:, :2]), "channels"),
+        (lambda: nn.max_pool(X, 5), "must fit"),
+        (lambda: nn.avg_pool(X, 2, padding=2), "smaller than its window"),
+        (lambda: nn.embedding(X[0], LABELS), "integer ids"),
+        (lambda: nn.dropout(X, 0.5, 0), "default_rng"),
+        (lambda: nn.cross_entropy(X, X, ignore_index=0), "integer labels"),
+    ],
+)
+def test_a_layer_explains_bad_input(call, words):
+    with pytest.raises((ValueError, TypeError), match=words):
+        call()
+
+
+def test_training_resumes_from_a_file(tmp_path):
+    optimiser = optim.Adam(0.1)
+
+    @jit
+    def step(params, state, rng, epoch):
+        slopes = grad(lambda p: (nn.dropout(p["layers"][0], 0.5, rng) ** 2).sum() + p["b"] ** 2)(params)
+        return *optimiser.step(params, slopes, state), rng, epoch + 1
+
+    def start():
+        params = {"layers": [GAIN], "b": numpy.float32(1)}
+        return params, optimiser.init(params), numpy.random.default_rng(0), 0
+
+    tensorfuse.Weights(halfway := step(*step(*start()))).save(tmp_path / "run")
+    weights = tensorfuse.Weights(start())
+    assert weights.load(tmp_path / "run")[:4] == ["0/layers/0", "0/b", "1/count", "1/averages/0/layers/0"]
+    resumed, went_on = step(*weights.tree), step(*halfway)
+    assert_same(resumed[:2], went_on[:2])
+    assert resumed[2].random() == went_on[2].random() and resumed[3] == 3 and type(resumed[3]) is int

@@ -176,3 +176,50 @@ def test_theanos_jacobian_takes_many_rows_at_once(backend):
     jacobian, second = f(V)
     close(jacobian, slopes(lambda v: numpy.tanh(M @ v), V))
     close(second, slopes(lambda v: (1 - numpy.tanh(M @ v) ** 2) @ M, V))
+
+
+def noisy(x, rng):
+    return (x * rng.normal(size=3) + rng.integers(1, 5)).sum() * rng.uniform(0, abs(x[0]))
+
+
+def sometimes_noisy(x, rng):
+    if x[0] > M[:, 0].min():
+        x = x * rng.random()
+    return x.sum()
+
+
+DRAWING = {
+    "plain": noisy,
+    "branch": sometimes_noisy,
+    "nested": lambda x, rng: vmap(lambda a: a * a * rng.random())(x).sum(),
+    "checkpoint": checkpoint(lambda x, rng: np.sin(x * rng.random(3)).sum()),
+}
+
+
+@pytest.mark.parametrize("name", DRAWING)
+def test_under_vmap_each_case_draws_as_in_a_loop(backend, name):
+    f = DRAWING[name]
+    ours, theirs, both = numpy.random.default_rng(0), numpy.random.default_rng(0), tensorfuse.value_and_grad(f)
+    with tensorfuse.Session("numpy"):
+        values, slopes = zip(*(both(row, theirs) for row in M), strict=True)
+    for got, expected in zip(vmap(both, (0, None))(M, ours), (values, slopes), strict=True):
+        close(got, expected)
+    assert ours.random() == theirs.random()
+    close(grad(lambda m: vmap(f, (0, None))(m, np.random.default_rng(0)).sum())(M), slopes)
+
+
+def test_more_of_jaxs_arguments():
+    for prevent_cse in (True, False):
+        f = checkpoint(lambda a, n: (a**n).sum() * (type(n) is int), static_argnames="n", prevent_cse=prevent_cse)
+        close(jit(grad(f))(V, 2), 2 * V)
+    for mapped in (vmap(lambda a: a, None, 0, "cases", 2), vmap(lambda a: a, None, 0, 2)):
+        close(mapped(V), [V, V])
+    with pytest.raises(ValueError, match="differs between the cases"):
+        vmap(lambda a: np.random.rand(), out_axes=None)(V)
+    scaled = custom_vjp(lambda a, k: a, nondiff_argnames=["k"])
+    scaled.defvjp(lambda a, k: (a, None), lambda k, _, g: (g * k,))
+    close(grad(lambda a: scaled(a, k=3.0))(1.0), 3)
+    xs = {"a": numpy.arange(10.0).reshape(5, 2), "b": numpy.arange(5)}
+    for size in (0, 1, 2, 5, 9):
+        got = jit(lambda xs, size=size: control.map(lambda x: (x["a"] * x["b"], None), xs, batch_size=size))(xs)
+        assert got[1] is None and (got[0] == xs["a"] * xs["b"][:, None]).all()

@@ -6,14 +6,18 @@ from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
+from tensorfuse.graph.traversal import ancestors, dependents, rebuild, toposort
+from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, DType, Length, Shape, new
 from tensorfuse.numpy._core.operands import differ, in_dtype, is_one, is_static, result_type, size_of
-from tensorfuse.numpy._core.progress import CHECKS, count_calls, counted_apart, state_now
+from tensorfuse.numpy._core.progress import CHECKS, count_calls, counted_apart, generators, state_now
 from tensorfuse.numpy._core.tracing import Scope, TracingError, current
 from tensorfuse.ops.axes import as_size, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, IfElse, OpenLoop
+from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.ops.random import GeneratorDraw
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.transform.batching import vectorise
 from tensorfuse.transform.steps import close_lazily
@@ -175,16 +179,14 @@ def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks
         written = [(a, case) for a, case in zip(stacks, cases, strict=True) if case._memory.version]
         results += [case for _, case in written]
         values = [y._value for y in results]
-    if scope.states.keys() - {CHECKS}:
-        raise TracingError(
-            f"A generator cannot be drawn from under {what}. Draw for all the cases first, and pass that in."
-        )
     if not all(is_static(y.shape) for y in results):
         raise TracingError(
             f"{what} stacks its results, so their shapes cannot depend on data. Use np.where with a mask."
         )
-    outputs = vectorise([*values, *calls, *scope.states.values()], given, as_size(size_of(n)), older.close())
-    if scope.states:
+    roots = [*values, *calls, *([scope.states[CHECKS]] if CHECKS in scope.states else [])]
+    given |= _draws_of_cases(scope, roots, given, n, older.close())
+    outputs = vectorise(roots, given, as_size(size_of(n)), older)
+    if CHECKS in scope.states:
         trace.scope.states[CHECKS] = reduce("all", outputs.pop())
     if calls:
         count_calls(outputs.pop().sum())
@@ -192,3 +194,27 @@ def mapped(what: str, function: Callable[[list[Array]], Sequence[Array]], stacks
     for (a, _), y in zip(written, arrays[len(arrays) - len(written) :], strict=True):
         a[...] = y
     return arrays[: len(arrays) - len(written)]
+
+
+def _draws_of_cases(
+    scope: Scope, roots: list[Variable], stacks: dict[Variable, Variable], n: Length, older: Older
+) -> dict[Variable, Variable]:
+    """The stack of each draw. A loop makes them case by case, so the numbers are those of Python's own loop."""
+    drawn = generators(scope)
+    if not drawn:
+        return {}
+    inner = {scope.entered[g]: Generic()() for g in drawn}
+    lasts = [scope.states[g] for g in drawn]
+    nodes = toposort([*roots, *lasts], older)
+    after = dependents(nodes, inner)
+    drawing = [node for node in nodes if any(x in after and not is_tensor(x) for x in node.inputs)]
+    # A draw in a branch, a loop or a checkpoint takes the rest of its case with it.
+    is_plain = all(isinstance(node.op, GeneratorDraw) for node in drawing)
+    wanted = [node.outputs[1] for node in drawing] if is_plain else [y for y in dict.fromkeys(roots) if y in after]
+    step = rebuild([*lasts, *wanted], inner)
+    carries = [Carry(first, x, y) for (first, x), y in zip(inner.items(), step, strict=False)]
+    read = set(ancestors(step, older))
+    rows = [(stack, x) for x, stack in stacks.items() if x in read]
+    outputs = close_lazily(OpenLoop(size_of(n), carries, rows, step[len(drawn) :]), older)
+    current().scope.states.update(zip(drawn, outputs, strict=False))
+    return dict(zip(wanted, outputs[len(drawn) :], strict=True))
