@@ -97,8 +97,12 @@ class Caller:
         states = [tracer.shared[x.container][0] for x in function._states]
         shapes = [_known(tracer.shapes.get(x), x) for x in inputs] + [_known(x.container.shape, x) for x in states]
         results = [_known(tracer.shapes.get(y), y) for y in (*ending.outputs, *ending.updates.values())]
-        if self.tracked and self.framework.STAGES:
-            self._check_stageable(recording, name, effect, results)
+        impurity = _impurity(recording, results)
+        if impurity is not None and self.tracked and self.framework.STAGES:
+            raise TracingError(
+                f"{next(iter(self.tracked.values()))} is a tracer, and JAX transforms only pure functions of static "
+                f"shapes, but {name} {impurity}."
+            )
         session, outputs = function._session, task.graph.outputs
         orders = _ORDERS if tracer.left_out_rule else None
         origin = Origin(name, session, session.backend == self.framework.BACKEND, tracer.flow.errors, orders)
@@ -107,30 +111,21 @@ class Caller:
         flat = Flat(origin, task.graph.inputs, outputs, shapes, results, tracked, raising, effect=effect)
         written = {x for _, a, x in recording.world.arrays if a._memory.writes}
         copied = [i for i, x in enumerate(inputs) if x in written and tracked]
-        return Bridge(self, flat, function, copied)
+        return Bridge(self, flat, function, copied, impurity is None and not recording.world.later)
 
-    def _check_stageable(
-        self, recording: Recording[Ending], name: str, effect: str | None, results: Sequence[Shape]
-    ) -> None:
-        ending, world = recording.conclusion, recording.world
-        changed = [change.label for change in recording.changes] + [place.label for place in ending.written]
-        if changed:
-            effect = f"changes {changed[0]}"
-        elif world.once:
-            effect = f"uses {world.once}"
-        elif effect is None and not all(map(is_tensor, ending.outputs)):
-            effect = "returns an object that it makes from arrays"
-        why = f"{next(iter(self.tracked.values()))} is a tracer of JAX's"
-        if effect is not None:
-            raise TracingError(
-                f"{why}, and JAX transforms only pure functions, but {name} {effect}. Do that outside, and pass what "
-                "changes as arguments and results."
-            )
-        if any(None in shape for shape in results):
-            raise TracingError(
-                f"{why}, and JAX's shapes are static, but the shape of a result of {name} depends on data. Use "
-                "np.where with a mask."
-            )
+
+def _impurity(recording: Recording[Ending], results: Sequence[Shape]) -> str | None:
+    """Why a framework cannot record the call, and run it later."""
+    ending, world = recording.conclusion, recording.world
+    if changed := [change.label for change in recording.changes] + [place.label for place in ending.written]:
+        return f"changes {changed[0]}. Pass what changes as an argument, and return its new value"
+    if effect := f"uses {world.once}" if world.once else _effect(recording):
+        return f"{effect}. Do that outside"
+    if not all(map(is_tensor, ending.outputs)):
+        return "returns an object that it makes from arrays. Return arrays"
+    if any(None in shape for shape in results):
+        return "has a result whose shape depends on data. Use np.where with a mask"
+    return None
 
 
 def _known(shape: Sequence[object] | None, x: Variable) -> Shape:
@@ -153,7 +148,8 @@ class Bridge:
     So it does those of the ``copied`` NumPy arrays, which the call goes on to write.
     """
 
-    def __init__(self, caller: Caller, flat: Flat, function: Function, copied: Sequence[int]) -> None:
+    def __init__(self, caller: Caller, flat: Flat, function: Function, copied: Sequence[int], is_pure: bool) -> None:
+        self.is_pure = is_pure
         self._apply, self._to_host = caller.framework.apply, caller.on_host()
         self._flat, self._function, self._copied = flat, function, copied
 

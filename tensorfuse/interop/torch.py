@@ -59,6 +59,9 @@ class _Operation(torch.autograd.Function):
     @staticmethod
     def forward(call: _Call, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         f, device = call.f, next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
+        if device.type == "meta":
+            pairs = zip(f.result_shapes, f.outputs, strict=True)
+            return tuple(torch.empty(shape, dtype=getattr(torch, y.dtype), device=device) for shape, y in pairs)
         results = f(*call.operands([_for_engine(x, f.origin.is_native) for x in tensors]))
         for k, y in enumerate(f.outputs):
             if not is_tensor(y):

@@ -41,8 +41,16 @@ def _reach(*arguments: object) -> None:
     raise _Reached(*arguments)
 
 
+def _in_torch_compile(self: Jitted[..., Any] | Transformed, /, *args: Any, **kwargs: Any) -> Any:
+    from tensorfuse.interop.dynamo import call  # a statement, which PyTorch's tracer can follow
+
+    return call(self, args, kwargs)
+
+
 class _Wrapper(Decorated):
     """A function that was wrapped outside a trace is the real one, and inside a trace its shadow is called."""
+
+    _bound: Callable[..., object] = MethodType
 
     def __init__(self, function: Callable[..., Any], like: Callable[..., Any]) -> None:
         update_wrapper(self, like, updated=())
@@ -55,8 +63,16 @@ class _Wrapper(Decorated):
         world = cast(Tracer, _tracer()).world
         return world.shadow(world.constant(self._function, "the function")) if self._is_real else self._function
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        vars(cls.__call__)["_torchdynamo_inline"] = _in_torch_compile  # what torch.compile reads in its place
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else self._bound(self, instance)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if any(base.__module__ == "torch.nn.modules.module" for base in owner.__mro__):
+            self._bound = partial  # torch.compile takes every method of a module for a Python function's
 
 
 class Jitted(_Wrapper, Generic[P, R]):

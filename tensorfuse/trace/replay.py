@@ -98,7 +98,7 @@ class Replay:
         operands = [*map(ending.name, arrays.values()), *map(ending.name, feeds.values())]
         operands = [ending.steadied.get(name, name) for name in operands]
         copies = [f"{before} = {world.code.ref(steady)}({name})" for name, before in ending.steadied.items()]
-        bridge = None if world.caller is None else world.caller.bridge(recording, inputs, self.function)
+        self.bridge = bridge = None if world.caller is None else world.caller.bridge(recording, inputs, self.function)
         work = [
             *([] if bridge is None else [f"call = {world.code.ref(bridge.instead_of)}(call)"]),
             *_write_checks(recording, read),
