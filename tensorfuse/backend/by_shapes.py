@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,18 @@ from tensorfuse.backend.contract import Form, Kernel, Region
 from tensorfuse.backend.source import Source
 from tensorfuse.graph.variable import Variable
 
-CACHE_SIZE = 128  # kernels kept for each region
+CACHE_SIZE = 256  # kernels kept for each region
 #: For each input its shape, or its value if it is a size.
 Key = tuple[Any, ...]
+_dropped = itertools.count()
+
+
+def one_to_drop(size: int) -> int:
+    """A place in the older half of a full cache, counted from the oldest.
+
+    If it were always the oldest, a cycle of one more key than fits would never find one.
+    """
+    return next(_dropped) * 2654435761 % 2**32 * max(size // 2, 1) >> 32
 
 
 class ByShapes:
@@ -32,7 +42,7 @@ class ByShapes:
         return None if form is Form.SIZE else name
 
     def evict(self) -> None:
-        del self.kernels[next(iter(self.kernels))]
+        del self.kernels[list(self.kernels)[one_to_drop(len(self.kernels))]]
 
     def kernel(self) -> Kernel:
         """Its attribute ``maker`` is this object. Nothing is made until it is called."""

@@ -25,7 +25,7 @@ from tensorfuse.compile.arguments import Argument, Default, NativeArgument, defa
 from tensorfuse.compile.io import In, Out
 from tensorfuse.compile.mode import get_mode
 from tensorfuse.compile.profiling import ProfileStats
-from tensorfuse.export.exportable import Exportable, unique_names
+from tensorfuse.export.exportable import Exportable, Lengths, unique_names
 from tensorfuse.graph.storage import Storage, join_locks
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.traversal import Graph
@@ -117,6 +117,9 @@ class Function:
 
     def export(self, engine: str) -> Any:
         """The function in the terms of "jax", "torch", "tensorflow" or "onnx", without our run-time checks."""
+        return self._export(engine, None)
+
+    def _export(self, engine: str, lengths: Lengths | None) -> Any:
         name = {"tf": "tensorflow", "pytorch": "torch"}.get(key := str(engine).strip().lower(), key)
         if name not in ("jax", "torch", "tensorflow", "onnx"):
             raise ValueError(f"Cannot export to {engine!r}. Choose 'jax', 'torch', 'tensorflow' or 'onnx'.")
@@ -128,7 +131,7 @@ class Function:
         with self._group.held():
             values = [state.get_value() for state in self._states]
         shapes = [np.shape(value) for value in values] if self._task.as_written else None
-        exportable = Exportable(self._task, arguments, states, values, results, self._structure, shapes)
+        exportable = Exportable(self._task, arguments, states, values, results, self._structure, shapes, lengths)
         return import_module(f"tensorfuse.export.{name}").export(exportable)
 
     def get_shared(self) -> list[SharedVariable]:

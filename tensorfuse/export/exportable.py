@@ -2,21 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
 
+import numpy as np
+
 from tensorfuse.export import gradients
+from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.traversal import Graph, dependents, rebuild
 from tensorfuse.graph.types import LengthError
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.control import Cond, Loop, map_bodies
+from tensorfuse.ops.evaluate import evaluate
 from tensorfuse.ops.primitive import Primitive, is_tensor
 from tensorfuse.plan.build import Choices, Task, optimise, rewriting
 from tensorfuse.plan.simplify import Simplifier, Target
 from tensorfuse.plan.stabilise import stabilise_graph
+
+OTHER_LENGTHS = "The function does something else at these lengths than at those with which it was exported"
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """A jitted function's dynamic axes. From the arguments, ``condition`` gives whether it holds for their lengths."""
+
+    condition: Graph
+    #: By an argument's position and its axis.
+    names: Mapping[tuple[int, int], str]
+
+    def accepts(self, shapes: Sequence[Sequence[int]]) -> bool:
+        inputs = zip(self.condition.inputs, shapes, strict=True)
+        try:
+            return bool(evaluate(self.condition, [np.broadcast_to(np.zeros((), x.dtype), n) for x, n in inputs])[0])
+        except (ArithmeticError, IndexError, ValueError) as error:
+            raise_if_from_handler(error)
+            return False
 
 
 @dataclass(frozen=True)
@@ -31,6 +54,7 @@ class Exportable:
     structure: bool | list[Any]
     #: For a jitted function, which has taken the shared variables' lengths as constants too.
     state_shapes: list[tuple[int, ...]] | None = None
+    lengths: Lengths | None = None
 
     def arrange(self, results: Sequence[Any]) -> Any:
         """The results as the function returns them: one value, a list or a dict."""
@@ -54,10 +78,26 @@ class Exportable:
             if all(a is None or b is None or a == b for a, b in zip(shape, expected, strict=True)):
                 return
         if self.state_shapes is not None:
-            fix = "An export of a jitted function keeps the shapes that it was traced with. Export it again for these."
+            fix = "An export of a jitted function keeps the shapes that it was traced with, but for its dynamic_axes."
         else:
             fix = f"It is a {self.task.graph.inputs[position].type}."
         raise LengthError(f"Expected '{name}' to have shape {tuple(expected)}; got shape {tuple(shape)}. {fix}")
+
+    def check_shapes(self, shapes: Sequence[Sequence[int | None]]) -> None:
+        """Of the first inputs, the arguments among them."""
+        for position, shape in enumerate(shapes):
+            self.check_shape(position, shape)
+        given: list[Any] = [tuple(shape) for shape in shapes[: self.task.n_arguments]]
+        if self.lengths and not any(None in shape for shape in given) and not self.lengths.accepts(given):
+            got = ", ".join(f"'{name}' {shape}" for name, shape in zip(self.argument_names, given, strict=True))
+            raise LengthError(f"{OTHER_LENGTHS}; got the shapes {got}. Export it again with examples like these.")
+
+    def condition(self, engine: str, supports: Callable[[Apply], bool]) -> Graph | None:
+        """For an export that runs without Python: from the arguments, whether it holds for their lengths."""
+        if self.lengths is None:
+            return None
+        task = replace(self.task, graph=self.lengths.condition, updated=())
+        return replace(self, task=task).graph(engine, supports)
 
     def graph(
         self,

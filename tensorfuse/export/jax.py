@@ -101,8 +101,7 @@ def export(exportable: Exportable) -> tuple[Callable[..., Any], dict[str, Any]]:
         found = {x.dtype: value.dtype.name for x, value in pairs if _is_half(x, value)}
         dtypes = [jax.dtypes.canonicalize_dtype(found.get(x.dtype, x.dtype)) for x in graph.inputs]
         values = list(map(jnp.asarray, given, dtypes))
-        for position, value in enumerate(values):
-            exportable.check_shape(position, value.shape)
+        exportable.check_shapes([value.shape for value in values])
         run = traced(tuple(value.shape for value in values), sizes, jax.config.jax_enable_x64, tuple(found.items()))
         results = run(*values)
         outputs = exportable.arrange(results[: task.n_results])

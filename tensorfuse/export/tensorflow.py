@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorfuse.backend.tensorflow.lowering import LOWERINGS, quirks, supports
 from tensorfuse.backend.tensorflow.runtime import eager_mode
 from tensorfuse.backend.tensorflow.tracer import TensorFlowTracer, loose_shape
-from tensorfuse.export.exportable import Exportable
+from tensorfuse.export.exportable import OTHER_LENGTHS, Exportable
 from tensorfuse.export.gradients import Forbidden, Ruled, Stopped, closed
 from tensorfuse.graph.variable import Apply
 from tensorfuse.plan.build import rewriting
@@ -88,8 +88,13 @@ def export(exportable: Exportable) -> Any:
         ]
 
     mended = closed(mend(graph, quirks(xla=False, on_cpu=False)))
+    condition = exportable.condition("tensorflow", _supports)
 
     def call(*inputs: Any) -> Any:
+        if condition is not None:
+            (holds,) = TensorFlowTracer(_LOWERINGS).trace(mend(condition, quirks(xla=False, on_cpu=False)), inputs)
+            with tf.control_dependencies([tf.debugging.Assert(holds, [OTHER_LENGTHS])]):
+                inputs = tuple(map(tf.identity, inputs))
         outputs = TensorFlowTracer(_LOWERINGS).trace(mended, [*inputs, *(v.read_value() for v in variables)])
         with tf.control_dependencies(outputs):
             for i, new in zip(task.updated, outputs[task.n_results :], strict=True):
@@ -97,7 +102,7 @@ def export(exportable: Exportable) -> Any:
         return exportable.arrange(outputs[: task.n_results])
 
     module: Any = _Module(name="exported")
-    module._check_shape = replace(exportable, values=[]).check_shape
+    module._check_shapes = replace(exportable, values=[]).check_shapes
     module.shared = dict(zip(exportable.state_names, variables, strict=True))
     module.__call__ = tf.function(call, input_signature=specs, autograph=False)
     return module
@@ -107,8 +112,7 @@ class _Module(tf.Module):
     def __call__(self, *inputs: Any) -> Any:
         function = vars(self)["__call__"]  # a SavedModel finds it on the instance; Python looks on the class
         if len(inputs) == len(function.input_signature):
-            for position, x in enumerate(inputs):
-                shape = tf.TensorShape(np.shape(x))
-                if shape.rank is not None:
-                    self._check_shape(position, shape.as_list())
+            shapes = [tf.TensorShape(np.shape(x)) for x in inputs]
+            pairs = zip(shapes, function.input_signature, strict=True)
+            self._check_shapes([(spec.shape if shape.rank is None else shape).as_list() for shape, spec in pairs])
         return function(*inputs)

@@ -142,8 +142,7 @@ class ExportedModule(torch.nn.Module):
         states = [getattr(self, name) for name in self._names]
         setting = _setting(variables[task.n_arguments :], states, inputs)
         arguments = [_converted(setting, x, value) for x, value in zip(variables, inputs, strict=False)]
-        for position, value in enumerate([*arguments, *states]):
-            source.check_shape(position, value.shape)
+        source.check_shapes([value.shape for value in (*arguments, *states)])
         results = self._code.kernel(setting)(*arguments, *states)
         for i, value in zip(task.updated, results[task.n_results :], strict=True):
             setattr(self, self._names[i], value.detach())  # not in place: backward may still need the old value

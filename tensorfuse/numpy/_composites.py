@@ -12,12 +12,14 @@ import numpy as np
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import operands, table
 from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, Masked, Shape, new, weak
+from tensorfuse.numpy._core.lengths import computed, follows_from_lengths
 from tensorfuse.numpy._core.loops import loop
 from tensorfuse.numpy._core.operands import asarray, operand
 from tensorfuse.numpy._indexing import add_at
 from tensorfuse.ops.axes import dims
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.scalars import like
 from tensorfuse.routines import averages, axes, elementwise, front, joining, products, quantiles, searching, series
 from tensorfuse.tensor.convolution import convolved
@@ -26,6 +28,8 @@ from tensorfuse.tensor.convolution import convolved
 def checked(a: ArrayLike, valid: ArrayLike, message: str, error: type[Exception] = ValueError) -> Array:
     """``a``, unless the function meets values for which NumPy raises this error."""
     a, valid = asarray(a), asarray(valid)
+    if not valid._concrete and follows_from_lengths(valid._value):
+        valid = asarray(bool(computed(reduce("all", valid._value) if valid.ndim else valid._value)))
     if not valid._concrete:
         return new(Check(error.__name__, message)(a._value, valid._value), a.shape, a._strides, a._scalar)
     if not valid._known.all():
@@ -52,7 +56,7 @@ class _Traced:
         return a.shape
 
     def count(self, a: Array, axes: Sequence[int]) -> Length:
-        if not a._concrete and operands.is_static(a.shape):
+        if not a._concrete and operands.is_static(a.shape) and operands.is_fixed(tuple(a.shape[i] for i in axes)):
             if long := [n for i in axes if isinstance(n := dims(a._value)[i], Variable)]:
                 return weak(functools.reduce(E.mul, long))  # as Theano's mean has it, so that a norm is recognised
         return math.prod(a.shape[i] for i in axes)

@@ -11,15 +11,31 @@ import numpy as np
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._composites import on_cpu, traced
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, DType, Length, Masked, Shape, entangle, new, supported, wrap
+from tensorfuse.numpy._core.array import (
+    Array,
+    ArrayLike,
+    DType,
+    Length,
+    Masked,
+    Shape,
+    doubtful_copy,
+    new,
+    supported,
+    wrap,
+)
+from tensorfuse.numpy._core.integers import count_of_range
+from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.lifting import through
-from tensorfuse.numpy._core.numbers import Number, derive, pin
+from tensorfuse.numpy._core.numbers import Number, is_symbolic, pin
 from tensorfuse.numpy._core.operands import (
+    as_length,
+    as_number,
     as_shape,
     from_nested,
     in_dtype,
     is_array,
-    is_static,
+    is_fixed,
+    is_one,
     is_traced,
     leaves,
     operand,
@@ -89,9 +105,9 @@ def array(
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if needed or copy and not fresh:
         a, source = _copied(a, wanted, order), a
-        unsure = source._strides is None or not is_static(source.shape)
+        unsure = source._strides is None or not is_fixed(source.shape) or source._has_symbolic_layout
         if unsure and not (ordered or copy or wanted != source.dtype):  # NumPy may find it in that order already
-            entangle(a, source)
+            doubtful_copy(a, source)
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 
@@ -141,7 +157,7 @@ def _filled(shape: Any, value: ArrayLike, dtype: DTypeLike, strides: Callable[[S
     dtype = y.dtype if dtype is None else np.dtype(dtype)
     if any(type(n) is int and n < 0 for n in shape):
         raise ValueError(f"negative dimensions are not allowed; got {shape}")
-    if not (y._concrete and is_static(shape)):
+    if not (y._concrete and is_fixed(shape)):
         return new(stretched(y, shape, dtype), shape, strides(shape), scalar=False)
     order = layout.order_of(strides(shape) or layout.dense(shape))
     known = np.zeros([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
@@ -202,8 +218,14 @@ def ones_like(a: ArrayLike, *args: Any, **options: Any) -> Array:
     return full_like(a, 1, *args, **options)
 
 
-def _count(start: int, stop: int, step: int) -> int:
-    return len(range(start, stop, step))
+def _symbolic_range(start: Length, stop: Length, step: Length, dtype: DTypeLike) -> Array:
+    # In other dtypes NumPy's arithmetic may round or wrap.
+    if any(x.__class__ is not int for x in (start, stop, step)) or np.dtype(dtype or int).itemsize < 4:
+        fix((start, stop, step))
+    n = as_length(count_of_range(start, stop, step))
+    y = new(iota(size_of(n)), (n,))
+    y = y if is_one(step) else y * step
+    return (y if type(start) is int and not start else y + start).astype(dtype or int)
 
 
 @always
@@ -219,13 +241,17 @@ def arange(
     on_cpu(device)
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
+    if not any(np.dtype(x.dtype).name != "int64" for x in (start, stop, step) if is_array(x)):
+        start, stop, step = map(as_number, (start, stop, step))
+    if any(map(is_symbolic, (start, stop, step))) and not any(map(is_traced, (start, stop, step))):
+        return _symbolic_range(start, stop, step, dtype)
     if any(map(is_traced, (start, stop, step))):
         a, b, c = map(converted, (start, stop, step))
         if type(start) is type(step) is int and (start, step) == (0, 1) and is_length(stop):
             return new(iota(size_of(stop)), (stop,)).astype(dtype or int)
         return through(creation.arange, a, b, c, dtype or result_type(a, b, c, "int64"))
     if type(start) is Number and all(isinstance(x, int) for x in (start, stop, step)):  # only the length is pinned
-        return (start + step * arange(pin(derive(_count, start, stop, step)))).astype(dtype or int)
+        return (start + step * arange(pin(count_of_range(start, stop, step)))).astype(dtype or int)
     return by_numpy(np.arange, [start, stop, step, dtype], {})
 
 

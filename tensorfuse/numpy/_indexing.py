@@ -13,16 +13,20 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, Length, Masked, Shape, View, Write, new, weak
-from tensorfuse.numpy._core.integers import bounds_of
+from tensorfuse.numpy._core.integers import as_int, bounds_of, count_of_range
+from tensorfuse.numpy._core.lengths import computed, fix, follows_from_lengths
 from tensorfuse.numpy._core.lifting import shapes_of
-from tensorfuse.numpy._core.numbers import Number, derive, pin
+from tensorfuse.numpy._core.numbers import Number, derive, is_symbolic, pin
 from tensorfuse.numpy._core.operands import (
     Literal,
+    as_length,
+    as_number,
     asarray,
     broadcast_shapes,
     differ,
     in_dtype,
     is_array,
+    is_static,
     is_traced,
     leaves,
     operand,
@@ -34,13 +38,15 @@ from tensorfuse.numpy._core.operands import (
 )
 from tensorfuse.numpy._core.table import by_numpy, fill, xp
 from tensorfuse.numpy._core.tracing import current
+from tensorfuse.numpy._core.windows import past_writes
 from tensorfuse.numpy._ufuncs import whole_of
-from tensorfuse.ops.axes import as_size, dimshuffle
+from tensorfuse.ops.axes import DimShuffle, Rebroadcast, as_size, dimshuffle
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import Gather, Scatter, Slice, SliceUpdate, Wrap
 from tensorfuse.ops.order import nonzero
-from tensorfuse.ops.shape import Flip, broadcast
+from tensorfuse.ops.reduce import reduce
+from tensorfuse.ops.shape import Flip, Iota, broadcast
 from tensorfuse.ops.subtensor import affine, subtensor, update_subtensor
 
 _INT64, _ALL = np.dtype("int64"), slice(None)
@@ -120,20 +126,65 @@ def _count(n: int, start: int | None, stop: int | None, step: int | None) -> int
     return len(range(n)[start:stop:step])
 
 
+def _guarded_position(index: Length, axis: int, n: Length) -> Length:
+    if not -n <= index < n:
+        raise _out_of_bounds(index, axis, n)
+    return index + n if index < 0 else index
+
+
+def _symbolic_cut(n: Length, start: Length, stop: Length, step: int) -> _Cut:
+    """As ``slice.indices``. Guards say from which end each bound counts, and whether it lies inside."""
+    low, high = (0, n) if step > 0 else (-1, n - 1)
+
+    def inside(end: Length, default: Length) -> Length:
+        if end is None:
+            return default
+        return max(as_int(end) + n, low) if end < 0 else min(as_int(end), high)
+
+    first, last = (inside(start, low), inside(stop, high)) if step > 0 else (inside(start, high), inside(stop, low))
+    length = as_length(count_of_range(first, last, step))
+    if type(length) is int and not length:
+        return _Cut(0, 0, step)
+    return _Cut(size_of(first if step > 0 else first + (length - 1) * step), length, step)
+
+
+def _lies_within(x: Variable, most: Length) -> bool:
+    """Whether an integer is from 0 to ``most`` in every step, by the symbolic counts of the loops around it."""
+    trace, (terms, low) = current(), affine(x)
+    high = low
+    if not trace.symbols or terms.keys().isdisjoint(trace.counts):
+        return False
+    for y, k in terms.items():
+        if y in trace.lengths:
+            low, high = low + k * trace.lengths[y], high + k * trace.lengths[y]
+        elif y in trace.counts and is_static([trace.counts[y]]):
+            low, high = low + min(k, 0) * (trace.counts[y] - 1), high + max(k, 0) * (trace.counts[y] - 1)
+        else:
+            return False
+    return bool(low >= 0 and high <= most)
+
+
 def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
     """None if the length of a slice is known only when the function runs."""
     if type(entry) is not slice:
+        if is_static([n]) and (type(index := _bound(entry)) is int or type(index) is Number):
+            if is_symbolic(n) or is_symbolic(index):
+                return _Cut(size_of(_guarded_position(as_int(index), axis, n)), None)
         if type(n) is int and type(entry) is int:
             return _Cut(_position(entry, axis, n), None)
         if type(n) is int and type(entry) is Literal:
             return _Cut(Literal(derive(_position, entry._number, axis, n))._value, None)
         if type(n) is int and 0 <= (bounds := bounds_of(entry))[0] and bounds[1] < n:
             return _Cut(in_dtype(entry, _INT64), None)
+        if is_static([n]) and is_array(entry) and _lies_within(index := in_dtype(entry, _INT64), n - 1):
+            return _Cut(index, None)
         return _Cut(Wrap()(in_dtype(operand(entry), _INT64), as_size(size_of(n))), None)
     start, stop, step = map(_bound, leaves(entry))
     step = 1 if step is None else operator.index(step)
     if start is None and stop is None and step in (1, -1):
         return _Cut(0, n, step)
+    if is_static([n]) and not is_array(start) and not is_array(stop) and any(map(is_symbolic, (n, start, stop))):
+        return _symbolic_cut(n, start, stop, step)
     if type(n) is int and not is_array(start) and not is_array(stop):
         if Number not in (type(start), type(stop)):
             return _Cut(_lowest(n, start, stop, step), _count(n, start, stop, step), step)
@@ -148,7 +199,10 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
         if terms == others and 0 <= high - low and not (type(n) is int and high - low > n):
             if type(n) is int and bounds_of(start)[0] >= 0 and bounds_of(stop)[1] <= n:
                 return _Cut(first, len(range(low, high, step)), step)
+            if is_static([n]) and _lies_within(first, n - (high - low)):
+                return _Cut(first, len(range(low, high, step)), step)
             if current().scope.site is not None:  # Python's own loop, in which it may run over the end
+                fix([n])  # so that its bounds may show that it does not
                 return None
             inside = (first >= 0) & (last <= size_of(n))
             message = "A window that moves in a loop or under vmap must lie inside the array. Pad the array."
@@ -159,6 +213,7 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
 
 
 def _bound(x: Any) -> Any:
+    x = as_number(x)
     if x is None or type(x) in (int, Number):
         return x
     if type(x) is Literal:
@@ -183,9 +238,16 @@ def _basic(a: Array, entries: list[Any]) -> Array:
         as_size(x) for i in boxed for x in (cuts[i].start, size_of(1 if cuts[i].length is None else cuts[i].length))
     ]
     flipped = tuple(axis for axis, cut in enumerate(cuts) if cut.step < 0)
+    is_from_outside = a._memory.writes is not None
 
     def read(x: Variable) -> Variable:
         x = Slice(*box)(x, *bounds) if boxed else x
+        if (
+            is_from_outside
+            and any(is_symbolic(cuts[axis].length) for axis in boxed)
+            and current().scope is current().top
+        ):
+            x = past_writes(x)
         return dimshuffle(Flip(flipped)(x) if flipped else x, order)
 
     def write(x: Variable, y: Variable) -> Variable:
@@ -193,9 +255,16 @@ def _basic(a: Array, entries: list[Any]) -> Array:
         y = Flip(flipped)(y) if flipped else y
         return SliceUpdate(*box, "set")(x, y, *bounds) if boxed else y
 
-    starts = tuple(cut.start for cut in cuts if isinstance(cut.start, Variable))
-    replay = None if starts or None in found else operator.itemgetter(_numpy_key(sources, cuts, ()))
-    moved = (lambda x, *values: x[_numpy_key(sources, cuts, values)]), starts
+    # NumPy needs no length for a whole axis.
+    plain = [
+        _Cut(cut.start, None if cut.length is None else size_of(cut.length), cut.step)
+        if axis in boxed
+        else slice(None, None, cut.step)
+        for axis, cut in enumerate(cuts)
+    ]
+    where = tuple(x for cut in plain if type(cut) is _Cut for x in cut if isinstance(x, Variable))
+    replay = None if where or None in found else operator.itemgetter(_numpy_key(sources, plain, ()))
+    moved = (lambda x, *values: x[_numpy_key(sources, plain, values)]), where
     shape = tuple(1 if axis == "x" else cuts[axis].length for axis in order)
     strides = a._strides and tuple(0 if axis == "x" else a._strides[axis] * cuts[axis].step for axis in order)
     identity = (box, flipped, tuple(order), *(int(x.data) if isinstance(x, Constant) else x for x in bounds))
@@ -203,26 +272,25 @@ def _basic(a: Array, entries: list[Any]) -> Array:
     return a._viewed(view, shape, (0,) * len(shape) if strides == () else strides)
 
 
-def _numpy_key(sources: Sequence[int | str], cuts: Sequence[_Cut], starts: Sequence[SupportsInt]) -> tuple[object, ...]:
-    """``starts`` are the values of those that are traced."""
-    rest = map(int, starts)
-    entries = [_numpy_entry(cut if type(cut.start) is int else cut._replace(start=next(rest))) for cut in cuts]
+def _numpy_key(
+    sources: Sequence[int | str], cuts: Sequence[_Cut | slice], values: Sequence[SupportsInt]
+) -> tuple[object, ...]:
+    """``values`` are those of the starts and lengths that are traced."""
+    rest = map(int, values)
+    entries = [
+        cut if isinstance(cut, slice) else _numpy_entry(*(next(rest) if isinstance(x, Variable) else x for x in cut))
+        for cut in cuts
+    ]
     return (*(entries[axis] if isinstance(axis, int) else None for axis in sources), ...)
 
 
-def _numpy_entry(cut: _Cut) -> Any:
-    if cut.length is None:
-        return cut.start
-    if type(cut.length) is not int or not cut.length:
-        return slice(
-            None, 0 if type(cut.length) is int else None, abs(cut.step) if type(cut.length) is int else cut.step
-        )
-    last = cut.start + (cut.length - 1) * abs(cut.step)
-    return (
-        slice(cut.start, last + 1, cut.step)
-        if cut.step > 0
-        else slice(last, cut.start - 1 if cut.start else None, cut.step)
-    )
+def _numpy_entry(start: int, length: int | None, step: int) -> int | slice:
+    if length is None:
+        return start
+    if not length:
+        return slice(None, 0, abs(step))
+    last = start + (length - 1) * abs(step)
+    return slice(start, last + 1, step) if step > 0 else slice(last, start - 1 if start else None, step)
 
 
 def _varying_slice(a: Array, axis: int, entry: slice) -> Array:
@@ -263,6 +331,24 @@ def selected(mask: Array) -> tuple[Array, list[Array]]:
     return memo[key]  # type: ignore[return-value]
 
 
+def _guard_bounds(index: Array, axis: int, n: Length) -> None:
+    """Indices that a fixed trace would know are checked before the work starts, as they would be there."""
+    if index._concrete:
+        ends = [int(index._known.min()), int(index._known.max())]
+    elif not (is_static(index.shape) and follows_from_lengths(x := index._value)):
+        return
+    else:
+        while x.owner is not None and isinstance(x.owner.op, (DimShuffle, Rebroadcast)):
+            x = x.owner.inputs[0]
+        if x.owner is not None and isinstance(x.owner.op, Iota):
+            ends = [computed(x.owner.inputs[0]) - 1]
+        else:
+            ends = [computed(reduce(kind, x)) for kind in ("min", "max")]
+    for end in ends:
+        if not -n <= end < n:
+            raise _out_of_bounds(end, axis, n)
+
+
 @dataclass
 class _Advanced:
     """``part`` is the view that the slices give, and ``indices`` go into some of its axes."""
@@ -294,6 +380,8 @@ class _Advanced:
                     raise _out_of_bounds(values.min() if values.min() < -n else values.max(), axis, n)
                 index = asarray(np.where(values < 0, values + n, values))
             elif axis not in self.valid:
+                if is_static([n]) and 0 not in layout.nominal(self.lead):
+                    _guard_bounds(index, axis, n)
                 index = new(Wrap()(in_dtype(index, _INT64), as_size(size_of(n))), index.shape)
             checked.append(stretched(index, self.lead or (1,)))
         return dimshuffle(self.part._value, [*self.indices, *self.rest]), checked
@@ -350,9 +438,7 @@ def _advanced(a: Array, entries: list[Any], dots: int | None) -> _Advanced:
                             f"but size of corresponding boolean axis is {m}"
                         )
                 mask, found = selected(entry if entry.ndim else entry[None])
-                fits = all(
-                    n is m or type(n) is type(m) is int for n, m in zip(a.shape[axis:], entry.shape, strict=False)
-                )
+                fits = all(n is m or is_static((n, m)) for n, m in zip(a.shape[axis:], entry.shape, strict=False))
                 if not fits:
                     lengths = [
                         E.eq(as_size(size_of(n)), size_of(m)) for n, m in zip(a.shape[axis:], entry.shape, strict=False)

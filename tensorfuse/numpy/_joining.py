@@ -12,6 +12,7 @@ import numpy as np
 from tensorfuse.numpy._composites import along, traced
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, Length, Shape, new
+from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import (
@@ -20,6 +21,7 @@ from tensorfuse.numpy._core.operands import (
     differ,
     in_dtype,
     is_one,
+    is_static,
     is_traced,
     known,
     leaves,
@@ -101,7 +103,7 @@ def concatenate(
             )
         if dtype is not None and not np.can_cast(x.dtype, kind, casting):
             raise TypeError(f"Cannot cast array data from {x.dtype!r} to {kind!r} according to the rule '{casting}'")
-        shape = [n if type(n) is int else m for m, n in zip(shape, x.shape, strict=True)]
+        shape = [n if is_static([n]) else m for m, n in zip(shape, x.shape, strict=True)]
     shape[axis] = sum((x.shape[axis] for x in parts[1:]), first.shape[axis])
     strides: Any = True
     if not all(layout.is_row_major(x.shape, x._strides) for x in parts):
@@ -172,6 +174,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:  # noqa: N803
 @implements()
 def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     (a, axis), counts = along(a, axis), asarray(repeats)
+    fix([repeats, counts])
     if counts.dtype.kind not in "biu" and counts.size:
         raise TypeError(f"repeats must be integers; got {counts.dtype}.")
     if not counts._concrete:

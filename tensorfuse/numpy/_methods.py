@@ -15,7 +15,7 @@ from tensorfuse.graph.tracing import active
 from tensorfuse.numpy import _dispatch
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, View
-from tensorfuse.numpy._core.operands import Literal, as_length, known, operand, strides_of, unwrapped
+from tensorfuse.numpy._core.operands import Literal, as_length, is_static, known, operand, strides_of, unwrapped
 from tensorfuse.numpy._core.table import FUNCTIONS, xp
 from tensorfuse.numpy._core.texts import mark
 from tensorfuse.numpy._core.tracing import TracingError, current
@@ -185,9 +185,9 @@ class _Methods:
     def __len__(self: Any) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
-        if type(n := as_length(self.shape[0])) is not int:
+        if not is_static([n := as_length(self.shape[0])]):
             raise TracingError("The length of this array depends on data, and len() must give an int. Use x.shape[0].")
-        return n
+        return operator.index(n)
 
     def __hash__(self: Any) -> int:
         if not self._scalar:

@@ -14,6 +14,7 @@ import numpy as np
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, new, supported
+from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.numbers import Number, derive
 from tensorfuse.numpy._core.operands import (
     as_shape,
@@ -79,6 +80,7 @@ def draw(generator: AnyGenerator, name: str, /, *args: Any, **options: Any) -> A
     fixed = {key: unwrapped(x) for key, x in given.items() if key in _NOT_PARAMETERS}
     fixed |= {"size": size} | ({"dtype": np.dtype(fixed["dtype"]).name} if "dtype" in fixed else {})
     arrays = {key: asarray(x) for key, x in parameters.items()}
+    fix([*(size or ()), *arrays.values()])
     if not all(map(is_static, [size or (), *(x.shape for x in arrays.values() if name != "choice")])):
         raise TracingError("The shape of a draw cannot depend on data. Draw for the whole array, and then select.")
     shape, dtype = _result(kind, name, arrays, fixed)

@@ -11,7 +11,7 @@ import numpy as np
 from tensorfuse.numpy._composites import traced
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, DType, new
-from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, one_axis, size_of
+from tensorfuse.numpy._core.operands import asarray, axes_of, in_dtype, is_static, one_axis, size_of
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import current
 from tensorfuse.numpy._ufuncs import as_mask
@@ -64,7 +64,7 @@ def reduced(
         value = xp.full([n for i, n in enumerate(a.shape) if i not in axes], _neutral(kind, dtype))._value
     else:
         if extreme and initial is not None:  # an axis may turn out to be empty
-            for i in (i for i in axes if type(a.shape[i]) is not int):
+            for i in (i for i in axes if not is_static([a.shape[i]])):
                 a = xp.concatenate([a, xp.full((*a.shape[:i], 1, *a.shape[i + 1 :]), _neutral(kind, a.dtype))], i)
         x = a._value if kind in ("sum", "prod") and np.can_cast(a.dtype, dtype) else in_dtype(a, dtype)
         wide = (

@@ -19,8 +19,8 @@ from tensorfuse.numpy._core.operands import (
     Literal,
     aligned,
     broadcast_shapes,
+    can_stretch,
     converted,
-    differ,
     is_one,
     kept_order,
     operand,
@@ -115,9 +115,7 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **opti
 
 def _written(out: object, result: Array, where: Any, name: str, casting: Any) -> Array:
     target = destination(out, name)
-    if result.ndim > target.ndim or any(
-        differ(n, m) and n != 1 for n, m in zip(result.shape[::-1], target.shape[::-1], strict=False)
-    ):
+    if result.ndim > target.ndim or not can_stretch(result.shape, target.shape):
         raise ValueError(
             f"non-broadcastable output operand with shape {target.shape} doesn't match the broadcast shape "
             f"{result.shape}"

@@ -9,17 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, Shape, View, entangle, new, wrap
+from tensorfuse.numpy._core.array import Array, ArrayLike, Shape, View, ViewStep, doubtful_copy, entangle, new, wrap
+from tensorfuse.numpy._core.numbers import is_symbolic
 from tensorfuse.numpy._core.operands import (
+    as_length,
     as_shape,
     asarray,
     axes_of,
     broadcast_shapes,
+    differ,
+    is_fixed,
     is_one,
     is_static,
     one_axis,
+    same,
     sizes,
     stretched,
     strides_of,
@@ -27,7 +33,7 @@ from tensorfuse.numpy._core.operands import (
 from tensorfuse.numpy._core.table import implements, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops import shape as primitives
-from tensorfuse.ops.axes import dimshuffle
+from tensorfuse.ops.axes import as_size, dimshuffle
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.index import take
 from tensorfuse.tensor import creation
@@ -38,10 +44,16 @@ _FEW = 16  # a window of up to this length is a stack of slices, where an engine
 
 
 def _read_only(
-    a: Array, read: Callable[[Array], Variable], replay: Any, shape: Shape, strides: layout.Strides
+    a: Array,
+    read: Callable[[Array], Variable],
+    replay: Any,
+    shape: Shape,
+    strides: layout.Strides,
+    moved: ViewStep | None = None,
 ) -> Array:
     before = a.shape
-    result = a._viewed(View(lambda x: read(new(x, before, scalar=False)), lambda x, y: x, replay), shape, strides)
+    how = View(lambda x: read(new(x, before, scalar=False)), lambda x, y: x, replay, moved=moved)
+    result = a._viewed(how, shape, strides)
     result._writeable = False
     return result
 
@@ -80,17 +92,32 @@ def _completed(a: Array, shape: Shape) -> Shape:
         old, rest = list(a.shape), [n for axis, n in enumerate(shape) if axis != wild[0]]
         if not is_static(a.shape):  # lengths that cancel need no arithmetic, so x[mask].reshape(-1, 1) keeps its own
             for n in list(rest):
-                if (
-                    at := next((i for i, m in enumerate(old) if m is n or is_static((m, n)) and m == n), None)
-                ) is not None:
+                if (at := next((i for i, m in enumerate(old) if same(m, n)), None)) is not None:
                     del old[at], rest[next(i for i, m in enumerate(rest) if m is n)]
         old, rest = ([n for n in group if not is_one(n)] or [1] for group in (old, rest))
         total, part = math.prod(old[1:], start=old[0]), math.prod(rest[1:], start=rest[0])
         if type(part) is not int or part:
-            shape = (*shape[: wild[0]], total if is_one(part) else total // part, *shape[wild[0] + 1 :])
-    if is_static((*a.shape, *shape)) and (math.prod(shape) != a.size or min(shape, default=0) < 0):
+            missing = total if is_one(part) else total // part
+            shape = (*shape[: wild[0]], as_length(missing) if is_static([missing]) else missing, *shape[wild[0] + 1 :])
+    is_negative = any(type(n) is int and n < 0 for n in shape)
+    if is_static((*a.shape, *shape)) and (differ(math.prod(shape), a.size) or is_negative):
         raise ValueError(f"cannot reshape array of size {a.size} into shape {shape}")
     return shape
+
+
+def _to_shape(function: Callable[..., NumpyArray], shape: Shape) -> tuple[Any, ViewStep | None]:
+    """A view's ``replay`` and ``moved``, if NumPy makes it by ``function(x, shape)``."""
+    if is_fixed(shape):
+        return (lambda x: function(x, shape)), None
+    if not is_static(shape):
+        return None, None
+    return None, ((lambda x, *lengths: function(x, tuple(map(int, lengths)))), tuple(map(as_size, sizes(shape))))
+
+
+def _strides_of_view(a: Array, shape: Shape) -> layout.Strides:
+    """If it can have this shape with no copy whatever the symbolic lengths are."""
+    old, lengths = layout.nominal(a.shape), layout.nominal(shape)
+    return layout.reshaped(old, a._strides or (), lengths) if math.prod(old) == math.prod(lengths) else None
 
 
 @view
@@ -105,17 +132,21 @@ def reshape(
     source, strides = a, layout.dense(shape)
     if a._strides is None and a.ndim > 1:
         entangle(a, source := xp.copy(a, "C"))
-    elif is_static((*a.shape, *shape)):
+    elif is_fixed((*a.shape, *shape)) and not a._has_symbolic_layout:
         strides = layout.reshaped(a.shape, a._strides or (1,) * a.ndim, shape)  # type: ignore[assignment]
-    elif not layout.is_dense(a.shape, a._strides or ()):
-        entangle(a, source := xp.copy(a, "C"))
+    elif not layout.is_dense(a.shape, a._strides or (1,) * a.ndim):
+        strides = _strides_of_view(a, shape) if is_static((*a.shape, *shape)) else None  # type: ignore[assignment]
+        if strides is None:
+            source, strides = doubtful_copy(xp.copy(a, "C"), a), layout.dense(shape)
+            if copy is False:
+                current().fix_lengths()
     if copy or strides is None:
         if copy is False:
             raise ValueError("Unable to avoid creating a copy while reshaping.")
         source, strides = xp.copy(a, "C"), layout.dense(shape)
     old, wanted = sizes(a.shape), sizes(shape)
-    replay = (lambda x: x.reshape(shape)) if is_static(shape) else None
-    how = View(lambda x: primitives.reshape(x, wanted), lambda x, y: primitives.reshape(y, old), replay)
+    replay, moved = _to_shape(np.reshape, shape)
+    how = View(lambda x: primitives.reshape(x, wanted), lambda x, y: primitives.reshape(y, old), replay, moved=moved)
     return _scalar_stays(a, source._viewed(how, shape, strides))
 
 
@@ -152,9 +183,9 @@ def broadcast_to(array: ArrayLike, shape: Any, subok: bool = False) -> Array:
     a, shape = asarray(array), as_shape(shape)
     stretched(a, shape)  # for its errors
     strides = a._strides and tuple(0 if is_one(n) else step for n, step in zip(a.shape, a._strides, strict=True))
-    replay = (lambda x: np.broadcast_to(x, shape)) if is_static(shape) else None
+    replay, moved = _to_shape(np.broadcast_to, shape)
     padded = None if strides is None else (0,) * (len(shape) - a.ndim) + strides
-    return _read_only(a, lambda x: stretched(x, shape), replay, shape, padded)
+    return _read_only(a, lambda x: stretched(x, shape), replay, shape, padded, moved)
 
 
 @view
@@ -181,7 +212,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     others = [axis for axis in range(a.ndim) if axis not in (i, j)]
     n = max(min(a.shape[i] + min(offset, 0), a.shape[j] - max(offset, 0)), 0)
     strides = a._strides and (*(a._strides[axis] for axis in others), a._strides[i] + a._strides[j])
-    shape = (*(a.shape[axis] for axis in others), n)
+    shape = (*(a.shape[axis] for axis in others), as_length(n) if is_symbolic(n) else n)
     return _read_only(
         a, lambda x: creation.diagonal(x._value, offset, i, j), lambda x: x.diagonal(offset, i, j), shape, strides
     )

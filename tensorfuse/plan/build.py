@@ -45,8 +45,9 @@ class Task:
 
     @property
     def shapes(self) -> Known:
-        """For each input, its shape if all of that is known."""
-        known = [None if shape is None or None in shape else cast(Dims, shape) for shape in self.declared]
+        """For each input, its shape if all of that is known. Under ``jit``, a length that is not may be None."""
+        is_used = [shape is not None and (self.as_written or None not in shape) for shape in self.declared]
+        known = [cast(Dims, shape) if used else None for shape, used in zip(self.declared, is_used, strict=True)]
         return known + [None] * (len(self.graph.inputs) - len(known))
 
     @property

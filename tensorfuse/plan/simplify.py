@@ -208,9 +208,9 @@ class Simplifier:
 
     def declare(self, x: Variable, dims: Dims | None = None) -> None:
         """Take ``x`` as built. Without ``dims``, its shape is read from its value."""
-        if dims is None:
-            self.dims[x] = ()
-            dims = tuple(1 if flag else self._read_dim(x, axis) for axis, flag in enumerate(_pattern(x)))
+        if dims is None or any(n is None for n in dims):
+            self.dims[x], known = (), dims or [1 if flag else None for flag in _pattern(x)]
+            dims = tuple(self._read_dim(x, axis) if n is None else n for axis, n in enumerate(known))
         self.dims[x] = dims
         if not dims:
             self.age[x] = len(self.age)

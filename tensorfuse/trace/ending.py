@@ -85,6 +85,9 @@ class Ending:
         if stores:  # in one statement, so that no signal's handler comes between two
             self.lines.append(f"{listed(target for target, _ in stores)} = {listed(value for _, value in stores)}")
         self.lines += [*later, f"return {result}"]
+        outliving = {a._memory for a in self.arrays.values()} | {a._memory for _, a, _ in world.arrays}
+        if any(len(outliving & {memory, *memory.twins}) > 1 for memory in tracer.doubted):
+            tracer.fix_lengths()  # the caller could tell a view from a copy
 
     def name(self, x: Place | Number) -> str:
         if type(x) is Place:

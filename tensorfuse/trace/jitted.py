@@ -5,27 +5,30 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
+from tensorfuse.backend.by_shapes import one_to_drop
 from tensorfuse.backend.session import get_session
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.graph.tracing import active
+from tensorfuse.trace.dynamic import DynamicAxes
 from tensorfuse.trace.ending import Ending
-from tensorfuse.trace.exporting import exported, stand_ins
+from tensorfuse.trace.exporting import export, stand_ins
 from tensorfuse.trace.outside.host import Surprise, is_repeatable
 from tensorfuse.trace.outside.places import OTHER
 from tensorfuse.trace.outside.world import Attempt, Learnt, Static
 from tensorfuse.trace.recording import Call, parameters, record
-from tensorfuse.trace.replay import Replay
+from tensorfuse.trace.replay import Replay, needs_fixed_lengths
 from tensorfuse.trace.tracer import Tracer
 from tensorfuse.trace.wrapping import Decorated
 
 P = ParamSpec("P")
 R = TypeVar("R")
 #: Traces kept for one function, and the count at which it warns.
-CACHE_SIZE, MANY_TRACES = 64, 10
+CACHE_SIZE, MANY_TRACES = 256, 10
 _tracer = active.get
 
 
@@ -107,15 +110,33 @@ class Jitted(_Wrapper, Generic[P, R]):
                     return result
             return self._run(args, kwargs, None, replay)
         except Exception as error:
-            if not is_repeatable(error):
+            if (again := self._another_way(error)) is None:
                 raise
-            is_surprise = isinstance(error, Surprise)
-        if is_surprise:
-            self.clear_cache()
-            return self(*args, **kwargs)
-        # The function may catch that error, so it must meet it.
-        replay, first = self._traced(call := self._call(args, kwargs), calls_at_once=True)
+        return again(args, kwargs)
+
+    def _another_way(self, error: Exception) -> Callable[[Sequence[Any], dict[str, Any]], R] | None:
+        """To make a call that has failed, if it has changed nothing."""
+        is_of_lengths = needs_fixed_lengths(error)
+        if is_repeatable(error):
+            return self._afresh if isinstance(error, Surprise) else self._with_calls_at_once
+        return self._with_fixed_lengths if is_of_lengths else None
+
+    def _afresh(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+        self.clear_cache()
+        return self(*args, **kwargs)
+
+    def _with_calls_at_once(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+        """The function may catch an error from the host, so it must meet it."""
+        replay, first = self._traced(call := self._call(args, kwargs), calls_at_once=True, fixes_lengths=True)
         return replay.run(call.args, call.kwargs, replay.function, first)
+
+    def _with_fixed_lengths(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+        try:
+            return self._run(args, kwargs, None, fixes_lengths=True)
+        except Exception as error:
+            if (again := self._another_way(error)) is None:
+                raise
+        return again(args, kwargs)
 
     def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         numbers, names = self._static
@@ -125,14 +146,21 @@ class Jitted(_Wrapper, Generic[P, R]):
         return Call(self._function, args, kwargs)
 
     def _run(
-        self, args: Sequence[Any], kwargs: dict[str, Any], then: Callable[..., Any] | None, tried: Replay | None = None
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        then: Callable[..., Any] | None,
+        tried: Replay | None = None,
+        fixes_lengths: bool = False,
     ) -> Any:
         call, session = self._call(args, kwargs), get_session(self._backend)
         for replay in self._replays:
+            if fixes_lengths and replay.is_symbolic:
+                continue
             if replay.session is session and replay is not tried and not replay.once:
                 if (result := self._replay(replay, call, then, None)) is not OTHER:
                     return result
-        replay, first = self._traced(call)
+        replay, first = self._traced(call, fixes_lengths=fixes_lengths)
         try:
             return self._replay(replay, call, then, first)
         finally:  # not before it has compiled, or a forked child might wait for a thread that it lacks
@@ -149,10 +177,14 @@ class Jitted(_Wrapper, Generic[P, R]):
 
     def _use(self, replay: Replay) -> None:
         others = [other for other in self._replays if other is not replay and not other.once]
-        self._replays = [replay, *others[: CACHE_SIZE - 1]]
+        if len(others) >= CACHE_SIZE:
+            del others[-1 - one_to_drop(CACHE_SIZE)]
+        self._replays = [replay, *others]
         self._quick = None if replay.once or any(self._static) else replay
 
-    def _traced(self, call: Call, calls_at_once: bool = False) -> tuple[Replay, list[object]]:
+    def _traced(
+        self, call: Call, calls_at_once: bool = False, fixes_lengths: bool = False
+    ) -> tuple[Replay, list[object]]:
         """Also what the call has read."""
         for name, x in call.labelled():
             if type(x) is Static and not _is_hashable(x.value):
@@ -163,6 +195,7 @@ class Jitted(_Wrapper, Generic[P, R]):
         attempt = Attempt(
             self._learnt, once=self._once, calls_at_once=calls_at_once, backend=self._backend, native=self._native
         )
+        attempt = replace(attempt, fixed=None) if fixes_lengths else attempt
         recording = record(call, attempt, partial(Ending, native=self._native))
         try:
             replay = Replay(recording, get_session(self._backend), self._native, self._name)
@@ -186,8 +219,8 @@ class Jitted(_Wrapper, Generic[P, R]):
         ]
         if once is None:
             why = (
-                f"This time {'; '.join(changes[:3]) or 'a function or an object that it uses is another one'}. Pad "
-                "arrays to a few shapes, and keep what changes out of shapes, range(), keys and conditions."
+                f"This time {'; '.join(changes[:3]) or 'a function or an object that it uses is another one'}. "
+                "Keep what changes out of keys, lists' indices and int(), or pad arrays to a few shapes."
             )
         else:
             why = f"It uses {once}, which only Python can do, so every call is traced. "
@@ -228,17 +261,20 @@ class Jitted(_Wrapper, Generic[P, R]):
         function, arguments = self._lowered(args, kwargs)
         return function.tune(*arguments)
 
-    def export(self, engine: str, /, *args: Any, **kwargs: Any) -> Any:
+    def export(self, engine: str, /, *args: Any, dynamic_axes: DynamicAxes | None = None, **kwargs: Any) -> Any:
         """As ``Function.export``, for the shapes of these arguments or of the latest call.
 
         The export takes the arrays among the arguments, in order. Any other argument, and all that the function
         captures, keeps the value that it has now. It gives the arrays that the function returns, and then the new
         value of each argument that it writes.
+
+        ``dynamic_axes``, as ``{"x": [0]}`` or ``{"x": {0: "batch"}}``, are those that may have other lengths. The
+        export refuses the lengths at which the function would take another path.
         """
         call = self._call(args, kwargs) if args or kwargs else self._latest().example
         if call is None:
             raise ValueError(f"The latest call of {self._name} took more than arrays. Pass example arguments.")
-        return exported(call, self._name, get_session(self._backend)).export(engine)
+        return export(call, self._name, get_session(self._backend), engine, dynamic_axes or {})
 
     def clear_cache(self) -> None:
         """Drop every trace and its compiled code."""
@@ -319,9 +355,10 @@ def jit(
 ) -> Any:
     """Trace a NumPy function on its arguments, and run it on the session's backend, or on ``backend``.
 
-    It is traced again for other shapes, dtypes or static arguments. Those must be hashable; strings, bools and None
-    are always static. With ``native_outputs`` the results are the engine's own arrays, which can be passed back
-    without leaving its device. Donating an argument is allowed, as in JAX, and changes nothing: none is copied.
+    A length that changes becomes symbolic, so that one more trace serves the others. It is traced again for other
+    ranks, dtypes or static arguments. Those must be hashable; strings, bools and None are always static. With
+    ``native_outputs`` the results are the engine's own arrays, which can be passed back without leaving its device.
+    Donating an argument is allowed, as in JAX, and changes nothing: none is copied.
     """
     if function is None:
         options = dict(

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import inspect
 import re
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from tensorfuse.graph.handlers import is_from_handler
+from tensorfuse.graph.variable import _PACKAGE
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.texts import INVISIBLE
-from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.numpy._core.tracing import NeedsValue, TracingError
 from tensorfuse.trace import trees
 from tensorfuse.trace.outside.containers import Change
 from tensorfuse.trace.outside.places import Place, Role
@@ -69,9 +71,13 @@ class Recording(Generic[T]):
                 self.result = function(*args, **kwargs)
             except NameError as error:
                 raise tracer.flow.explained(error) from None
+            if tracer.needs is not None:
+                raise tracer.needs
             tracer.flow.check_frozen()
             if tracer.refusal is not None:
                 raise tracer.refusal
+            if world.caller is not None and world.caller.tracked and world.caller.framework.STAGES:
+                tracer.fix_lengths()  # it must be told the results' shapes
             self.changes = world.changes()
             if not (self.attempt.once or world.once) and (wider := self._wider()) != self.attempt:
                 raise _Again(wider)
@@ -132,22 +138,44 @@ class Recording(Generic[T]):
 
 
 def record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) -> Recording[T]:
-    """The caller closes the recording's world."""
+    """The caller closes the recording's world. Whatever fails with symbolic lengths is tried with fixed ones."""
+    while True:
+        try:
+            return _record(call, attempt, conclude)
+        except NeedsValue as needs:
+            if attempt.for_export or attempt.fixed is None:
+                raise
+            attempt = replace(attempt, fixed=attempt.fixed | needs.symbols)
+
+
+def _record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) -> Recording[T]:
     refusal: Exception | None = None
     while True:
         recording = Recording[T](call, attempt)
         try:
             recording.run(conclude)
             return recording
-        except Exception as error:
-            following = recording.another_way(error)
+        except NeedsValue:
             recording.world.close()
+            raise
+        except Exception as error:
+            following, tracer = recording.another_way(error), recording.tracer
+            recording.world.close()
+            if tracer.needs is not None and not is_from_handler(error):
+                raise tracer.needs from None
+            if following is None and tracer.symbols and not is_from_handler(error):
+                raise NeedsValue(frozenset(tracer.symbols), _users_line(error)) from None
             # NumPy words its own error if an element cannot be converted.
             cause = error.__cause__ if isinstance(error.__cause__, TracingError) else error
             if following is None:
                 raise _readable(refusal or cause) from (refusal or cause).__cause__
             refusal = (refusal or cause) if following.fixes_arrays else None
             attempt = following
+
+
+def _users_line(error: Exception) -> tuple[str, int] | None:
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return next((line for line in reversed(lines) if not line[0].startswith(_PACKAGE)), None)
 
 
 def _readable(error: Exception) -> Exception:

@@ -17,10 +17,12 @@ from tensorfuse.compile.collect import collect, declared_shapes
 from tensorfuse.compile.compiled_function import Function
 from tensorfuse.compile.io import In
 from tensorfuse.graph.fingerprint import fingerprint
+from tensorfuse.graph.handlers import is_from_handler
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.traversal import ancestors
 from tensorfuse.graph.types import TensorType, to_numpy
 from tensorfuse.graph.variable import SharedVariable, Variable
+from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import raises_float_errors
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.tracing import Generator, Trace, TracingError
@@ -41,6 +43,7 @@ _recent: OrderedDict[object, Function] = OrderedDict()
 _error_state = np.geterr if np.__version__ < "2" else np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
 #: In the place of the first call's values: only ask whether the guards hold.
 _ASKING = object()
+_OF_LENGTHS = "_tensorfuse_of_lengths"
 
 
 def compiled(
@@ -51,7 +54,8 @@ def compiled(
     session: Session,
     native_outputs: bool,
 ) -> Function:
-    sized = [TensorType(x.dtype, shape=trace.shapes[x])(x.name) if is_tensor(x) else x.type() for x in inputs]
+    shapes = {x: [n if type(n) is int else None for n in trace.shapes[x]] for x in inputs if is_tensor(x)}
+    sized = [TensorType(x.dtype, shape=shapes[x])(x.name) if x in shapes else x.type() for x in inputs]
     with rewriting():
         task, states, _ = collect(inputs, outputs, updates, None, True)
     task = replace(task, declared=declared_shapes(sized), as_written=True)
@@ -76,7 +80,7 @@ class Replay:
 
     def __init__(self, recording: Recording[Ending], session: Session, native_outputs: bool, name: str) -> None:
         tracer, world, ending = recording.tracer, recording.world, recording.conclusion
-        self.session, self.once = session, world.once
+        self.session, self.once, self.is_symbolic = session, world.once, bool(tracer.symbols)
         self.effects = list(dict.fromkeys(world.host.effects))
         #: For an export of the latest call.
         self.example: Call | None = None
@@ -104,7 +108,7 @@ class Replay:
             *_write_checks(recording, read),
             *_host_checks(recording),
             *copies,
-            *_raising(recording, _call(recording, operands)),
+            *_giving_way(recording, _raising(recording, _call(recording, operands))),
             *ending.lines,
         ]
         guards = _guards(recording) if is_kept else []
@@ -132,8 +136,10 @@ def _guards(recording: Recording[Ending]) -> list[str]:
     tracer, world, ending = recording.tracer, recording.world, recording.conclusion
     viewed = any(a._parent is not None for a in ending.arrays.values())
     strided = tracer.read_layout or tracer.reshaped and (tracer.wrote or viewed)
-    for place, _, x in world.arrays:
-        if strided and isinstance(place.value, np.ndarray):
+    for place, a, x in world.arrays:
+        if strided and isinstance(place.value, np.ndarray) and a._has_symbolic_layout:
+            world.refuse("{}({}) != {}", layout.pattern, place, layout.pattern(place.value))
+        elif strided and isinstance(place.value, np.ndarray):
             world.refuse(f"{{}}.strides != {place.value.strides}", place)
         if x in tracer.pinned:
             world.refuse("{}({}, {}) != {}", _bytes, place, x.type.numpy_dtype, tracer.pinned[x].tobytes())
@@ -218,6 +224,20 @@ def _raising(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str
     ref = recording.world.code.ref
     yield from ("try:", *(f"    {line}" for line in lines), f"except {ref(Raised)} as raised:")
     yield f"    raise {ref(errors)}[raised.number](raised.values) from None"
+
+
+def _giving_way(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str]:
+    """With fixed lengths an error may come while tracing, where the function can catch it. Nothing is written yet."""
+    if not recording.tracer.symbols or recording.world.host.effects:
+        yield from lines
+        return
+    yield from ("try:", *(f"    {line}" for line in lines), "except Exception as error:")
+    yield from (f"    vars(error)[{_OF_LENGTHS!r}] = True", "    raise")
+
+
+def needs_fixed_lengths(error: Exception) -> bool:
+    """Whether the call that raised it is to be made again, on a trace with no symbolic length."""
+    return vars(error).pop(_OF_LENGTHS, False) and not is_from_handler(error) and not isinstance(error, MemoryError)
 
 
 def _call(recording: Recording[Ending], operands: Sequence[str]) -> Iterator[str]:

@@ -49,7 +49,7 @@ class Tracer(Trace):
     def __init__(self, attempt: Attempt) -> None:
         super().__init__()
         self.world, self.marks_numbers = World(self, attempt, _rewritten), attempt.marks_numbers
-        self.flow = Flow(self.world)
+        self.flow, self.least = Flow(self.world), attempt.least
         if attempt.for_export:
             self.for_export = True
             self.differentiating.append(())

@@ -115,3 +115,9 @@ def test_on_the_jax_backend_it_joins_the_callers_program():
         picked(V, np.array([3])).block_until_ready()
     with pytest.warns(RuntimeWarning, match="runs on NumPy"):
         assert_allclose(jax.jit(jit(lambda x: np.unique(x).sum(), backend="jax"))(V), V.sum(), 1e-6)
+
+
+def test_tracers_of_several_lengths():
+    f = jax.jit(jit(lambda x: x[1:] * len(x)))
+    for n in (4, 6, 9):
+        assert f(jnp.ones(n)).tolist() == [n] * (n - 1)

@@ -197,3 +197,11 @@ def test_errors_are_the_functions_own():
     x += 1
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         y.sum().backward()
+
+
+def test_one_trace_has_the_gradient_at_every_length():
+    f = jit(lambda x: ((x[1:] * x[:-1]) ** 2).sum() / len(x))
+    for n in (4, 6, 9):
+        x = leaf(np.arange(n, dtype=float))
+        close(*(torch.autograd.grad(function(x), x)[0] for function in (f, f.__wrapped__)))
+    assert f.traces == 2

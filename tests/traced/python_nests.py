@@ -149,14 +149,14 @@ def values(x):
     return [Rounded(y) for y in np.ravel(np.array(x, float))]
 
 
-def outcomes(name, text, seed, wrap):
+def outcomes(name, text, seed, wrap, lengths=(N, N, N)):
     rng = np.random.default_rng(seed)
     state, log = types.SimpleNamespace(t=0, s=0.0, w=np.zeros(N)), []
     names = dict(np=np, math=math, state=state, log=log, rng=np.random.default_rng(0))
     exec(compile(text, name, "exec"), names)
     f = wrap(names["f"])
-    for _ in range(3):
-        x, order = rng.normal(size=N), rng.permutation(N)
+    for n in lengths:
+        x, order = rng.normal(size=n), rng.permutation(N)
         try:
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 result = f(x, order, int(rng.integers(4)), rng.normal())

@@ -13,7 +13,6 @@ import tensorfuse
 import tensorfuse.numpy as np
 import tensorfuse.tensor as T
 from tensorfuse import TracingError, jit
-from tensorfuse.trace.jitted import CACHE_SIZE
 from tests.traced.compare import agrees, assert_same, needs_numpy_2
 
 V = numpy.array([1.0, -2.0, 3.0, 0.5])
@@ -119,14 +118,18 @@ def test_static_arguments():
         jit(lambda x: x, static_argnames="axis")
 
 
-def test_the_cache_is_bounded_and_warns_once():
-    f = jit(lambda x: x + 1, backend="numpy")
+def test_the_cache_is_bounded_and_warns_once(monkeypatch):
+    monkeypatch.setattr("tensorfuse.trace.jitted.CACHE_SIZE", size := 40)
+    f = jit(lambda x: x + len(list(x)), backend="numpy")
     with pytest.warns(tensorfuse.RetraceWarning, match=r"x was float64\[8\] and is float64\[9\]") as caught:
-        for n in range(CACHE_SIZE + 5):
+        for n in range(size + 5):
             f(numpy.ones(n))
-    assert len(caught) == 1 and caught[0].filename == __file__ and len(f._replays) == CACHE_SIZE
-    f(numpy.ones(20)), f(numpy.ones(40)[::2])
-    assert f.traces == CACHE_SIZE + 5
+    assert len(caught) == 1 and caught[0].filename == __file__ and len(f._replays) == size
+    f(numpy.ones(30)), f(numpy.ones(60)[::2])
+    assert f.traces == size + 5
+    for n in range(size + 5):  # a cycle that does not fit still finds most
+        f(numpy.ones(n))
+    assert f.traces < 1.5 * (size + 5)
 
 
 @pytest.mark.parametrize(

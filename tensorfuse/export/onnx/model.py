@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tensorfuse.export.exportable import Exportable
+from tensorfuse.export.exportable import OTHER_LENGTHS, Exportable
 from tensorfuse.export.onnx.builder import Value, declared
 from tensorfuse.export.onnx.lowering import QUIRKS, OnnxTracer, supports
 from tensorfuse.ops.primitive import is_tensor
@@ -27,12 +28,15 @@ def export(exportable: Exportable) -> Any:
             raise NotImplementedError(f"Cannot export '{name}' to onnx: it is a {x.type}, not a dense tensor.")
     tracer = OnnxTracer([*names, *results])
     values = [Value(tracer, name, x.dtype) for name, x in zip(names, graph.inputs, strict=True)]
-    outputs = []
+    outputs, gate = [], _gate(exportable, tracer, values[: task.n_arguments])
     for name, y, value in zip(results, graph.outputs, tracer.trace(graph, values), strict=True):
+        value = value if gate is None else value.reshape(value.shape() + gate)
         tracer.nodes.append(helper.make_node("Identity", [value.name], [name]))
         outputs.append(_interface(Value(tracer, name, y.dtype), [1 if flag else None for flag in y.broadcastable]))
     fed = [*range(task.n_arguments), *(task.n_arguments + i for i in task.updated)]
-    inputs = [_interface(values[i], exportable.shape_of(i)) for i in fed]
+    axes = exportable.lengths.names if exportable.lengths else {}
+    shapes = {i: [axes.get((i, axis), n) for axis, n in enumerate(exportable.shape_of(i))] for i in fed}
+    inputs = [_interface(values[i], shapes[i]) for i in fed]
     weights = list(map(numpy_helper.from_array, map(np.asarray, exportable.values), exportable.state_names))
     return helper.make_model(
         helper.make_graph([*tracer.literals, *tracer.nodes], "function", inputs, outputs, weights),
@@ -42,7 +46,17 @@ def export(exportable: Exportable) -> Any:
     )
 
 
-def _interface(value: Value, shape: list[int | None]) -> Any:
+def _gate(exportable: Exportable, tracer: OnnxTracer, arguments: list[Value]) -> Value | None:
+    """0, or an error at lengths that the model would get wrong. ONNX has no assertion, so an index is out of range."""
+    if (condition := exportable.condition("onnx", supports)) is None:
+        return None
+    (holds,) = tracer.trace(mend(condition, QUIRKS), arguments)
+    zero = tracer.literal([0]).op("Gather", (~holds).to("int64"))
+    tracer.nodes[-1].name = OTHER_LENGTHS
+    return zero
+
+
+def _interface(value: Value, shape: Sequence[int | str | None]) -> Any:
     return declared(value, [f"{value.name}.{axis}" if n is None else n for axis, n in enumerate(shape)])
 
 

@@ -18,6 +18,7 @@ from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Variable, user_line
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.layout import Strides
+from tensorfuse.numpy._core.numbers import is_symbolic
 from tensorfuse.numpy._core.tracing import Scope, TracingError, current, escaped
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.constants import constant
@@ -26,7 +27,7 @@ from tensorfuse.ops.shape import broadcast
 if TYPE_CHECKING:
     from tensorfuse.numpy._core.methods import Methods
 
-    #: A length: an int, or a traced integer if it depends on data. Using that as an int is an error that says so.
+    #: A length: an int, a symbolic ``Number``, or a traced integer if it depends on data.
     Length: TypeAlias = int | Any
     Shape: TypeAlias = tuple[Length, ...]
     DType: TypeAlias = np.dtype[Any]
@@ -285,6 +286,14 @@ class Array(Methods):
         return array
 
     @property
+    def _has_symbolic_layout(self) -> bool:
+        """If so, its strides are nominal: what is dense by them always is, but what is not may be for some lengths."""
+        array: Array | None = self
+        while array is not None and not any(map(is_symbolic, array._shape)):
+            array = array._parent
+        return array is not None
+
+    @property
     def _replay(self) -> Callable[[NumpyArray], NumpyArray] | None:
         """From a NumPy array in the root's place, this view of it."""
         if (steps := self._steps) is None or any(where for _, where in steps):
@@ -343,6 +352,14 @@ def entangle(a: Array, b: Array) -> None:
     """``a`` is new, and NumPy may or may not have given it ``b``'s memory."""
     for memory in (b._memory, *b._memory.twins):
         a._memory.entangle(memory)
+
+
+def doubtful_copy(copy: Array, a: Array) -> Array:
+    """As ``entangle``, where it is the lengths or the strides that would decide."""
+    entangle(copy, a)
+    if a._has_symbolic_layout or copy._has_symbolic_layout:
+        current().doubted.append(copy._memory)
+    return copy
 
 
 def supported(dtype: object, what: str = "An array") -> DType:

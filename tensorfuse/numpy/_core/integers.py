@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.numpy._core.array import Array, new
-from tensorfuse.numpy._core.numbers import Number, derive, pin
+from tensorfuse.numpy._core.numbers import Number, derive, is_symbolic, pin
 from tensorfuse.numpy._core.operands import Literal, in_dtype, is_array, unwrapped
 
 Bounds = tuple[int, int]
@@ -30,7 +30,19 @@ def as_int(x: Any) -> Any:
     return found
 
 
-def _is_usual(n: int) -> bool:
+def count_of_range(start: Any, stop: Any, step: Any) -> Any:
+    """``len(range(...))`` of ints and numbers."""
+    if any(map(is_symbolic, (start, stop, step))) and (step := operator.index(step)):
+        span, step = (stop - start, step) if step > 0 else (start - stop, -step)
+        return (span + step - 1) // step if span > 0 else 0
+    return derive(_count, start, stop, step) if Number in map(type, (start, stop, step)) else _count(start, stop, step)
+
+
+def _count(start: int, stop: int, step: int) -> int:
+    return len(range(start, stop, step))
+
+
+def is_usual(n: int) -> bool:
     return bool(-_USUAL < n < _USUAL)
 
 
@@ -38,7 +50,7 @@ def bounds_of(x: Any) -> Bounds:
     """The least and the most that an integer may be. A trace holds only for numbers that keep within them."""
     x = x._number if type(x) is Literal else x
     if type(x) is Number:
-        return (-_USUAL, _USUAL) if pin(derive(_is_usual, x)) else (-(2**63), 2**63)
+        return (-_USUAL, _USUAL) if pin(derive(is_usual, x)) else (-(2**63), 2**63)
     if not is_array(x) or x._concrete:
         return (n := int(unwrapped(x))), n
     if x._range is not None:

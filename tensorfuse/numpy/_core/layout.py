@@ -10,13 +10,41 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
+from tensorfuse.numpy._core.numbers import Number
 
 Strides = tuple[int, ...] | None
+_LARGE = 2**61 - 1
 
 
 def nominal(shape: Sequence[object]) -> list[int]:
-    """A length that depends on data counts as 2."""
-    return [n if type(n) is int else 2 for n in shape]
+    """A length that depends on data counts as 2, and a symbolic one as a large number that no other has."""
+    return [n if type(n) is int else 2 * id(n) + _LARGE if type(n) is Number else 2 for n in shape]
+
+
+def pattern(x: NumpyArray) -> tuple[tuple[int, int], ...] | None:
+    """What arrays of other lengths may have in common with it. None is C's order.
+
+    From the fastest axis on: each with its direction, which is doubled if a gap or an overlap comes before it.
+    """
+    if x.flags.c_contiguous:
+        return None
+    found, span = [], x.itemsize
+    for axis in reversed(order_of(x.strides)):
+        step = x.strides[axis]
+        found.append((axis, ((step > 0) - (step < 0)) * (1 if abs(step) == span else 2)))
+        span = abs(step) * x.shape[axis] or span
+    return tuple(found)
+
+
+def nominal_strides(x: NumpyArray, shape: Sequence[object]) -> tuple[int, ...]:
+    """For an array of that pattern and this symbolic shape."""
+    if (axes := pattern(x)) is None:
+        return dense(shape)
+    strides, span, lengths = [0] * len(shape), 1, nominal(shape)
+    for axis, direction in axes:
+        strides[axis] = span * direction * (_LARGE if abs(direction) > 1 else 1)
+        span = abs(strides[axis]) * lengths[axis] or span
+    return tuple(strides)
 
 
 def dense(shape: Sequence[object], order: Sequence[int] | None = None) -> tuple[int, ...]:

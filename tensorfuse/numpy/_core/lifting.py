@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from tensorfuse.graph.traversal import Graph, rebuild, toposort
+from tensorfuse import lazy
+from tensorfuse.graph.traversal import Graph, ancestors, rebuild, toposort
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.array import Array, Length, Shape, new, weak
+from tensorfuse.numpy._core.lengths import computed, in_a_shape
+from tensorfuse.numpy._core.numbers import Number, is_symbolic
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import Dim, with_pattern
 from tensorfuse.ops.control import Identity
@@ -57,7 +60,7 @@ def lift(variables: Sequence[Variable]) -> list[Array]:
         for target, value in zip(firing, updates, strict=True):
             update_shared(target, arrays_of([value])[0] if is_tensor(value) else value)
     for x in _reached(variables):
-        if x not in trace.shapes and is_tensor(x):
+        if x not in trace.shapes and x not in trace.lengths and is_tensor(x):
             raise TracingError(
                 f"The symbolic variable '{x}' has no value here. Compile a function of it, and call that."
             )
@@ -66,7 +69,8 @@ def lift(variables: Sequence[Variable]) -> list[Array]:
 
 def _reached(variables: Sequence[Variable]) -> list[Variable]:
     """The leaves and the arrays' values that these are computed from, constants aside."""
-    known = current().shapes
+    trace = current()
+    known = trace.shapes.keys() | trace.lengths.keys() if trace.symbols else trace.shapes
     used = [*variables, *(x for node in toposort(variables, known) for x in node.inputs)]
     return [x for x in dict.fromkeys(used) if (x in known or x.owner is None) and not isinstance(x, Constant)]
 
@@ -78,25 +82,42 @@ def arrays_of(variables: Sequence[Variable]) -> list[Array]:
 def shapes_of(variables: Sequence[Variable]) -> list[Shape]:
     """Raises what NumPy would, if shapes do not fit."""
     known, leaves = current().shapes, _reached(variables)
-    unknown = {cast(Array, n)._value: n for x in leaves for n in known.get(x, ()) if type(n) is not int}
+    held = {id(n): (_holder(n), n) for x in leaves for n in known.get(x, ()) if type(n) is not int}
+    unknown = dict(held.values())
     leaves = list(dict.fromkeys([*unknown, *leaves]))
     graph, s = Graph.cut(leaves, variables), Simplifier(False)
     inner = dict(zip(leaves, graph.inputs, strict=True))
     lengths: dict[object, Length] = {inner[x]: n for x, n in unknown.items()}
-    shapes = [tuple(n if type(n) is int else inner[cast(Array, n)._value] for n in known.get(x, ())) for x in leaves]
+    shapes = [tuple(n if type(n) is int else inner[held[id(n)][0]] for n in known.get(x, ())) for x in leaves]
     result = s.run(graph, shapes)
     if any(isinstance(check, Constant) for check in result.checks):
+        current().fix_lengths()
         _explain(graph, shapes)
+    numbers = {inner[x]: n for x in leaves if is_symbolic(n := current().lengths.get(x))}
+    numbers |= {inner[x]: n for x, n in unknown.items() if type(n) is Number}
+    if not all(computed(check, numbers) for check in result.checks if _follows(check, numbers)):
+        current().fix_lengths()
 
     def length(x: Variable, axis: int, n: object) -> Length:
         if not isinstance(n, Variable):
             return n
+        if _follows(n, numbers):
+            return in_a_shape(found) if type(found := computed(n, numbers)) is Number else found
         if n not in lengths:
             lengths[n] = weak(Dim(axis)(x))
         return lengths[n]
 
     pairs = zip(variables, result.outputs, strict=True)
     return [tuple(length(x, axis, n) for axis, n in enumerate(s.of(y))) for x, y in pairs]
+
+
+def _holder(n: Length) -> Variable:
+    return lazy.source("numpy._core.operands").size_of(n) if type(n) is Number else cast(Array, n)._value
+
+
+def _follows(x: Variable, numbers: Mapping[Variable, object]) -> bool:
+    """Whether it is computed from these alone."""
+    return bool(numbers) and all(y in numbers or y.owner or isinstance(y, Constant) for y in ancestors([x]))
 
 
 def _explain(graph: Graph, shapes: Sequence[Any]) -> None:

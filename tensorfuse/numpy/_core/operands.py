@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, DType, Length, Memory, Shape, new, snapshot, supported, weak, wrap
+from tensorfuse.numpy._core.lengths import computed, fix, follows_from_lengths, in_a_shape
 from tensorfuse.numpy._core.lifting import lift
-from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, pin
+from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, is_symbolic, pin, terms_of
 from tensorfuse.numpy._core.tracing import TracingError, current
-from tensorfuse.ops.axes import pad_left, with_pattern
+from tensorfuse.ops.axes import as_size, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import GradMarker
 from tensorfuse.ops.elemwise import E, cast
@@ -127,7 +128,7 @@ def unwrapped(x: Any) -> Any:
 def from_nested(items: Sequence[Any], dtype: DType | None = None) -> Array:
     """``numpy.array`` of nested lists that hold something traced."""
     flat = list(leaves(items))
-    if all(type(x) in (*PYTHON, Number) for x in flat):
+    if all(type(x) in (*PYTHON, Number) and not is_symbolic(x) for x in flat):
         shape = np.shape(_refilled(items, iter([0] * len(flat))))
         number = derive(partial(_gathered, shape, dtype), *flat)
         return new(feed(number, supported(number._value.dtype), shape), shape)
@@ -156,6 +157,8 @@ def feed(number: Number, dtype: DType, shape: tuple[int, ...] = ()) -> Variable:
     if key not in trace.memo:
         trace.memo[key] = x = tensor_type(dtype.name, tuple(n == 1 for n in shape))()
         trace.feeds[x], trace.shapes[x] = derive(converted, number, dtype), shape
+        if type(number._value) is int and dtype == _NOMINAL[int]:
+            trace.lengths[x] = number
     return trace.memo[key]  # type: ignore[return-value]
 
 
@@ -200,14 +203,14 @@ def known(
 
 def _given(value: Variable) -> list[Variable]:
     """The inputs and the evaluated variables that it is computed from."""
-    evaluated = current().evaluated
+    evaluated = current().evaluated.keys() | current().lengths.keys() if current().symbols else current().evaluated
     used = dict.fromkeys([value, *(x for node in toposort([value], evaluated) for x in node.inputs)])
     return [x for x in used if x in evaluated or x.owner is None and not isinstance(x, Constant)]
 
 
 def _are_known(variables: Iterable[Variable]) -> bool:
     trace = current()
-    known = trace.evaluated, trace.feeds, trace.captured
+    known = trace.evaluated, trace.feeds, trace.captured, trace.lengths
     return all(any(x in group for group in known) and not isinstance(x.type, Live) for x in variables)
 
 
@@ -244,8 +247,9 @@ def if_known(a: Array) -> NumpyArray | None:
             return None
         for x in (given := _given(value)):
             if x in trace.captured and x not in trace.pinned:
+                fix(trace.shapes[x])
                 trace.evaluated[x] = trace.pinned[x] = np.array(to_numpy(trace.captured[x]), x.dtype)
-        values = [trace.evaluated[x] if x in trace.evaluated else pin(trace.feeds[x]) for x in given]
+        values = [trace.evaluated[x] if x in trace.evaluated else np.asarray(pin(trace.number_in(x))) for x in given]
         trace.evaluated[value] = np.asarray(evaluate(Graph(given, [value]), values)[0])
     result = trace.evaluated[value].view()
     result.flags.writeable = False  # a write into it would be lost
@@ -299,26 +303,68 @@ def same(a: Length, b: Length) -> bool:
 
 
 def differ(a: Length, b: Length) -> bool:
-    return type(a) is int and type(b) is int and a != b
+    """Whether two lengths are known to differ. A guard decides it for symbolic ones."""
+    if type(a) is int and type(b) is int:
+        return a != b
+    if a is b or not is_static((a, b)):
+        return False
+    if a != b:
+        return True
+    if int in (type(a), type(b)):
+        fix((a, b))
+    return False
 
 
 def same_shape(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
-def is_static(shape: Shape) -> bool:
+def is_static(shape: Iterable[Length]) -> bool:
+    """Whether no length depends on data."""
+    return all(type(n) is int or type(n) is Number for n in shape)
+
+
+def is_fixed(shape: Iterable[Length]) -> bool:
+    """Whether none is symbolic either."""
     return all(type(n) is int for n in shape)
 
 
 def size_of(n: Length) -> Size:
+    if is_symbolic(n):
+        return _symbolic_size(n)
     return n if type(n) is int else in_dtype(operand(n), _NOMINAL[int])
+
+
+def _symbolic_size(n: Number) -> Variable:
+    """As arithmetic on the lengths of the inputs, so that the plan sees which sizes are equal."""
+    trace, key = current(), ("size", id(n))
+    if key not in trace.memo:
+        terms: list[Variable] = []
+        for product, k in sorted(terms_of(n).items(), reverse=True):
+            numbers = [trace.factors[i] for i in product]
+            factors: list[Any] = [trace.memo.get(("size", id(y))) or feed(y, _NOMINAL[int]) for y in numbers]
+            terms.append(reduce(E.mul, factors if k == 1 and factors else [*factors, as_size(k)]))
+        trace.memo[key] = size = reduce(E.add, terms)
+        trace.lengths[size] = n
+    return trace.memo[key]  # type: ignore[return-value]
 
 
 def sizes(shape: Shape) -> list[Size]:
     return list(map(size_of, shape))
 
 
+def as_number(x: Any) -> Any:
+    """A traced integer that follows from symbolic lengths, as a number. Anything else as it is."""
+    if type(x) is Literal and is_symbolic(x._number):
+        return x._number
+    if type(x) is Array and not x._concrete and not x.ndim and x.dtype.kind in "iu" and follows_from_lengths(x._value):
+        return computed(x._value)
+    return x
+
+
 def as_length(n: Any) -> Length:
+    if is_symbolic(n := as_number(n)):
+        return in_a_shape(n)
     if type(n) is Array and not n._concrete and not n.ndim and n.dtype.kind in "iu":
         if (value := if_known(n)) is not None:
             return int(value)
@@ -354,11 +400,15 @@ def broadcast_shapes(*shapes: Shape, error: type[Exception] = ValueError) -> Sha
             m = result[axis]
             if is_one(n) or same(m, n):
                 continue
-            if differ(m, n) and m != 1:
+            if not is_one(m) and differ(m, n):
                 raise error(f"operands could not be broadcast together with shapes {' '.join(map(str, shapes))}")
             if is_one(m) or type(n) is int:
                 result[axis] = n
-            elif type(m) is not int:
+            elif is_static([m]) != is_static([n]):
+                result[axis] = m if is_static([m]) else n
+                if result[axis] == 1:  # as a guard, for an export that would take that length
+                    fix(result)
+            elif not is_static([m]):
                 result[axis] = weak(common_size(operand(m)._value, operand(n)._value))
     return tuple(result)
 
@@ -369,16 +419,20 @@ def aligned(a: Array, shape: Shape, dtype: DType | None = None) -> Variable:
     if not a.ndim:
         return x
     x, first = pad_left(x, len(shape)), len(shape) - a.ndim
-    unsure = tuple(i for i, n in enumerate(a.shape, first) if type(n) is not int and n is not shape[i])
+    unsure = tuple(i for i, n in enumerate(a.shape, first) if not is_static([n]) and n is not shape[i])
     if not unsure:
         return x
-    x = Spread(unsure)(x, *(np.int64(n) if type(n := shape[i]) is int else operand(n)._value for i in unsure))
+    x = Spread(unsure)(x, *(as_size(size_of(shape[i])) for i in unsure))
     return with_pattern(x, [flag or is_one(n) for flag, n in zip(x.broadcastable, shape, strict=True)])
+
+
+def can_stretch(shape: Shape, target: Shape) -> bool:
+    return not any(not is_one(n) and differ(n, m) for n, m in zip(shape[::-1], target[::-1], strict=False))
 
 
 def stretched(a: Array, shape: Shape, dtype: DType | None = None) -> Variable:
     """The elements, broadcast to the shape."""
-    if a.ndim > len(shape) or any(differ(n, m) and n != 1 for n, m in zip(a.shape[::-1], shape[::-1], strict=False)):
+    if a.ndim > len(shape) or not can_stretch(a.shape, shape):
         raise ValueError(f"could not broadcast input array from shape {a.shape} into shape {shape}")
     x = aligned(a, shape, dtype)
     return x if same_shape(a.shape, shape) else broadcast(x, sizes(shape))
@@ -398,5 +452,7 @@ def strides_of(a: Array) -> tuple[int, ...]:
     """For a function whose result depends on them."""
     if a._strides is None:
         raise TracingError("The order of this array in memory is not known. Name an order, or use .copy() first.")
+    if a._has_symbolic_layout:
+        current().fix_lengths()
     current().read_layout |= not a._concrete
     return a._strides

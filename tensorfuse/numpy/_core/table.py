@@ -13,7 +13,8 @@ import numpy as np
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, entangle, wrap
-from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.lengths import fix
+from tensorfuse.numpy._core.numbers import Number, is_symbolic
 from tensorfuse.numpy._core.operands import (
     as_array_of_rows,
     asarray,
@@ -26,10 +27,26 @@ from tensorfuse.numpy._core.operands import (
     stretched,
     unwrapped,
 )
-from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.numpy._core.tracing import TracingError, current
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+#: The functions that take symbolic lengths. Before any other is called, those of its arguments are fixed.
+FOR_ANY_LENGTH = set(
+    """
+    all allclose angle any append arange argmax argmin argsort around array array_split asarray ascontiguousarray
+    asfortranarray astype atleast_1d atleast_2d atleast_3d average broadcast_arrays broadcast_to can_cast clip
+    column_stack compress concatenate copy copyto count_nonzero cumprod cumsum cumulative_prod cumulative_sum diag
+    diagonal diff dot dsplit dstack einsum expand_dims extract eye fix flatnonzero flip fliplr flipud full full_like
+    hsplit hstack identity imag inner isclose iscomplex iscomplexobj isneginf isposinf isreal isrealobj linspace
+    matmul matrix_transpose matvec max mean meshgrid min moveaxis nan_to_num nancumprod nancumsum nanmax nanmean nanmin
+    nanprod nanstd nansum nanvar ndim nonzero ones ones_like outer pad prod ptp put_along_axis ravel real repeat reshape
+    result_type roll rollaxis rot90 round select shape sinc size sort split squeeze stack std sum swapaxes take
+    take_along_axis tensordot tile trace transpose trapezoid tri tril triu var vdot vecdot vecmat vsplit vstack where
+    zeros zeros_like linalg.norm linalg.vector_norm scipy.special.log_softmax scipy.special.logsumexp
+    scipy.special.softmax
+    """.split()
+)
 
 
 class _Own:
@@ -88,6 +105,8 @@ def implements(
                 out, args = args[at], (*args[:at], None, *args[at + 1 :])
             options = {key: x for key, x in options.items() if x is not np._NoValue}
             given = list(leaves([*args, *options.values()]))
+            if current().symbols and prefix + name not in FOR_ANY_LENGTH:
+                fix(given)
             if always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
                 result = function(*args, **options)
                 if not always and order != "own":
@@ -104,7 +123,7 @@ def implements(
 
 def _varies(x: Any) -> bool:
     """An integer argument is taken for a size or an axis."""
-    return is_traced(x) or type(x) is Number and not isinstance(x, (int, np.integer))
+    return is_traced(x) or is_symbolic(x) or type(x) is Number and not isinstance(x, (int, np.integer))
 
 
 def doubt_order(result: Any, given: Sequence[Any], always: bool) -> None:

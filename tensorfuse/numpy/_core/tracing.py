@@ -15,7 +15,7 @@ from tensorfuse.graph.tracing import active
 from tensorfuse.graph.variable import SharedVariable, Variable, user_line
 
 if TYPE_CHECKING:
-    from tensorfuse.numpy._core.array import Array, Memory, Shape
+    from tensorfuse.numpy._core.array import Array, Length, Memory, Shape
     from tensorfuse.numpy._core.numbers import Number
 
 Generator = np.random.Generator | np.random.RandomState
@@ -35,6 +35,15 @@ class TracingError(TypeError):
         super().__init__(message)
         if (trace := active.get()) is not None:
             cast(Trace, trace).refusal = self
+
+
+class NeedsValue(BaseException):
+    """The trace starts again, with these symbolic lengths fixed. It is no ``Exception``, so few handlers see it."""
+
+    def __init__(self, symbols: frozenset[Hashable], line: tuple[str, int] | None = None) -> None:
+        self.symbols, self.line = symbols, line or user_line()
+        if (trace := active.get()) is not None:
+            cast(Trace, trace).needs = cast(Trace, trace).needs or self
 
 
 @dataclass(eq=False)
@@ -107,6 +116,28 @@ class Trace:
         self.refusal: TracingError | None = None
         #: Whether the result could differ for arguments with other strides.
         self.wrote = self.reshaped = self.read_layout = False
+        #: The names of the symbolic lengths, and the variables that hold them and what is computed from them.
+        self.symbols: set[Hashable] = set()
+        self.lengths: dict[Variable, Length] = {}
+        #: The integers that symbolic lengths are polynomials in.
+        self.factors: list[Number] = []
+        #: For the counter of each Python loop, the most steps that the loop takes.
+        self.counts: dict[Variable, Length] = {}
+        #: The least that a symbolic length in a shape may be at a call.
+        self.least = 2
+        #: The first, even if the function has caught it.
+        self.needs: NeedsValue | None = None
+        #: The copies in whose place NumPy would make a view for some values of the symbolic lengths.
+        self.doubted: list[Memory] = []
+
+    def number_in(self, x: Variable) -> Number | None:
+        """The number that a variable holds, if Python computes that."""
+        return cast("Number", self.lengths[x]) if x in self.lengths else self.feeds.get(x)
+
+    def fix_lengths(self) -> None:
+        """Start again with no symbolic length, if there is one."""
+        if self.symbols:
+            raise NeedsValue(frozenset(self.symbols))
 
     @contextmanager
     def inside(self, what: str, repeats: bool = False, site: object = None) -> Iterator[Scope]:

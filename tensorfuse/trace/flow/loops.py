@@ -81,7 +81,7 @@ class Loop:
         with Snapshot(self._flow.world, self._roots) as snapshot:
             if snapshot.iterator is not None:
                 raise self._refusal(f"uses the iterator {snapshot.iterator}")
-            self._snapshot, self._most = snapshot, most
+            self._snapshot, self._most, self._count = snapshot, most, count
             self._known_tables = {memory for memory in self._flow.tables.memories if memory.concrete}
             self._take_hints()
             for _ in range(_MOST_PASSES):
@@ -148,6 +148,7 @@ class Loop:
             self._counter = weak(tensor_type("int64", ())())
             self._counter._range = 0, self._most - 1
             self._counted = self._counter._value
+            flow.trace.counts[self._counted] = self._count
             self._inner_arrays = {
                 memory: Kind.of(root, self._outer).placeholder() for memory, root in self._arrays.items()
             }

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.numpy._core.array import Array
-from tensorfuse.numpy._core.integers import as_int, bounds_of
-from tensorfuse.numpy._core.numbers import Number, derive
+from tensorfuse.numpy._core.integers import as_int, bounds_of, count_of_range
 from tensorfuse.numpy._core.operands import as_array_of_rows, is_array, operand
 from tensorfuse.trace import scalars
 
@@ -44,16 +43,11 @@ def source_of(x: Any) -> Source | None:
     return Source(rows.shape[0], operand(rows).__getitem__ if rows is x else x.__getitem__, lambda: x)
 
 
-def _count(start: int, stop: int, step: int) -> int:
-    return len(range(start, stop, step))
-
-
 def _range(*args: Any) -> Source:
     given = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
     start, stop, step = map(as_int, given)
     if not any(map(is_array, (start, stop, step))):
-        varies = Number in map(type, (start, stop, step))
-        count = derive(_count, start, stop, step) if varies else _count(start, stop, step)
+        count = count_of_range(start, stop, step)
     elif type(step) is int and abs(step) == 1:
         count = scalars.largest(stop - start if step > 0 else start - stop, 0)
     else:

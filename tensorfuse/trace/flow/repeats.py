@@ -13,7 +13,8 @@ from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import bounds_of
-from tensorfuse.numpy._core.operands import can_be_known, is_array, is_static, operand
+from tensorfuse.numpy._core.numbers import is_symbolic
+from tensorfuse.numpy._core.operands import as_length, can_be_known, is_array, is_static, operand
 from tensorfuse.numpy._core.progress import checks_hold
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.control import FOR_EVER
@@ -176,7 +177,8 @@ def _roll_from(steps: _Steps, site: Site, rows: ranges.Source, first: int) -> bo
         return opposite(steps.going()) if may_stop else None
 
     def roll(copies: int | None = None) -> bool:
-        return steps.roll(site, step, length if type(length) is int else operand(length), bounds_of(length)[1], copies)
+        count = length if type(length) is int else as_length(length) if is_symbolic(length) else operand(length)
+        return steps.roll(site, step, count, bounds_of(length)[1], copies)
 
     # Variables that only the loop sets have no value after no steps.
     is_unsure = any(not slot.name.startswith("@") for slot in steps.results)

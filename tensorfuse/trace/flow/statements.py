@@ -65,6 +65,10 @@ def catching() -> Iterator[None]:
         flow.catching += 1
     try:
         yield
+    except Exception:
+        if flow is not None:  # with fixed lengths, the function might have had nothing to catch
+            flow.trace.fix_lengths()
+        raise
     finally:
         if flow is not None:
             flow.catching -= 1

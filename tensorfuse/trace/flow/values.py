@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, DType, Shape, new, weak
 from tensorfuse.numpy._core.numbers import PYTHON, Number
-from tensorfuse.numpy._core.operands import in_dtype, is_array, is_one, operand, result_type, same, size_of
+from tensorfuse.numpy._core.operands import in_dtype, is_array, is_one, is_static, operand, result_type, same, size_of
 from tensorfuse.numpy._core.tracing import Scope
 from tensorfuse.ops.axes import Dim, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
@@ -140,7 +140,7 @@ class Kind(NamedTuple):
 
     @classmethod
     def of(cls, a: Array, outer: Scope) -> Kind:
-        shape = (n if type(n) is int or outer.is_within(operand(n)._memory.scope) else None for n in a.shape)
+        shape = (n if is_static([n]) or outer.is_within(operand(n)._memory.scope) else None for n in a.shape)
         return cls(a.dtype, a._weak, a._scalar, tuple(shape))
 
     def joined(self, other: Kind) -> Kind:

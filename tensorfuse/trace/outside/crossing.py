@@ -15,6 +15,7 @@ from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, same_bits
+from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.numbers import Number, pin
 from tensorfuse.numpy._core.operands import Literal, operand
 from tensorfuse.numpy._core.texts import INVISIBLE
@@ -192,6 +193,7 @@ class Form(NamedTuple):
 
     @classmethod
     def of(cls, a: Array) -> Form:
+        fix([a])  # what the callee gives is learnt for these lengths
         order = range(a.ndim) if layout.is_row_major(a.shape, a._strides) else layout.order_of(a._strides or ())
         return cls(a._scalar, a._weak, tuple(order or range(a.ndim)))
 

@@ -8,7 +8,7 @@ import functools
 import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
@@ -21,14 +21,16 @@ from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.numpy import _random
+from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, supported, wrap
 from tensorfuse.numpy._core.loops import placeholder
 from tensorfuse.numpy._core.numbers import Number
-from tensorfuse.numpy._core.operands import is_array, unwrapped
+from tensorfuse.numpy._core.operands import is_array, is_fixed, unwrapped
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import TracingError, escaped
 from tensorfuse.trace.outside import containers, foreign, host, libraries, mirrors
 from tensorfuse.trace.outside.containers import Change, Entries, Items, Queue, Watched
+from tensorfuse.trace.outside.lengths import Lengths
 from tensorfuse.trace.outside.places import MISSING, Place, Reads, Role, equal, is_plain
 
 if TYPE_CHECKING:
@@ -75,6 +77,8 @@ class Learnt:
     #: The captured numbers that were taken for constants, and those that have since changed.
     constants: dict[str, object] = dataclasses.field(default_factory=dict)
     varying: set[str] = dataclasses.field(default_factory=set)
+    #: The latest values of each axis's length and of each integer.
+    lengths: dict[Hashable, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     #: For the warning that says what keeps changing.
     described: dict[str, str] = dataclasses.field(default_factory=dict)
     #: What calls on the host have given. All of a function's traces share it.
@@ -106,6 +110,11 @@ class Attempt:
     native: bool = False
     #: PyTorch or JAX is known from the start to be following an array.
     differentiated: bool = False
+    #: The symbols of the lengths that have changed, but whose values are needed. None is all of them.
+    fixed: frozenset[Hashable] | None = frozenset()
+    #: For an export: the symbol of each dynamic axis, by its array's ``id`` and its number; and its least length.
+    axes: Mapping[tuple[int, int], Hashable] = dataclasses.field(default_factory=dict)
+    least: int = 2
 
 
 def is_number(x: object) -> bool:
@@ -142,6 +151,7 @@ class World(Reads):
         self._depth = 0
         self.trace, self.attempt, self.earlier = trace, attempt, attempt.learnt
         self.learnt = Learnt(varying=set(attempt.learnt.varying), seen=attempt.learnt.seen)
+        self.learnt.lengths, self.lengths = dict(attempt.learnt.lengths), Lengths(self)
         #: Whether an array has been reached by two ways, and whether the function could tell by using ``is``.
         self.has_twins = self.asks_identity = False
         self.watched: list[Watched] = []
@@ -211,6 +221,7 @@ class World(Reads):
             held.clear()
         self.host = host.Calls()
         self.trace.present.clear()
+        self.lengths.close()
 
     # Shadows.
 
@@ -274,14 +285,16 @@ class World(Reads):
         if place.role is Role.CAPTURED and not equal(x, self.earlier.constants.get(label, x)):
             learnt.varying.add(label)
         if place.role is Role.STATIC or place.role is Role.CAPTURED and label not in learnt.varying:
-            learnt.constants |= {label: x} if place.role is Role.CAPTURED else {}
+            if place.role is Role.CAPTURED:
+                learnt.constants[label] = x
+                self.lengths.note(place)
             return self.fixed(place)
         if not self.is_constant(place):
             self.require_type(place)
         if not is_number(x):
             return self._array(place)
         learnt.described[label] = f"{x!r:.40}"
-        return self.number_at(place)
+        return self.lengths.number(place)
 
     def number_at(self, place: Place) -> Number:
         """Whatever each call finds there."""
@@ -295,17 +308,19 @@ class World(Reads):
     def _array(self, place: Place) -> Array:
         x, trace = place.value, self.trace
         what = f"The argument {place.label}" if place.role is Role.GIVEN else place.label
-        shape, dtype = tuple(map(int, x.shape)), supported(dtype_of(x), f"{what}, an array")
-        self.refuse(f"{{0}}.shape != {shape} or {{0}}.dtype is not {{1}} and {{0}}.dtype != {{1}}", place, x.dtype)
-        self.learnt.described[place.label] = f"{dtype}{list(shape)}"
+        shape, dtype = self.lengths.shape(place), supported(dtype_of(x), f"{what}, an array")
+        self.refuse("{0}.dtype is not {1} and {0}.dtype != {1}", place, x.dtype)
+        self.learnt.described[place.label] = f"{dtype}{list(map(int, x.shape))}"
         a = placeholder(shape, dtype, isinstance(x, np.generic))
         a._memory.scope, a._value.name = trace.top, place.label
         self.arrays.append((place, a, variable := a._value))
         self._origins[id(a)] = place
+        self.lengths.measure(a)
         framework = None if self.attempt.for_export else framework_of(x)
         is_tracked = framework is not None and _interop().meet(self, framework, place, variable)
         if isinstance(x, np.ndarray):
-            a._strides, a._memory.writes = tuple(step // x.itemsize for step in x.strides), []
+            real = tuple(step // x.itemsize for step in x.strides)
+            a._strides, a._memory.writes = real if is_fixed(shape) else layout.nominal_strides(x, shape), []
         else:
             a._memory.locked = f"{what} is a {type(x).__name__}, which cannot be written. Write into a .copy()."
         if place.role is not Role.GIVEN and not is_tracked:
@@ -458,6 +473,8 @@ class World(Reads):
                 raise error
 
     def serves_once(self, why: str) -> None:
+        if not self.attempt.for_export:
+            self.trace.fix_lengths()  # now, while it can still start again
         self.once = self.once or why
         self.host.effects.append(why)
 
