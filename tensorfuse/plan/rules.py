@@ -153,8 +153,13 @@ def _flip(s: Simplifier, node: Apply) -> Rewritten:
 def _slice(s: Simplifier, node: Apply) -> Rewritten:
     # A slice is in range, so one that is as long as the axis is all of it.
     if s.of(node.inputs[0]) == s.of(node.out):
-        return node.inputs[0]
+        return None if _has_unchecked_index(node) else node.inputs[0]
     return _of_filled(node, s.of(node.out)) or _of_windows(node)
+
+
+def _has_unchecked_index(node: Apply) -> bool:
+    """An index into an axis of length 1 decides nothing, but must stay until it has been checked."""
+    return any(made_by(x, "wrap") for x in node.inputs[1:])
 
 
 def _of_windows(node: Apply) -> Rewritten:
@@ -178,7 +183,7 @@ def _slice_update(s: Simplifier, node: Apply) -> Rewritten:
     op, (x, y, *bounds) = node.op, node.inputs
     if 0 in s.of(y) or _adds_zeros(s, node) or changes_nothing(node):
         return x
-    if s.of(y) == s.of(node.out):
+    if s.of(y) == s.of(node.out) and not _has_unchecked_index(node):
         return y if op.mode == "set" else x + y
     if s.target and op.steps == (1,) and isinstance(bounds[0], Constant) and not (op.mode == "add" and s.reads_signs):
         return _into_zeros(s, x, y, op.axes[0], int(bounds[0].data), s.size(bounds[1]))

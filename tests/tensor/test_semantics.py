@@ -138,6 +138,15 @@ def test_switch_computes_both_branches(backend):
         guarded([2, 3], 7)
 
 
+def test_an_index_into_an_axis_of_length_one_is_checked(backend):
+    x, i = T.TensorType("float64", shape=(1,))("x"), T.lscalar("i")
+    for output, expected in ((x[i], 2), (T.set_subtensor(x[i], 5), 5)):
+        f = tensorfuse.function([x, i], output)
+        assert f([2], -1) == expected
+        with pytest.raises(IndexError):
+            f([2], 1)
+
+
 def test_new_values_and_offsets_compile_nothing(backend, monkeypatch):
     x, i, data = T.dvector("x"), T.lscalar("i"), tensorfuse.shared(np.zeros(6))
     window = tensorfuse.function([i], x.sum(), givens={x: data[2 * i : 2 * (i + 1)]})
