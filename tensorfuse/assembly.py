@@ -6,7 +6,9 @@ here is declared for type checkers in ``graph/methods.pyi``.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from types import ModuleType
 
 from tensorfuse import lazy, pickling
 from tensorfuse.backend import session
@@ -16,6 +18,7 @@ from tensorfuse.compile.shared import shared_constructor
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.variable import Variable
 from tensorfuse.legacy.dialect import attributes, finder
+from tensorfuse.legacy.process.importing import when_imported
 from tensorfuse.random.host_streams import randomstate_constructor
 from tensorfuse.runtime.program import Program
 from tensorfuse.tensor import operators, static
@@ -26,6 +29,13 @@ Members = Mapping[type, Mapping[str, object]]
 
 def _picture(x: Variable) -> str | None:
     return lazy.source("printing.picture").notebook_svg(x)
+
+
+def _offer_mode(pytensor: ModuleType) -> None:
+    """A version that is too old for the mode must still import."""
+    version = re.findall(r"\d+", getattr(pytensor, "__version__", ""))
+    if tuple(map(int, version[:2])) >= (2, 38):
+        lazy.source("pytensor_mode")
 
 
 _ATTACHED: list[Members] = [
@@ -46,3 +56,4 @@ def assemble() -> None:
                 setattr(cls, name, member)
     shared_constructor(randomstate_constructor)
     finder.install()
+    when_imported("pytensor", _offer_mode)  # it has no entry points

@@ -11,6 +11,8 @@ from tensorfuse.legacy import check
 from tensorfuse.legacy.libraries.packages import DISPENSABLE
 
 _ORDER = (check.PYTHON2, check.UNREADABLE, check.MISSING, check.LACKING, check.CUDA, check.PATHS, check.TRAPS)
+_FOR_PYTENSOR = """This program uses PyMC or PyTensor, and needs no runner. Set TENSORFUSE_MODE=llvm, import tensorfuse,
+and pass mode="TENSORFUSE" to pytensor.function, or compile_kwargs={"mode": "TENSORFUSE"} to pm.sample."""
 
 
 def _command(found: check.Survey) -> str:
@@ -46,6 +48,9 @@ def main(argv: Sequence[str]) -> int:
             more = f" and {len(where) - 3} more" if len(where) > 3 else ""
             print(f"  {subject} ({', '.join(where[:3])}{more})\n      {advice}")
     print(f"\n{found.files} {'file was' if found.files == 1 else 'files were'} read.", end=" ")
+    if found.packages & {"pymc", "pytensor"} and not found.packages & {"theano", "pymc3"}:
+        print(_FOR_PYTENSOR)
+        return 0
     print("Try:" if found.findings else "Nothing in them is known to block a run. Try:")
     print(f"  cd {shlex.quote(str(path if path.is_dir() else path.parent))} && {_command(found)}")
     return 0

@@ -44,6 +44,7 @@ class Finding(NamedTuple):
 @dataclass
 class Survey:
     files: int = 0
+    packages: set[str] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
     #: The files that can be run as programs, and how much each looks like the one that trains.
     scripts: dict[str, int] = field(default_factory=dict)
@@ -57,6 +58,7 @@ def survey(root: Path) -> Survey:
     for path in paths:
         file = _File(path, path.relative_to(folder).as_posix(), own)
         result.files += 1
+        result.packages.update(name.partition(".")[0] for name in file.imported.values())
         result.findings += file.findings
         if file.is_script:
             words = ("train", "main", "run", "example", "demo")

@@ -142,10 +142,10 @@ def _idle(
     lengths = Lengths()
     lengths.known = {x: dims(stack)[1:] for x, stack in stacks.items()}
     lengths.known |= {x: dims(x) for x in shared.values() if is_tensor(x)}
-    outer = {*stacks.values(), *shared.values()}
+    outer = {*stacks, *stacks.values(), *shared.values()}
     shapes = [lengths.resolved(list(map(as_size, lengths.of(y))), outer) for y in values]
     sizes = [size for shape in shapes for size in shape]
-    above = toposort(sizes, outer.union(stacks))
+    above = toposort(sizes, outer)
     if any(map(_may_fail, above)) or any(x in stacks for x in (*sizes, *(x for node in above for x in node.inputs))):
         raise _Ragged
     return [

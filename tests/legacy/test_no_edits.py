@@ -88,6 +88,11 @@ PROJECT = {
 }
 
 
+def test_check_points_a_pymc_program_to_the_mode(python):
+    report = python("-m", "tensorfuse", "check", ".", files={"model.py": "import pymc as pm"}).stdout
+    assert '{"mode": "TENSORFUSE"}' in report and "tensorfuse run" not in report
+
+
 def test_check_lists_every_blocker_and_runs_nothing(python, tmp_path):
     report = python("-m", "tensorfuse", "check", ".", files=PROJECT).stdout
     for subject in ("no_such_package (train.py:2)", "pycuda (helper.py:1)", "theano.gpuarray.subtensor", "broken.py"):

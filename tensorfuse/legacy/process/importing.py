@@ -95,5 +95,4 @@ def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
         patch(sys.modules[name])
         return
     _after_import.patches.setdefault(name, []).append(patch)
-    if _after_import not in sys.meta_path:
-        sys.meta_path.insert(0, _after_import)
+    sys.meta_path[:] = [_after_import, *(finder for finder in sys.meta_path if finder is not _after_import)]
