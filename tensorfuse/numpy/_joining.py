@@ -14,8 +14,9 @@ from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, Length, Shape, new
 from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.lifting import through
-from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.numbers import Number, is_symbolic
 from tensorfuse.numpy._core.operands import (
+    as_length,
     as_shape,
     asarray,
     differ,
@@ -28,6 +29,7 @@ from tensorfuse.numpy._core.operands import (
     one_axis,
     operand,
     result_type,
+    size_of,
     sizes,
     unwrapped,
 )
@@ -174,16 +176,19 @@ def tile(A: ArrayLike, reps: Any) -> Array:  # noqa: N803
 @implements()
 def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     (a, axis), counts = along(a, axis), asarray(repeats)
-    fix([repeats, counts])
+    fix([counts])
     if counts.dtype.kind not in "biu" and counts.size:
         raise TypeError(f"repeats must be integers; got {counts.dtype}.")
-    if not counts._concrete:
+    if is_symbolic(repeats) and counts.dtype.kind in "iu":
+        n = as_length(repeats)
+    elif not counts._concrete:
         return through(extra_ops.repeat, a, counts.astype(int), axis)
-    if counts.size != 1:
+    elif counts.size != 1:
         return xp.take(a, np.repeat(np.arange(a.shape[axis]), counts._known), axis)
-    n = int(counts._known.item())
+    else:
+        n = int(counts._known.item())
     shape = _lengths([*a.shape[:axis], a.shape[axis] * n, *a.shape[axis + 1 :]], (n,))
-    return new(extra_ops.repeat(a._value, n, axis), shape)
+    return new(extra_ops.repeat(a._value, size_of(n), axis), shape)
 
 
 @implements()

@@ -13,7 +13,6 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, Shape, View, ViewStep, doubtful_copy, entangle, new, wrap
-from tensorfuse.numpy._core.numbers import is_symbolic
 from tensorfuse.numpy._core.operands import (
     as_length,
     as_shape,
@@ -116,6 +115,8 @@ def _to_shape(function: Callable[..., NumpyArray], shape: Shape) -> tuple[Any, V
 
 def _strides_of_view(a: Array, shape: Shape) -> layout.Strides:
     """If it can have this shape with no copy whatever the symbolic lengths are."""
+    if a.ndim == 1:
+        return tuple(step * (a._strides or (1,))[0] for step in layout.dense(shape))
     old, lengths = layout.nominal(a.shape), layout.nominal(shape)
     return layout.reshaped(old, a._strides or (), lengths) if math.prod(old) == math.prod(lengths) else None
 
@@ -212,7 +213,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     others = [axis for axis in range(a.ndim) if axis not in (i, j)]
     n = max(min(a.shape[i] + min(offset, 0), a.shape[j] - max(offset, 0)), 0)
     strides = a._strides and (*(a._strides[axis] for axis in others), a._strides[i] + a._strides[j])
-    shape = (*(a.shape[axis] for axis in others), as_length(n) if is_symbolic(n) else n)
+    shape = (*(a.shape[axis] for axis in others), n)
     return _read_only(
         a, lambda x: creation.diagonal(x._value, offset, i, j), lambda x: x.diagonal(offset, i, j), shape, strides
     )

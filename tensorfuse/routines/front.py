@@ -66,12 +66,13 @@ def kind(a: Variable) -> str:
 
 
 def is_known(*lengths: Size) -> bool:
-    return all(type(n) is int for n in lengths)
+    """A symbolic length under ``jit`` is too: what a routine asks of it becomes a guard."""
+    return all(isinstance(n, int) and not hasattr(n, "_memory") for n in lengths)
 
 
 def differ(m: Size, n: Size) -> bool:
     """Whether two lengths are known to differ."""
-    return is_known(m, n) and m != n
+    return is_known(m, n) and bool(m != n)
 
 
 def conjugate(xp: Front, a: Variable) -> Variable:

@@ -22,6 +22,7 @@ from tensorfuse.trace.outside.world import Attempt
 from tensorfuse.trace.tracer import Tracer
 
 T = TypeVar("T")
+_MOST_TRIES = 6  # to keep some lengths symbolic
 
 
 @dataclass(frozen=True)
@@ -139,13 +140,15 @@ class Recording(Generic[T]):
 
 def record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) -> Recording[T]:
     """The caller closes the recording's world. Whatever fails with symbolic lengths is tried with fixed ones."""
+    tries = 0
     while True:
         try:
             return _record(call, attempt, conclude)
         except NeedsValue as needs:
             if attempt.for_export or attempt.fixed is None:
                 raise
-            attempt = replace(attempt, fixed=attempt.fixed | needs.symbols)
+            tries += 1
+            attempt = replace(attempt, fixed=attempt.fixed | needs.symbols if tries < _MOST_TRIES else None)
 
 
 def _record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) -> Recording[T]:

@@ -59,10 +59,12 @@ def table_calls(rng, case, names):
     kinds = test_functions.KINDS.get(case[:2], "if")
     dtype, rank = rng.choice([d for d in ("int64", "float64") if numpy.dtype(d).kind in kinds]), rng.integers(1, 3)
     usual, is_odd = numpy.arange(2, 7), rng.random() < 0.5
-    for lengths in (usual + 5, usual, usual + rng.integers(0, 4, 5), rng.integers(0, 5, 5)):
+    for k, lengths in enumerate([usual + 5, usual, usual + rng.integers(0, 4, 5), usual + 1, rng.integers(0, 5, 5)]):
         two, three, four, five, six = map(int, lengths)
         shapes = dict.fromkeys("ab", (four, three)[:rank]) | dict.fromkeys("vw", (five,))
         shapes |= dict.fromkeys("mn", (three, four)) | dict(t=(two, three, four))
+        if k == 3:  # some no longer agree
+            shapes = {name: [rng.choice([n, n, 1, n + 1]) for n in shape] for name, shape in shapes.items()}
         given = {name: test_functions.array(rng, shape, dtype, False) for name, shape in shapes.items()}
         given = given if is_odd else {name: numpy.ascontiguousarray(x) for name, x in given.items()}
         q = rng.normal(size=(three, three)) + 4 * numpy.eye(three)
@@ -197,6 +199,8 @@ GENERIC = {
     "reshapes": lambda x: x.reshape(np.prod(x.shape), -1) + (x + 1).T.reshape(-1, 1) / x.size,
     "halves": lambda x: np.concatenate([x[len(x) // 2 :], x[: int(np.ceil(len(x) / 2))]]),
     "positions": lambda x: x[np.arange(len(x)), np.arange(len(x)) % 3] * np.linspace(0, 1, len(x)),
+    "range in an index": lambda x: x[range(len(x)), x.argmax(1)] + np.repeat(x[:1, 0], len(x)),
+    "regression": lambda x: np.linalg.solve(x @ x.T + np.eye(len(x)), x),
     "masks": lambda x: x[x[:, 0] > 0].sum(0) + np.eye(len(x)).sum(),
     "gradient": lambda x: tensorfuse.grad(lambda x: (np.tanh(x[1:] * x[:-1]) / len(x)).sum())(x),
     "vmap": lambda x: tensorfuse.vmap(lambda row: np.outer(row, row))(x),

@@ -18,7 +18,7 @@ from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Variable, user_line
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.layout import Strides
-from tensorfuse.numpy._core.numbers import is_symbolic
+from tensorfuse.numpy._core.numbers import Number, in_a_shape, is_symbolic
 from tensorfuse.numpy._core.tracing import Scope, TracingError, current, escaped
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.constants import constant
@@ -140,6 +140,8 @@ class Array(Methods):
     _writeable = True
 
     def __init__(self, shape: Shape, dtype: DType, strides: Strides, memory: Memory) -> None:
+        if Number in map(type, shape):
+            shape = tuple(in_a_shape(n) if type(n) is Number else n for n in shape)
         self._shape, self.dtype, self._strides, self._memory = shape, dtype, strides, memory
 
     @property  # type: ignore[misc]

@@ -10,14 +10,14 @@ import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from tensorfuse.graph.traversal import toposort
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.numpy._core.array import Array, Length
-from tensorfuse.numpy._core.numbers import Number, derive, is_symbolic, pin
+from tensorfuse.numpy._core.array import Array
+from tensorfuse.numpy._core.numbers import derive, is_symbolic
 from tensorfuse.numpy._core.tracing import NeedsValue, current
 from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.evaluate import perform
@@ -41,12 +41,6 @@ def fix(items: Iterable[object]) -> None:
     lengths = [n for x in items for n in (x.shape if type(x) is Array else [x]) if is_symbolic(n)]
     if lengths:
         raise NeedsValue(frozenset().union(*(n._symbols for n in lengths)))
-
-
-def in_a_shape(n: Number) -> Length:
-    """Itself, with a guard; or its value, if that is not symbolic or has a meaning of its own."""
-    n = n if type(n._value) is int else derive(operator.index, n)
-    return n if n._symbols and n._value > 1 and cast(Length, n) >= current().least else pin(n)
 
 
 @dataclass(frozen=True)

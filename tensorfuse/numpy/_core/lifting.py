@@ -11,8 +11,8 @@ from tensorfuse import lazy
 from tensorfuse.graph.traversal import Graph, ancestors, rebuild, toposort
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.array import Array, Length, Shape, new, weak
-from tensorfuse.numpy._core.lengths import computed, in_a_shape
-from tensorfuse.numpy._core.numbers import Number, is_symbolic
+from tensorfuse.numpy._core.lengths import computed
+from tensorfuse.numpy._core.numbers import Number, in_a_shape, is_symbolic
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import Dim, with_pattern
 from tensorfuse.ops.control import Identity

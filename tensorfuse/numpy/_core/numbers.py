@@ -38,13 +38,14 @@ _ON_TERMS: dict[object, Callable[[Terms, Terms], Terms | None]] = {
 class Number:
     """``function(*operands)``, or with no function an argument. ``value`` is what it is in this first call."""
 
-    __slots__ = ("_function", "_operands", "_pinned", "_symbols", "_terms", "_trace", "_value")
+    __slots__ = ("_function", "_is_length", "_operands", "_pinned", "_symbols", "_terms", "_trace", "_value")
     _is_traced = True
 
     def __init__(self, value: Any, function: Callable[..., object] | None = None, operands: tuple[object, ...] = ()):
         self._value, self._function, self._operands, self._pinned = value, function, operands, False
         self._symbols: frozenset[Hashable] = frozenset()
         self._terms: Terms | None = None
+        self._is_length = False
         self._trace = current()
         self._trace.numbers.append((self, False))
 
@@ -127,12 +128,27 @@ def pin(x: Any) -> Any:
     return x._value
 
 
+def in_a_shape(n: Number) -> Any:
+    """Itself, with a guard; or its value, if it is not symbolic, or is too small to be like any other length."""
+    if n._is_length:
+        return n
+    n, trace = n if type(n._value) is int else derive(operator.index, n), current()
+    if not (n._symbols and not n._pinned and n._value > 1 and _on_lengths(operator.ge, n, trace.least)):
+        return pin(n)
+    trace.in_shapes |= n._symbols
+    n._is_length = True
+    return n
+
+
 def _revealed(x: Number) -> frozenset[Hashable]:
-    """The symbols that could hardly change while it keeps its value. A comparison or a remainder leaves them free."""
+    """The symbols in shapes that could hardly change while it keeps its value, as they can under a remainder."""
+    if isinstance(x._value, (bool, np.bool_, type)):
+        return frozenset()
     if type(x._value) is not int:
-        return frozenset() if isinstance(x._value, (bool, np.bool_, type)) else x._symbols
+        return x._symbols & x._trace.in_shapes
     factors = [x._trace.factors[k] for product in terms_of(x) for k in product]
-    return frozenset().union(*(y._symbols for y in factors if y._function in (None, operator.index)))
+    symbols = frozenset().union(*(y._symbols for y in factors if y._function in (None, operator.index)))
+    return symbols & x._trace.in_shapes
 
 
 def terms_of(x: Number | int) -> Terms:

@@ -15,9 +15,9 @@ from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, DType, Length, Memory, Shape, new, snapshot, supported, weak, wrap
-from tensorfuse.numpy._core.lengths import computed, fix, follows_from_lengths, in_a_shape
+from tensorfuse.numpy._core.lengths import computed, fix, follows_from_lengths
 from tensorfuse.numpy._core.lifting import lift
-from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, is_symbolic, pin, terms_of
+from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, in_a_shape, is_symbolic, pin, terms_of
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import as_size, pad_left, with_pattern
 from tensorfuse.ops.constants import tensor_type
@@ -128,7 +128,7 @@ def unwrapped(x: Any) -> Any:
 def from_nested(items: Sequence[Any], dtype: DType | None = None) -> Array:
     """``numpy.array`` of nested lists that hold something traced."""
     flat = list(leaves(items))
-    if all(type(x) in (*PYTHON, Number) and not is_symbolic(x) for x in flat):
+    if all(type(x) in (*PYTHON, Number) for x in flat) and not (current().for_export and any(map(is_symbolic, flat))):
         shape = np.shape(_refilled(items, iter([0] * len(flat))))
         number = derive(partial(_gathered, shape, dtype), *flat)
         return new(feed(number, supported(number._value.dtype), shape), shape)

@@ -119,6 +119,8 @@ class Trace:
         #: The names of the symbolic lengths, and the variables that hold them and what is computed from them.
         self.symbols: set[Hashable] = set()
         self.lengths: dict[Variable, Length] = {}
+        #: Those of the names that have had a part in a shape.
+        self.in_shapes: set[Hashable] = set()
         #: The integers that symbolic lengths are polynomials in.
         self.factors: list[Number] = []
         #: For the counter of each Python loop, the most steps that the loop takes.

@@ -9,6 +9,8 @@ from typing import Any
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int
+from tensorfuse.numpy._core.numbers import is_symbolic
+from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.texts import formatted as formatted
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.trace import scalars
@@ -35,6 +37,16 @@ def conversion(kind: Callable[..., object]) -> Callable[..., object]:
 
 def source(function: Callable[..., object], /, *args: object, **options: object) -> object:
     return ranges.source(function, *args, **options) if active.get() is not None else function(*args, **options)
+
+
+def positions(function: Callable[..., object]) -> Callable[..., object]:
+    """For ``range`` in an index, where an array does as well and leaves a length symbolic."""
+
+    def call(*args: object) -> object:
+        are_lengths = len(args) <= 3 and any(map(is_symbolic, args)) and all(x.__class__ is int for x in args)
+        return xp.arange(*args) if are_lengths else function(*args)
+
+    return call if function is range else function
 
 
 def growing(items: list[object]) -> list[object]:

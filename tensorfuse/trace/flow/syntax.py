@@ -176,6 +176,8 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
+        for call in trees.ranges_in_key(node):
+            call.func = ast.copy_location(flow("positions", call.func), call)
         if trees.is_lookup(node) and isinstance(node.ctx, ast.Load):
             return flow("item", node.value, node.slice)
         if trees.is_lookup(node):

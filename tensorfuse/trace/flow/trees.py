@@ -56,6 +56,12 @@ def is_lookup(node: ast.AST) -> bool:
     return not isinstance(node.slice, (ast.Slice, ast.Tuple, ast.Constant, ast.Starred))
 
 
+def ranges_in_key(node: ast.AST) -> list[ast.Call]:
+    """As in ``x[range(n), labels]``."""
+    entries = getattr(node.slice, "elts", [node.slice]) if isinstance(node, ast.Subscript) else []
+    return [x for x in entries if called(x) == "range"]
+
+
 def is_formatting(node: ast.AST) -> bool:
     """Whether it looks like ``text % values``."""
     if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mod):
@@ -78,7 +84,9 @@ def depth_of_list(node: ast.AST) -> int:
 def _is_rewritten(node: ast.AST) -> bool:
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         return depth_of_list(node.value or node) > 0
-    return isinstance(node, _FLOWS) or is_conversion(node) or is_lookup(node) or is_formatting(node)
+    return isinstance(node, _FLOWS) or any(
+        test(node) for test in (is_conversion, is_lookup, is_formatting, ranges_in_key)
+    )
 
 
 def has_control_flow(function: Function) -> bool:

@@ -78,6 +78,7 @@ class Lengths:
         value, label = int(shape.value[axis]), f"{shape.label}.shape[{axis}]"
         place = world.read(f"{{}}[{axis}]", shape, value=value, label=label, role=Role.GIVEN)
         world.refuse("{} < 2", place)
+        world.trace.in_shapes.add(symbol)
         self._axes[symbol] = place, (number := self._symbolic(place, symbol))
         return number
 
