@@ -50,20 +50,29 @@ def _stored(kind: str, *fields: Any, state: Any = None) -> tuple[Any, ...]:
 
 
 class _Value:
-    """An array or a RandomState. NumPy's own pickles of these do not open on its older versions."""
+    """An array, a sparse matrix or a RandomState. NumPy's own pickles of these do not open on its older versions."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, storage: Storage | None) -> None:
+        self.value, self.storage = value, storage
 
     def __reduce__(self) -> Any:
         if isinstance(self.value, np.ndarray):
             return _stored("array", self.value.dtype.str, self.value.shape, self.value.tobytes())
+        if _is_compressed(self.value):
+            parts = (self.value.data, self.value.indices, self.value.indptr)
+            return type(self.value), (tuple(map(_portable, parts)), tuple(map(int, self.value.shape)))
         return _stored("random_state", *map(_portable, self.value.get_state()))
 
 
-def _portable(value: Any) -> Any:
+def _is_compressed(value: object) -> bool:
+    return type(value).__name__ in ("csr_matrix", "csc_matrix", "csr_array", "csc_array")
+
+
+def _portable(value: Any, storage: Storage | None = None) -> Any:
     is_array = type(value) is np.ndarray and value.dtype.kind in "biufc"
-    return _Value(value) if is_array or type(value).__name__ == "RandomState" else value
+    if is_array or _is_compressed(value) or type(value).__name__ == "RandomState":
+        return _Value(value, storage)
+    return value
 
 
 def _array(dtype: str, shape: tuple[int, ...], data: bytes) -> np.ndarray:
@@ -208,8 +217,8 @@ def _restore_variable(x: Variable, state: dict[str, Any]) -> None:
         x.type = TensorType(x.type.dtype, shape=lengths)
 
 
-def _reduce_storage(storage: Storage, value: object) -> Any:
-    return _stored("storage", storage.type, value, storage.strict, storage.allow_downcast)
+def _reduce_storage(storage: Storage) -> Any:
+    return _stored("storage", storage.type, _portable(storage.get(), storage), storage.strict, storage.allow_downcast)
 
 
 def _storage(kind: Any, value: Any, strict: bool, allow_downcast: bool | None) -> Storage:
@@ -290,7 +299,7 @@ METHODS: dict[type, dict[str, Callable[..., object]]] = {
     Graph: {"__reduce__": lambda graph: _stored("graph", graph.inputs, graph.outputs, graph.checks)},
     Scratchpad: {"__reduce__": lambda tag: _stored("tag", state=vars(tag))},
     Storage: {
-        "__reduce__": lambda storage: _reduce_storage(storage, _portable(storage.get())),
+        "__reduce__": _reduce_storage,
         "__deepcopy__": lambda storage, memo: storage.twin(),
     },
     Variable: {

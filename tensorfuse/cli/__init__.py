@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(_usage() if command in ("-h", "--help") else f"tensorfuse {tensorfuse.__version__}")
         return 0
     if command:
-        hint = f" Did you mean `tensorfuse run {command}`?" if command.endswith(".py") else ""
+        hint = f" Did you mean `tensorfuse run {command}`?" if command.endswith((".py", ".ipynb")) else ""
         print(f"tensorfuse: unknown command {command!r}.{hint}", file=sys.stderr)
     print(_usage(), file=sys.stderr)
     return 2

@@ -31,13 +31,13 @@ def _command(found: check.Survey) -> str:
 
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("tensorfuse check", description=__doc__)
-    parser.add_argument("path", metavar="DIR", type=Path, help="the project's folder, or one file")
+    parser.add_argument("path", metavar="DIR", type=Path, help="the project's folder, or one file or notebook")
     path = parser.parse_args(argv).path
     if not path.exists():
         parser.error(f"{path} does not exist. Name the project's folder.")
     found = check.survey(path.resolve())
     if not found.files:
-        parser.error(f"{path} holds no .py file. For a notebook, first run: jupyter nbconvert --to script FILE")
+        parser.error(f"{path} holds no .py or .ipynb file. Name the project's folder.")
     for kind in _ORDER:
         places: dict[tuple[str, str], list[str]] = {}
         for finding in dict.fromkeys(finding for finding in found.findings if finding.kind == kind):

@@ -24,6 +24,7 @@ from tensorfuse.files import write_atomically
 from tensorfuse.legacy import hooks
 
 _USAGE = """tensorfuse run [OPTIONS] script.py [ARGS...]
+       tensorfuse run [OPTIONS] notebook.ipynb
        tensorfuse run [OPTIONS] -m module [ARGS...]
        tensorfuse run [OPTIONS] -c code [ARGS...]
        tensorfuse run [OPTIONS] -- command [ARGS...]"""
@@ -110,7 +111,7 @@ def main(argv: Sequence[str]) -> int:
         env["PYTHONUNBUFFERED"] = "1"
     if os.name == "posix":
         env["PATH"] = os.pathsep.join([_launchers(options.py2), env.get("PATH", os.defpath)])
-    if program[0] == "--" and not (program[1].endswith(".py") and not os.access(program[1], os.X_OK)):
+    if program[0] == "--" and not (program[1].endswith((".py", ".ipynb")) and not os.access(program[1], os.X_OK)):
         return _become(program[1:], env)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     flags = [flag for flag in flags if flag not in ("-I", "-E")]

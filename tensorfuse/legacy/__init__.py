@@ -25,7 +25,8 @@ def install_as_theano(restore: bool = True, py2: bool = False) -> None:
     """From now on ``import theano`` gives tensorfuse, in this process and in those that it starts.
 
     With ``restore``, what old programs need from older Python, NumPy and SciPy is put back, as under the runner.
-    With ``py2``, the project's files that are imported from now on are converted from Python 2.
+    With ``py2``, the project's files that are imported from now on, and a notebook's later cells, are converted
+    from Python 2.
     """
     if py2 and find_spec("fissix") is None:
         raise ImportError("py2=True needs the fissix library: pip install fissix")

@@ -43,6 +43,17 @@ class RandomStreams(raw_random.RandomStreamsBase):
         self.default_instance_seed = seed
         self.gen_seedgen = np.random.RandomState(seed)
 
+    def __getstate__(self) -> dict[str, object]:
+        """NumPy's own pickle of a RandomState does not open on its older versions."""
+        kind, key, *rest = self.gen_seedgen.get_state()
+        return {**vars(self), "gen_seedgen": (kind, np.asarray(key).tolist(), *rest)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(saved := state.get("gen_seedgen"), tuple):
+            self.gen_seedgen = np.random.RandomState()
+            self.gen_seedgen.set_state(saved)
+
     def updates(self) -> list[tuple[SharedVariable, Variable]]:
         """Each state and its next value. They are default updates too, so ``function`` need not be given them."""
         return list(self.state_updates)

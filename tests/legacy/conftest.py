@@ -16,6 +16,7 @@ def environment(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     path = [str(Path(tensorfuse.__file__).parents[1]), *filter(None, [env.get("PYTHONPATH")])]
     folders = {"THEANORC": str(tmp_path / ".theanorc"), "XDG_CACHE_HOME": str(tmp_path / ".cache")}
+    folders["IPYTHONDIR"] = str(tmp_path / ".ipython")
     return {**env, **folders, "PYTHONPATH": os.pathsep.join(path)}
 
 

@@ -40,11 +40,19 @@ def left_out_names():
 
 def restored():
     def describe(row):
-        if isinstance(row, restorations.Names):
-            return code(word.partition("=")[0] for word in row.names.split())
-        return row.description
+        if isinstance(row, restorations.Behaviour):
+            return row.description
+        names = code(restorations.renames(row.names)).replace("``*``", "NumPy's functions")
+        if isinstance(row, restorations.Members):
+            return f"Of {code(row.classes.split())}: {names}."
+        if isinstance(row, restorations.Keywords):
+            return f"{names} in {code(row.functions.split())}."
+        return f"As modules: {names}." if isinstance(row, restorations.Modules) else f"{names}."
 
-    return table(("Module", "What is restored"), [(code([row.module]), describe(row)) for row in restorations.TABLE])
+    modules = {}
+    for row in restorations.TABLE:
+        modules.setdefault(code([row.module]) if row.module else "Top level", []).append(describe(row))
+    return table(("Module", "What is restored"), [(name, " ".join(parts)) for name, parts in modules.items()])
 
 
 GENERATED = {

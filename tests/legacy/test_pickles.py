@@ -1,5 +1,6 @@
 """The files in data/ were written by the real Theano, with data/write_pickles.py.txt."""
 
+import functools
 import gzip
 import io
 import pickle
@@ -90,6 +91,11 @@ def test_files_as_they_were_saved(old):
     pkl_utils.dump(params, file)
     file.seek(0)
     assert [(x.name, x.get_value().size) for x in pkl_utils.load(file)] == [("W", 6), ("row", 2), ("rate", 1)]
+    file.seek(0)
+    assert sorted(np.load(file)) == ["W", "pkl", "rate", "row"]
+    with pytest.raises(ValueError, match="Two shared variables are named 'W'"):
+        strict = functools.partial(pkl_utils.PersistentSharedVariableID, allow_duplicates=False)
+        pkl_utils.dump([params[0], legacy.load(old("zipped"))[0]], io.BytesIO(), persistent_id=strict)
 
 
 def test_plain_pickle_reads_them_under_the_runner(run):

@@ -15,6 +15,11 @@ def test_a_project_prints_what_it_printed_on_python_2(run, tmp_path):
     assert {path: path.is_file() and path.read_bytes() for path in project.rglob("*")} == before
 
 
+def test_code_in_strings_and_bytes_mean_what_they_did(run):
+    done = run("--py2", "strings.py", files={"strings.py": (PROJECT / "strings.py2").read_bytes()})
+    assert done.stdout == (PROJECT / "strings.txt").read_text()
+
+
 FAILING = b"""\
 import urllib2 # caf\xe9\r
 class A:\r

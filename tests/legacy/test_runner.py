@@ -96,17 +96,14 @@ def test_restorations(run):
         warnings.simplefilter("ignore")
         import numpy as np, pkg_resources, scipy.misc
         from distutils.version import LooseVersion
-        from importlib import import_module
-        from tensorfuse.legacy.libraries import restorations, versions
+        from tensorfuse.legacy.libraries import old_setuptools
 
-        for row in restorations.TABLE:
-            for word in getattr(row, "names", "").split():
-                getattr(import_module(row.module), word.partition("=")[0])
+        assert pkg_resources.EntryPoint.parse("x = time:sleep").load(False) is time.sleep
         assert np.float is float and np.Inf == np.inf and np.cast["float32"](1).dtype == "float32"
         assert isinstance([], collections.Iterable) and inspect.getargspec(lambda a, **b: 0).keywords == "b"
         assert pkg_resources.get_distribution("numpy").version == np.__version__ and scipy.sqrt(4) == 2
         assert LooseVersion("1.10") > LooseVersion("1.9") and imp.load_source("c", "settings.py").rate == 3
-        order = sorted(["1.0.1", "1.0", "0.10.0", "1.0rc1", "0.9"], key=versions.parse_version)
+        order = sorted(["1.0.1", "1.0", "0.10.0", "1.0rc1", "0.9"], key=old_setuptools.parse_version)
         assert order == ["0.9", "0.10.0", "1.0rc1", "1.0", "1.0.1"]
 
         np.save("params.npy", [np.ones((2, 3)), np.ones(2)])

@@ -5,9 +5,12 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
+from tensorfuse.tensor.shared_randomstreams import RandomStreams
 
 import tensorfuse
 import tensorfuse.tensor as T
+from tensorfuse import sparse
 from tensorfuse.graph.traversal import Graph
 from tests.released.graphs import ARGUMENTS
 from tests.released.surface import DATA
@@ -29,10 +32,25 @@ PRIMITIVES_OF_VERSION_1 = """
 """.split()
 
 
+def opened(data):
+    """Version 0.1.0 left sparse matrices and a stream's seeds to NumPy 2's own pickles."""
+    if b"numpy._core" in data and np.lib.NumpyVersion(np.__version__) < "2.0.0":
+        pytest.skip("NumPy 1 cannot read what NumPy 2 pickled")
+    return pickle.loads(data)
+
+
+def test_new_pickles_open_on_any_numpy():
+    streams, matrix = RandomStreams(3), scipy.sparse.csr_matrix(np.eye(3))
+    data = pickle.dumps([streams, streams.uniform((2,)), sparse.shared(matrix), sparse.as_sparse_variable(matrix)])
+    again, _, shared, constant = pickle.loads(data)
+    assert b"numpy" not in data and (shared.get_value() != matrix).nnz == (constant.data != matrix).nnz == 0
+    assert again.uniform((2,)).eval().tolist() == streams.uniform((2,)).eval().tolist()
+
+
 @pytest.mark.parametrize("name, family", CASES)
 def test_stored_functions_and_graphs_compute_what_they_did(name, family):
     function, graph, expected = STORED[name][0][family]
-    again = tensorfuse.function(*pickle.loads(graph), on_unused_input="ignore")
+    again = tensorfuse.function(*opened(graph), on_unused_input="ignore")
     for f in (pickle.loads(function), again, pickle.loads(pickle.dumps(pickle.loads(function)))):
         for got, (dtype, value) in zip(f(*ARGUMENTS), expected, strict=True):
             assert got.dtype == dtype
@@ -40,13 +58,13 @@ def test_stored_functions_and_graphs_compute_what_they_did(name, family):
 
 
 def test_every_primitive_of_version_1_is_stored():
-    graphs = [Graph(*pickle.loads(graph)) for _, graph, _ in STORED["primitives-v1.pkl.xz"][0].values()]
+    graphs = [Graph(*opened(graph)) for _, graph, _ in STORED["primitives-v1.pkl.xz"][0].values()]
     assert {node.op.name for graph in graphs for node in graph.all_nodes()} >= set(PRIMITIVES_OF_VERSION_1)
 
 
 @pytest.mark.parametrize("name", STORED)
 def test_stored_streams_and_op_classes_work(name):
-    mrg, host, given, join, det, upper, pool, softmax, _ = pickle.loads(STORED[name][1])
+    mrg, host, given, join, det, upper, pool, softmax, _ = opened(STORED[name][1])
     m = T.constant([[4.0, 2], [2, 5]])
     for streams in (mrg, host):
         assert streams.uniform((2,)).eval().tolist() == type(streams)(3).uniform((2,)).eval().tolist()

@@ -99,7 +99,11 @@ TABLE: dict[str, lazy.Table] = {
     },
     "misc": {},
     "misc.may_share_memory": {_UTILS: "may_share_memory"},
-    "misc.pkl_utils": {"legacy.pickles.files": "dump load=load_zip"},
+    "misc.pkl_utils": {
+        "legacy.pickles.files": "load=load_zip PersistentNdarrayLoad",
+        "legacy.pickles.writing": "dump zipadd PersistentNdarrayID PersistentSharedVariableID "
+        "PersistentCudaNdarrayID=PersistentNdarrayID PersistentGpuArrayID=PersistentNdarrayID",
+    },
     "misc.safe_asarray": {_UTILS: "_asarray"},
     "printing": {"printing": "var_descriptor=min_informative_str", "/builtins": "Node=object"},
     "sandbox": {"random": "rng_mrg=mrg_streams"},

@@ -37,14 +37,13 @@ def environment(restore: bool, py2: bool) -> dict[str, str]:
 def install(restore: bool, py2: bool = False) -> None:
     from tensorfuse.legacy.hooks.as_theano import install as install_theano
     from tensorfuse.legacy.hooks.loading import install as install_loading
-    from tensorfuse.legacy.libraries.restorations import install as install_restorations
+    from tensorfuse.legacy.libraries.restoring import install as install_restorations
 
     install_theano()
     state.restore, state.py2 = state.restore or restore, state.py2 or py2
     if restore:
         install_restorations()
-    if restore or py2:
-        install_loading()
+    install_loading()
 
 
 def start() -> None:

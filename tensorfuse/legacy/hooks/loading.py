@@ -5,13 +5,13 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-import warnings
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
 
 from tensorfuse.legacy.process import PACKAGE, state
+from tensorfuse.legacy.process.importing import when_imported
 from tensorfuse.legacy.process.origins import installed_folders, is_old_library, is_own, is_python2_library
 
 TYPE_CHECKING = False
@@ -20,48 +20,34 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _compiled(tree: ast.Module, path: str) -> CodeType:
-    if state.restore:
-        from tensorfuse.legacy.libraries.old_numpy import rewrite
+def _compiled(source: bytes | ast.Module, path: str) -> CodeType:
+    import ast
 
-        tree = rewrite(tree)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SyntaxWarning)  # about a style that was usual, in files that nobody will edit
-        return compile(tree, path, "exec", dont_inherit=True)
+    from tensorfuse.legacy.libraries.rewriting import compiled
+
+    return compiled(ast.parse(source, path) if isinstance(source, bytes) else source, path)
 
 
-def _parsed(source: bytes, path: str) -> ast.Module:
-    return compile(source, path, "exec", import_module("ast").PyCF_ONLY_AST, dont_inherit=True)
-
-
-def _execfile(path: str, globals: Any = None, locals: Any = None) -> None:
-    if globals is None:
-        globals, locals = sys._getframe(1).f_globals, sys._getframe(1).f_locals
-    run(path, globals, locals)
-
-
-def run(path: str, namespace: dict[str, Any], local: Any = None) -> None:
+def run(path: str, namespace: dict[str, Any]) -> None:
     """Run one of the project's files."""
     with open(path, "rb") as file:
-        source = file.read()
+        source: Any = file.read()
     if state.py2:
-        from tensorfuse.legacy.py2.conversion import convert
+        from tensorfuse.legacy.py2.conversion import builtin_names, convert
 
-        tree, names = convert(source, path)
-        namespace["__builtins__"] = names if names is vars(builtins) else {**names, "execfile": _execfile}
-    else:
-        tree = _parsed(source, path)
-    exec(_compiled(tree, path), namespace, local)
+        source, features = convert(source, path)
+        namespace["__builtins__"] = builtin_names(features)
+    exec(_compiled(source, path), namespace)
 
 
 class _Python3(SourceFileLoader):
     """Keeps its bytecode apart, where a plain Python will not find it."""
 
     def source_to_code(self, data: Any, path: Any, *, _optimize: int = -1) -> CodeType:  # type: ignore[override]
-        return _compiled(_parsed(data, path), path)
+        return _compiled(data, path)
 
     def _own(self, path: str) -> str:
-        changed = os.stat(os.path.join(PACKAGE, "legacy", "libraries", "old_numpy.py")).st_mtime
+        changed = os.stat(os.path.join(PACKAGE, "legacy", "libraries", "rewriting.py")).st_mtime
         return path if path == self.path else f"{path.removesuffix('.pyc')}.tensorfuse-{int(changed)}.pyc"
 
     def get_data(self, path: str) -> bytes:
@@ -94,7 +80,7 @@ def loader_for(name: str, path: str) -> SourceFileLoader:
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target)
+        spec = PathFinder.find_spec(name, path, target) if state.restore or state.py2 else None
         if spec is None or type(spec.loader) is not SourceFileLoader:
             return None
         spec.loader = loader_for(name, str(spec.origin))
@@ -118,11 +104,19 @@ def run_script(path: str, namespace: dict[str, Any]) -> None:
     if namespace["__name__"] == "__main__" and sys.path and os.path.abspath(sys.path[0]) == path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
     namespace.update(__spec__=None, __package__=None, __cached__=None)
-    run(path, namespace)
+    if is_notebook(path):
+        import_module("tensorfuse.legacy.hooks.notebooks").run(path, namespace)
+    else:
+        run(path, namespace)
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
 
 
 def _script_hook(path: str) -> _Script:
-    if os.path.isfile(path) and is_own(path) and not _is_launcher(path):
+    is_old = (state.restore or state.py2) and os.path.isfile(path) and is_own(path) and not _is_launcher(path)
+    if is_old or is_notebook(path) and os.path.isfile(path):
         return _Script("__main__", os.path.abspath(path))
     raise ImportError("not a script of the project's", path=path)
 
@@ -148,3 +142,6 @@ def install() -> None:
     vars(builtins)["__old_numpy__"] = _OldNumPy()
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
     sys.path_hooks.append(_script_hook)
+    when_imported(
+        "IPython.core.compilerop", lambda module: import_module("tensorfuse.legacy.hooks.cells").install(module)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 from tensorfuse.legacy.process import STANDING_IN, state
 from tensorfuse.legacy.process.origins import is_own
@@ -58,6 +58,12 @@ def _hint(error: BaseException) -> str | None:
         from tensorfuse.legacy.libraries.packages import remedy
 
         return f"{error.name} is missing. {remedy(error.name)}"
+    if path := _missing_name(error):
+        from tensorfuse.legacy.libraries import dropped
+
+        if dropped.dropped_in(path):
+            return f"{path}: {dropped.advice(path)}"
+        return dropped.too_new(path.partition(".")[0])
     if isinstance(error, FileNotFoundError):
         path = str(error.filename or str(error).removesuffix(" not found."))  # NumPy's names it in the message alone
         if os.path.isabs(path) and not os.path.exists(folder := os.path.dirname(path)):
@@ -65,6 +71,15 @@ def _hint(error: BaseException) -> str | None:
     if type(error).__name__ in ("URLError", "HTTPError"):
         return "The program could not download a file. Put a copy where it looks for one before it downloads."
     return None
+
+
+def _missing_name(error: BaseException) -> str | None:
+    if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+        return f"{error.obj.__name__}.{error.name}"
+    if not isinstance(error, ImportError):
+        return None
+    name = str(error).removeprefix("cannot import name '").partition("'")[0]
+    return f"{error.name}.{name}" if name.isidentifier() else error.name
 
 
 def _python2_file(error: BaseException) -> str | None:

@@ -1,28 +1,35 @@
-"""What NumPy once accepted and now refuses, for old code only.
+"""What NumPy and its companions once accepted and now refuse, for old code only.
 
-An array's methods cannot be replaced, so the expressions concerned are rewritten into calls of this module, which they
-know as ``__old_numpy__``. Nearly all of them try today's meaning first.
+An array's methods cannot be replaced, so ``rewriting`` turns the expressions concerned into calls of this module,
+which they know as ``__old_numpy__``. Nearly all of them try today's meaning first.
 """
 
 from __future__ import annotations
 
-import ast
 import sys
 from collections.abc import Callable
+
+from tensorfuse.legacy.libraries.restorations import TABLE, Keywords, beside, renames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 #: Functions, and the positions of the arguments that were truncated if they were floats. All of a method's were.
-_SIZES = {
+SIZES = {
     **dict.fromkeys("zeros ones empty full ndarray identity random random_sample standard_normal".split(), slice(1)),
     **dict.fromkeys("reshape resize tile pad choice".split(), slice(1, 2)),
     **dict.fromkeys("linspace logspace normal uniform binomial randint".split(), slice(2, 3)),
     **dict.fromkeys("eye tri rand randn".split(), slice(2**31)),
 }
 _SIZE_NAMES = ("shape", "size", "num", "reps", "pad_width", "N", "M")
-_STACKS = ("stack", "vstack", "hstack", "dstack", "column_stack")
+STACKS = ("stack", "vstack", "hstack", "dstack", "column_stack")
+#: Built-in functions, and those of ``math``, that took an array of one element for a number.
+OF_NUMBERS = frozenset(
+    "float int long complex acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh degrees erf erfc exp "
+    "expm1 fabs floor fmod frexp gamma hypot isfinite isinf isnan ldexp lgamma log log10 log1p log2 modf pow radians "
+    "sin sinh sqrt tan tanh".split()
+)
 
 
 def _is_array(x: object) -> bool:
@@ -89,9 +96,61 @@ def _single(x: Any) -> Any:
     return x.reshape(()) if _is_array(x) and x.size == 1 else x
 
 
-def number(x: Any) -> Any:
+def taking_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
     """An array of one element served as that element."""
-    return _single(x) if getattr(x, "ndim", 0) else x
+    if function is float or function is int or function is complex or getattr(function, "__module__", "") == "math":
+        return lambda *args, **options: function(*map(_single, args), **options)
+    return function
+
+
+class _Formatted:
+    """An array of one element: a number to ``%f`` and ``%d``, and still an array to ``%s``."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __float__(self) -> float:
+        return float(self.array.item())
+
+    def __index__(self) -> int:
+        return int(self.array.item())
+
+    def __str__(self) -> str:
+        return str(self.array)
+
+    def __repr__(self) -> str:
+        return repr(self.array)
+
+
+def _formatted(x: Any) -> Any:
+    return _Formatted(x) if _is_array(x) and x.size == 1 else x
+
+
+def percent(left: Any, right: Any) -> Any:
+    try:
+        return left % right
+    except TypeError:
+        if not isinstance(left, str):
+            raise
+    if isinstance(right, dict):
+        return left % {key: _formatted(x) for key, x in right.items()}
+    return left % (tuple(map(_formatted, right)) if isinstance(right, tuple) else _formatted(right))
+
+
+def fields(dtype: Any) -> Any:
+    """A field of shape 1 was a scalar, and the code ``a`` meant ``S``."""
+    if type(dtype) is not list:
+        return dtype
+    return [_field(*field) if type(field) is tuple and len(field) in (2, 3) else field for field in dtype]
+
+
+def _field(name: Any, kind: Any, *shape: Any) -> tuple[Any, ...]:
+    if isinstance(kind, str) and kind.rstrip("0123456789") == "a":
+        kind = "S" + kind[1:]
+    is_scalar = len(shape) == 1 and type(shape[0]) is int and shape[0] == 1
+    if is_scalar and sys.modules["numpy"].dtype(fields(kind)).itemsize:  # else the 1 is the length of a string
+        shape = ()
+    return name, fields(kind), *shape
 
 
 def call(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
@@ -100,17 +159,68 @@ def call(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     except TypeError:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         modules = (str(getattr(function, "__module__", "")), type(owner).__module__)
-        if not (name in _SIZES or name in _STACKS) or not any(module.startswith("numpy") for module in modules):
+        if not (name in SIZES or name in STACKS) or not any(module.startswith("numpy") for module in modules):
             raise
     given = list(args)
-    if name in _STACKS:
+    if name in STACKS:
         given[:1] = map(list, given[:1])  # a generator, or a dictionary's values
     else:
-        where = slice(None) if _is_array(owner) else _SIZES[name]
+        where = slice(None) if _is_array(owner) else SIZES[name]
         given[where] = _whole(given[where])
     if "newshape" in options:
         given.append(_whole(options.pop("newshape")))
     return function(*given, **{key: _whole(x) if key in _SIZE_NAMES else x for key, x in options.items()})
+
+
+#: The rows of the table, by the name of each function.
+KEYWORDS = {name: row for row in TABLE if isinstance(row, Keywords) for name in row.functions.split()}
+
+
+def with_old_keywords(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    row = KEYWORDS[name]
+    if str(getattr(function, "__module__", "")).partition(".")[0] != row.module:
+        return function
+    pairs = renames(row.names)
+
+    def call(*args: Any, **options: Any) -> Any:
+        from inspect import signature
+
+        dropped = (pairs.keys() & options.keys()) - signature(function).parameters.keys()
+        if dropped and row.adapter:
+            return beside(row.adapter)(function, *args, **options)
+        return function(*args, **{pairs[key] if key in dropped else key: x for key, x in options.items()})
+
+    return call
+
+
+def _itemset(x: Any, *args: Any) -> None:
+    *index, value = args
+    if len(index) == 1 and not isinstance(index[0], tuple):
+        x.flat[index[0]] = value
+    else:
+        x[index[0] if len(index) == 1 else tuple(index)] = value
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    "itemset": _itemset,
+    "newbyteorder": lambda x, *order: x.view(x.dtype.newbyteorder(*order)),
+    "ptp": lambda x, *args, **options: sys.modules["numpy"].ptp(x, *args, **options),
+    "tostring": lambda x, *args, **options: x.tobytes(*args, **options),
+}
+
+
+def method(x: Any, name: str) -> Any:
+    """One that arrays have lost."""
+    if hasattr(x, name) or not _is_array(x):
+        return getattr(x, name)
+    return lambda *args, **options: METHODS[name](x, *args, **options)
+
+
+def keep_builtins(namespace: dict[str, object]) -> None:
+    """``from numpy import *`` did not bring these, so ``min(x, 0)`` was no reduction over axis 0."""
+    for name in ("abs", "bool", "long", "max", "min", "pow", "round"):
+        if name in namespace and namespace[name] is vars(sys.modules["numpy"]).get(name):
+            del namespace[name]
 
 
 def compared(x: Any, literal: object) -> Any:
@@ -123,73 +233,3 @@ def compared(x: Any, literal: object) -> Any:
 def truth(x: Any) -> object:
     """An empty array was false."""
     return False if _is_array(x) and not x.size else x
-
-
-def _helper(name: str, like: ast.expr, *args: ast.expr, keywords: list[ast.keyword] | None = None) -> ast.expr:
-    function = ast.Attribute(ast.Name("__old_numpy__", ast.Load()), name, ast.Load())
-    return ast.copy_location(ast.Call(function, list(args), keywords or []), like)
-
-
-def _is_plain(key: ast.expr | None) -> bool:
-    """Whether an index is seen to hold no float and to be no list."""
-    if isinstance(key, (ast.Tuple, ast.Slice, ast.UnaryOp)):
-        return all(_is_plain(part) for part in ast.iter_child_nodes(key) if isinstance(part, ast.expr))
-    return isinstance(key, ast.Constant) and not isinstance(key.value, float)
-
-
-def _tested(test: ast.expr) -> ast.expr:
-    if isinstance(test, ast.BoolOp):
-        test.values = list(map(_tested, test.values))
-    elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        test.operand = _tested(test.operand)
-    return _helper("truth", test, test) if isinstance(test, (ast.Name, ast.Attribute)) else test
-
-
-class _Rewriter(ast.NodeTransformer):
-    def generic_visit(self, node: Any) -> Any:
-        kept = {name: getattr(node, name) for name in ("annotation", "returns") if hasattr(node, name)}
-        vars(node).update(dict.fromkeys(kept))  # an annotation may be kept as text
-        super().generic_visit(node)
-        vars(node).update(kept)
-        if isinstance(node, (ast.If, ast.IfExp, ast.While, ast.Assert)):
-            self._condition(node.test)
-            node.test = _tested(node.test)
-        elif isinstance(node, ast.BoolOp) or isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            for part in ast.iter_child_nodes(node):
-                self._condition(part)
-        return node
-
-    def _condition(self, test: ast.AST) -> None:
-        if isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], (ast.Eq, ast.NotEq)):
-            sides = [test.left, test.comparators[0]]
-            for i, (x, other) in enumerate([sides, sides[::-1]]):
-                literal = isinstance(other, ast.Constant) and isinstance(other.value, (str, type(None)))
-                if literal or isinstance(other, ast.List) and not other.elts:
-                    sides[i] = _helper("compared", x, x, other)
-            test.left, test.comparators[0] = sides
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            return node if _is_plain(node.slice) else _helper("item", node, node.value, node.slice)
-        is_key = isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)
-        if isinstance(node.ctx, ast.Store) and not is_key:
-            node.value = _helper("target", node.value, node.value)
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        self.generic_visit(node)
-        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
-        if name in _SIZES or name in _STACKS:
-            return _helper("call", node, node.func, *node.args, keywords=node.keywords)
-        if name in ("float", "int") and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred):
-            node.args = [_helper("number", node.args[0], node.args[0])]
-        return node
-
-
-def rewrite(module: ast.Module) -> ast.Module:
-    imports = [node for node in ast.walk(module) if isinstance(node, (ast.Import, ast.ImportFrom))]
-    names = [getattr(node, "module", None) or name.name for node in imports for name in node.names]
-    if any(name.partition(".")[0] == "numba" for name in names):  # it compiles from bytecode, and knows no such calls
-        return module
-    return ast.fix_missing_locations(_Rewriter().visit(module))

@@ -38,6 +38,11 @@ DISPENSABLE = frozenset(
 CUDA_ONLY = frozenset("pycuda pygpu skcuda cudamat gnumpy cuda_ndarray warpctc".split())
 
 
+def distribution(module: str) -> str:
+    """The name under which pip installs it."""
+    return _RENAMED.get(module, module)
+
+
 def remedy(module: str) -> str:
     if module in CUDA_ONLY:
         return "It runs CUDA code of its own, which tensorfuse cannot. Take the program's CPU path, if it has one."
@@ -48,7 +53,7 @@ def remedy(module: str) -> str:
     if module == "climate":
         return "The logging package of that name is gone from PyPI. Add --stub climate."
     if module in DISPENSABLE:
-        return f"Add --stub {module}, or get it with: pip install {_RENAMED.get(module, module)}"
+        return f"Add --stub {module}, or get it with: pip install {distribution(module)}"
     if module in _RENAMED:
         return f"Get it with: pip install {_RENAMED[module]}"
     return f"If it is on PyPI under that name: pip install {module}. If the run does not need it, add --stub {module}."

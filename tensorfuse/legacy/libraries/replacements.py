@@ -47,8 +47,8 @@ def _numpy() -> Any:
 def __getattr__(name: str) -> Any:
     if name == "reload":
         return import_module("importlib").reload
-    if name == "typeDict":
-        return _numpy().sctypeDict
+    if name == "matrix_multiply":
+        return _numpy().matmul
     if name == "sctypes":
         kinds = {"int": "bhil", "uint": "BHIL", "float": "efdg", "complex": "FDG", "others": "?OSUV"}
         return {kind: [_numpy().dtype(code).type for code in codes] for kind, codes in kinds.items()}
@@ -87,6 +87,10 @@ def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) 
     return _numpy().isin(ar1, ar2, assume_unique, invert).ravel()
 
 
+def inner1d(a: Any, b: Any) -> Any:
+    return _numpy().einsum("...i,...i->...", a, b)
+
+
 class MachAr:
     def __init__(self) -> None:
         limits = _numpy().finfo(float)
@@ -102,15 +106,7 @@ class Tester:
     bench = test
 
 
-def register_cmap(name: str | None = None, cmap: Any = None) -> None:
-    import_module("matplotlib").colormaps.register(cmap, name=name, force=True)
-
-
-def get_cmap(name: Any = None, lut: int | None = None) -> Any:
-    return import_module("matplotlib.pyplot").get_cmap(name, lut)
-
-
-def _wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replace a function by ``wrapper``, which is given the original first."""
     original = getattr(module, name)
 
@@ -166,7 +162,7 @@ def numpy_load(np: Any) -> None:
     ) -> Any:
         return original(getattr(file, "buffer", file), mmap_mode, allow_pickle, fix_imports, encoding, **options)
 
-    _wrap(np, "load", load)
+    wrap(np, "load", load)
 
 
 def numpy_save(np: Any) -> None:
@@ -185,7 +181,7 @@ def numpy_save(np: Any) -> None:
         return original(getattr(file, "buffer", file), *map(ragged, args), **options)
 
     for name in ("save", "savez", "savez_compressed"):
-        _wrap(np, name, save)
+        wrap(np, name, save)
 
 
 def numpy_fromstring(np: Any) -> None:
@@ -196,7 +192,7 @@ def numpy_fromstring(np: Any) -> None:
             string.encode("latin1", "surrogateescape") if isinstance(string, str) else string, dtype, count
         ).copy()
 
-    _wrap(np, "fromstring", fromstring)
+    wrap(np, "fromstring", fromstring)
 
 
 def numpy_printing(np: Any) -> None:
@@ -204,24 +200,8 @@ def numpy_printing(np: Any) -> None:
         np.set_printoptions(legacy="1.25")
 
 
-def scipy_names(scipy: Any) -> None:
-    earlier = vars(scipy).get("__getattr__")
-
-    def __getattr__(name: str) -> Any:
-        if name == "misc":
-            return import_module("scipy.misc")
-        try:
-            if earlier is not None:
-                return earlier(name)
-        except AttributeError:
-            pass
-        for home in (_numpy(), _numpy().random) if name in ("rand", "randn") else (_numpy(),):
-            value = vars(home).get(name)
-            if value is not None and name[0] != "_" and (name == "random" or not isinstance(value, ModuleType)):
-                return value
-        raise AttributeError(f"module 'scipy' has no attribute {name!r}")
-
-    scipy.__getattr__ = __getattr__
+def solve(function: Callable[..., object], /, *args: object, sym_pos: bool, **options: object) -> object:
+    return function(*args, **options, assume_a="pos") if sym_pos else function(*args, **options)
 
 
 def joblib_load(joblib: Any) -> None:
@@ -231,13 +211,13 @@ def joblib_load(joblib: Any) -> None:
         original(unpickler, *args, **options)
         unpickler.encoding = "latin1"
 
-    _wrap(joblib.numpy_pickle.NumpyUnpickler, "__init__", start)
-    _wrap(joblib.numpy_pickle_compat.ZipNumpyUnpickler, "__init__", start)
+    wrap(joblib.numpy_pickle.NumpyUnpickler, "__init__", start)
+    wrap(joblib.numpy_pickle_compat.ZipNumpyUnpickler, "__init__", start)
 
 
 def yaml_load(yaml: Any) -> None:
     if hasattr(yaml, "FullLoader"):
-        _wrap(yaml, "load", lambda original, stream, Loader=yaml.FullLoader: original(stream, Loader))
+        wrap(yaml, "load", lambda original, stream, Loader=yaml.FullLoader: original(stream, Loader))
 
 
 def h5py_2(h5py: Any) -> None:
@@ -254,4 +234,4 @@ def h5py_2(h5py: Any) -> None:
             return value.encode("utf-8", "surrogateescape")
         return _numpy().char.encode(value.astype(str), "utf-8", "surrogateescape")
 
-    _wrap(h5py.AttributeManager, "__getitem__", attribute)
+    wrap(h5py.AttributeManager, "__getitem__", attribute)

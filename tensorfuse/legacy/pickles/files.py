@@ -10,13 +10,10 @@ import os
 import pickle
 import zipfile
 from collections.abc import Container, Iterator
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import numpy as np
 
-from tensorfuse import pickling
-from tensorfuse.graph.storage import Storage
-from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.legacy.dialect.shims.stored import GpuArray_unpickler
 from tensorfuse.legacy.hooks import unpickling
 from tensorfuse.legacy.pickles.reader import Reader, Stored, stand_in
@@ -46,7 +43,28 @@ class _BareUnpickler(pickle.Unpickler):
         return stand_in(f"{module}.{name}")
 
 
-def _unpickle(file: File, kind: Any, strict: bool = True) -> Iterator[Any]:
+class PersistentNdarrayLoad:
+    """Gives a pickle the arrays that lie beside it in a zip file."""
+
+    def __init__(self, zip_file: zipfile.ZipFile) -> None:
+        self.zip_file = zip_file
+        self.cache: dict[str, np.ndarray] = {}
+
+    def __call__(self, persid: str) -> np.ndarray:
+        where, _, name = persid.partition(".")
+        if name not in self.cache:
+            with self.zip_file.open(name) as member:
+                if where == "gpuarray":
+                    _BareUnpickler(member).load()  # the name of its device
+                self.cache[name] = np.lib.format.read_array(member)
+        return self.cache[name]
+
+
+def _refuse(persid: str) -> NoReturn:
+    raise pickle.UnpicklingError(f"This pickle refers to {persid}, which was stored outside it.")
+
+
+def _unpickle(file: File, kind: Any, strict: bool = True, persistent_load: type | None = None) -> Iterator[Any]:
     """Each object in the file, which may be compressed, or a zip file from ``pkl_utils.dump``."""
     if isinstance(file, (str, os.PathLike)):
         with open(file, "rb") as opened:
@@ -64,19 +82,7 @@ def _unpickle(file: File, kind: Any, strict: bool = True) -> Iterator[Any]:
     if not data.startswith(b"\x80") and data.count(b"\n") == data.count(b"\r\n"):
         data = data.replace(b"\r\n", b"\n")  # written in text mode on Windows
     stream = io.BytesIO(data)
-    arrays: dict[str, Any] = {}
-
-    def stored_array(key: str) -> Any:
-        where, _, name = key.partition(".")
-        if archive is None:
-            raise pickle.UnpicklingError(f"This pickle refers to {key}, which was stored outside it.")
-        if name not in arrays:
-            with archive.open(name) as member:
-                if where == "gpuarray":
-                    _BareUnpickler(member).load()  # the name of its device
-                arrays[name] = np.lib.format.read_array(member)
-        return arrays[name]
-
+    stored_array = _refuse if archive is None else (persistent_load or PersistentNdarrayLoad)(archive)
     while True:
         unpickler = kind(stream, encoding="latin1")
         unpickler.reader, unpickler.persistent_load = Reader(strict), stored_array
@@ -93,38 +99,9 @@ def load(file: File, strict: bool = True) -> Any:
     return next(_unpickle(file, unpickling.Unpickler, strict))
 
 
-def load_zip(f: File) -> Any:
-    return load(f)
-
-
-def dump(obj: object, file_handler: str | IO[bytes], protocol: int = pickle.DEFAULT_PROTOCOL) -> None:
-    """``pkl_utils.dump``: a zip file of the pickle, and of each array as a member that ``numpy.load`` can read."""
-    with zipfile.ZipFile(file_handler, "w", zipfile.ZIP_DEFLATED) as archive:
-        keys: dict[int, tuple[str, Any]] = {}
-        names: dict[int, tuple[str | None, object]] = {}  # of storages, and of their values
-
-        class Pickler(pickle.Pickler):
-            def reducer_override(self, item: object) -> Any:
-                if isinstance(item, SharedVariable):
-                    names[id(item.container)] = item.name, item
-                if not isinstance(item, Storage) or type(value := item.get()) is not np.ndarray:
-                    return NotImplemented
-                names[id(value)] = names.get(id(item), (None,))[0], value
-                return pickling._reduce_storage(item, value)
-
-            def persistent_id(self, value: Any) -> str | None:
-                if type(value) is not np.ndarray or value.dtype.hasobject:
-                    return None
-                if id(value) not in keys:
-                    name = names.get(id(value), (None,))[0] or f"array_{len(keys)}"
-                    keys[id(value)] = (_unused(name, ["pkl", *archive.namelist()]), value)
-                    with archive.open(keys[id(value)][0], "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, value)
-                return f"ndarray.{keys[id(value)][0]}"
-
-        stream = io.BytesIO()
-        Pickler(stream, protocol).dump(obj)
-        archive.writestr("pkl", stream.getvalue())
+def load_zip(f: File, persistent_load: type = PersistentNdarrayLoad) -> Any:
+    """``pkl_utils.load``."""
+    return next(_unpickle(f, unpickling.Unpickler, persistent_load=persistent_load))
 
 
 def load_arrays(file: File) -> dict[str, np.ndarray]:
@@ -132,11 +109,11 @@ def load_arrays(file: File) -> dict[str, np.ndarray]:
     objects = list(_unpickle(file, _BareUnpickler))
     arrays: dict[str, np.ndarray] = {}
     for name, array in _arrays(objects[0] if len(objects) == 1 else objects):
-        arrays[_unused(name, arrays)] = array
+        arrays[unused_name(name, arrays)] = array
     return arrays
 
 
-def _unused(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     spellings = itertools.chain([name], (f"{name}_{count}" for count in itertools.count(2)))
     return next(spelling for spelling in spellings if spelling not in taken)
 

@@ -59,7 +59,7 @@ def find_elsewhere(finder: object, name: str, path: Any, target: Any = None) -> 
 class _ThenPatch:
     """Stands in for a module's loader until the module has run."""
 
-    def __init__(self, loader: Any, patch: Callable[[ModuleType], None]) -> None:
+    def __init__(self, loader: Any, patch: Callable[[str], None]) -> None:
         self._loader, self._patch = loader, patch
 
     def __getattr__(self, name: str) -> Any:
@@ -67,13 +67,14 @@ class _ThenPatch:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        name = module.__name__
         self._loader.exec_module(module)
-        self._patch(module)
+        self._patch(name)
 
 
 class _AfterImport:
     def __init__(self) -> None:
-        self.patches: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self.patches: dict[str, list[Callable[[ModuleType], object]]] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = find_elsewhere(self, name, path, target) if name in self.patches else None
@@ -81,15 +82,15 @@ class _AfterImport:
             spec.loader = _ThenPatch(spec.loader, self._apply)  # type: ignore[assignment]
         return spec
 
-    def _apply(self, module: ModuleType) -> None:
-        for patch in self.patches.pop(module.__name__, ()):
-            patch(module)
+    def _apply(self, name: str) -> None:
+        for patch in self.patches.pop(name, ()):
+            patch(sys.modules[name])
 
 
 _after_import = _AfterImport()
 
 
-def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
+def when_imported(name: str, patch: Callable[[ModuleType], object]) -> None:
     """Call ``patch`` on a module, now or as soon as the program has imported it."""
     if name in sys.modules:
         patch(sys.modules[name])

@@ -93,7 +93,7 @@ def _pickle(pickle: Any) -> dict[str, Any]:
             super().__init__(binary(file), protocol)
 
     def dumps(obj: Any, protocol: int | None = None) -> bytes:
-        return text.Bytes(pickle.dumps(obj, protocol))
+        return text.held(pickle.dumps(obj, protocol))
 
     return {"load": load, "loads": loads, "dump": dump, "dumps": dumps, "Unpickler": Unpickler, "Pickler": Pickler}
 
@@ -124,7 +124,7 @@ def _random(random: Any) -> dict[str, Any]:
 def _csv(csv: Any) -> dict[str, Any]:
     def as_text(make: Any) -> Any:
         def wrapped(file: Any, *args: Any, **options: Any) -> Any:
-            if isinstance(file, io.BufferedIOBase) and file.readable():
+            if isinstance(file, (io.BufferedIOBase, text.File)) and file.readable():
                 file = (text.as_bytes(line).decode("utf-8", "surrogateescape") for line in file)
             return make(file, *args, **options)
 
@@ -163,7 +163,7 @@ class _Hash:
         self._real.update(text.as_bytes(data))
 
     def digest(self) -> bytes:
-        return text.Bytes(self._real.digest())
+        return text.held(self._real.digest())
 
 
 def _gzip(gzip: Any) -> dict[str, Any]:
@@ -175,6 +175,20 @@ def _gzip(gzip: Any) -> dict[str, Any]:
         )
 
     return {"GzipFile": kind, "open": open}
+
+
+def _tempfile(tempfile: Any) -> dict[str, Any]:
+    def taking_text(make: Callable[..., Any]) -> Callable[..., Any]:
+        def made(*args: Any, **options: Any) -> Any:
+            if "bufsize" in options:
+                options["buffering"] = options.pop("bufsize")
+            file = make(*args, **options)
+            return text.File(file) if "b" in file.mode else file
+
+        return made
+
+    names = ("TemporaryFile", "NamedTemporaryFile", "SpooledTemporaryFile")
+    return {name: taking_text(getattr(tempfile, name)) for name in names}
 
 
 def _string(string: Any) -> dict[str, Any]:
@@ -196,6 +210,15 @@ def _types(types: Any) -> dict[str, Any]:
     return {**kinds, **others, "StringType": str, "UnicodeType": str}
 
 
+def _math(math: Any) -> dict[str, Any]:
+    """These gave floats, which a later ``/`` divides exactly."""
+
+    def as_float(rounding: Callable[[float], int]) -> Callable[[Any], float]:
+        return lambda x: float(rounding(value)) if math.isfinite(value := runtime.number(x)) else value
+
+    return {"floor": as_float(math.floor), "ceil": as_float(math.ceil)}
+
+
 def _operator(operator: Any) -> dict[str, Any]:
     return {"div": runtime.div, "idiv": runtime.idiv}
 
@@ -206,6 +229,9 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "random": _random,
     "csv": _csv,
     "gzip": _gzip,
+    "bz2": lambda real: {"BZ2File": type("BZ2File", (text.Lines, real.BZ2File), {})},
+    "tempfile": _tempfile,
+    "subprocess": _converting("check_output", text.as_text),
     "struct": _converting("pack unpack unpack_from", text.as_bytes, slice(1, None)),
     "hashlib": lambda real: {name: functools.partial(_Hash, getattr(real, name)) for name in ("md5", "sha1", "sha256")},
     "zlib": _converting("adler32 compress crc32 decompress", text.as_bytes),
@@ -214,6 +240,7 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "re": _converting("findall finditer match search split sub subn", text.as_text),
     "string": _string,
     "types": _types,
+    "math": _math,
     "operator": _operator,
     "imp": lambda _: {"load_source": load_source},
     "StringIO": lambda _: {"StringIO": _string_io},

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorfuse.legacy.py2.runtime import METHODS
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
+_Tree = TypeVar("_Tree", bound=ast.mod)
+#: In a function that has an ``exec``: the dictionary of its local variables.
+_LOCALS = "__py2_locals__"
 
 
 def futures(module: ast.Module) -> set[str]:
@@ -27,16 +30,57 @@ def _is_text(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
-def _yields(function: ast.FunctionDef) -> bool:
+def _own_nodes(function: ast.FunctionDef) -> list[ast.AST]:
+    """All of a function's body but the insides of the functions and classes in it."""
     nodes: list[ast.AST] = list(function.body)
     for node in nodes:
         if not isinstance(node, (ast.FunctionDef, ast.Lambda, ast.ClassDef)):
             nodes.extend(ast.iter_child_nodes(node))
-    return any(isinstance(node, ast.Yield) for node in nodes)
+    return nodes
+
+
+def _is_bare_exec(node: ast.AST) -> bool:
+    match node:
+        case ast.Expr(ast.Call(ast.Name("exec"), [_], [])):
+            return True
+    return False
+
+
+class _LocalExec(ast.NodeTransformer):
+    """``exec`` with no namespace assigned its function's variables, and made new ones."""
+
+    def __init__(self, function: ast.FunctionDef) -> None:
+        nodes = _own_nodes(function)
+        assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        assigned |= {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+        self.variables = assigned - {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+
+    def _template(self, source: str, like: ast.AST) -> list[Any]:
+        statements = ast.parse(source).body
+        for node in (node for statement in statements for node in ast.walk(statement)):
+            ast.copy_location(node, like)
+        return statements
+
+    def visit(self, node: ast.AST) -> Any:
+        return node if isinstance(node, (ast.FunctionDef, ast.Lambda, ast.ClassDef)) else super().visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.variables or node.id == "__py2__" or not isinstance(node.ctx, ast.Load):
+            return node
+        return self._template(f"{_LOCALS}[{node.id!r}] if {node.id!r} in {_LOCALS} else {node.id}", node)[0].value
+
+    def visit_Expr(self, node: Any) -> Any:
+        if not _is_bare_exec(node):
+            return self.generic_visit(node)
+        lines = [f"{_LOCALS} = __py2__.local_variables()", f"exec(None, globals(), {_LOCALS})"]
+        lines += [f"if {name!r} in {_LOCALS}: {name} = {_LOCALS}[{name!r}]" for name in sorted(self.variables)]
+        statements = self._template("\n".join(lines), node)
+        statements[1].value.args[0] = self.visit(node.value.args[0])
+        return statements
 
 
 class _Meaning(ast.NodeTransformer):
-    def __init__(self, features: set[str]) -> None:
+    def __init__(self, features: frozenset[str]) -> None:
         self.features = features
         self.depth = 0
 
@@ -95,7 +139,19 @@ class _Meaning(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ops[0], (ast.In, ast.NotIn)) and _is_text(node.comparators[0]):
             node.left = _call("as_text", node.left)
+        elif len(node.ops) == 1 and isinstance(node.ops[0], (ast.Eq, ast.NotEq)):
+            if _is_text(node.comparators[0]):
+                node.left = _call("as_text", node.left)
+            elif _is_text(node.left):
+                node.comparators = [_call("as_text", node.comparators[0])]
         return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> Any:
+        self.generic_visit(node)
+        node.iter = ast.copy_location(_call("lines", node.iter), node.iter)
+        return node
+
+    visit_comprehension = visit_For
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
         self.generic_visit(node)
@@ -114,8 +170,11 @@ class _Meaning(ast.NodeTransformer):
         self.depth += 1
         self.generic_visit(node)
         self.depth -= 1
-        if _yields(node):  # StopIteration used to end a generator
-            start = int(ast.get_docstring(node) is not None)
+        start, nodes = int(ast.get_docstring(node) is not None), _own_nodes(node)
+        if any(map(_is_bare_exec, nodes)):
+            body = _LocalExec(node).visit(ast.Module(node.body[start:], [])).body
+            node.body[start:] = [ast.Assign([ast.Name(_LOCALS, ast.Store())], ast.Dict([], [])), *body]
+        if any(isinstance(part, ast.Yield) for part in nodes):  # StopIteration used to end a generator
             ending = ast.ExceptHandler(ast.Name("StopIteration", ast.Load()), None, [ast.Return(None)])
             node.body[start:] = [ast.Try(node.body[start:], [ending], [], [])]
         return node
@@ -126,5 +185,5 @@ class _Meaning(ast.NodeTransformer):
         return node
 
 
-def rewrite(module: ast.Module) -> ast.Module:
-    return ast.fix_missing_locations(_Meaning(futures(module)).visit(module))
+def rewrite(tree: _Tree, features: frozenset[str]) -> _Tree:
+    return ast.fix_missing_locations(_Meaning(features).visit(tree))

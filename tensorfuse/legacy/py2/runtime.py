@@ -65,13 +65,18 @@ def idiv(x: Any, y: Any) -> Any:
     return operator.ifloordiv(x, y) if _floors(x, y) else operator.itruediv(x, y)
 
 
-def _round(number: Any, ndigits: int = 0) -> float:
+def number(x: Any) -> float:
+    """An array of one element served too."""
+    return float(x.item() if hasattr(x, "item") else x)
+
+
+def _round(x: Any, ndigits: int = 0) -> float:
     """A float, with halves going away from zero."""
     from decimal import ROUND_HALF_UP, Context, Decimal
 
-    if not math.isfinite(number):
-        return float(number)
-    return float(Decimal(float(number)).quantize(Decimal(1).scaleb(-ndigits), ROUND_HALF_UP, Context(prec=800)))
+    if not math.isfinite(x := number(x)):
+        return x
+    return float(Decimal(x).quantize(Decimal(1).scaleb(-ndigits), ROUND_HALF_UP, Context(prec=800)))
 
 
 # Text
@@ -90,14 +95,24 @@ class _Float(float):
 
 
 def shown_alone(value: Any) -> Any:
-    return _Float(value) if type(value) is float else value
+    return _Float(value) if type(value) is float else text.as_text(value)
 
 
 def shown(value: Any) -> Any:
     return tuple(map(shown_alone, value)) if type(value) is tuple else shown_alone(value)
 
 
-as_text = text.as_text
+def as_text(x: Any) -> Any:
+    """For a comparison with a literal, which an array of bytes may be a side of too."""
+    np = sys.modules.get("numpy")
+    if np is not None and type(x) is np.ndarray and x.dtype.kind == "S":
+        return np.char.decode(x, "ascii", "surrogateescape")
+    return text.as_text(x)
+
+
+def lines(x: Any) -> Any:
+    """What a loop goes through. A binary file that a library opened gives its lines as text too."""
+    return map(text.as_text, x) if text.is_binary_file(x) else x
 
 
 def formatter(pattern: str) -> Callable[..., str]:
@@ -107,23 +122,28 @@ def formatter(pattern: str) -> Callable[..., str]:
 _owed_space: weakref.WeakSet[Any] = weakref.WeakSet()  # files whose last print statement ended with a comma
 
 
-def _print(*values: Any, end: str = "\n", file: Any = None, **others: Any) -> None:
+def print_function(*values: Any, file: Any = None, **options: Any) -> None:
+    print(*shown(values), file=text.File(file) if text.is_binary_file(file) else file, **options)
+
+
+def print_statement(*values: Any, end: str = "\n", file: Any = None, **others: Any) -> None:
     file = sys.stdout if file is None else file
+    write = text.method(file, "write") or file.write
     try:
         owed = file in _owed_space
     except TypeError:
         owed = False
     for value in values:
-        words = text.as_text(value) if isinstance(value, bytes) else str(shown_alone(value))
+        words = str(shown_alone(value))
         words = text.readable(words) if file in (sys.stdout, sys.stderr) and not words.isascii() else words
-        file.write(" " + words if owed else words)
+        write(" " + words if owed else words)
         owed = not words.endswith(("\n", "\r", "\t"))
     if end == "\n":
-        file.write(end)
+        write(end)
     try:
         (_owed_space.add if owed and end != "\n" else _owed_space.discard)(file)
     except TypeError:
-        file.write(" " if owed and end != "\n" else "")
+        write(" " if owed and end != "\n" else "")
 
 
 @atexit.register
@@ -214,14 +234,14 @@ def _open(name: Any, mode: str = "r", buffering: int = -1, **options: Any) -> An
     if mode == "rb":
         return text.Reader(open(name, "rb", 0))
     if "b" in mode:
-        return open(name, mode, buffering)
+        return text.File(open(name, mode, buffering))
     options = {"encoding": "utf-8", "errors": "surrogateescape", "newline": newline, **options}
     return open(name, mode, buffering or 1, **options)
 
 
 class _FileType(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, io.IOBase)
+        return isinstance(instance, (io.IOBase, text.File))
 
     def __call__(cls, *args: Any, **options: Any) -> Any:
         return _open(*args, **options)
@@ -263,8 +283,12 @@ def import_all(name: str) -> None:
     exec(f"from {name} import *", sys._getframe(1).f_globals)
 
 
+def local_variables() -> Any:
+    """The caller's. Unlike ``locals()``, this keeps the names that ``exec`` adds, on every version of Python."""
+    return sys._getframe(1).f_locals
+
+
 BUILTINS: dict[str, Any] = {
-    "__py2__": sys.modules[__name__],
     "__build_class__": _build_class,
     "StandardError": Exception,
     "apply": lambda function, args=(), kwargs=None: function(*args, **(kwargs or {})),
@@ -278,7 +302,6 @@ BUILTINS: dict[str, Any] = {
     "long": int,
     "map": _map,
     "open": _open,
-    "print": _print,
     "range": lambda *bounds: list(range(*bounds)),
     "raw_input": input,
     "reduce": functools.reduce,

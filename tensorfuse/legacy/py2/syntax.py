@@ -12,6 +12,8 @@ import tokenize
 import warnings
 from typing import Any
 
+from tensorfuse.legacy.py2.text import as_bytes, has_raw_bytes
+
 # Only those that change syntax. Names and methods keep their old meaning at run time, where their types are known.
 _FIXERS = "except exec metaclass ne numliterals paren print raise repr throw tuple_params unicode urllib"
 _BYTE = r"\N{byte}"  # it stands in for an escape that the fixers would double
@@ -31,23 +33,24 @@ def _tool() -> Any:
     return RefactoringTool([f"fissix.fixes.fix_{name}" for name in _FIXERS.split()])
 
 
-def _decode(source: bytes) -> str:
+def _decode(source: str | bytes) -> str:
+    if isinstance(source, str) and not has_raw_bytes(source):
+        return source
+    data = bytes(as_bytes(source))
     try:
-        encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
-        text = source.decode(encoding)
+        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
     except (SyntaxError, UnicodeDecodeError):
-        text = source.decode("latin1")
-    return re.sub(r"\r\n?", "\n", text) + "\n"
+        return data.decode("latin1")
 
 
-def _read(text: str, path: str) -> Any:
+def _read(text: str, path: str, inherited: frozenset[str]) -> Any:
     driver = _tool().driver
     from fissix import pygram
     from fissix.pgen2.parse import ParseError
     from fissix.pgen2.tokenize import TokenError
     from fissix.refactor import _detect_future_features
 
-    features = _detect_future_features(text)
+    features = inherited | _detect_future_features(text)
     new_print = "print_function" in features
     driver.grammar = pygram.python_grammar_no_print_statement if new_print else pygram.python_grammar
     try:
@@ -73,6 +76,8 @@ def _mend_tokens(tree: Any) -> None:
             leaf.value = leaf.value.expandtabs()
         elif leaf.type == token.NAME and leaf.value in ("async", "await"):
             leaf.value += "_"
+        elif leaf.type == token.NUMBER:
+            leaf.value = leaf.value.rstrip("lL")  # the fixer mends only one of the two faults of 010L
         elif leaf.type == token.STRING and leaf.value[0] in "'\"":
             leaf.value = re.sub(r"\\\\|\\(?=N(?!\{))", r"\\\\", leaf.value)  # as in 'C:\New'
             if "unicode_literals" not in tree.future_features:  # a byte above 127: see text.py
@@ -95,9 +100,10 @@ def _old_lines(tree: Any) -> list[int]:
     return lines
 
 
-def parse(source: bytes, path: str) -> ast.Module:
-    text = _decode(source)
-    tree = _read(text, path)
+def parse(source: str | bytes, path: str, inherited: frozenset[str] = frozenset()) -> ast.Module:
+    """``inherited`` is what earlier cells, or the caller of ``exec``, imported from ``__future__``."""
+    text = re.sub(r"\r\n?", "\n", _decode(source)) + "\n"
+    tree = _read(text, path, inherited)
     _mend_tokens(tree)
     _tool().refactor_tree(tree, path)
     lines, before, after = _old_lines(tree), text.split("\n"), str(tree).replace(_BYTE, r"\udc").split("\n")

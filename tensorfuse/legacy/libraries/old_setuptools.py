@@ -1,4 +1,4 @@
-"""Version look-up and comparison: stands in for ``pkg_resources`` and ``distutils.version`` where they are gone."""
+"""What stands in for ``pkg_resources`` and ``distutils.version`` where they are gone."""
 
 from __future__ import annotations
 
@@ -73,11 +73,36 @@ def resource_stream(package: str, name: str) -> BinaryIO:
     return open(resource_filename(package, name), "rb")
 
 
-# Libraries that find pkg_resources go on to use these two.
+def resource_exists(package: str, name: str) -> bool:
+    return os.path.exists(resource_filename(package, name))
 
 
-def iter_entry_points(group: str, name: str | None = None) -> list[Any]:
-    return [point for point in metadata.entry_points(group=group) if name in (None, point.name)]
+def resource_listdir(package: str, name: str) -> list[str]:
+    return os.listdir(resource_filename(package, name))
+
+
+class EntryPoint:
+    def __init__(self, name: str, value: str) -> None:
+        self.name, self._point = name, metadata.EntryPoint(name, value, "")
+        self.module_name = self._point.module
+
+    @classmethod
+    def parse(cls, src: str) -> EntryPoint:
+        name, equals, value = src.partition("=")
+        if not equals:
+            raise ValueError(f"An entry point is written 'name = module:attribute'; got {src!r}.")
+        return cls(name.strip(), value.strip())
+
+    def load(self, require: bool = True) -> object:
+        """Whatever it requires is found, or not, as its module is imported."""
+        return self._point.load()
+
+    resolve = load
+
+
+def iter_entry_points(group: str, name: str | None = None) -> list[EntryPoint]:
+    points = metadata.entry_points(group=group)
+    return [EntryPoint(point.name, point.value) for point in points if name in (None, point.name)]
 
 
 def declare_namespace(name: str) -> None:
