@@ -29,7 +29,7 @@ _ABSOLUTE = re.compile(r"(/[\w.~-]+/[\w.~-][^\s*?<>|]*|[A-Za-z]:[\\/][^*?<>|\n]+
 _PYTHON2_ADVICE = ("Its syntax, names or modules", "Add --py2.")
 _WORK = r"(main|train|fit|launch|parse_args)\w*\("
 _TRAPS = {
-    "urlretrieve urlopen": "It downloads, perhaps from an address that is gone. Put the file where it looks first.",
+    "urlretrieve urlopen wget curl": "It downloads, perhaps from a dead address. Put the file where it looks first.",
     "set_trace": "It stops in a debugger.",
     "raw_input": "It waits for the keyboard.",
 }
@@ -72,7 +72,7 @@ def survey(root: Path) -> Survey:
         result.packages.update(name.partition(".")[0] for name in file.imported.values())
         result.findings += file.findings
         if file.is_script:
-            words = ("train", "main", "run", "example", "demo")
+            words = ("train", "main", "run", "experiment", "example", "demo")
             score = sum(len(words) - i for i, word in enumerate(words) if word in path.stem.lower())
             result.scripts[file.name] = 4 * score + 3 * file.uses_theano - file.name.count("/")
     result.findings += _unresolved(uses, _pins(folder))
@@ -110,6 +110,8 @@ def _unresolved(uses: list[_Use], pins: dict[str, str]) -> Iterator[Finding]:
         elif top in sys.stdlib_module_names:
             if is_import:  # other names may be another system's, behind a test for it
                 yield Finding(LACKING, name, "This version of Python does not have it. Edit the line.", place)
+        elif "GPU" in error:
+            yield Finding(TRAPS, name, "It imports only with THEANO_FLAGS=device=gpu, which needs no GPU.", place)
         elif error:
             yield Finding(LACKING, name, f"Importing it fails: {error}", place)
         elif top not in dropped.OLDEST and (pin := pins.get(wanted := packages.distribution(top).lower())):
@@ -259,6 +261,8 @@ class _File(ast.NodeVisitor):
             self.generic_visit(part)
 
     def visit_Constant(self, node: ast.Constant) -> None:
+        if isinstance(node.value, str) and node.value.startswith(("wget ", "curl ")):
+            self._trap(node.value[:4], node)
         if isinstance(node.value, str) and _ABSOLUTE.fullmatch(node.value) and not node.value.startswith("/tmp/"):
             text = re.split(r"[%{]", node.value)[0]
             is_file = text != node.value or os.path.splitext(text)[1]

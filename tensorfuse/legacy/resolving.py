@@ -26,6 +26,7 @@ _PROGRAMS = {"antigravity", "this", "idlelib", "__main__"}
 def in_child(paths: Iterable[str]) -> dict[str, Lack]:
     left = sorted(path for path in set(paths) if not _PROGRAMS.intersection(path.split(".")))
     env = {**os.environ, **hooks.environment(restore=True, py2=False), "MPLBACKEND": "agg", "KERAS_BACKEND": "theano"}
+    env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, env["PYTHONPATH"].split(os.pathsep)))
     env.pop(hooks.OVERRIDES, None)
     code = f"import tensorfuse, {__name__}; {__name__}.answer()"
     lacks: dict[str, Lack] = {}

@@ -39,20 +39,22 @@ def left_out_names():
 
 
 def restored():
-    def describe(row):
+    places = {}
+    for row in restorations.TABLE:
+        module = code([row.module]) if row.module else "Python"
         if isinstance(row, restorations.Behaviour):
-            return row.description
+            places.setdefault((f"{module}, behaviour", " "), []).append(row.description)
+            continue
         names = code(restorations.renames(row.names)).replace("``*``", "NumPy's functions")
         if isinstance(row, restorations.Members):
-            return f"Of {code(row.classes.split())}: {names}."
-        if isinstance(row, restorations.Keywords):
-            return f"{names} in {code(row.functions.split())}."
-        return f"As modules: {names}." if isinstance(row, restorations.Modules) else f"{names}."
-
-    modules = {}
-    for row in restorations.TABLE:
-        modules.setdefault(code([row.module]) if row.module else "Top level", []).append(describe(row))
-    return table(("Module", "What is restored"), [(name, " ".join(parts)) for name, parts in modules.items()])
+            module = code(f"{row.module}.{name}" for name in row.classes.split())
+        elif isinstance(row, restorations.Modules):
+            module += ", modules"
+        elif isinstance(row, restorations.Keywords):
+            places.setdefault((f"{module}, keywords", "; "), []).append(f"{names} in {code(row.functions.split())}")
+            continue
+        places.setdefault((module, ", "), []).append(names)
+    return table(("Where", "What is restored"), [(place, gap.join(parts)) for (place, gap), parts in places.items()])
 
 
 GENERATED = {

@@ -60,6 +60,11 @@ OLD_NUMPY = """
     assert (1 if a == None else 2) == 2 and a != [] and not a == "auto" and (a == None).shape == (2, 3)
     none = a[:0]
     assert not none and (1 if none or none.T else 2) == 2
+    class Closes:
+        def __del__(self):
+            if self:
+                print("closed at exit")
+    kept = Closes()
     try:
         [1, 2][1.0]
     except TypeError:
@@ -68,7 +73,7 @@ OLD_NUMPY = """
 
 
 def test_old_numpy(run):
-    assert "as they were" in run("old.py", files={"old.py": OLD_NUMPY}).stdout
+    assert run("old.py", files={"old.py": OLD_NUMPY}).stdout == "lists are as they were\nclosed at exit\n"
     run("--no-restore", "old.py", status=1)
 
 

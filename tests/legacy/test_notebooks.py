@@ -7,7 +7,7 @@ pytest.importorskip("nbformat")
 
 CELLS = [
     "%matplotlib inline\nimport theano, helper, numpy\nprint 7 / 2, helper.half, numpy.zeros(2.0).size",
-    "%%capture\nn = 9 / 2\nprint 'hidden'",
+    "%%capture\n%pylab inline\nn = 9 / 2 + min(3, 0)\nprint 'hidden'",
     "%run helper.py\nwords = !echo from the shell\nprint n, half, words[0], u'caf\xe9', range(2)",
     "from __future__ import division, print_function",
     "print(1 / 2, eval('1 / 4'), xrange(1)[0])",

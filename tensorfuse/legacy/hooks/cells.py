@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from tensorfuse.legacy.libraries.old_numpy import keep_builtins
+from tensorfuse.legacy.libraries.replacements import wrap
 from tensorfuse.legacy.libraries.rewriting import rewrite
 from tensorfuse.legacy.process import state
+from tensorfuse.legacy.process.importing import when_imported
 
 if TYPE_CHECKING:
     from IPython.core.compilerop import CachingCompiler
@@ -31,3 +35,11 @@ def install(compilerop: ModuleType) -> None:
         return rewrite(tree)
 
     compilerop.CachingCompiler.ast_parse = ast_parse
+    if state.restore:
+        when_imported("IPython.core.pylabtools", lambda tools: wrap(tools, "import_pylab", _import_pylab))
+
+
+def _import_pylab(usual: Callable[..., None], namespace: dict[str, object], *args: bool, **options: bool) -> None:
+    """``%pylab`` imports * from NumPy."""
+    usual(namespace, *args, **options)
+    keep_builtins(namespace)

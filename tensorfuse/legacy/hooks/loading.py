@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
-from types import CodeType
+from types import CodeType, ModuleType
 
 from tensorfuse.legacy.process import PACKAGE, state
 from tensorfuse.legacy.process.importing import when_imported
@@ -18,6 +18,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
     from typing import Any
+
+#: What rewritten code calls. Each module has it too: a ``__del__`` may run after Python has reset its built-in names.
+_HELPERS = {"__old_numpy__": import_module("tensorfuse.legacy.libraries.old_numpy")}
 
 
 def _compiled(source: bytes | ast.Module, path: str) -> CodeType:
@@ -37,11 +40,16 @@ def run(path: str, namespace: dict[str, Any]) -> None:
 
         source, features = convert(source, path)
         namespace["__builtins__"] = builtin_names(features)
+    namespace.update(_HELPERS)
     exec(_compiled(source, path), namespace)
 
 
 class _Python3(SourceFileLoader):
     """Keeps its bytecode apart, where a plain Python will not find it."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(_HELPERS)
+        super().exec_module(module)
 
     def source_to_code(self, data: Any, path: Any, *, _optimize: int = -1) -> CodeType:  # type: ignore[override]
         return _compiled(data, path)
@@ -126,20 +134,12 @@ def _is_launcher(path: str) -> bool:
     return path.endswith(".pyc") or os.path.dirname(os.path.abspath(path)) in installed
 
 
-class _OldNumPy:
-    """Imports the helpers when rewritten code first calls one."""
-
-    def __getattr__(self, name: str) -> object:
-        value = vars(self)[name] = getattr(import_module("tensorfuse.legacy.libraries.old_numpy"), name)
-        return value
-
-
 def install() -> None:
     if _script_hook in sys.path_hooks:
         return
     installed_folders()
     state.loader_for = loader_for
-    vars(builtins)["__old_numpy__"] = _OldNumPy()
+    vars(builtins).update(_HELPERS)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder())
     sys.path_hooks.append(_script_hook)
     when_imported(

@@ -40,6 +40,8 @@ def read(path: str | os.PathLike[str]) -> Notebook:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about cells with no id, and the like
             book = nbformat.convert(nbformat.reader.reads(data), 4)
+        if unknown := {cell.cell_type for cell in book.cells} - {"code", "markdown", "raw"}:
+            raise ValueError(f"a cell's type is {unknown.pop()!r}")
         sources = [cell.source for cell in book.cells if cell.cell_type == "code"]
     except (ValueError, AttributeError, KeyError, TypeError, nbformat.ValidationError) as error:
         why = str(error.__cause__ or error).splitlines()[0]

@@ -14,7 +14,6 @@ _FOR_THEANO = {
     "lasagne": f"{_GIT}Lasagne/Lasagne",
     "keras": "keras==2.2.4",
     "blocks": f"--no-deps {_GIT}mila-iqia/blocks picklable-itertools progressbar2 toolz pyyaml",
-    "fuel": f"--no-deps {_GIT}mila-iqia/fuel picklable-itertools h5py tables pyzmq",
     "theanets": "theanets",
     "downhill": "downhill",
     "theano_lstm": "theano-lstm",
@@ -48,6 +47,12 @@ def remedy(module: str) -> str:
         return "It runs CUDA code of its own, which tensorfuse cannot. Take the program's CPU path, if it has one."
     if module in _CLONED:
         return f"Clone https://github.com/{_CLONED[module]}, and put the folder of its package on PYTHONPATH."
+    if module == "fuel":  # the C file that it ships no longer compiles
+        return (
+            "Get it with: git clone https://github.com/mila-iqia/fuel && pip install cython h5py pillow pyyaml pyzmq "
+            "tables picklable-itertools && cython fuel/fuel/transformers/_image.pyx && "
+            "tensorfuse run -m pip install --no-build-isolation --no-deps ./fuel"
+        )
     if module in _FOR_THEANO:
         return f"Get it with: tensorfuse run -m pip install --no-build-isolation {_FOR_THEANO[module]}"
     if module == "climate":

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from tensorfuse.legacy.py2.runtime import METHODS
 
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
+_ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 _Tree = TypeVar("_Tree", bound=ast.mod)
 #: In a function that has an ``exec``: the dictionary of its local variables.
 _LOCALS = "__py2_locals__"
@@ -139,6 +140,8 @@ class _Meaning(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ops[0], (ast.In, ast.NotIn)) and _is_text(node.comparators[0]):
             node.left = _call("as_text", node.left)
+        elif len(node.ops) == 1 and type(node.ops[0]) in _ORDERINGS:
+            return _call(_ORDERINGS[type(node.ops[0])], node.left, node.comparators[0])
         elif len(node.ops) == 1 and isinstance(node.ops[0], (ast.Eq, ast.NotEq)):
             if _is_text(node.comparators[0]):
                 node.left = _call("as_text", node.left)

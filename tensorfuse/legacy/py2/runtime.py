@@ -12,7 +12,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from tensorfuse.legacy.py2 import text
@@ -63,6 +63,42 @@ def div(x: Any, y: Any) -> Any:
 
 def idiv(x: Any, y: Any) -> Any:
     return operator.ifloordiv(x, y) if _floors(x, y) else operator.itruediv(x, y)
+
+
+def _rank(x: object) -> tuple[int, str] | None:
+    """None came before numbers, and those before the other built-in types, which went by their names."""
+    if x is None:
+        return 0, ""
+    if isinstance(x, Real) or type(x).__name__ == "ndarray" and not x.ndim:  # type: ignore[attr-defined]
+        return 1, ""
+    return (2, type(x).__name__) if type(x) in (str, list, tuple, dict) else None
+
+
+def _comparing(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def compare(x: Any, y: Any) -> Any:
+        try:
+            return test(x, y)
+        except TypeError:
+            left, right = _rank(x), _rank(y)
+            if left is None or right is None or left == right and x is not None:
+                raise
+        return test(left, right)
+
+    return compare
+
+
+lt, le, gt, ge = map(_comparing, (operator.lt, operator.le, operator.gt, operator.ge))
+
+
+def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
+    """Programs start a running maximum at None."""
+
+    def chosen(*args: Any, **options: Any) -> Any:
+        if len(args) > 1 and not options and any(x is None for x in args):
+            return choose(args, key=lambda x: (0, 0) if x is None else (1, x))
+        return choose(*args, **options)
+
+    return chosen
 
 
 def number(x: Any) -> float:
@@ -301,6 +337,8 @@ BUILTINS: dict[str, Any] = {
     "intern": sys.intern,
     "long": int,
     "map": _map,
+    "max": _extreme(max),
+    "min": _extreme(min),
     "open": _open,
     "range": lambda *bounds: list(range(*bounds)),
     "raw_input": input,

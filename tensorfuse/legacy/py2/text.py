@@ -87,6 +87,8 @@ def method(owner: Any, name: str) -> Any:
             return bound
         convert = as_bytes if is_binary_file(owner) else as_text
         return lambda data: bound(convert(data) if name == "write" else map(convert, data))
+    if name == "communicate" and is_binary_file(getattr(owner, "stdin", None)):
+        return lambda input=None: _lines(bound(as_bytes(input)))
     after = {"read": held, "getvalue": held, "readline": as_text}.get(name, _lines)
     return lambda *args, **options: after(bound(*args, **options))
 
