@@ -16,10 +16,12 @@ from tensorfuse.backend.registry import ENGINES
 from tensorfuse.graph.traversal import Graph, inputs
 from tensorfuse.graph.variable import Apply, Constant
 from tensorfuse.ifelse import ifelse
+from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.fft import FFT
 from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD
 from tensorfuse.ops.norms import root_mean_square_norm
+from tensorfuse.ops.order import Ranked
 from tensorfuse.ops.shape import Copy
 from tensorfuse.plan.build import Choices, Task, optimise
 from tensorfuse.runtime.schedule import runs_on
@@ -33,9 +35,9 @@ How each backend runs each primitive, on float32 or its nearest kind. **native**
 **decomposed**: it is written in simpler primitives, which the engine runs. **host**: all or part of it runs through
 NumPy, and ``f.explain()`` says so. Other dtypes may differ; each backend's page says where.
 
-On every backend, sparse matrices, draws from NumPy's generators, the ufuncs that are not listed here and users' own
-ops run on the host, and ``dim`` and other arithmetic on sizes runs in Python. ``python docs/support.py`` writes this
-page.
+On every backend, sparse matrices, the ufuncs that are not listed here, users' own ops and, but in llvm's loops, draws
+from NumPy's generators run on the host, and ``dim`` and other arithmetic on sizes runs in Python.
+``python docs/support.py`` writes this page.
 
 .. csv-table::
    :header-rows: 1
@@ -74,7 +76,7 @@ def _expressions() -> list[Any]:
     found += [s.cholesky(m), s.Cholesky(on_error="nan")(m), s.solve(m, m), s.solve_lower_triangular(m, m), s.expm(m)]
     found += [n.det(m), T.linalg.slogdet(m)[1], n.eigh(m)[1], n.eig(m)[0], n.svd(m)[0], n.qr(m)[0], n.qr(m, "raw")[0]]
     found += [LapackEigh()(m)[1], LapackSVD()(m)[0], LapackBasis(True)(m)]
-    return [*found, T.fft.irfft(T.fft.rfft(m)), FFT()(c)]
+    return [*found, T.fft.irfft(T.fft.rfft(m)), FFT()(c), Ranked(False, False)(v, as_size(1), as_size(2))]
 
 
 def samples() -> dict[str, Apply]:
@@ -94,7 +96,7 @@ def column(backend: str) -> dict[str, str]:
     for name, node in samples().items():
         operands = [x for x in dict.fromkeys(node.inputs) if not isinstance(x, Constant)]
         graph = Graph.cut(operands, node.outputs)
-        if runs_on(engine, node):
+        if runs_on(engine, node) and not engine.calls_host(node):
             cells[name] = "native"
         else:
             program = engine.program(Task(graph, len(operands), ()), [])

@@ -122,6 +122,10 @@ class Backend:
         """Whether it can run this loop or conditional alone, even though sizes inside it change from step to step."""
         return False
 
+    def calls_host(self, node: Apply) -> bool:
+        """Whether the engine's code has the host compute this node of a region."""
+        return False
+
     def compile(self, region: Region) -> Kernel:
         raise NotImplementedError
 

@@ -152,6 +152,11 @@ class Builder:
     def leave(self, status: Value | int) -> None:
         self.block.append(ir.Return(self.integer(status)))
 
+    def leave_if(self, status: Value) -> None:
+        """Unless it is 0."""
+        with self.when(status.differs(0)):
+            self.leave(status)
+
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[ir.Block]:
         outer, self.block = self.block, block

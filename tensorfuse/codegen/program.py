@@ -12,7 +12,7 @@ from tensorfuse.codegen.kernels.control import ControlCode, Word, frame_of, most
 from tensorfuse.codegen.kernels.frames import RESERVED
 from tensorfuse.codegen.lengths import fixed, product, varies
 from tensorfuse.codegen.lower.graphs import Lowering
-from tensorfuse.codegen.lower.primitives import LOWERINGS, write
+from tensorfuse.codegen.lower.primitives import rule_for, write
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes import buffers
 from tensorfuse.codegen.passes.fusion import fuse
@@ -69,7 +69,7 @@ class Program:
     def _steps(self, graph: Graph, key: Key, writes: Mapping[int, int]) -> tuple[Block, Block]:
         inputs, given = _inputs(graph, key)
         in_place = last_writes(graph, {graph.outputs[k]: graph.inputs[i] for k, i in writes.items()})
-        lowering = Lowering(graph, inputs, steps := Steps(self.schedule), LOWERINGS)
+        lowering = Lowering(graph, inputs, steps := Steps(self.schedule), rule_for)
         lowering.run([node for node in graph.nodes() if node not in in_place])
         finals = {node.out: lowering.value(old) for node, old in in_place.items()}
         fresh: dict[Buffer, tuple[Shape, str]] = {}

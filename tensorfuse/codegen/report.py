@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tensorfuse.codegen.kernels.control import ControlCode, most_pieces
-from tensorfuse.codegen.kernels.frames import function_of
+from tensorfuse.codegen.kernels.frames import Routine, function_of
 from tensorfuse.codegen.kernels.nest import NestKernel
-from tensorfuse.codegen.kernels.tiles import ProductKernel
+from tensorfuse.codegen.kernels.tiles import ProductKernel, SweepKernel
+from tensorfuse.codegen.lower.draws import DrawKernel
 from tensorfuse.codegen.lower.lapack import FortranKernel
+from tensorfuse.codegen.lower.sorting import BestKernel, MergeKernel, NonzeroKernel
 from tensorfuse.codegen.printer import show
 from tensorfuse.codegen.program import Program
 from tensorfuse.codegen.steps import Block, Branch, Call, Check, Lines, Repeat, Step, blocks_of, within
@@ -17,6 +19,13 @@ from tensorfuse.graph.variable import Origin
 
 Seconds = Mapping[Step, float]
 _MOST_NAMES = 6
+_KERNELS = {
+    FortranKernel: "LAPACK",
+    DrawKernel: "draw",
+    MergeKernel: "sort",
+    BestKernel: "selection",
+    NonzeroKernel: "nonzero",
+}
 
 
 def summary(program: Program, seconds: Seconds, site: Origin | None) -> list[str]:
@@ -96,16 +105,17 @@ class _Summary:
             words = [" ".join(names[:_MOST_NAMES]) + (" ..." if len(names) > _MOST_NAMES else "")]
             words += ["fused"] if len(work) > 1 or len(kernel.stores) > 1 else []
             words.append(f"vectorised in {kernel.lanes} lanes" if kernel.lanes > 1 else "scalar")
-        elif isinstance(kernel, ProductKernel):
+        elif isinstance(kernel, (ProductKernel, SweepKernel)):
             words = ["product", f"vectorised in tiles of {kernel.rows} x {kernel.columns}"]
         else:
-            words = ["LAPACK" if isinstance(kernel, FortranKernel) else "sort"]
+            called = [f"{x.node.op} by NumPy or SciPy" for x in call.arguments if isinstance(x, Routine) and x.node]
+            words = called or [_KERNELS[type(kernel)]]
         return ", ".join(words + (["threaded"] if most_pieces(call, self.schedule) > 1 else []))
 
 
 def _unwrapped(step: Step) -> Iterator[Step]:
     """Without the branches that the compiler has made for lengths that vary, and their rarer sides."""
-    if isinstance(step, Branch) and isinstance(step.condition, tuple):
+    if isinstance(step, Branch) and (isinstance(step.condition, tuple) or step.is_rare):
         for inner in step.then:
             yield from _unwrapped(inner)
     else:

@@ -35,9 +35,14 @@ class Schedule:
     long_sum: int = 64  # and so many terms, whose vectors then run along those
     large_product: int = 256  # with more terms and columns, it repays a copy of a left operand with scattered rows
     few_rows: int = 64  # do not repay a copy of the right operand
+    uncached: int = 2**20  # a right operand of this size comes from memory
     product_units: int = 16  # long sums are split until there are so many units of work for threads
     few_channels: int = 8  # fewer leave most of a vector idle
     most_phases: int = 9  # of a strided convolution's gradient
+
+    # Sorting.
+    short_row: int = 16  # is merged in less time than NumPy takes to start
+    sparse_best: int = 100  # the first few are picked from a row that is so many times as long
 
     # Threads.
     share: int = 15_000  # the least cost that is worth handing to another thread

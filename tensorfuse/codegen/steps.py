@@ -64,6 +64,7 @@ class Call:
     weight: int | None = None
     #: The fewest units that a thread may be given.
     grain: int = 1
+    may_fail: bool = False
 
 
 @dataclass(eq=False)
@@ -113,6 +114,8 @@ class Branch:
     condition: Condition
     then: Block
     otherwise: Block
+    #: Whether ``otherwise`` is so seldom taken that its speed does not count.
+    is_rare: bool = False
 
     def __post_init__(self) -> None:
         self.reads: set[Buffer] = _read_by(self.condition).union(*(step.reads for step in self.then + self.otherwise))
@@ -163,7 +166,7 @@ def within(block: Block) -> Iterator[Step]:
 def with_blocks(step: Step, change: Callable[[Block], Block]) -> Step:
     if isinstance(step, Repeat):
         return replace(step, body=change(step.body))
-    return Branch(step.condition, change(step.then), change(step.otherwise)) if isinstance(step, Branch) else step
+    return replace(step, then=change(step.then), otherwise=change(step.otherwise)) if isinstance(step, Branch) else step
 
 
 def everywhere(change: Callable[[Block], Block], block: Block) -> Block:

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tensorfuse.codegen.lower.draws import recipe_for
 from tensorfuse.graph.traversal import Graph, toposort
-from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Cond, Loop
-from tensorfuse.ops.primitive import Dims, Primitive, Size
-from tensorfuse.plan.complexes import has_complex
+from tensorfuse.ops.primitive import Dims, Primitive, Size, is_tensor
 
-_ONLY_FIXED = {"cholesky", "cholesky_or_nan", "solve", "solve_triangular", "argsort"}
-_ONLY_FIXED |= {"conv", "conv_input_grad", "conv_filter_grad"}
-
-
-def can_lower(node: Apply) -> bool:
-    name = node.op.name
-    if has_complex(node):
-        return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond")
-    return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
+_ONLY_FIXED = {"conv", "conv_input_grad", "conv_filter_grad", "rfft", "irfft", "fft"}
+Test = Callable[[Apply], bool]
 
 
-def runs_natively(node: Apply, supports: Callable[[Apply], bool]) -> bool:
+def is_called(node: Apply, supports: Test) -> bool:
+    """Whether the host computes this node of a region."""
+    if isinstance(node.op, (Dim, Loop, Cond)):
+        return False
+    return node.op.name.endswith("fft") or not supports(node) and recipe_for(node) is None
+
+
+def runs_natively(node: Apply, supports: Test, can_call: Test | None = None) -> bool:
     """Whether a loop or a conditional can be compiled whole, though lengths inside it may vary.
 
-    They may not leave the body that computes them, as the shape of a result or of a step's row.
+    They may not leave the body that computes them, as the shape of a result or of a step's row. A primitive with no
+    lowering that the engine ``can_call`` on the host must have shapes that are known beforehand.
     """
-    lengths = _Lengths(supports)
+    lengths = _Lengths(supports, can_call)
     lengths.fixed.update(node.inputs)
     return lengths.visit(node)
 
@@ -39,8 +39,8 @@ class _Lengths:
 
     in_loop = 1
 
-    def __init__(self, supports: Callable[[Apply], bool]) -> None:
-        self.supports = supports
+    def __init__(self, supports: Test, can_call: Test | None) -> None:
+        self.supports, self.can_call, self.has_required = supports, can_call, False
         self.steady, self.varying = tensor_type("int64", ())(), tensor_type("int64", ())()
         self.dims: dict[Variable, Dims] = {}
         #: The sizes that the host works out before the call.
@@ -57,6 +57,7 @@ class _Lengths:
 
     def require(self, condition: object, what: str) -> None:
         """The graph has its own checks."""
+        self.has_required = True
 
     def varies(self, dims: Sequence[Size]) -> bool:
         sizes = [n for n in dims if isinstance(n, Variable)]
@@ -66,7 +67,7 @@ class _Lengths:
         op = node.op
         if isinstance(op, Dim):
             return True
-        if not isinstance(op, Primitive) or not self.supports(node):
+        if not isinstance(op, Primitive) or not (self.supports(node) or self.can_call and self.can_call(node)):
             return False
         if isinstance(op, Loop):
             return self._loop(node)
@@ -75,12 +76,27 @@ class _Lengths:
             shapes, sizes = list(map(self.of, operands)), [x in self.fixed or isinstance(x, Constant) for x in operands]
             return op.uniform and all(self._body(body, shapes, sizes, body.outputs) for body in op.bodies)
         given = [n for x in node.inputs for n in self.of(x)] + [self.value(node.inputs[i]) for i in op.sizes(node)]
+        if not self.supports(node):
+            return self._called(node, self.varies(given))
         if not self.varies(given):
             self.dims.pop(node.outputs[0], None)
             return True
         if op.name in _ONLY_FIXED:
             return False
         self.dims[node.out] = tuple(self.same(n, n, "") for n in op.shape(self, *node.inputs) or ())
+        return True
+
+    def _called(self, node: Apply, is_varying: bool) -> bool:
+        """Lengths that vary cannot be compared or divided as they are lowered, so the rule must only pass them on."""
+        self.has_required = False
+        found = node.op.shape(self, *node.inputs)
+        shapes = found if isinstance(found, list) else [found]
+        if None in shapes or node.op.bodies or is_varying and self.has_required:
+            return False
+        for y, dims in zip(node.outputs, shapes, strict=True):
+            if is_varying and not all(type(n) is int or n is self.steady or n is self.varying for n in dims):
+                return False
+            self.dims[y] = tuple(self.same(n, n, "") for n in dims) if is_tensor(y) else (self.steady,)
         return True
 
     def _loop(self, node: Apply) -> bool:

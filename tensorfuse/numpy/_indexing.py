@@ -19,6 +19,7 @@ from tensorfuse.numpy._core.lifting import shapes_of
 from tensorfuse.numpy._core.numbers import Number, derive, is_symbolic, pin
 from tensorfuse.numpy._core.operands import (
     Literal,
+    as_array_of_rows,
     as_length,
     as_number,
     asarray,
@@ -483,7 +484,7 @@ def _as_value(a: Array, value: Any, ndim: int) -> Array:
 
 def setitem(a: Array, key: Any, value: Any) -> None:
     a._check_writable()
-    entries, dots = _parsed(a, key)
+    (entries, dots), value = _parsed(a, key), as_array_of_rows(value)
     if any(map(_is_advanced, entries)):
         if _is_known(a, key, entries) and not any(type(x) is Number or is_traced(x) for x in leaves(value)):
             a._known[unwrapped(key)] = unwrapped(value)

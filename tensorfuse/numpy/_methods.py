@@ -141,12 +141,25 @@ def _set_shape(self: Array, shape: object) -> None:
         view._parent = before
 
 
+def _resize(self: Array, *shape: Any, refcheck: bool = True) -> None:
+    """The elements stay in their order in memory, and zeros follow them."""
+    memory, has_views = self._memory, any(ref() is not None for ref in self._views or ())
+    if self._scalar or self._parent is not None or has_views or memory.writes is not None or memory.locked:
+        _no_new_shape(self)
+    if memory.scope is not current().scope or memory.twins or not layout.is_row_major(self.shape, self._strides):
+        _no_new_shape(self)
+    result = xp.zeros(shape[0] if len(shape) == 1 else shape, self.dtype)
+    kept = min(operator.index(self.size), operator.index(result.size))
+    result.reshape(-1)[:kept] = xp.ravel(self)[:kept]
+    self.__dict__ = vars(xp.copy(result)).copy()
+
+
 class _Methods:
     """Those that are more than a function under another name. Each takes an ``Array`` as ``self``."""
 
     __array_priority__ = 2000
     shape = property(operator.attrgetter("_shape"), _set_shape)
-    resize = _no_new_shape
+    resize = _resize
     T = property(FUNCTIONS["transpose"])
     mT = property(FUNCTIONS["matrix_transpose"])
     real, imag = _written_through("real"), _written_through("imag")

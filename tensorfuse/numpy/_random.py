@@ -13,23 +13,27 @@ import numpy as np
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._composites import checked
-from tensorfuse.numpy._core.array import Array, new, supported
+from tensorfuse.numpy._core.array import Array, Shape, new, supported
 from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.numbers import Number, derive
 from tensorfuse.numpy._core.operands import (
+    as_length,
     as_shape,
     asarray,
     broadcast_shapes,
+    is_one,
     is_static,
     is_traced,
     leaves,
+    sizes,
     unwrapped,
 )
 from tensorfuse.numpy._core.progress import state_now
 from tensorfuse.numpy._core.table import destination, fill, xp
 from tensorfuse.numpy._core.tracing import Generator as AnyGenerator
 from tensorfuse.numpy._core.tracing import TracingError, current
-from tensorfuse.ops.random import GeneratorDraw, state_of
+from tensorfuse.ops.axes import as_size
+from tensorfuse.ops.generators import GeneratorDraw, kind_of, state_of
 
 #: For a draw that is a standard one moved and scaled, bit for bit: that one, and how. These have gradients.
 _STANDARD: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -77,19 +81,38 @@ def draw(generator: AnyGenerator, name: str, /, *args: Any, **options: Any) -> A
         shape = broadcast_shapes(*(x.shape for x in parameters.values())) if size is None else size
         standard, moved = _STANDARD[name]
         return moved(draw(generator, standard, size=shape or None), **parameters)
-    fixed = {key: unwrapped(x) for key, x in given.items() if key in _NOT_PARAMETERS}
-    fixed |= {"size": size} | ({"dtype": np.dtype(fixed["dtype"]).name} if "dtype" in fixed else {})
+    fixed = {key: unwrapped(x) for key, x in given.items() if key in _NOT_PARAMETERS and key != "size"}
+    fixed |= {"dtype": np.dtype(fixed["dtype"]).name} if "dtype" in fixed else {}
     arrays = {key: asarray(x) for key, x in parameters.items()}
-    fix([*(size or ()), *arrays.values()])
-    if not all(map(is_static, [size or (), *(x.shape for x in arrays.values() if name != "choice")])):
-        raise TracingError("The shape of a draw cannot depend on data. Draw for the whole array, and then select.")
-    shape, dtype = _result(kind, name, arrays, fixed)
-    op = GeneratorDraw(name, tuple(arrays), tuple(fixed.items()), dtype, shape)
-    state, value = op(state_now(generator), *(x._value for x in arrays.values()))
-    current().scope.states[generator] = state
-    result = new(value, shape, scalar=size is None)
+    if name != "choice" and any(x.ndim for x in arrays.values()):  # the trial must see whether their shapes fit
+        fix([*(size or ()), *arrays.values()])
+        size = size and tuple(int(n) if is_static([n]) else n for n in size)
+    if not all(is_static(x.shape) for x in arrays.values() if name != "choice"):
+        raise TracingError(
+            "A draw's parameters must have shapes that depend on no data. Draw for all, and then select."
+        )
+    some = None if size is None else tuple(n if type(n) is int else 1 for n in size)
+    shape, dtype = _result(kind, name, arrays, fixed | {"size": some})
+    result = _drawn(generator, name, arrays, fixed, dtype, (*(size or ()), *shape[len(size or ()) :]), size)
     result._weak = size is None and not shape and name not in ("integers", "choice") and dtype in ("float64", "int64")
     return result
+
+
+def _drawn(
+    generator: AnyGenerator,
+    name: str,
+    arrays: dict[str, Array],
+    options: dict[str, object],
+    dtype: str,
+    shape: Shape,
+    size: Shape | None,
+) -> Array:
+    old, pattern, rank = state_now(generator), tuple(map(is_one, shape)), None if size is None else len(size)
+    op = GeneratorDraw(kind_of(generator), name, tuple(arrays), tuple(options.items()), dtype, pattern, rank)
+    current().scope.states[generator], value = op(
+        old, *(x._value for x in arrays.values()), *map(as_size, sizes(shape))
+    )
+    return new(value, shape, scalar=size is None)
 
 
 def _result(kind: type, name: str, arrays: dict[str, Array], fixed: dict[str, Any]) -> tuple[tuple[int, ...], str]:
@@ -117,13 +140,10 @@ def _plausible(name: str, key: str, x: Array, fixed: dict[str, Any]) -> Any:
 
 
 def _permutation(generator: AnyGenerator, x: Any, axis: int = 0) -> Array:
-    if not np.ndim(x):
-        state, value = GeneratorDraw("permutation", ("x",), (), "int64", (n := int(x),))(
-            state_now(generator), np.int64(n)
-        )
-        current().scope.states[generator] = state
-        return new(value, (n,))
-    return xp.take(x, _permutation(generator, np.shape(x)[axis]), axis)
+    if not asarray(x).ndim:
+        n = as_length(x)
+        return _drawn(generator, "permutation", {"x": xp.asarray(n, "int64")}, {}, "int64", (n,), None)
+    return xp.take(x, _permutation(generator, asarray(x).shape[axis]), axis)
 
 
 def _shuffle(generator: AnyGenerator, x: Array, axis: int = 0) -> None:

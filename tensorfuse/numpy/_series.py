@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
 from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, ArrayLike
-from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, operand, result_type
+from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_differentiated, operand, result_type
 from tensorfuse.numpy._core.table import implements, linalg, xp
+from tensorfuse.numpy._core.tracing import current
 
 
 @implements()
@@ -156,12 +158,23 @@ def polyfit(
     return fitted, spread * factor if y.ndim == 1 else spread[..., None] * factor
 
 
+def _by_numpy(function: Callable[..., object], a: Array) -> Array:
+    return cast(Array, cast(Any, current()).on_host(function, [a], {}))
+
+
+def _may_ask_numpy(a: Array) -> bool:
+    """For a result whose dtype depends on the values."""
+    return not current().for_export and not is_differentiated(a._value)
+
+
 @implements()
 def poly(seq_of_zeros: ArrayLike) -> Array:
     zeros = xp.atleast_1d(seq_of_zeros)
     if zeros.ndim == 2:  # the characteristic polynomial, which is real if the matrix is
         p = xp.poly(linalg.eigvals(zeros))
         return p if zeros.dtype.kind == "c" else p.real.copy()
+    if zeros.dtype.kind == "c" and _may_ask_numpy(zeros):  # it is real if they come in conjugate pairs
+        return _by_numpy(np.poly, zeros)
     p = xp.ones(1, np.mintypecode(zeros.dtype.char))
     for zero in zeros.astype(p.dtype):
         p = xp.convolve(p, xp.stack([xp.ones((), p.dtype), -zero]))
@@ -170,7 +183,9 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 @implements()
 def roots(p: ArrayLike) -> Array:
-    """Complex even where all are real, since a dtype cannot depend on values."""
+    """Under a derivative or in an export they are complex even where all are real."""
+    if _may_ask_numpy(asarray(p)):
+        return _by_numpy(np.roots, asarray(p))
     p = xp.asarray(p, inexact(asarray(p)))
     p = checked(p, (p[0] != 0) & (p[-1] != 0), "roots is traced only for polynomials with no leading or trailing zero.")
     companion = xp.eye(len(p) - 1, k=-1, dtype=p.dtype)

@@ -16,6 +16,7 @@ from tensorfuse.ops.axes import Dim, as_size, dims
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Scatter, slice_axis, take_along_last
+from tensorfuse.ops.order_numpy import ranked_positions, ranked_values, stable_order
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, SameShape, Shapes
 from tensorfuse.ops.reduce import Cumulative, reduce
 from tensorfuse.ops.shape import iota, reshape, zeros
@@ -33,7 +34,7 @@ class ArgSort(SameShape):
         return tensor_type("int64", x.broadcastable)
 
     def compute(self, x: Array) -> Array:
-        return np.argsort(x, -1, kind="stable")
+        return stable_order(x)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,39 @@ class Sort(SameShape):
 
     def decompose(self, x: Variable) -> Rewritten:
         return take_along_last(x, ArgSort()(x))
+
+
+@dataclass(frozen=True)
+class Ranked(Primitive):
+    """A slice of the last axis of ``sort``, or with ``positions`` of ``argsort``. Operands: x, a start and a length.
+
+    With ``from_end``, so many elements are left out at the end and not at the start. Only the plan makes it.
+    """
+
+    name = "ranked"
+    traits = Trait.ORDERS
+    positions: bool
+    from_end: bool
+
+    def types(self, x: Variable, start: Variable, count: Variable) -> Type:
+        return tensor_type("int64" if self.positions else x.dtype, (*x.broadcastable[:-1], False))
+
+    def shape(self, s: Shapes, x: Variable, start: Variable, count: Variable) -> Dims:
+        return *s.of(x)[:-1], s.value(count)
+
+    def sizes(self, node: Apply) -> Sequence[int]:
+        return (2,)
+
+    def offsets(self, node: Apply) -> Sequence[int]:
+        return (1,)
+
+    def compute(self, x: Array, start: Any, count: Any) -> Array:
+        first = x.shape[-1] - int(start) - int(count) if self.from_end else int(start)
+        return (ranked_positions if self.positions else ranked_values)(x, first, int(count))
+
+    def decompose(self, x: Variable, start: Variable, count: Variable) -> Rewritten:
+        first = dims(x)[-1] - start - count if self.from_end else start
+        return slice_axis((ArgSort if self.positions else Sort)()(x), x.ndim - 1, first, count)
 
 
 @dataclass(frozen=True)

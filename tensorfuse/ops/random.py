@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.primitive import Primitive, Rewritten, Shapes
 
-_NO_GRADIENT = (
+NO_GRADIENT = (
     "A random draw has no gradient by its distribution's parameters. Draw with fixed parameters and then scale and "
     "shift (avg + std * normal(size)), or cut the draw off with disconnected_grad."
 )
@@ -51,7 +50,7 @@ class Sampled(Primitive):
         return draw
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
-        return [NullType(_NO_GRADIENT)() for _ in node.inputs]
+        return [NullType(NO_GRADIENT)() for _ in node.inputs]
 
     def differentiable(self, node: Apply) -> Sequence[int]:
         return range(1, len(node.inputs))
@@ -102,7 +101,7 @@ class HostDraw(Primitive):
         return [state, draw]
 
     def vjp(self, node: Apply, *cotangents: Any) -> Sequence[Variable]:
-        return [NullType(_NO_GRADIENT)() for _ in node.inputs]
+        return [NullType(NO_GRADIENT)() for _ in node.inputs]
 
     def sizes(self, node: Apply) -> Sequence[int]:
         return range(1, 1 + self._n_sizes)
@@ -168,65 +167,3 @@ _SAMPLERS: dict[str, Callable[..., Any]] = {
     "permutation": _permutation,
     "multinomial": _multinomial,
 }
-
-
-@dataclass(frozen=True)
-class GeneratorDraw(Primitive):
-    """Operands: a generator's state as NumPy gives it, then the parameters ``names``. Results: the next, and the draw.
-
-    The state of a ``RandomState`` differs from a ``Generator``'s in having the key "has_gauss".
-    """
-
-    name = "generator_draw"
-    method: str
-    names: tuple[str, ...]
-    options: tuple[tuple[str, object], ...]
-    dtype: str
-    size: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"numpy.random.{self.method}"
-
-    def types(self, state: Variable, *parameters: Variable) -> list[Type]:
-        return [state.type, tensor_type(self.dtype, tuple(n == 1 for n in self.size))]
-
-    def shape(self, s: Shapes, state: Variable, *parameters: Variable) -> list[tuple[int, ...]]:
-        return [(), self.size]
-
-    def compute(self, state: Mapping[str, object], *parameters: Array) -> list[object]:
-        generator = generator_with(state)
-        given = {name: x[()] for name, x in zip(self.names, parameters, strict=True)}
-        first = [given.pop("x")] if self.method == "permutation" else []  # NumPy 1 takes it only by position
-        draw = getattr(generator, self.method)(*first, **given, **dict(self.options))
-        return [state_of(generator), draw]
-
-    def vjp(self, node: Apply, *cotangents: Variable | None) -> Sequence[Variable]:
-        return [NullType(_NO_GRADIENT)() for _ in node.inputs]
-
-    def differentiable(self, node: Apply) -> Sequence[int]:
-        return range(1, len(node.inputs))
-
-
-_spare = threading.local()  # making a generator costs more than most draws
-
-
-def state_of(generator: np.random.Generator | np.random.RandomState) -> Mapping[str, object]:
-    if isinstance(generator, np.random.RandomState):
-        return cast(Mapping[str, object], np.random.RandomState.get_state(generator, legacy=False))
-    return generator.bit_generator.state
-
-
-def set_state(generator: np.random.Generator | np.random.RandomState, state: Any) -> None:
-    if isinstance(generator, np.random.RandomState):
-        np.random.RandomState.set_state(generator, state)
-    else:
-        generator.bit_generator.state = state
-
-
-def generator_with(state: Mapping[str, object]) -> np.random.Generator | np.random.RandomState:
-    """One of this thread's own, which the next call takes back."""
-    kind, bits = np.random.RandomState if "has_gauss" in state else np.random.Generator, str(state["bit_generator"])
-    if (key := kind.__name__ + bits) not in vars(_spare):
-        vars(_spare)[key] = kind(getattr(np.random, bits)())
-    set_state(generator := vars(_spare)[key], state)
-    return generator

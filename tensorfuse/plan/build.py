@@ -22,6 +22,7 @@ from tensorfuse.plan.loops.prune import prune
 from tensorfuse.plan.loops.walk import everywhere
 from tensorfuse.plan.memory import with_own_outputs
 from tensorfuse.plan.preferred import with_preferred
+from tensorfuse.plan.selection import with_selections
 from tensorfuse.plan.signs import with_numpys_zeros
 from tensorfuse.plan.simplify import Known, Simplifier, Supports, Target, forced_by
 from tensorfuse.plan.stabilise import stabilise_graph
@@ -117,7 +118,7 @@ def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = 
     with rewriting():
         simplifier = Simplifier(speculate, target, as_written=task.as_written)
         choices = Choices(speculate, eager, target.supports, target.fixed_sizes, task.shapes, task.as_written)
-        graph = simplifier.run(optimise(task.graph, choices), task.shapes)
+        graph = simplifier.run(with_selections(optimise(task.graph, choices)), task.shapes)
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)

@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import Cond, Loop
+from tensorfuse.ops.generators import GeneratorDraw
 from tensorfuse.ops.index import Scatter, SliceUpdate
-from tensorfuse.ops.primitive import Primitive, has, is_tensor
+from tensorfuse.ops.primitive import Primitive, has
 from tensorfuse.ops.traits import Trait
 
 
@@ -31,14 +32,16 @@ def _continued(node: Apply, k: int) -> list[int]:
     if isinstance(op, Cond):
         found = [(body.inputs, sources(body.outputs[k])) for body in op.bodies]
         return sorted({i for inputs, reached in found for i, x in enumerate(inputs, 1) if x in reached})
+    if isinstance(op, GeneratorDraw):
+        return [] if k else [0]
     return [0] if isinstance(op, (Scatter, SliceUpdate)) or has(node, Trait.WHOLE) else []
 
 
 def updated_operands(node: Apply) -> list[int]:
     """The positions of the arrays that a write, a loop or a conditional would gain by being allowed to overwrite."""
-    if not isinstance(node.op, (Scatter, SliceUpdate, Loop, Cond)):
+    if not isinstance(node.op, (Scatter, SliceUpdate, GeneratorDraw, Loop, Cond)):
         return []
-    return sorted({i for k, y in enumerate(node.outputs) if is_tensor(y) and y.ndim for i in _continued(node, k)})
+    return sorted({i for k, y in enumerate(node.outputs) if getattr(y, "ndim", 0) for i in _continued(node, k)})
 
 
 def handed_on(node: Apply) -> dict[int, int]:

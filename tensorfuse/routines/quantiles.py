@@ -121,8 +121,23 @@ def nanpercentile(
     return _quantile(xp, a, q, 100, axis, keepdims, True, **options)
 
 
+def _middle(xp: Front, a: Variable, axis: Axes, keepdims: bool) -> tuple[Variable, Variable]:
+    """The middle two, from a slice of the sorted rows, which the plan selects without sorting."""
+    axes, shape = xp.axes(a, axis), xp.lengths(a)
+    n, rest = math.prod(shape[i] for i in axes), [m for i, m in enumerate(shape) if i not in axes]
+    rows = xp.reshape(xp.moveaxis(a, axes, range(-len(axes), 0)), (*rest, n))
+    part = xp.sort(rows)[..., (n - 1) // 2 : n // 2 + 1]
+    if kind(a) == "f":
+        part = xp.where(xp.any(xp.isnan(rows), -1, keepdims=True), np.asarray(np.nan, a.dtype), part)
+    kept = [1 if i in axes else m for i, m in enumerate(shape)] if keepdims else rest
+    return xp.reshape(part[..., 0], kept), xp.reshape(part[..., -1], kept)
+
+
 def _median(xp: Front, a: TensorLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Variable:
-    middles = (_quantile(xp, a, 0.5, 1, axis, keepdims, skips_nan, method) for method in ("lower", "higher"))
+    if kind(x := xp.asarray(a)) in "fiu" and not skips_nan and all(type(n) is not int or n for n in xp.lengths(x)):
+        middles = list(_middle(xp, x, axis, keepdims))
+    else:
+        middles = [_quantile(xp, a, 0.5, 1, axis, keepdims, skips_nan, method) for method in ("lower", "higher")]
     low, high = (x.astype(xp.inexact(x)) for x in middles)
     return xp.where(xp.equal(low, high), low, (low + high) / 2)[()]
 

@@ -45,20 +45,21 @@ def unique(
     whole = xp.asarray(ar)
     a, at = along(xp, whole, axis)
     n, *rest = xp.lengths(rows := xp.moveaxis(a, at, 0))
+    needs_order = bool(rest) or return_index or return_inverse or kind(a) in "bc"
     if rest:
         rows = xp.reshape(rows, (n, math.prod(rest)))
         order = xp.folded(lambda order, key: order[argsort(xp, key[order])], xp.arange(n), rows.T[::-1])
     else:
         order = argsort(xp, rows)
-    rows = rows[order]
+    rows = rows[order] if needs_order else xp.sort(rows)
     differs = xp.not_equal(rows[1:], rows[:-1])
     if rest:
         differs = xp.any(differs, 1)
     elif equal_nan and kind(a) in "fc":
         differs = differs & ~xp.isnan(rows[:-1])
-    fresh = xp.concatenate([xp.ones_like(order[:1], "bool"), differs])
+    fresh = xp.concatenate([xp.ones(xp.lengths(rows[:1])[:1], "bool"), differs])
     starts = xp.flatnonzero(fresh)
-    results = [xp.take(a, order[starts], at)]
+    results = [xp.take(a, order[starts], at) if needs_order else rows[starts]]
     if return_index:
         results.append(order[starts])
     if return_inverse:

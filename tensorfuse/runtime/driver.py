@@ -275,6 +275,7 @@ class _Driver:
         region = Region(graph, forms, wants, pairs, self.as_written)
         kernel = self.backend.compile(region)
         self.report.kernels.append((region, kernel))
+        self.report.host_nodes += filter(self.backend.calls_host, graph.all_nodes())
         if Form.SIZE not in forms and all(x in self.declared or not x.ndim for x in inputs):
             self.report.shapes[region] = tuple(self.declared.get(x, ()) for x in inputs)
 

@@ -20,8 +20,8 @@ from tensorfuse.numpy._core.tracing import current
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.generators import GeneratorDraw
 from tensorfuse.ops.index import slice_axis
-from tensorfuse.ops.random import GeneratorDraw
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import or_zeros
 from tensorfuse.ops.with_gradient import WithGradient

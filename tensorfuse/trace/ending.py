@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorfuse.backend.source import listed
+from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.array import Array, ViewStep
@@ -21,8 +22,8 @@ from tensorfuse.numpy._core.progress import CALLS, CHECKS
 from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.texts import MARK
 from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.ops.generators import set_state
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.random import set_state
 from tensorfuse.trace import writes
 from tensorfuse.trace.flow import tables
 from tensorfuse.trace.flow.context import may_share
@@ -331,7 +332,7 @@ def _as_numpys(x: object) -> object:
     return np.asarray(to_numpy(x))
 
 
-def _generator(model: np.random.Generator | np.random.RandomState, state: object) -> object:
+def _generator(model: np.random.Generator | np.random.RandomState, state: NumpyArray) -> object:
     set_state(generator := copy.deepcopy(model), state)
     return generator
 

@@ -14,8 +14,8 @@ from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.operands import is_static
 from tensorfuse.numpy._core.progress import generators
 from tensorfuse.ops.evaluate import evaluate
+from tensorfuse.ops.generators import state_of
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.random import state_of
 from tensorfuse.trace.replay import compiled, reused
 
 if TYPE_CHECKING:

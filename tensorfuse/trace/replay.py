@@ -27,8 +27,8 @@ from tensorfuse.numpy._core.array import raises_float_errors
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.tracing import Generator, Trace, TracingError
 from tensorfuse.ops.control import Raised
+from tensorfuse.ops.generators import bits_of, set_state, state_of
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.random import set_state, state_of
 from tensorfuse.plan.build import rewriting
 from tensorfuse.trace.ending import Ending
 from tensorfuse.trace.outside.places import Place, Role
@@ -94,7 +94,8 @@ class Replay:
         if is_kept:
             values = [*(place.value for place in arrays.values()), *(number._value for number in feeds.values())]
             for spec, x in zip(self.function._specs, values, strict=False):  # the guards have checked those
-                spec._needs_check = type(x) is not np.ndarray or x.dtype is not spec.variable.type.numpy_dtype
+                dtype = getattr(spec.variable.type, "numpy_dtype", None)
+                spec._needs_check = type(x) is not np.ndarray or x.dtype is not dtype
         else:
             self.function = reused(self.function)
 
@@ -257,7 +258,7 @@ def _call(recording: Recording[Ending], operands: Sequence[str]) -> Iterator[str
 @contextmanager
 def _drawing(*generators: Generator) -> Iterator[None]:
     """Hold NumPy's own locks, so that no other thread's draw is repeated or lost."""
-    sources = {id(bits := getattr(g, "bit_generator", None) or g._bit_generator): bits for g in generators}  # type: ignore[union-attr]
+    sources = {id(bits): bits for bits in map(bits_of, generators)}
     if len(sources) < len(generators):
         raise TracingError("The function draws from two generators that share one state. Use one of them for both.")
     with ExitStack() as stack:

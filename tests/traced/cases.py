@@ -1,6 +1,9 @@
 """A call of every function that has a traced form. Each line is an expression; see ``test_functions``."""
 
 # ruff: noqa: E501
+import tensorfuse.numpy as np
+from tensorfuse.scipy import linalg, special
+
 #: ``a`` and ``b`` are arrays of one shape, of 0 to 3 axes; ``v`` and ``w`` vectors of 5; ``m`` and ``n`` are 3 by 4;
 #: ``t`` is 2 by 3 by 4. ``q`` is a well-conditioned 3 by 3, ``s`` a positive definite one, ``i`` holds 6 of 0, 1 and 2.
 #: Any dtype is tried for a to t, unless the line starts with "f:" (real floats), "r:" (not complex) or "i:" (integers).
@@ -66,3 +69,13 @@ linalg.solve_triangular(q, s, 1, True); linalg.cholesky(s); linalg.cho_solve(lin
 m[1]; m[1, 2]; m[::-1, 1:3]; t[..., None, ::-2]; m[i]; m[i[0]]; m[:, i]; t[i[:2] % 2, :, [0, 3]]; t[0, :, i]; t[:, i, i]; m[m != 0]; t[:, n != 0]; m[v[:3] != 0, 1]; m[i[0] :]; v[: i[0] + 1 : 2]; a[...]; a[()]; a[True]; m[[]]; m.flat[i]
 a.item(0); v.tolist(); a.sum(); a.copy(); m.compress([1, 0, 1], 0); m.sort(0); v.fill(1); m.conj(); m.nbytes; m.dot(n.T); m.view(); i.view("u8"); r: round(v[0] * 1.0); len(m); list(v); a == None
 """
+CASES = [case.strip() for line in LINES.strip().splitlines() for case in line.split(";")]
+KINDS = {"f:": "f", "r:": "biuf", "i:": "iu"}
+NAMES = {
+    "np": np,
+    "special": special,
+    "linalg": linalg,
+    "MODES": ("full", "same", "valid"),
+    "METHODS": "linear lower higher midpoint nearest inverted_cdf averaged_inverted_cdf closest_observation hazen "
+    "weibull interpolated_inverted_cdf median_unbiased normal_unbiased".split(),
+}

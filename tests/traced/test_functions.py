@@ -9,27 +9,15 @@ import pytest
 import scipy.special
 
 import tensorfuse
-import tensorfuse.numpy as np
 from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.numpy._core.table import FUNCTIONS
 from tensorfuse.numpy._elementwise import SPECIAL_RULES
 from tensorfuse.numpy._ufuncs import UFUNCS
-from tensorfuse.scipy import linalg, special
 from tensorfuse.trace import trees
-from tests.traced.cases import LINES
+from tests.traced.cases import CASES, KINDS, LINES, NAMES
 from tests.traced.compare import assert_same, needs_numpy_2
 
 pytestmark = needs_numpy_2
-CASES = [case.strip() for line in LINES.strip().splitlines() for case in line.split(";")]
-KINDS = {"f:": "f", "r:": "biuf", "i:": "iu"}
-NAMES = {
-    "np": np,
-    "special": special,
-    "linalg": linalg,
-    "MODES": ("full", "same", "valid"),
-    "METHODS": "linear lower higher midpoint nearest inverted_cdf averaged_inverted_cdf closest_observation hazen "
-    "weibull interpolated_inverted_cdf median_unbiased normal_unbiased".split(),
-}
 
 
 def array(rng, shape, dtype, odd):

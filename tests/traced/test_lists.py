@@ -217,3 +217,17 @@ def test_what_only_a_list_can_do_is_refused():
 
     with pytest.raises(TracingError, match=r"stack\[a\[0\]\] = 1"):
         jit(f)(CODES[0][0])
+
+
+def doubled(x):
+    return 2 * x
+
+
+def test_what_depends_on_values_or_names():
+    def f(a, angles):
+        b, z = a * 1.0, np.exp(1j * angles)
+        b.resize(len(b) + 2, refcheck=False)
+        b[14:16] = [x for x in (a[0], a[1], -1) if x >= 0]
+        return eval("doubled")(b), np.poly(np.concatenate([z, z.conj()])), np.poly(z), np.roots([1, -3, angles[0]])
+
+    agrees(f, CODES[0][0], np.array([0.5, 1]))

@@ -16,6 +16,7 @@ import warnings
 import numpy as np
 
 import tensorfuse
+from tensorfuse.ops.generators import state_of
 
 
 class Rounded(float):
@@ -41,7 +42,7 @@ def described(x, seen=None):
         shares = [k for k, y in seen.values() if isinstance(y, np.ndarray) and np.shares_memory(x, y)]
         return x.dtype.name, x.shape, list(map(Rounded, x.flat)), shares
     if isinstance(x, (np.random.Generator, np.random.RandomState)):
-        return str(tensorfuse.ops.random.state_of(x))
+        return state_of(x).tobytes()
     if isinstance(x, types.FunctionType):
         return x.__name__, described(([c.cell_contents for c in x.__closure__ or ()], x.__defaults__, vars(x)), seen)
     if isinstance(x, type):

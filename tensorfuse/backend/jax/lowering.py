@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -118,6 +119,20 @@ def _argsort(t: JaxTracer, node: Apply, x: jax.Array) -> Any:
     return lax.sort((x, lax.broadcasted_iota(t.dtype("int64"), x.shape, x.ndim - 1)), is_stable=True)[1]
 
 
+def _ranked(t: JaxTracer, node: Apply, x: jax.Array, start: object, count: object) -> Any:
+    """``top_k`` puts the largest first, and the earlier of two equal ones. It tells zeros and NaNs by their signs."""
+    (first, n), last = _sizes(node.inputs[1:]), x.ndim - 1
+    keys = jnp.where(x != x, np.float32("nan"), jnp.where(x == 0, np.float32(0), x))
+    from_end, rest = node.op.from_end, x.shape[-1] - first - n
+    if rest < first:
+        from_end, first = not from_end, rest
+    if from_end:
+        order = x.shape[-1] - 1 - lax.rev(lax.top_k(lax.rev(keys, [last]), first + n)[1][..., first:], [last])
+    else:
+        order = lax.top_k(-keys, first + n)[1][..., first:]
+    return order.astype(t.dtype("int64")) if node.op.positions else jnp.take_along_axis(x, order, -1)
+
+
 def _matmul(t: JaxTracer, node: Apply, a: jax.Array, b: jax.Array) -> Any:
     batch = (0,) if a.ndim == 3 else ()
     return lax.dot_general(a, b, (((a.ndim - 1,), (len(batch),)), (batch, batch)), precision.get())
@@ -214,6 +229,7 @@ LOWERINGS: dict[str, Any] = {
     "cumprod": _cumulative,
     "sort": lambda t, node, x: lax.sort(x, is_stable=False),
     "argsort": _argsort,
+    "ranked": _ranked,
     "matmul": _matmul,
     "loop": _loop,
     "cond": _cond,
@@ -238,6 +254,8 @@ def can_lower(node: Apply) -> bool:
     name = node.op.name
     if name == "iv":
         return known_order(node) is not None
+    if name == "ranked":  # XLA selects only float32, and sorts the rest
+        return node.inputs[0].dtype == "float32" and all(isinstance(x, Constant) for x in node.inputs[1:])
     if name == "int_div":
         return node.out.dtype not in FLOAT_DTYPES
     if name in ("max", "min", "argmax"):

@@ -20,15 +20,16 @@ from tensorfuse.backend.source import Source, listed
 from tensorfuse.codegen import report
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.frames import SCATTERED
-from tensorfuse.codegen.lower.primitives import LOWERINGS
+from tensorfuse.codegen.lower.primitives import LOWERINGS, can_lower
 from tensorfuse.codegen.program import Program
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.support import can_lower, runs_natively
+from tensorfuse.codegen.support import is_called, runs_natively
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Variable, user_line
 from tensorfuse.ops.evaluate import CheckFailed
+from tensorfuse.ops.generators import GeneratorState
 from tensorfuse.ops.switches import without_scipys_threads
 from tensorfuse.plan.build import rewriting
 
@@ -141,16 +142,25 @@ class Engine(HostBackend):
         self.disk = CodeCache(self.setting("cache_dir"), "llvm", jit.MOST_FILES)
         machine.load(self.disk)
 
+    def holds(self, x: Variable) -> bool:
+        return super().holds(x) or isinstance(x.type, GeneratorState)
+
     def supports(self, node: Apply) -> bool:
         return super().supports(node) and can_lower(node)
 
     def runs_whole(self, node: Apply) -> bool:
-        return runs_natively(node, self.supports)
+        return runs_natively(node, self.supports, lambda each: all(map(self.holds, (*each.inputs, *each.outputs))))
+
+    def calls_host(self, node: Apply) -> bool:
+        return is_called(node, self.supports)
 
     def compile(self, region: Region) -> Kernel:
         kernel = _Layouts(region, self.arenas, self.disk).kernel()
         # With LAPACK's own threads, a result's last bits would depend on their number.
-        by_lapack = any(node.op.name in ("cholesky", "solve", "solve_triangular") for node in region.graph.all_nodes())
+        by_lapack = any(
+            node.op.name in ("cholesky", "cholesky_or_nan", "solve", "solve_triangular")
+            for node in region.graph.all_nodes()
+        )
         return without_scipys_threads(kernel) if by_lapack else kernel
 
     def describe(self, kernel: Kernel) -> str:

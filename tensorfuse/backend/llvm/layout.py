@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Region
-from tensorfuse.backend.llvm import jit, machine, threads
+from tensorfuse.backend.llvm import jit, machine, routines, threads
 from tensorfuse.backend.source import Source, listed
 from tensorfuse.codegen.arrays import Buffer
 from tensorfuse.codegen.emit import ENTRY
@@ -85,7 +85,9 @@ class Layout:
         if isinstance(word, Buffer):
             return self._slots[word]
         if isinstance(word, Routine):
-            return machine.address(word)
+            address, owner = routines.loaded(word, self._disk)
+            self._alive.append(owner)
+            return address
         self._alive.append(code := jit.code_of(word, self._disk))
         return code.addresses[ENTRY]
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 
 import numpy as np
 
@@ -30,6 +29,8 @@ declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare void @Py_DecRef(ptr)
 declare ptr @PyMem_RawMalloc(i64)
 declare void @PyMem_RawFree(ptr)
 {threads.CODE}
@@ -134,6 +135,26 @@ define i64 @poll(ptr %bases) nounwind {{
   ret i64 %status
 }}
 
+; An exception is left there too.
+define i64 @host(ptr %function, ptr %frame, i64 %start, i64 %stop, ptr %bases) nounwind {{
+  %format = alloca [4 x i8]
+  store [4 x i8] c"nnn\\00", ptr %format
+  %state = call i32 @PyGILState_Ensure()
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+    ptr %function, ptr %format, ptr %frame, i64 %start, i64 %stop)
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %failed, label %done
+failed:
+  {words("bases", 1, "kind", "error", "trace")}
+  call void @PyErr_Fetch(ptr %kind.at, ptr %error.at, ptr %trace.at)
+  call void @PyGILState_Release(i32 %state)
+  ret i64 {INTERRUPTED}
+done:
+  call void @Py_DecRef(ptr %result)
+  call void @PyGILState_Release(i32 %state)
+  ret i64 0
+}}
+
 define internal void @release(ptr %place) nounwind {{
   %old = load ptr, ptr %place
   %none = icmp eq ptr %old, null
@@ -175,7 +196,7 @@ done:
 }}
 """
 
-_ENTRIES = ("run", "launch", "poll", "reserve", "worker")
+_ENTRIES = ("run", "launch", "poll", "host", "reserve", "worker")
 _loaded: list[jit.Code] = []  # for good, since the workers run it
 
 
@@ -187,12 +208,7 @@ def load(disk: CodeCache | None) -> jit.Code:
 
 @cache
 def address(routine: Routine) -> int:
-    if routine.library == "machine":
-        return load(None).addresses[routine.name]
-    capsule = import_module(f"scipy.linalg.cython_{routine.library}").__pyx_capi__[routine.name]
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    kind = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name_of(capsule)))
+    return load(None).addresses[routine.name]
 
 
 @cache
@@ -202,7 +218,7 @@ def runner() -> Callable[[tuple[object, ...]], int]:
 
 
 def raise_for(status: int, arena: np.typing.NDArray[np.uint8]) -> None:
-    if status == INTERRUPTED:  # the exception that a signal's handler raised
+    if status == INTERRUPTED:  # by an exception of a signal's handler, or of a primitive on the host
         restore = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
         restore(*arena[8:32].view("int64").tolist())
     if status == NO_MEMORY:

@@ -16,7 +16,7 @@ POOL = RESERVED - 1  # the word of ``bases`` that has the pool's address
 _SPINS = 300_000  # a thread looks for work this often, which is about a tenth of a millisecond, before it sleeps
 _MOST_THREADS = 256
 # Words of the pool. Those that threads fight over have a cache line each.
-_BUSY, _LEFT, _FINISHED, _JOB, _ENTRY, _WORKERS = 0, 8, 16, 24, 31, 32
+_BUSY, _LEFT, _FINISHED, _JOB, _STATUS, _ENTRY, _WORKERS = 0, 8, 16, 24, 27, 31, 32
 
 CODE = f"""
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -47,7 +47,8 @@ publish:
   %most = mul i64 %threads, 4
   %few = icmp slt i64 %pieces, %most
   %shares = select i1 %few, i64 %pieces, i64 %most
-  {words("pool", _JOB, "job", "memory", "parts")}
+  {words("pool", _JOB, "job", "memory", "parts", "failure")}
+  store i64 0, ptr %failure.at
   store i64 %shares, ptr %parts.at
   %left = getelementptr i64, ptr %pool, i64 {_LEFT}
   %finished = getelementptr i64, ptr %pool, i64 {_FINISHED}
@@ -78,8 +79,9 @@ wait:
   %all = icmp eq i64 %done, %shares
   br i1 %all, label %end, label %wait
 end:
+  %outcome = load atomic i64, ptr %failure.at monotonic, align 8
   store atomic i64 0, ptr %pool release, align 8
-  ret i64 0
+  ret i64 %outcome
 }}
 
 ; A job cannot end while one of its shares is claimed, so only then are its words safe to read.
@@ -106,6 +108,13 @@ share:
   %start = sdiv i64 %before, %shares
   %stop = sdiv i64 %after, %shares
   %status = call i64 %kernel(ptr %frame, ptr %bases, i64 %start, i64 %stop)
+  %fine = icmp eq i64 %status, 0
+  br i1 %fine, label %count.it, label %report
+report:
+  %failure = getelementptr i64, ptr %pool, i64 {_STATUS}
+  %earlier = atomicrmw max ptr %failure, i64 %status monotonic
+  br label %count.it
+count.it:
   %old = atomicrmw add ptr %finished, i64 1 release
   br label %look
 end:

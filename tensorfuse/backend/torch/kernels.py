@@ -152,3 +152,13 @@ def irfft(x: torch.Tensor, n: int) -> Any:
     if z.ndim > 2:
         z = torch.fft.ifftn(z, dim=tuple(range(1, z.ndim - 1)))
     return torch.fft.irfft(z, n)
+
+
+def ranked(x: torch.Tensor, start: int, count: int, from_end: bool) -> torch.Tensor:
+    n = x.shape[-1]
+    first = n - start - count if from_end else start
+    if 8 * (first + count) < n:
+        return x.topk(first + count, largest=False)[0][..., first:]
+    if 8 * (n - first) < n:
+        return x.topk(n - first)[0].flip(-1)[..., :count]
+    return x.sort(-1)[0][..., first : first + count]

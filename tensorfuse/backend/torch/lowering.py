@@ -257,6 +257,9 @@ LOWERINGS: dict[str, Lowering] = {
     "cumsum": _cumulative,
     "cumprod": _cumulative,
     "sort": _template("{0}.sort(-1)[0]"),
+    "ranked": lambda e, node, into: call(
+        e, kernels.ranked, e.value(node.inputs[0]), *map(e.int, node.inputs[1:]), str(node.op.from_end)
+    ),
     "argsort": _template("{0}.argsort(dim=-1, stable=True)"),
     "matmul": _matmul,
     "solve_triangular": lambda e, node, into: (
@@ -279,6 +282,8 @@ def can_lower(node: Apply, on_cpu: bool, pure: bool = False) -> bool:
         return nets.can_lower(node, pure)
     if name == "iv":
         return known_order(node) is not None
+    if name == "ranked":  # topk has no order among equals
+        return not node.op.positions and dtype in (*FLOAT_DTYPES, "int32", "int64") and not pure
     if name in ("max", "min", "argmax", "sort", "argsort"):
         return dtype not in COMPLEX_DTYPES
     if name in ("int_div", "mod"):

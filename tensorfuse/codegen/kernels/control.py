@@ -116,8 +116,10 @@ class ControlCode:
             memory.at(k, buffer.dtype).store(self.code.constant(0, buffer.dtype))
         return memory
 
-    def routine(self, name: str) -> Value:
-        if (routine := Routine("machine", name)) not in self._pointers:
+    def routine(self, routine: Routine | str) -> Value:
+        """A string names one of the machine's."""
+        routine = Routine("machine", routine) if isinstance(routine, str) else routine
+        if routine not in self._pointers:
             self._pointers[routine] = self.word(routine, "ptr")
         return self._pointers[routine]
 
@@ -148,7 +150,7 @@ class ControlCode:
                 needed = (self.length(size, "float64").intrinsic("fabs") < _TOO_LARGE).where(
                     self.length(size), int(_TOO_LARGE)
                 )
-                self._leave_unless_done(code.call(self.routine("reserve"), "int64", [self._place(buffer), needed]))
+                self.code.leave_if(code.call(self.routine("reserve"), "int64", [self._place(buffer), needed]))
             case Swap(one, other):
                 first, second = self.pointer(one), self.pointer(other)
                 self._place(one).store(second)
@@ -168,15 +170,12 @@ class ControlCode:
             return self.pointer(condition).load("bool")
         return reduce(and_, (self.length(n) >= 0 for n in condition))
 
-    def _leave_unless_done(self, status: Value) -> None:
-        with self.code.when(status.differs(0)):
-            self.code.leave(status)
-
     def _inline(self, call: Call) -> None:
         def values() -> Iterator[Value]:
             for x in call.arguments:
-                assert not isinstance(x, Routine)
-                if isinstance(x, Buffer):
+                if isinstance(x, Routine):
+                    yield self.routine(x)
+                elif isinstance(x, Buffer):
                     yield self.pointer(x)
                 else:
                     yield self.length(x) if x else self.code.integer(0)
@@ -202,7 +201,9 @@ class ControlCode:
             if call.parallel and varies(call.cost):
                 worthwhile = self.length(call.cost) / self.schedule.share
                 frame.at(2).store(worthwhile.intrinsic("smin", self.length(call.count) / call.grain))
-        code.call(self.routine("launch"), "int64", [frame, self.bases])
+        status = code.call(self.routine("launch"), "int64", [frame, self.bases])
+        if call.may_fail:
+            code.leave_if(status)
 
     # Loops. One that may be long counts its work, and stops now and then to look for signals.
 
@@ -232,7 +233,7 @@ class ControlCode:
         self._spend(work)
         with self.code.when(self._work.load() > self.schedule.patience):
             self._work.store(self.code.integer(0))
-            self._leave_unless_done(self.code.call(self.routine("poll"), "int64", [self.bases]))
+            self.code.leave_if(self.code.call(self.routine("poll"), "int64", [self.bases]))
 
     def _repeat(self, loop: Repeat) -> None:
         code, (cost, is_all) = self.code, self._cost(loop.body)

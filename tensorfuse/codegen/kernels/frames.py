@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from tensorfuse.codegen import ir
 from tensorfuse.codegen.builder import Builder, Value
+from tensorfuse.graph.variable import Apply
 
 PARAMETERS = ("ptr", "ptr", "int64", "int64")
 DONE, FAILED, SCATTERED, INTERRUPTED, NO_MEMORY = range(5)
@@ -23,15 +24,17 @@ RESERVED = 5
 
 
 class Routine(NamedTuple):
-    """Code that the host supplies: "blas", "lapack", or from its "machine":
+    """Code that the host supplies: "blas", "lapack", NumPy's "random" and its "bits", or from its "machine":
 
     ``launch(call, bases)``     runs a kernel, on several threads if it has the pieces
     ``poll(bases)``             lets signals' handlers run, and returns a status
     ``reserve(place, bytes)``   makes the address at that place one of so much memory, and returns a status
+    ``host(function, ...)``     calls a routine of the library "host", which computes a ``node``
     """
 
     library: str
     name: str
+    node: Apply | None = None
 
 
 class Given(NamedTuple):

@@ -17,6 +17,8 @@ from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral
 from tensorfuse.codegen.kernels.frames import Given
 
 NONE, UNIT, ANY = range(3)  # what is known of a stride
+_STRIP, _BAND = 64, 8  # of a sweep: the vectors whose totals wait, and the rows that are read side by side
+Extent = tuple[Value, Value]
 
 
 class Part(NamedTuple):
@@ -42,6 +44,7 @@ class NestKernel(NamedTuple):
     combine: str
     wide: bool  # the total is kept in float64
     once: bool
+    swept: bool  # the totals of many vectors wait in memory, so that the operands are read along their rows
 
     def write(self, code: Builder, given: Given) -> None:
         _Writer(self, code, given).write()
@@ -69,10 +72,12 @@ class _Writer:
         kernel, (target, value) = self.kernel, self.kernel.stores[0]
         self.compute(0)
         with ExitStack() as loops:
-            for k in range(kernel.kept):
+            for k in range(kernel.kept - kernel.swept):
                 self.enter(loops, k, [])
-            if kernel.kept < kernel.depth:
-                self.store(target, cast(self.total(value), target.dtype))
+            if kernel.swept:
+                self.sweep(target, value)
+            elif kernel.kept < kernel.depth:
+                self.store(target, cast(self.total(value, self.nothing(value)), target.dtype))
             else:
                 for target, value in kernel.stores:
                     new = self.values[value]
@@ -82,12 +87,34 @@ class _Writer:
                         new = new if self.fresh is None else self.fresh.where(new, old)
                     self.store(target, new)
 
-    def enter(self, loops: ExitStack, k: int, carried: list[Value]) -> Iteration:
+    def sweep(self, target: Part, value: int) -> None:
+        """Each total takes its terms in the same order as without a sweep."""
+        code, k, nothing = self.code, self.kernel.along, self.nothing(value)
+        dtype, lanes, rows = nothing.dtype, nothing.lanes, self.lengths[k + 1]
+        totals, (start, stop) = code.alloc("uint8" if dtype == "bool" else dtype, _STRIP * lanes), self.extent(k)
+        with code.loop(0, (stop - start + (_STRIP - 1)) / _STRIP) as strip:
+            first = strip.index * _STRIP + start
+            with code.loop(0, (rows + (_BAND - 1)) / _BAND) as band, ExitStack() as loop:
+                low = band.index * _BAND
+                high = (low + _BAND).intrinsic("smin", rows)
+                vector = self.enter(loop, k, [], (first, (first + _STRIP).intrinsic("smin", stop)))
+                slot = totals.at((vector.index - first) * lanes, dtype)
+                total = self.total(value, code.unless(low > 0, nothing, lambda: slot.load(dtype, lanes)), (low, high))
+                slot.store(total)
+                with code.when(high.equals(rows)):
+                    self.store(target, cast(total, target.dtype))
+
+    def extent(self, k: int) -> Extent:
+        """Of a loop, in vectors if it has them."""
+        length, lanes = self.lengths[k], self.kernel.lanes if k == self.kernel.along else 1
+        if k:
+            return self.code.integer(0), (length + (lanes - 1)) / lanes
+        return self.vectors(length) if lanes > 1 else (self.given.start, self.given.stop)
+
+    def enter(self, loops: ExitStack, k: int, carried: list[Value], extent: Extent | None = None) -> Iteration:
         code, kernel, length = self.code, self.kernel, self.lengths[k]
         lanes = kernel.lanes if k == kernel.along else 1
-        start, stop = (0, (length + (lanes - 1)) / lanes) if k else (self.given.start, self.given.stop)
-        if not k and lanes > 1:
-            start, stop = self.vectors(length)
+        start, stop = extent or self.extent(k)
         iteration = loops.enter_context(code.loop(start, stop, carried))
         position = iteration.index
         if lanes > 1:
@@ -108,10 +135,14 @@ class _Writer:
             return start, every
         return start / lanes, stop.equals(length).where(every, stop / lanes)
 
-    def total(self, value: int) -> Value:
+    def nothing(self, value: int) -> Value:
         kernel = self.kernel
-        dtype, combine = "float64" if kernel.wide else kernel.parts[value].dtype, OPERATIONS[kernel.combine]
-        nothing = self.code.constant(neutral(kernel.combine, dtype), dtype, kernel.lanes)
+        dtype = "float64" if kernel.wide else kernel.parts[value].dtype
+        return self.code.constant(neutral(kernel.combine, dtype), dtype, kernel.lanes)
+
+    def total(self, value: int, first: Value, extent: Extent | None = None) -> Value:
+        """``extent`` is that of the outermost loop that is reduced."""
+        kernel, dtype, nothing, combine = self.kernel, first.dtype, self.nothing(value), OPERATIONS[self.kernel.combine]
         across = kernel.along >= kernel.kept
 
         def from_loop(k: int, total: Value) -> Value:
@@ -119,11 +150,11 @@ class _Writer:
                 term = cast(self.values[value], dtype).spread(kernel.lanes)
                 return combine(total, self.fresh.where(term, nothing) if across and self.fresh else term)
             with ExitStack() as loop:
-                iteration = self.enter(loop, k, [total])
+                iteration = self.enter(loop, k, [total], extent if k == kernel.kept else None)
                 iteration.carried = [from_loop(k + 1, iteration.carried[0])]
             return iteration.carried[0]
 
-        total = from_loop(kernel.kept, nothing)
+        total = from_loop(kernel.kept, first)
         while across and total.lanes > 2 and total.lanes % 2 == 0:
             half = total.lanes // 2
             total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))

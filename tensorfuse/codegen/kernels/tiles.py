@@ -11,6 +11,8 @@ from tensorfuse.codegen.kernels.frames import Given
 
 DEPTH = 512  # the terms of each sum that one panel holds
 BLOCK = 48  # the tiles, one above another, in one unit of work
+#: Of a sweep: the tiles side by side, the most above one another, and the rows of b that are read together.
+STRIP, FEW_TILES, _BAND = 32, 4, 16
 
 
 class ProductKernel(NamedTuple):
@@ -26,6 +28,7 @@ class ProductKernel(NamedTuple):
     tables: tuple[bool, bool]  # a's rows, and its columns, are found by a table of offsets, as an image's windows are
     contiguous: bool  # the elements of a row of b
     packs: bool  # or else b is read where it lies
+    upper: bool  # the tiles below the diagonal are left out
 
     def write(self, code: Builder, given: Given) -> None:
         dtype, rows, columns = self.dtype, self.rows, self.columns
@@ -44,7 +47,9 @@ class ProductKernel(NamedTuple):
                 starts = [p.at(rest % length * stride, dtype) for p, stride in zip(starts, strides, strict=True)]
                 rest = rest / length
             a, b, c = starts
-            with code.loop(0, layers) as layer:
+            if self.upper:
+                end = end.intrinsic("smin", (column + (columns + rows - 1)) / rows)
+            with code.when(first < end), code.loop(0, layers) as layer:
                 low, high = depth * layer.index / layers, depth * (layer.index + 1) / layers
                 source, pitch = b.at(low * b_row + column * b_column, dtype), b_row
                 if self.packs:
@@ -81,3 +86,42 @@ def _offsets(given: Given, is_table: bool) -> Callable[[Value], Value]:
 def tile_shape(dtype: str, vector_bytes: int) -> tuple[int, int]:
     """The most rows and columns: 12 registers of AVX2's 16, and 16 or 24 of the 32 that AVX-512 and NEON have."""
     return 8 if vector_bytes == 64 else 6, max(64, 2 * vector_bytes) // SIZES[dtype]
+
+
+class SweepKernel(NamedTuple):
+    """``c = a @ b`` for few rows and a ``b`` that no cache holds, which is therefore read along its rows.
+
+    A unit of work is a ``STRIP`` of tiles side by side. Their sums wait in memory while a few more rows are taken.
+    """
+
+    dtype: str
+    rows: int
+    columns: int
+
+    def write(self, code: Builder, given: Given) -> None:
+        dtype, rows, columns = self
+        a, b, c = (given.buffer().at(given.number() + given.buffer().load(), dtype) for _ in "abc")
+        m, n, depth, a_row, a_column, b_row = (given.number() for _ in range(6))
+        tiles, panels, nothing = (
+            (m + (rows - 1)) / rows,
+            (n + (columns - 1)) / columns,
+            code.constant(0, dtype, columns),
+        )
+        sums = code.alloc(dtype, STRIP * FEW_TILES * rows * columns)
+        with code.loop(given.start, given.stop) as unit, code.loop(0, (depth + (_BAND - 1)) / _BAND) as band:
+            low, first = band.index * _BAND, unit.index * STRIP
+            high = (low + _BAND).intrinsic("smin", depth)
+            with code.loop(first, (first + STRIP).intrinsic("smin", panels)) as panel, code.loop(0, tiles) as tile:
+                column = (panel.index * columns).intrinsic("smin", n - columns)
+                row = (tile.index * rows).intrinsic("smin", m - rows)
+                with code.loop(low, high, [nothing] * rows) as k:
+                    right = b.at(k.index * b_row + column, dtype).load(dtype, columns)
+                    lefts = (a.at((row + i) * a_row + k.index * a_column, dtype).load(dtype) for i in range(rows))
+                    k.carried = [
+                        right.intrinsic("fmuladd", x, total) for x, total in zip(lefts, k.carried, strict=True)
+                    ]
+                waiting = sums.at(((panel.index - first) * tiles + tile.index) * (rows * columns), dtype)
+                for i, total in enumerate(k.carried):
+                    so_far = waiting.at(i * columns, dtype)
+                    total = code.unless(low > 0, total, lambda: total + so_far.load(dtype, columns))  # noqa: B023
+                    high.equals(depth).where(c.at((row + i) * n + column, dtype), so_far).store(total)

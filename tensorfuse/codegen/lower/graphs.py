@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Lowering:
         graph: Graph,
         inputs: Sequence[Array],
         steps: Steps,
-        rules: Mapping[str, Rule],
+        rules: Callable[[Apply], Rule],
         owned: Collection[Variable] = (),
     ) -> None:
         self.graph, self.uses, self.steps, self.rules = graph, Uses(graph), steps, rules
@@ -54,7 +54,7 @@ class Lowering:
         self._check([x for x in self.graph.checks if x.owner is None])
         for node in nodes:
             self.attend_to(node.inputs, node)
-            results = self.rules[node.op.name](self, node, *map(self.value, node.inputs))
+            results = self.rules(node)(self, node, *map(self.value, node.inputs))
             for x, y in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
                 self._bind(x, y)
             for x in filter(self.pending.__contains__, set(node.inputs)):

@@ -24,12 +24,15 @@ from tensorfuse.codegen.arrays import (
 )
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, varies
-from tensorfuse.codegen.lower import control, convolution, integers, lapack, products, sorting
+from tensorfuse.codegen.lower import control, convolution, draws, host, integers, lapack, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.steps import Store
-from tensorfuse.graph.types import COMPLEX_DTYPES
+from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.generators import GeneratorDraw
 from tensorfuse.ops.index import Scatter
+from tensorfuse.ops.primitive import operands_of
+from tensorfuse.plan.complexes import has_complex
 
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
@@ -188,6 +191,19 @@ def _cumulative(t: Lowering, node: Apply, x: Array) -> Array:
     return result
 
 
+def _matmul(t: Lowering, node: Apply, a: Array, b: Array) -> Array:
+    for x, y in (node.inputs, node.inputs[::-1]):
+        if x.ndim == 2 and operands_of(y, "dimshuffle") == [x] and tuple(y.owner.op.new_order) == (1, 0):
+            return products.gram(t.steps, a)
+    return products.matmul(t.steps, a, b)
+
+
+def _factorised(t: Lowering, node: Apply, a: Array, *b: Array) -> Array | list[Array]:
+    if varies(*a.shape, *(n for x in b for n in x.shape)):
+        return host.called(t, node, a, *b)
+    return lapack.solve(t.steps, a, b[0], getattr(node.op, "lower", None)) if b else lapack.cholesky(t.steps, a)
+
+
 def _pads(t: Lowering, node: Apply) -> tuple[list[tuple[int, int]], list[int]]:
     found: tuple[list[tuple[int, int]], list[int]] = node.op.split(fixed(t.sizes(node.inputs[2:])))
     return found
@@ -203,9 +219,7 @@ LOWERINGS: dict[str, Rule] = {
     **dict.fromkeys(("concat", "pack"), _concat),
     **dict.fromkeys(("scatter", "slice_update"), _updated),
     **dict.fromkeys(("rebroadcast", "copy"), lambda t, node, x: x),  # the outputs are copied where they need it
-    **dict.fromkeys(("cholesky", "cholesky_or_nan"), lambda t, node, a: lapack.cholesky(t.steps, a)),
-    "solve": lambda t, node, a, b: lapack.solve(t.steps, a, b),
-    "solve_triangular": lambda t, node, a, b: lapack.solve(t.steps, a, b, node.op.lower),
+    **dict.fromkeys(("cholesky", "cholesky_or_nan", "solve", "solve_triangular"), _factorised),
     "dimshuffle": lambda t, node, x: x.transposed(node.op.new_order),
     "reshape": lambda t, node, x, *sizes: t.steps.reshaped(x, t.sizes(node.inputs[1:])),
     "broadcast": _broadcast,
@@ -218,8 +232,12 @@ LOWERINGS: dict[str, Rule] = {
     "complex": _complex,
     "gather": _gather,
     "argmax": _argmax,
-    "argsort": lambda t, node, x: sorting.argsort(t.steps, x),
-    "matmul": lambda t, node, a, b: products.matmul(t.steps, a, b),
+    "argsort": sorting.argsort,
+    "sort": sorting.sort,
+    "ranked": sorting.ranked,
+    "nonzero": lambda t, node, mask, count: sorting.nonzero(t.steps, mask, *t.sizes(node.inputs[1:])),
+    **dict.fromkeys(("fft", "rfft", "irfft"), host.by_rows),
+    "matmul": _matmul,
     "conv": lambda t, node, x, w, *sizes: convolution.forward(t.steps, node.op, x, w, _pads(t, node)[0]),
     "conv_input_grad": lambda t, node, g, w, *sizes: convolution.input_gradient(
         t.steps, node.op, g, w, *_pads(t, node)
@@ -231,3 +249,17 @@ LOWERINGS: dict[str, Rule] = {
     "loop": control.loop,
     "cond": control.cond,
 }
+
+
+def can_lower(node: Apply) -> bool:
+    name = node.op.name
+    if has_complex(node):
+        return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond", "fft")
+    return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
+
+
+def rule_for(node: Apply) -> Rule:
+    """What has no rule of its own is inside a loop or a branch, where ``support`` has let it be."""
+    if isinstance(node.op, GeneratorDraw):
+        return draws.draw
+    return LOWERINGS[node.op.name] if node.op.name in LOWERINGS and can_lower(node) else host.called

@@ -17,14 +17,28 @@ from tensorfuse.codegen.arrays import (
     empty,
     may_agree,
     number,
+    positions,
     require,
     scalar,
 )
-from tensorfuse.codegen.kernels.tiles import BLOCK, DEPTH, ProductKernel, tile_shape
-from tensorfuse.codegen.lengths import Length, estimate, fixed, fixed_length, limits, varies
+from tensorfuse.codegen.kernels.tiles import BLOCK, DEPTH, FEW_TILES, STRIP, ProductKernel, SweepKernel, tile_shape
+from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, limits, varies
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.ranges import bounds_checks
 from tensorfuse.codegen.steps import Branch, Call
+
+
+def gram(steps: Steps, a: Array) -> Array:
+    """``a @ a.T``. Of a large one only the upper half is computed."""
+    a, (n, k) = steps.strided(a), a.shape
+    tile = tile_shape(a.dtype, steps.schedule.vector_bytes) if a.dtype[0] == "f" else None
+    if tile is None or varies(n, k) or not (at_most(4 * tile[1], n) and at_most(64, k) and at_most(k, DEPTH**2)):
+        return matmul(steps, a, a.transposed([1, 0]))
+    units = -(-fixed_length(n) // (tile[0] * BLOCK)) * -(-fixed_length(n) // tile[1])
+    left = a if a.view.strides[1] == 1 else steps.stored(a)
+    c = _tiled(steps, left, a.transposed([1, 0]), (n,), tile, units, upper=True)
+    is_upper = apply("le", "bool", positions(c.shape, 0), positions(c.shape, 1))
+    return apply("switch", a.dtype, is_upper, c, c.transposed([1, 0]))
 
 
 def matmul(steps: Steps, a: Array, b: Array) -> Array:
@@ -57,12 +71,31 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     if varies(*a.shape, *b.shape):
         return _of_varying_shapes(steps, a, b, rank, tile)
     stack, m, n, k = fixed([lengths.product(outer[:rank]), m, n, k])
+    is_plain = len(a.shape) == len(b.shape) == 2 and b.view.strides[1] == 1
+    if (
+        is_plain
+        and m <= FEW_TILES * tile[0]
+        and n >= STRIP * columns
+        and k * n >= schedule.uncached
+        and k <= DEPTH**2 // 4
+    ):
+        return _swept(steps, a, b, tile)
     units = stack * -(-m // (tile[0] * BLOCK)) * -(-n // columns)
     # No more than DEPTH partial sums are added one after another, which bounds the rounding error.
     parts = max(min(k // DEPTH, schedule.product_units // units), -(-k // DEPTH**2))
     if parts > 1:
         return _in_parts(steps, a, b, rank, parts)
     return _tiled(steps, a, steps.reshaped(b, (*outer[:rank], k, n)), outer, tile, units)
+
+
+def _swept(steps: Steps, a: Array, b: Array, tile: tuple[int, int]) -> Array:
+    m, k, n = fixed([*a.shape, b.shape[1]])
+    c = empty((m, n), a.dtype)
+    arguments = [*_start(steps, a), *_start(steps, b), *_start(steps, c), m, n, k, *a.view.strides, b.view.strides[0]]
+    writes, units = buffers_of([c.element]), -(-n // (STRIP * tile[1]))
+    reads = {x for x in arguments if isinstance(x, Buffer)} - writes
+    steps.items.append(Call(SweepKernel(a.dtype, *tile), arguments, units, k * n, True, reads, writes, steps.lines))
+    return c
 
 
 def _by_nest(steps: Steps, a: Array, b: Array, rank: int) -> Array:
@@ -131,7 +164,9 @@ def _spacing(steps: Steps, shape: Shape, strides: Shape) -> Length | Buffer:
     return steps.buffer(offsets) if flat is None else flat.view.strides[0]
 
 
-def _tiled(steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int], units: Length) -> Array:
+def _tiled(
+    steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int], units: Length, upper: bool = False
+) -> Array:
     *stack, k, n = b.shape
     rank, c = len(stack), empty((*outer, n), a.dtype)
     left, right = a.view.strides, b.view.strides
@@ -150,7 +185,7 @@ def _tiled(steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int]
     arguments += [*spacings, *(x for group in zip(stack, left, right, c.view.strides, strict=False) for x in group)]
     tables = [isinstance(spacing, Buffer) for spacing in spacings]
     packs = right[-1] != 1 or estimate(lengths.product(outer[rank:])) > steps.schedule.few_rows
-    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs)
+    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs, upper)
     writes = buffers_of([c.element])
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
     terms = c.size * k

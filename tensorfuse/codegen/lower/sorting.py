@@ -1,15 +1,26 @@
-"""A stable merge sort of positions, along the last axis. NaN comes last."""
+"""Sorting and selection along the last axis, with NaN last; and the positions of true elements.
+
+Short rows are merged here. Long ones go to NumPy's vector code, with threads sharing the rows.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorfuse.codegen.arrays import Array, empty, positions
-from tensorfuse.codegen.builder import Builder
+from tensorfuse.codegen.arrays import Array, Expression, empty, positions, require, shifted
+from tensorfuse.codegen.builder import Builder, Value
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.elementwise import cast
 from tensorfuse.codegen.kernels.frames import Given
-from tensorfuse.codegen.lengths import fixed
+from tensorfuse.codegen.lengths import Length, fixed, fixed_length, varies
+from tensorfuse.codegen.lower import host
+from tensorfuse.codegen.lower.graphs import Lowering
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Call
+from tensorfuse.graph.variable import Apply
+
+MOST_BEST = 32
 
 
 class MergeKernel(NamedTuple):
@@ -26,12 +37,98 @@ class MergeKernel(NamedTuple):
                 i, j = step.carried
                 p, q = (source.at(first + k.intrinsic("smin", n - 1)).load() for k in (i, j))
                 a, b = (keys.at(first + k, self.dtype).load(self.dtype) for k in (p, q))
-                right = (i >= middle) | (j < high) & ((b < a) | a.differs(a) & b.equals(b))
+                right = (i >= middle) | (j < high) & _precedes(b, a)
                 target.at(first + step.index).store(right.where(q, p))
                 step.carried = [right.where(i, i + 1), right.where(j + 1, j)]
 
 
-def argsort(steps: Steps, x: Array) -> Array:
+class BestKernel(NamedTuple):
+    """The positions of each row's first few elements in order, or with ``largest`` of its last few, from the end.
+
+    It keeps the best so far, and looks closely only at a vector that has a better one.
+    """
+
+    dtype: str
+    lanes: int
+    largest: bool
+
+    def write(self, code: Builder, given: Given) -> None:
+        rows, result, n, k = given.buffer(), given.buffer(), given.number(), given.number()
+        keys, lanes = code.alloc(self.dtype, MOST_BEST), self.lanes
+        with code.loop(given.start, given.stop) as step:
+            row, places = rows.at(step.index * n, self.dtype), result.at(step.index * k)
+
+            def insert(seen: Value, slot: Value) -> None:
+                position = n - 1 - seen if self.largest else seen
+                self._insert(code, keys, places, row.at(position, self.dtype).load(self.dtype), position, slot, k)
+
+            with code.loop(0, k) as first:
+                insert(first.index, first.index)
+            with code.loop(0, (n - k + (lanes - 1)) / lanes) as vector:
+                due = k + vector.index * lanes
+                seen = due.intrinsic("smin", n - lanes)
+                values = row.at(n - lanes - seen if self.largest else seen, self.dtype).load(self.dtype, lanes)
+                with code.when(self._beats(values, keys.at(k - 1, self.dtype).load(self.dtype)).any()):
+                    with code.loop(due, seen + lanes) as each:
+                        insert(each.index, k)
+
+    def _beats(self, x: Value, y: Value) -> Value:
+        return _precedes(y, x) if self.largest else _precedes(x, y)
+
+    def _insert(
+        self, code: Builder, keys: Value, places: Value, x: Value, position: Value, end: Value, k: Value
+    ) -> None:
+        """Among the first ``end``, which are in order. No more than ``k`` are kept."""
+        with code.loop(0, end + 1) as step:
+            slot = end - step.index
+            before = (slot > 0).where(slot - 1, 0)
+            key, place = keys.at(before, self.dtype).load(self.dtype), places.at(before).load()
+            moves = (slot > 0) & self._beats(x, key)
+            with code.when(slot < k):
+                keys.at(slot, self.dtype).store(moves.where(key, x))
+                places.at(slot).store(moves.where(place, position))
+            step.until = moves.equals(0)
+
+
+class NonzeroKernel(NamedTuple):
+    """Every position is stored, and the next takes its place unless it is true. Empty stretches are passed over."""
+
+    def write(self, code: Builder, given: Given) -> None:
+        mask, result, n, count = given.buffer(), given.buffer(), given.number(), given.number()
+        with code.when((n > 0) & (count > 0)), code.loop(0, (n + 63) / 64, [code.integer(0)]) as block:
+            first, (found,) = block.index * 64, block.carried
+            end = (first + 64).intrinsic("smin", n)
+            is_whole = (end - first).equals(64)
+            has_any = code.unless(is_whole, is_whole.like(1), lambda: mask.at(first, "bool").load("bool", 64).any())
+
+            def scanned() -> Value:
+                with code.loop(first, end, [found]) as step:
+                    (k,) = step.carried
+                    result.at(k).store(step.index)
+                    step.carried = [k + cast(mask.at(step.index, "bool").load("bool"), "int64")]
+                    step.until = step.carried[0] >= count
+                return step.carried[0]
+
+            block.carried = [code.unless(has_any, found, scanned)]
+            block.until = block.carried[0] >= count
+
+
+def _precedes(a: Value, b: Value) -> Value:
+    return (a < b) | b.differs(b) & a.equals(a) if a.is_float else a < b
+
+
+def nonzero(steps: Steps, mask: Array, count: Length) -> Array:
+    source, target = steps.buffer(mask), steps.buffer(result := empty((count,), "int64"))
+    arguments = source, target, mask.size, count
+    steps.items.append(Call(NonzeroKernel(), arguments, 1, mask.size, False, {source}, {target}, steps.lines, 30))
+    return result
+
+
+def _is_short(steps: Steps, x: Array) -> bool:
+    return not varies(*x.shape) and (fixed_length(x.shape[-1]) <= steps.schedule.short_row or not x.size)
+
+
+def _merged(steps: Steps, x: Array) -> Array:
     (n, size), order = fixed([x.shape[-1], x.size]), positions(x.shape, len(x.shape) - 1)
     if not size:
         return order
@@ -42,3 +139,54 @@ def argsort(steps: Steps, x: Array) -> Array:
         steps.items.append(Call(kernel, arguments, size // n, size * 10, True, {keys, source}, {target}, steps.lines))
         source, width = target, 2 * width
     return order
+
+
+def _taken(steps: Steps, x: Array, order: Array) -> Array:
+    """The elements at these positions of the last axis, which are in range."""
+    x, rank = steps.dense(x), len(x.shape)
+    starts = x.restrided(order.shape, lambda old: (*old[:-1], 0)).element
+    return Array(
+        order.shape, Expression("load", x.dtype, shifted(starts.operands, order.element, 1, rank), starts.view)
+    )
+
+
+def _by_numpy(t: Lowering, node: Apply, x: Array, others: Sequence[Array], result: Array) -> Array:
+    host.call(t.steps, node, [x, *others], [result], len(x.shape) > 1 and bool(x.size))
+    return result
+
+
+def argsort(t: Lowering, node: Apply, x: Array) -> Array:
+    return _merged(t.steps, x) if _is_short(t.steps, x) else _by_numpy(t, node, x, [], empty(x.shape, "int64"))
+
+
+def sort(t: Lowering, node: Apply, x: Array) -> Array:
+    if _is_short(t.steps, x) and (t.in_loop or x.dtype == "bool" or not x.size):
+        return _taken(t.steps, x := t.steps.dense(x), _merged(t.steps, x))
+    return _by_numpy(t, node, copy := t.steps.stored(x), [], copy)
+
+
+def ranked(t: Lowering, node: Apply, x: Array, start: Array, length: Array) -> Array:
+    steps, op, first, (count,) = t.steps, node.op, t.known(node.inputs[1]), t.sizes(node.inputs[2:])
+    n, last, lanes = x.shape[-1], len(x.shape) - 1, 2 * t.schedule.vector_bytes // SIZES[x.dtype]
+    result = empty((*x.shape[:-1], count), node.out.dtype)
+    if 0 in result.shape:
+        return result
+    if first is None or varies(first, count, *x.shape):
+        return _by_numpy(t, node, x, [start, length], result)
+    n, count, first = fixed([n, count, n - first - count if op.from_end else first])
+    require(first >= 0 and first + count <= n)
+    largest = n - first < first + count
+    k = n - first if largest else first + count
+    if k <= MOST_BEST and n >= lanes + steps.schedule.sparse_best * k and x.dtype != "bool":
+        x, best = steps.dense(x), empty((*x.shape[:-1], k), "int64")
+        rows, target = steps.buffer(x), steps.buffer(best)
+        kernel, size = BestKernel(x.dtype, lanes, largest), fixed_length(x.size)
+        steps.items.append(
+            Call(kernel, (rows, target, n, k), size // n, size // 4, True, {rows}, {target}, steps.lines)
+        )
+        order = best.window(last, k - 1, count, -1) if largest else best.window(last, first, count)
+    elif _is_short(steps, x) and (op.positions or t.in_loop):
+        order = _merged(steps, x := steps.dense(x)).window(last, first, count)
+    else:
+        return _by_numpy(t, node, x, [start, length], result)
+    return order if op.positions else steps.stored(_taken(steps, x, order))

@@ -8,7 +8,7 @@ from tensorfuse.codegen.arrays import Buffer
 from tensorfuse.codegen.ir import Effort
 from tensorfuse.codegen.lengths import at_most, estimate, varies
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Call, Repeat, Step, within
+from tensorfuse.codegen.steps import Block, Branch, Call, Repeat, Step, within
 
 
 class Inlined(NamedTuple):
@@ -22,7 +22,14 @@ class Inlined(NamedTuple):
 def inlined(schedule: Schedule, root: Step) -> Inlined:
     """Scalar work always is, and so is all of a loop of small steps; unless the function would be slow to compile."""
     calls = _calls([root])
-    loops = {step: _calls(step.body) for step in within([root]) if isinstance(step, Repeat)}
+    rare = {
+        call for step in within([root]) if isinstance(step, Branch) and step.is_rare for call in _calls(step.otherwise)
+    }
+    loops = {
+        step: [call for call in _calls(step.body) if call not in rare]
+        for step in within([root])
+        if isinstance(step, Repeat)
+    }
     tight = {loop for loop, inside in loops.items() if all(_is_small(schedule, call) for call in inside)}
     scalars = {call for call in calls if call.weight is not None and call.cost == 0}
     chosen = scalars.union(*(loops[loop] for loop in tight))

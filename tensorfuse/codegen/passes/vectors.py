@@ -67,7 +67,13 @@ class _Loops:
         widest = max([4, *(SIZES[x.dtype] for x in loads if x.view and any(x.view.strides))])
         self.width = width = schedule.vector_bytes // widest
         self.axes = axes = _axes(nest, views)
-        options = [axis for axis in axes[::-1] if axis.role != _ORDERED]
+        # A length that varies may be written along an axis that has room for one element, and so has no stride.
+        places = [views.index(x.view) for x in targets if x.view and not x.operands]
+        options = [
+            axis
+            for axis in axes[::-1]
+            if axis.role == _REDUCED or axis.role != _ORDERED and all(axis.strides[k] for k in places)
+        ]
         if len(options) > 1:
             options = [min(options, key=lambda axis: _time(axis, views, loads, cost, width))]
         vector = options[0] if options else None
@@ -102,14 +108,24 @@ class _Loops:
         is_single = nest.combine == "add" and nest.stores[0].target.dtype == "float32"
         wide = is_single and not at_most(terms, self.schedule.longest_run)
         combine = "" if nest.reduced and kept == len(axes) else nest.combine  # a total of one term
-        kernel = NestKernel(len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once)
         size = product(nest.shape)
+        swept = 0 <= along == kept - 1 < len(axes) - 1 and self.is_swept(lanes)
+        kernel = NestKernel(
+            len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once, swept
+        )
         cost = size * -(-self.cost // self.width) if varies(size) else fixed_length(size) * self.cost // self.width + 1
         parallel = bool(axes) and axes[0].role in (_APART, _FREE)
         count, cost = (axes[0].length, cost) if axes else (1, 0)
         grain = lanes if along == 0 else 1
         weight = self.cost * (1 if lanes == 1 else 3) + 10 * len(axes)
         return Call(kernel, arguments, count, cost, parallel, nest.reads, nest.writes, nest.lines, weight, grain)
+
+    def is_swept(self, lanes: int) -> bool:
+        """For vectors along the last axis that is kept: whether a large operand has its rows along them."""
+        columns, rows = self.axes[self.along : self.along + 2]
+        is_across = any(a == 1 and b for a, b in zip(columns.strides, rows.strides, strict=True))
+        is_large = estimate(columns.length * rows.length) >= self.schedule.large_reduction
+        return is_across and is_large and estimate(columns.length) >= 4 * lanes and estimate(rows.length) >= 16
 
     def numbered(self) -> tuple[tuple[Part, ...], tuple[tuple[Part, int], ...]]:
         """The kernel's parts, with equal ones merged, and its stores."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Container, Sequence
 import numpy as np
 
 from tensorfuse.graph.traversal import ancestors, dependents, rebuild, toposort
-from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, DType, Length, Shape, new
 from tensorfuse.numpy._core.operands import differ, in_dtype, is_one, is_static, result_type, size_of
@@ -16,8 +15,8 @@ from tensorfuse.numpy._core.tracing import Scope, TracingError, current
 from tensorfuse.ops.axes import as_size, with_pattern
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.control import Carry, IfElse, OpenLoop
+from tensorfuse.ops.generators import GeneratorDraw
 from tensorfuse.ops.primitive import is_tensor
-from tensorfuse.ops.random import GeneratorDraw
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.transform.batching import vectorise
 from tensorfuse.transform.steps import close_lazily
@@ -203,7 +202,7 @@ def _draws_of_cases(
     drawn = generators(scope)
     if not drawn:
         return {}
-    inner = {scope.entered[g]: Generic()() for g in drawn}
+    inner = {scope.entered[g]: scope.entered[g].type() for g in drawn}
     lasts = [scope.states[g] for g in drawn]
     nodes = toposort([*roots, *lasts], older)
     after = dependents(nodes, inner)

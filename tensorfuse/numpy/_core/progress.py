@@ -7,14 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 
-from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.tracing import Generator, Scope, current
 from tensorfuse.ops.constants import constant, tensor_type
+from tensorfuse.ops.generators import kind_of
 
 #: The count of the calls that have been made on the host. It also numbers them, so that none need be repeated.
 CALLS = object()
@@ -33,7 +34,7 @@ def state_now(key: object, scope: Scope | None = None) -> Variable:
         elif key in _FIRSTS:
             x = constant(_FIRSTS[key]) if scope is trace.top else tensor_type(_FIRSTS[key].dtype.name, ())()
         else:
-            x = Generic()()
+            x = kind_of(cast(Generator, key))()
             if scope is trace.top and key in trace.seeded:
                 trace.feeds[x] = trace.seeded[key]
         scope.entered[key] = scope.states[key] = x

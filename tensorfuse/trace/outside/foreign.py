@@ -21,7 +21,7 @@ from tensorfuse.numpy._core.numbers import pin
 from tensorfuse.numpy._core.progress import generators
 from tensorfuse.numpy._core.texts import OUTPUT_METHODS
 from tensorfuse.numpy._core.tracing import TracingError
-from tensorfuse.ops.random import state_of
+from tensorfuse.ops.generators import state_of
 from tensorfuse.trace.outside import host, lending, libraries
 from tensorfuse.trace.outside.containers import Items
 from tensorfuse.trace.outside.places import MISSING, Place, Role, is_plain

@@ -32,8 +32,8 @@ from tensorfuse.numpy._core.progress import CALLS, count_calls, state_now
 from tensorfuse.numpy._core.table import by_numpy, fill, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import Dim
+from tensorfuse.ops.generators import state_of
 from tensorfuse.ops.host import HostCall, Live, Result
-from tensorfuse.ops.random import state_of
 from tensorfuse.trace.outside import foreign, libraries, sparse
 from tensorfuse.trace.outside.crossing import Arguments, Form, Leaf, Made, Outcome, Unfit, assembled, filled, outcome_of
 from tensorfuse.trace.outside.places import Place, is_plain

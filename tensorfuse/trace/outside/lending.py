@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
-from tensorfuse.graph.types import ALL_DTYPES, Generic
+from tensorfuse.graph.types import ALL_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, entangle, wrap
 from tensorfuse.numpy._core.loops import Older
@@ -23,7 +23,7 @@ from tensorfuse.numpy._core.progress import state_now
 from tensorfuse.numpy._core.table import fill
 from tensorfuse.numpy._core.texts import INVISIBLE
 from tensorfuse.numpy._core.tracing import Generator, TracingError
-from tensorfuse.ops.random import set_state, state_of
+from tensorfuse.ops.generators import kind_of, set_state, state_of
 from tensorfuse.trace.outside import crossing, reach
 from tensorfuse.trace.outside.places import is_plain
 from tensorfuse.trace.wrapping import Decorated
@@ -130,7 +130,7 @@ class Lent:
                 fill(a, operand(self._fresh(value := copy.copy())))
             world.host.lent.append((weakref.ref(copy), value))
         for generator in self._generators:
-            state = world.trace.top.states[generator] = Generic()()
+            state = world.trace.top.states[generator] = kind_of(generator)()
             world.trace.feeds[state] = world.number_at(world.constant(state_of(generator), label))
 
     def shadow(self, result: object) -> object:

@@ -15,7 +15,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -303,6 +303,18 @@ def _default_rng(world: World, real: Callable[..., object]) -> Callable[..., obj
     return default_rng
 
 
+def _evaluated(real: Callable[..., object], source: Any, names: Any = None, local: Any = None, /) -> object:
+    """``eval`` and ``exec`` read the globals with no call of ours, so those that the text names are read first."""
+    if names is None:
+        frame = sys._getframe(1)
+        names, local = frame.f_globals, frame.f_locals if local is None else local
+    if not isinstance(source, CodeType):
+        source = compile(source.strip() if real is eval else source, "<string>", real.__name__)
+    for name in source.co_names:
+        names.get(name)
+    return real(source, names, local)
+
+
 _SPECIAL: dict[int, Callable[[World, Any], object]] = {
     id(print): _print,
     id(id): _id,
@@ -314,6 +326,7 @@ _SPECIAL: dict[int, Callable[[World, Any], object]] = {
     id(np.random.default_rng): _default_rng,
     id(operator.concat): lambda world, real: lambda a, b: real(a, list(b) if isinstance(b, list) else b),
     id(np.random.RandomState): lambda world, real: _random.RandomState,
+    **dict.fromkeys((id(eval), id(exec)), lambda world, real: partial(_evaluated, real)),
     id(np.vectorize): lambda world, real: _miscellany.vectorize,
 }
 _BUILTINS = (
@@ -323,6 +336,8 @@ _BUILTINS = (
     "__import__",
     "open",
     "input",
+    "eval",
+    "exec",
     *(function.__name__ for function in scalars.BUILTINS),
 )
 

@@ -28,6 +28,7 @@ from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import is_array, is_fixed, unwrapped
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import TracingError, escaped
+from tensorfuse.ops.generators import bits_of
 from tensorfuse.trace.outside import containers, foreign, host, libraries, mirrors
 from tensorfuse.trace.outside.containers import Change, Entries, Items, Queue, Watched
 from tensorfuse.trace.outside.lengths import Lengths
@@ -393,6 +394,7 @@ class World(Reads):
             return whole
         if kind in _GENERATORS:
             self.generators[x] = place
+            self.refuse("type({}._bit_generator) is not {}", place, type(bits_of(x)))
             return self.keep(place, _random.Lent(x))
         if isinstance(x, Variable) and not isinstance(x, SharedVariable) and place.role is Role.GIVEN:
             raise TypeError(

@@ -1,0 +1,122 @@
+"""Work for which llvm chooses an algorithm by its size, against NumPy, with guard zones round every buffer."""
+
+import numpy as np
+import pytest
+
+from tensorfuse import jit
+from tensorfuse.ops.order_numpy import ranked_positions, ranked_values, stable_order
+from tests.backends import guarded
+from tests.traced.compare import assert_same
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def check(monkeypatch):
+    guarded.install(monkeypatch.setattr)
+
+    def checked(function, *args):
+        compiled = jit(function, backend="llvm")
+        with np.errstate(all="ignore"):
+            assert_same(compiled(*args), function(*args))
+        return compiled.explain()
+
+    return checked
+
+
+def awkward(shape, dtype):
+    """With ties, neighbours that differ in the last digit, and the extremes."""
+    if np.dtype(dtype).kind != "f":
+        info = np.iinfo(dtype)
+        return RNG.choice(np.array([info.min, info.max, info.max - 1, *range(40)], dtype), shape)
+    x = np.round(RNG.normal(size=shape), 2).astype(dtype)
+    x = np.where(RNG.random(shape) < 0.3, np.nextafter(x, x + 1), x)
+    return np.where(RNG.random(shape) < 0.002, RNG.choice([np.nan, -np.nan, np.inf, -np.inf, -0.0], shape), x).astype(
+        dtype
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint64"])
+def test_orders_by_tagged_keys(dtype):
+    for x in (awkward((3, 900), dtype), awkward(5000, dtype), RNG.permutation(4000).astype(dtype)):
+        order, n = np.argsort(x, kind="stable"), x.shape[-1]
+        np.testing.assert_array_equal(stable_order(x), order)
+        for first, count in ((0, 5), (n - 7, 7), (n // 2, 1), (3, n // 2), (9, 0)):
+            np.testing.assert_array_equal(ranked_positions(x, first, count), order[..., first : first + count])
+            np.testing.assert_array_equal(ranked_values(x, first, count), np.sort(x)[..., first : first + count])
+
+
+def selections(x):
+    def order(a, axis=-1):
+        return np.argsort(a, axis, kind="stable")
+
+    ends = (
+        np.sort(x)[:, :3],
+        order(x + x)[:, -4:],
+        order(x[::-1])[:, ::-1][:, 1:3],
+        np.sort(x.T, 0)[-2],
+        order(-x)[:, 2],
+    )
+    return ends, np.median(x, 1), np.sort(x[1])[40:50], order(x[0])[::-1][:70], np.sort(x[1:]), order(x[:2], 0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_slice_of_a_sorted_array(backend, dtype):
+    x = awkward((3, 90), dtype) if dtype == "int64" else np.round(RNG.normal(size=(3, 90)), 1).astype(dtype)
+    assert_same(jit(selections)(x), selections(x))
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("shape", [(40, 1003), (3, 12)])
+def test_selection(check, shape, dtype):
+    assert ("selection" in check(selections, awkward(shape, dtype))) == (shape[1] > 1000)
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("n", [0, 5, 64, 1000])
+def test_nonzero(check, n):
+    for share in (0, 0.01, 0.5, 1):
+        check(np.flatnonzero, RNG.random(n) < share)
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_totals_across_rows(check, dtype):
+    def f(a, x):
+        return x @ a, a.max(0), (a > 2).any(0), np.stack([a[:50], a[50:100]]).sum(1), a[:, ::2].sum(0)
+
+    check(f, RNG.normal(size=(1101, 2203)).astype(dtype), RNG.normal(size=1101).astype(dtype))
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_symmetric_products_and_those_of_few_rows(check, dtype):
+    a, b = RNG.normal(size=(531, 403)).astype(dtype), RNG.normal(size=(531, 2203)).astype(dtype)
+    check(lambda a, b: (a @ a.T, a.T @ a, a.T[:3] @ b, a[:, :11].T.copy() @ b), a, b)
+
+
+@pytest.mark.engine("llvm")
+def test_the_host_is_called_from_inside_a_loop(check):
+    def f(a, x):
+        out = np.zeros((12, 4))
+        for i in range(12):
+            z = np.fft.ifft(np.fft.fft(x * i) ** 2)
+            out[i, :2] = np.linalg.eigvalsh(a + a.T * i)[0], np.sqrt(z).real.max() + np.fft.irfft(np.fft.rfft(x))[i]
+            out[i, 2:] = np.sort(x[: i + 1])[i // 2], np.linalg.solve(a[: i + 1, : i + 1], x[: i + 1]).sum()
+        return out
+
+    text = check(f, RNG.normal(size=(12, 12)) + 5 * np.eye(12), RNG.normal(size=20))
+    assert "driven" not in text and "host node: fft" in text
+
+
+@pytest.mark.engine("llvm")
+def test_an_error_on_the_host_leaves_the_loop():
+    def f(a):
+        for i in range(10):
+            a[i, i] = np.linalg.eigvalsh(a)[0] / (5 - i)
+        return a
+
+    with pytest.raises(np.linalg.LinAlgError):
+        jit(f, backend="llvm")(a := np.ones((10, 10)))
+    assert (a == 1).all()
