@@ -17,8 +17,10 @@ from tensorfuse.graph.handlers import tolerating
 
 def _is_private(path: Path) -> bool:
     """Code on disk is run, so nobody else may be able to put it there."""
+    if not hasattr(os, "getuid"):  # Windows has no such bits. It keeps a user's profile from other users
+        return Path.home().resolve() in path.resolve(strict=True).parents
     status = path.stat()
-    return not hasattr(os, "getuid") or status.st_uid == os.getuid() and not status.st_mode & 0o022
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 def _seal(name: str, code: bytes) -> bytes:

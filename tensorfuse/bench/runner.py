@@ -23,6 +23,7 @@ import tensorfuse
 from tensorfuse.bench.agreement import disagreement
 from tensorfuse.bench.report import VERSION, Report
 from tensorfuse.config._backends import DISTRIBUTIONS
+from tensorfuse.cores import cores
 from tensorfuse.legacy import hooks
 
 Message = dict[str, Any]
@@ -125,11 +126,10 @@ def machine() -> Message:
     processor = platform.processor()
     with suppress(OSError, StopIteration), open("/proc/cpuinfo") as file:
         processor = next(line for line in file if line.startswith("model name")).partition(":")[2].strip()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else None
     system = f"{platform.system()} {platform.machine()}"
     threads = {name: value for name, value in os.environ.items() if name.endswith(("_NUM_THREADS", "_CORETYPE"))}
-    facts = {"processor": processor, "cores": cores, "memory": memory, "system": system}
+    facts = {"processor": processor, "cores": cores(), "memory": memory, "system": system}
     return facts | {"device": tensorfuse.config.device, "environment": threads}
 
 

@@ -45,7 +45,9 @@ def _scipy_threads() -> list[Switch[int]]:
     import_module("scipy.linalg")
     folder = os.path.dirname(os.path.realpath(str(import_module("scipy").__file__)))
     pools = import_module("threadpoolctl").ThreadpoolController().lib_controllers
-    return [Switch(pool.get_num_threads, pool.set_num_threads) for pool in pools if pool.filepath.startswith(folder)]
+    own = [pool for pool in pools if pool.filepath.startswith(folder)]
+    shared = [pool for pool in pools if pool.user_api == "blas"]  # as conda and Linux distributions build SciPy
+    return [Switch(pool.get_num_threads, pool.set_num_threads) for pool in own or shared]
 
 
 def without_scipys_threads(function: Callable[P, R]) -> Callable[P, R]:

@@ -5,22 +5,38 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from functools import cache
 
 import numpy as np
+import threadpoolctl
 
 from tensorfuse.backend.llvm.assembly import words
 from tensorfuse.codegen.kernels.frames import HEADER, RESERVED
+from tensorfuse.cores import threads_asked
 
 POOL = RESERVED - 1  # the word of ``bases`` that has the pool's address
 _SPINS = 300_000  # a thread looks for work this often, which is about a tenth of a millisecond, before it sleeps
 _MOST_THREADS = 256
+_YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
+_START = 30  # the pool's word for the function that starts a thread
+_UNBORN = 2  # a worker's first word is this, or 1 while it sleeps
 # Words of the pool. Those that threads fight over have a cache line each.
 _BUSY, _LEFT, _FINISHED, _JOB, _STATUS, _ENTRY, _WORKERS = 0, 8, 16, 24, 27, 31, 32
+
+
+def _giving_way(count: str, then: str) -> str:
+    """Now and then a thread that spins gives way, in case the one that has work has no core."""
+    return f"""%low = and i64 %{count}, 16383
+  %due = icmp eq i64 %low, 16383
+  br i1 %due, label %give, label %{then}
+give:
+  %yielded = call i32 @{_YIELD}()
+  br label %{then}"""
+
 
 CODE = f"""
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
+declare i32 @{_YIELD}()
 
 ; The caller takes shares too, so it never waits for a thread that has not begun one.
 ; Each thread gets several, in case one of them is late.
@@ -58,15 +74,18 @@ publish:
   store atomic i64 %shares, ptr %left seq_cst, align 8
   br label %each
 each:
-  %k = phi i64 [0, %publish], [%k.next, %ask], [%k.next, %wake]
+  %k = phi i64 [0, %publish], [%k.next, %ask], [%k.next, %wake], [%k.next, %start]
   %k.next = add i64 %k, 1
   %more = icmp slt i64 %k, %workers
   br i1 %more, label %ask, label %work
 ask:
   %worker = getelementptr [4 x i64], ptr %workers.at, i64 %k.next
   %slept = atomicrmw xchg ptr %worker, i64 0 seq_cst
-  %asleep = icmp ne i64 %slept, 0
-  br i1 %asleep, label %wake, label %each
+  switch i64 %slept, label %each [i64 1, label %wake  i64 {_UNBORN}, label %start]
+start:
+  {words("pool", _START, "*starter", "*body")}
+  %thread = call i64 %starter(ptr %body, ptr %worker)
+  br label %each
 wake:
   {words("worker", 1, "*lock")}
   call void @PyThread_release_lock(ptr %lock)
@@ -75,9 +94,13 @@ work:
   call void @help(ptr %pool)
   br label %wait
 wait:
+  %waited = phi i64 [0, %work], [%longer, %again], [%longer, %give]
+  %longer = add i64 %waited, 1
   %done = load atomic i64, ptr %finished acquire, align 8
   %all = icmp eq i64 %done, %shares
-  br i1 %all, label %end, label %wait
+  br i1 %all, label %end, label %again
+again:
+  {_giving_way("waited", "wait")}
 end:
   %outcome = load atomic i64, ptr %failure.at monotonic, align 8
   store atomic i64 0, ptr %pool release, align 8
@@ -128,7 +151,7 @@ entry:
   %left = getelementptr i64, ptr %pool, i64 {_LEFT}
   br label %look
 look:
-  %spins = phi i64 [{_SPINS}, %entry], [0, %work], [%more, %idle], [0, %sleep]
+  %spins = phi i64 [{_SPINS}, %entry], [0, %work], [%more, %again], [%more, %give], [0, %sleep]
   %n = load atomic i64, ptr %left monotonic, align 8
   %some = icmp sgt i64 %n, 0
   br i1 %some, label %work, label %idle
@@ -138,7 +161,9 @@ work:
 idle:
   %more = add i64 %spins, 1
   %patient = icmp slt i64 %spins, {_SPINS}
-  br i1 %patient, label %look, label %sleep
+  br i1 %patient, label %again, label %sleep
+again:
+  {_giving_way("spins", "look")}
 sleep:
   store atomic i64 1, ptr %worker seq_cst, align 8
   %woken = call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
@@ -153,31 +178,54 @@ pool = np.ctypeslib.as_array((ctypes.c_int64 * _LENGTH).from_address(_MEMORY(_LE
 _starting = threading.Lock()
 
 
-@cache
+_limit, _prepared = min(threads_asked(), _MOST_THREADS), 0
+
+
 def threads() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(int(asked) if asked.isdecimal() and int(asked) else cores, _MOST_THREADS)
+    return _limit
 
 
 def start_workers(worker: int) -> None:
-    """``worker`` is the address of that function."""
-    if pool[_WORKERS] + 1 >= threads():
+    """``worker`` is the address of that function. Each thread begins when there is first work for it."""
+    global _prepared
+    if pool[_WORKERS] + 1 == _limit and pool[_ENTRY]:
         return
-    api, word, pool[_ENTRY] = ctypes.pythonapi, ctypes.c_void_p, worker
+    api, word = ctypes.pythonapi, ctypes.c_void_p
     with _starting:
-        for k in range(int(pool[_WORKERS]) + 1, threads()):
+        pool[_START], pool[_ENTRY] = ctypes.cast(api.PyThread_start_new_thread, word).value, worker
+        for k in range(_prepared + 1, _limit):
             lock, at = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", api))(), _WORKERS + 4 * k
             ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(("PyThread_acquire_lock", api))(lock, 1)
-            pool[at : at + 3] = 0, lock, pool.ctypes.data
-            start = ctypes.PYFUNCTYPE(ctypes.c_ulong, word, word)(("PyThread_start_new_thread", api))
-            start(worker, pool.ctypes.data + 8 * at)
-            pool[_WORKERS] = k
+            pool[at : at + 3] = _UNBORN, lock, pool.ctypes.data
+            _prepared = k
+        pool[_WORKERS] = _limit - 1
+
+
+class _Controller(threadpoolctl.LibController):
+    """Lets ``threadpool_limits`` reach the pool. Workers beyond the limit are not woken."""
+
+    user_api = internal_api = "tensorfuse"
+    filename_prefixes = ("libllvmlite", "llvmlite")
+
+    def get_num_threads(self) -> int:
+        return _limit
+
+    def set_num_threads(self, num_threads: int) -> None:
+        global _limit
+        _limit = min(max(num_threads, 1), _MOST_THREADS)
+        if worker := int(pool[_ENTRY]):
+            start_workers(worker)
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(_Controller)
 
 
 def _after_fork() -> None:
-    global _starting
-    _starting, worker = threading.Lock(), int(pool[_ENTRY])
+    global _starting, _prepared
+    _starting, _prepared, worker = threading.Lock(), 0, int(pool[_ENTRY])
     pool[:] = 0
     if worker:
         start_workers(worker)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.cores import cores, threads_asked
+
 SMALLEST = 2**19  # bytes of an operand
 _BLOCK = 96 * 1024  # a few operands of this size stay in a core's own cache
 _THREADED = 2**21  # from here on, a second core repays waking it
@@ -18,9 +20,7 @@ _THREADED_BLOCK = 2**18  # larger, since each step takes the interpreter's lock
 
 @cache
 def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, 4, int(limit) if limit.isdigit() else cores))
+    return min(cores(), threads_asked(), 4)
 
 
 @cache

@@ -1,4 +1,7 @@
-"""Factorisations and solves, by the LAPACK that SciPy carries. A failure gives NaN, which the plan's checks notice."""
+"""Factorisations and solves, by the LAPACK that SciPy carries. A failure gives NaN, which the plan's checks notice.
+
+Integers are passed in 64 bits. A LAPACK whose own have 32 reads and writes the low half, which comes first.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ def _call(steps: Steps, library: str, name: str, a: Array, operands: Sequence[Ar
     kinds, stack = [], a.shape[:-2]
     arguments: list[Length | Buffer | Routine] = [Routine(library, ("s" if a.dtype == "float32" else "d") + name)]
     for x in operands:
-        kinds.append("array" if isinstance(x, Array) else "uint8" if isinstance(x, bytes) else "int32")
+        kinds.append("array" if isinstance(x, Array) else "uint8" if isinstance(x, bytes) else "int64")
         if isinstance(x, Array):
             arguments += [steps.buffer(x), product(x.shape[len(stack) :]) * SIZES[x.dtype] if x.shape else 0]
         else:
@@ -49,7 +52,8 @@ def _call(steps: Steps, library: str, name: str, a: Array, operands: Sequence[Ar
 
 
 def _unless_failed(status: Array, x: Array) -> Array:
-    return apply("switch", x.dtype, apply("neq", "bool", status, number(0, "int32")), number(np.nan, x.dtype), x)
+    low_half = apply("and", "int64", status, number(2**32 - 1, "int64"))
+    return apply("switch", x.dtype, apply("neq", "bool", low_half, number(0, "int64")), number(np.nan, x.dtype), x)
 
 
 def _swapped(x: Array) -> Array:
@@ -63,7 +67,7 @@ def cholesky(steps: Steps, a: Array) -> Array:
     require(a.shape[-2] == n)
     if not a.size:
         return a
-    factor, status = steps.stored(a), empty((*a.shape[:-2], 1, 1), "int32")
+    factor, status = steps.stored(a), empty((*a.shape[:-2], 1, 1), "int64")
     _call(steps, "lapack", "potrf", a, [b"U", n, factor, n, status])
     lower = apply("ge", "bool", positions(a.shape, rank - 2), positions(a.shape, rank - 1))
     return _unless_failed(status, apply("switch", a.dtype, lower, factor, number(0, a.dtype)))
@@ -80,6 +84,6 @@ def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
         one = constant(np.ones((), a.dtype))
         _call(steps, "blas", "trsm", a, [b"R", triangle, b"N", b"N", columns, n, one, a, n, x, columns])
         return x
-    x, pivots, status = steps.stored(_swapped(b)), empty(b.shape[:-1], "int32"), empty((*a.shape[:-2], 1, 1), "int32")
+    x, pivots, status = steps.stored(_swapped(b)), empty(b.shape[:-1], "int64"), empty((*a.shape[:-2], 1, 1), "int64")
     _call(steps, "lapack", "gesv", a, [n, columns, steps.stored(_swapped(a)), n, pivots, x, n, status])
     return _unless_failed(status, _swapped(x))

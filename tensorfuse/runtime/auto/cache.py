@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import platform
 import sys
 from contextlib import suppress
@@ -13,6 +12,7 @@ from typing import Any
 
 from tensorfuse.backend.code_cache import CodeCache, name_for
 from tensorfuse.config._backends import DISTRIBUTIONS
+from tensorfuse.cores import cores
 from tensorfuse.graph.fingerprint import fingerprint
 from tensorfuse.graph.handlers import tolerating
 from tensorfuse.graph.traversal import Graph
@@ -27,7 +27,7 @@ def _machine() -> str:
 
     facts: list[Any] = [platform.node(), platform.machine(), platform.python_version()]
     facts.append(sys.modules["tensorfuse"].__version__)
-    facts.append(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
+    facts.append(cores())
     for package in DISTRIBUTIONS:
         with suppress(metadata.PackageNotFoundError):
             facts.append((package, metadata.version(package)))
