@@ -1,93 +1,68 @@
-"""Synchronous data-parallel training on a Ray cluster.
-
-The driver owns all state. A worker is sent what changes with each shard, and says so if it lacks the rest. So one that
-dies is replaced and asked again, and the step is applied once, when every shard is in.
-"""
+"""Synchronous data-parallel training on a Ray cluster."""
 
 from __future__ import annotations
 
-import inspect
-import itertools
 import pickle
-import uuid
+import weakref
 import zlib
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorfuse import config
-from tensorfuse.backend.registry import install_hint
+from tensorfuse import config, optim
 from tensorfuse.compile import function
-from tensorfuse.gradient import grad
-from tensorfuse.graph.traversal import inputs as leaves
-from tensorfuse.graph.types import FLOAT_DTYPES
-from tensorfuse.graph.variable import SharedVariable
-from tensorfuse.model.state import is_random_state
+from tensorfuse.graph.storage import Storage
+from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.variable import SharedVariable, Variable
+from tensorfuse.model.replica import Built, Model, Traced, distinct
+from tensorfuse.model.team import Step, Team, running_ray
 from tensorfuse.model.weights import Weights
+from tensorfuse.trace import Jitted, trees
+from tensorfuse.trace.trees import Tree
 
-#: Ray's errors for a worker or an answer that is gone. Which of them exist depends on its version.
-_LOSSES = """
-    RayActorError ActorUnschedulableError ObjectLostError OutOfMemoryError NodeDiedError LocalRayletDiedError
-    WorkerCrashedError GetTimeoutError
-""".split()
+_Updates = list[tuple[SharedVariable, Variable]]
 
 
-class _Replica:
-    """The model, built once in each process, and a function for its loss and gradients."""
-
-    def __init__(self, build: Callable[..., Any], rank: int, backend: str, floatX: str) -> None:
-        with config.change_flags(floatX=floatX):
-            wants_rank = "rank" in inspect.signature(build).parameters
-            self.built = build(rank=rank) if wants_rank else build()
-        if not isinstance(self.built, (tuple, list)) or len(self.built) not in (2, 3):
-            raise TypeError(f"build must return (inputs, loss) or (inputs, loss, parameters); got {self.built!r}.")
-        self.inputs, self.loss, *named = self.built
-        self.parameters = list(named[0]) if named else _trainable(self.loss)
-        self.gradients = function(self.inputs, [self.loss, *grad(self.loss, self.parameters)], backend=backend)
-        self.states = self.gradients.get_shared()
-        updated = [self.states[i] for i in self.gradients._task.updated]
-        self.random = [x for x in updated if is_random_state(x)]
-        self.running = [x for x in updated if not is_random_state(x)]  # such as batch normalisation's averages
-        sent = {x.container for x in (*self.parameters, *updated)}
-        self.fixed = [x for x in self.states if x.container not in sent]
-        self.version: str | None = None  # of the values in ``fixed``
-
-    def step(
-        self, common: list[Any], random: list[Any] | None, shard: list[Any], version: str, fixed: list[Any] | None
-    ) -> tuple[list[Any], list[Any]] | None:
-        """None if it needs the ``fixed`` values of this version, as it does after any start."""
-        if fixed is not None:
-            for x, value in zip(self.fixed, fixed, strict=True):
-                x.set_value(value)
-            self.version = version
-        if self.fixed and self.version != version:
-            return None
-        for x, value in zip([*self.parameters, *self.running], common, strict=True):
-            x.set_value(value, borrow=True)
-        for x, value in zip(self.random, random or (), strict=False):
-            x.set_value(value)
-        results = self.gradients(*shard)
-        return results + [x.get_value() for x in self.running], [x.get_value() for x in self.random]
+class _Held(NamedTuple):
+    position: int
+    shape: tuple[int, ...]
 
 
-def _trainable(loss: Any) -> list[SharedVariable]:
-    states = [x for x in leaves([loss]) if isinstance(x, SharedVariable)]
-    moving = {x.container for x in states if getattr(x, "default_update", None) is not None}
-    floats = [x for x in Weights(loss).variables.values() if x.dtype in FLOAT_DTYPES and x.container not in moving]
-    found = grad(loss, floats, disconnected_inputs="ignore", return_disconnected="None")
-    return [x for x, g in zip(floats, found, strict=True) if g is not None]
+class _OnWorkers:
+    """The place of a trained variable's value, as an engine may be. It is fetched when something reads it."""
+
+    def __init__(self, trainer: DataParallel) -> None:
+        self._trainer = trainer
+        self.storages: weakref.WeakSet[Storage] = weakref.WeakSet()
+
+    def store(self, array: Any, share: bool = False) -> Any:
+        raise TypeError("A value goes to the workers only with a step.")
+
+    def is_native(self, x: object) -> bool:
+        return False
+
+    def fetch(self, state: _Held) -> Any:
+        return self._trainer._team.value(state.position, self._trainer.timeout)
+
+    native = fetch
 
 
 class DataParallel:
-    """Trains the model that ``build()`` makes, with each batch split among workers on the Ray cluster in use.
+    """Trains a model, with each batch split among workers on the Ray cluster in use. The loss is a mean over the batch.
 
-    ``build`` returns ``(inputs, loss)`` or ``(inputs, loss, parameters)``; the loss is a mean over the batch. If it
-    has an argument ``rank``, it can seed each worker's random streams apart. ``backends`` names one backend for each
-    worker, or one for all ``workers``. ``optimizer(parameters, gradients)`` returns updates; by default it is SGD
-    with ``learning_rate``. ``worker_options`` go to Ray's ``options``. A worker that gives no answer for
-    ``timeout`` seconds (None: no limit) is replaced, like one that dies.
+    With ``params``, a tree of arrays, ``build`` is the loss: ``build(params, *batch)``, jitted or not. If it has an
+    argument ``rng``, each worker gives it a generator of its own, made from ``seed``. ``optimizer`` is one of
+    ``tensorfuse.optim``'s, which starts from ``state`` if that is given.
+
+    Otherwise ``build()`` returns symbolic ``(inputs, loss)`` or ``(inputs, loss, parameters)``. If it has an argument
+    ``rank``, it can seed each worker's random streams apart. ``optimizer`` may then also be a function of
+    ``(parameters, gradients)`` that returns updates.
+
+    The default optimizer is SGD with ``learning_rate``. ``backends`` names one backend for each worker, or one for all
+    ``workers``. ``worker_options`` go to Ray's ``options``. A worker that gives no answer for ``timeout`` seconds
+    (None: no limit) counts as dead.
     """
 
     def __init__(
@@ -95,124 +70,144 @@ class DataParallel:
         build: Callable[..., Any],
         workers: int | None = None,
         backends: str | Sequence[str] | None = None,
-        optimizer: Callable[..., Any] | None = None,
+        optimizer: Callable[..., Any] | optim.Optimizer | None = None,
         learning_rate: float | None = None,
         batch_axis: int = 0,
         max_restarts: int = 3,
         worker_options: dict[str, Any] | None = None,
         timeout: float | None = 600.0,
+        *,
+        params: Tree = None,
+        state: optim.State | None = None,
+        seed: int = 0,
     ) -> None:
-        self._ray = _running_ray()
-        names = (
-            [backends or config.backend] * (2 if workers is None else workers)
-            if backends is None or isinstance(backends, str)
-            else list(backends)
-        )
-        if not names or workers not in (None, len(names)):
-            raise ValueError(f"Expected one backend for each of one or more workers; got {workers=} and {backends=}.")
+        ray = running_ray()
+        self.backends = _backends(workers, backends)
         if (optimizer is None) == (learning_rate is None):
             raise TypeError("Pass learning_rate for plain SGD, or optimizer; one of them, not both.")
-        self.backends, self.batch_axis, self.max_restarts = (
-            list(map(config.backend_name, names)),
-            batch_axis,
-            max_restarts,
-        )
-        self._build, self._floatX, self._options = build, config.floatX, worker_options or {}
-        self._master = master = _Replica(build, 0, "numpy", self._floatX)
-        self.inputs, self.loss, self.parameters = master.inputs, master.loss, master.parameters
-        self.weights = Weights(self.loss, input_variables=self.parameters)
-        gradients, running = ([x.type() for x in group] for group in (self.parameters, master.running))
-        if optimizer is None:
-            updates = [
-                (p, p - np.asarray(learning_rate, p.dtype) * g) for p, g in zip(self.parameters, gradients, strict=True)
-            ]
+        optimizer = optimizer if learning_rate is None else optim.SGD(learning_rate)
+        self.batch_axis, self.max_restarts, self.timeout, self.steps = batch_axis, max_restarts, timeout, 0
+        if params is not None:
+            make, updates = self._of_tree(build, params, state, optimizer, seed)
+        elif isinstance(build, Jitted) or state is not None:
+            raise TypeError("A jitted loss, and an optimiser's state, need the tree of parameters. Pass params=.")
         else:
-            updates = list(dict(optimizer(self.parameters, gradients)).items())
-        updates += zip(master.running, running, strict=True)
-        self._apply = function(gradients + running, [], updates=updates, on_unused_input="ignore", backend="numpy")
-        self._random: list[Any] = [None] * len(names)
-        self.steps = self.restarts = 0
-        self.timeout = timeout
-        self._seen: tuple[list[Any], list[int | None] | None, str] = [], None, ""
-        #: The Ray actors.
-        self.workers = [self._start(rank) for rank in range(len(names))]
+            make, updates = self._of_graph(build, optimizer)
+        model = self._model
+        gradients, running = ([x.type() for x in group] for group in (model.parameters, model.running))
+        every = [*updates(gradients), *zip(model.running, running, strict=True)]
+        update = function(gradients + running, [], updates=every, on_unused_input="ignore", backend="numpy")
+        states = update.get_shared()
+        self._variables = distinct([*model.variables, *states])
+        positions = {x.container: i for i, x in enumerate(self._variables)}
+        links = [i if (i := positions[x.container]) < len(model.variables) else None for x in states]
+        self._trained = [positions[states[k].container] for k in update._task.updated]
+        self._place, self._seen = _OnWorkers(self), list(map(_mark, self._variables))
+        values = {i: x.get_value() for i, x in enumerate(self._variables)}
+        recipe = ray.cloudpickle.dumps((make, update, links))
+        self._team = Team(recipe, self.backends, worker_options or {}, values, self._trained)
 
-    def _start(self, rank: int) -> Any:
-        actor = self._ray.remote(_Replica).options(**self._options)
-        return actor.remote(self._build, rank, self.backends[rank], self._floatX)
+    def _of_graph(
+        self, build: Callable[..., Any], optimizer: Any
+    ) -> tuple[Callable[..., Model], Callable[[list[Variable]], _Updates]]:
+        make = partial(Built, build, config.floatX)
+        self._model: Model = (built := make(0, "numpy"))
+        self.inputs, self.loss, self.parameters = built.inputs, built.loss, built.parameters
+        self.weights = Weights(self.loss, input_variables=self.parameters)
+        if isinstance(optimizer, optim.Optimizer):
+            return make, lambda gradients: optimizer.updates(gradients, self.parameters)
+        return make, lambda gradients: list(dict(optimizer(self.parameters, gradients)).items())
 
-    def _version(self) -> str:
-        """A name for the values of the variables that are not trained, which changes when any may have."""
-        storages = [x.container for x in self._master.fixed]
-        # Setting a value replaces ``copies``; an array that the user holds may be written to at any time.
-        marks = [zlib.crc32(pickle.dumps(s.read(None), 5)) if s.lent else None for s in storages]
-        now = [s.copies for s in storages]
-        if marks != self._seen[1] or any(a is not b for a, b in zip(now, self._seen[0], strict=True)):
-            self._seen = now, marks, uuid.uuid4().hex
-        return self._seen[2]
+    def _of_tree(
+        self, loss: Callable[..., Any], params: Tree, state: optim.State | None, optimizer: Any, seed: int
+    ) -> tuple[Callable[..., Model], Callable[[list[Variable]], _Updates]]:
+        if not isinstance(optimizer, optim.Optimizer):
+            raise TypeError(f"With params, optimizer must be one of tensorfuse.optim's; got {optimizer!r}.")
+        params = trees.tree_map(_parameter, params)
+        state = optimizer.init(params) if state is None else trees.tree_map(lambda x: to_numpy(x).copy(), state)
+        self.weights = Weights(tree := {"params": params, "state": state})
+        leaves, structure = trees.flatten(tree, trees.ORDERED)
+        named = iter(self.weights.variables.values())
+        old: Any = structure.unflatten(None if x is None else next(named) for x in leaves)
+        make = partial(Traced, loss, old["params"], seed)
+        self._model = make(0, "numpy")
 
-    def _shards(self, batch: Sequence[Any]) -> tuple[list[list[Any]], list[int]]:
-        arrays, axis, count = self._master.gradients._converted(tuple(batch), {}), self.batch_axis, len(self.workers)
-        lengths = {x.shape[axis] for x in arrays if x.ndim > axis}
+        def updates(gradients: list[Variable]) -> _Updates:
+            slopes = dict(zip(self._model.parameters, gradients, strict=True))
+            new = optimizer.step(old["params"], trees.tree_map(slopes.get, old["params"]), old["state"])
+            pairs = zip(trees.flatten((old["params"], old["state"]))[0], trees.flatten(new)[0], strict=True)
+            return [(x, value) for x, value in pairs if x is not None]
+
+        return make, updates
+
+    @property
+    def params(self) -> Tree:
+        """A copy of the tree of parameters as it is now."""
+        return self.weights.tree["params"]
+
+    @property
+    def state(self) -> optim.State:
+        """A copy of the optimiser's state for that tree."""
+        return self.weights.tree["state"]
+
+    @property
+    def workers(self) -> list[Any]:
+        """The Ray actors."""
+        return self._team.workers
+
+    @property
+    def restarts(self) -> int:
+        """How often the workers have been replaced because one was lost."""
+        return self._team.restarts
+
+    def _split(self, batch: Sequence[Any]) -> tuple[list[Any], list[float], int]:
+        """Shards of a copy, which may be needed again; their shares; and their bytes."""
+        if isinstance(self._model, Built):
+            batch = self._model.function._converted(tuple(batch), {})
+        leaves, structure = trees.flatten(tuple(batch), trees.ORDERED)
+        arrays = {i: np.array(to_numpy(x)) for i, x in enumerate(leaves) if hasattr(x, "shape")}
+        axis, count = self.batch_axis, len(self.workers)
+        lengths = {x.shape[axis] for x in arrays.values() if x.ndim > axis}
         if len(lengths) != 1 or 0 in lengths:
-            shapes = ", ".join(f"{x} {value.shape}" for x, value in zip(self.inputs, arrays, strict=True))
+            shapes = ", ".join(str(x.shape) for x in arrays.values()) or "no array"
             raise ValueError(f"The inputs must have one length, above 0, along axis {axis}; got {shapes}.")
-        pieces = [np.array_split(x, count, axis) if x.ndim > axis else [x] * count for x in arrays]
-        sizes = [len(part) for part in np.array_split(range(lengths.pop()), count)]
-        return [list(shard) for shard in zip(*pieces, strict=True)], sizes
+        pieces = {i: np.array_split(x, count, axis) if x.ndim > axis else [x] * count for i, x in arrays.items()}
+        shards = [
+            structure.unflatten(pieces[i][rank] if i in pieces else x for i, x in enumerate(leaves))
+            for rank in range(count)
+        ]
+        n = lengths.pop()
+        shares = [(n // count + (rank < n % count)) / n for rank in range(count)]
+        return shards, shares, sum(x.nbytes for x in arrays.values())
 
     def step(self, *batch: Any) -> float:
         """One update on the whole batch. Returns its loss; if it raises, nothing has changed."""
         if not self.workers:
             raise RuntimeError("This DataParallel has been closed. Make a new one.")
-        ray, master = _running_ray(), self._master
-        shards, sizes = self._shards(batch)
-        common = ray.put([x.get_value(borrow=True) for x in (*self.parameters, *master.running)])
-
-        version, fixed = self._version(), cache(lambda: ray.put([x.get_value() for x in master.fixed]))
-
-        def ask(rank: int, in_full: bool = False) -> Any:
-            arguments = common, self._random[rank], shards[rank], version, fixed() if in_full else None
-            return self.workers[rank].step.remote(*arguments)
-
-        asked = {rank: ask(rank) for rank, size in enumerate(sizes) if size}
-        answers = {rank: self._answer(rank, pending, ask) for rank, pending in asked.items()}
-        shares = [sizes[rank] / sum(sizes) for rank in answers]
-        loss, *means = (_mean(column, shares) for column in zip(*(a[0] for a in answers.values()), strict=True))
-        self._apply(
-            *(np.asarray(value, x.dtype) for value, x in zip(means, (*self.parameters, *master.running), strict=True))
-        )
-        for rank, (_, random) in answers.items():
-            self._random[rank] = random
-        self.steps += 1
-        return float(loss)
-
-    def _answer(self, rank: int, pending: Any, ask: Callable[[int, bool], Any]) -> Any:
-        ray = self._ray
-        known = [name for name in _LOSSES if hasattr(ray.exceptions, name)]
-        lost = tuple(getattr(ray.exceptions, name) for name in known)
-        wait = partial(ray.get, timeout=self.timeout) if "GetTimeoutError" in known else ray.get
-        for attempt in itertools.count():
-            try:
-                return wait(pending) or wait(ask(rank, True))
-            except lost as error:
-                if hasattr(error, "traceback_str"):
-                    raise  # the model's own error, which Ray gives that error's class too
-                ray.kill(self.workers[rank])
-                self.workers[rank] = self._start(rank)
-                if attempt == self.max_restarts:
-                    raise RuntimeError(
-                        f"Worker {rank} died or gave no answer in {self.timeout} s, {attempt + 1} times in one step: "
-                        f"{error} Check that the cluster has room for {len(self.workers)} workers, or raise timeout."
-                    ) from None
-                self.restarts += 1
-                pending = ask(rank, True)
+        marks = list(map(_mark, self._variables))
+        changes = {
+            i: self._variables[i].get_value()
+            for i, (now, seen) in enumerate(zip(marks, self._seen, strict=True))
+            if now[0] is not seen[0] or now[1] != seen[1]
+        }
+        shards, shares, nbytes = self._split(batch)
+        nbytes += sum(getattr(value, "nbytes", 0) for value in changes.values())
+        loss = self._team.step(Step(changes, shards, shares, nbytes), self.timeout, self.max_restarts)
+        for i in self._trained:
+            storage = self._variables[i].container
+            with storage.group.held():
+                storage.copies, storage.lent = {self._place: _Held(i, storage.shape)}, False
+            marks[i] = _mark(self._variables[i])
+        self._seen, self.steps = marks, self.steps + 1
+        return loss
 
     def close(self) -> None:
         """Stop the workers. The weights stay."""
-        workers, self.workers = self.workers, []
-        for worker in workers if self._ray.is_initialized() else ():
-            self._ray.kill(worker)
+        try:
+            for x in self._variables:
+                x.container.evict(self._place)
+        finally:
+            self._team.stop()
 
     def __enter__(self) -> DataParallel:
         return self
@@ -221,20 +216,26 @@ class DataParallel:
         self.close()
 
 
-def _mean(values: Sequence[Any], shares: Sequence[float]) -> Any:
-    if values[0].dtype.kind not in "fc":
-        return values[0]  # a counter
-    total = values[0] * values[0].dtype.type(shares[0])
-    for value, share in zip(values[1:], shares[1:], strict=True):
-        total += value * value.dtype.type(share)
-    return total
+def _backends(workers: int | None, backends: str | Sequence[str] | None) -> list[str]:
+    if not (workers is None or isinstance(workers, (int, np.integer))):
+        raise TypeError(f"workers must be a count; got a {type(workers).__name__}. Give parameters as params=.")
+    if backends is None or isinstance(backends, str):
+        names = [backends or config.backend] * (2 if workers is None else workers)
+    else:
+        names = list(backends)
+    if not names or workers not in (None, len(names)):
+        raise ValueError(f"Expected one backend for each of one or more workers; got {workers=} and {backends=}.")
+    return list(map(config.backend_name, names))
 
 
-def _running_ray() -> Any:
-    try:
-        import ray
-    except ImportError:
-        raise ImportError(f"DataParallel needs Ray. {install_hint('ray')}") from None
-    if not ray.is_initialized():  # or the first remote call would start a cluster
-        raise RuntimeError("Ray is not initialised. Call ray.init(...) for your cluster first; tensorfuse never does.")
-    return ray
+def _parameter(x: object) -> Any:
+    array = np.array(to_numpy(x))
+    if array.dtype.kind not in "fc":
+        raise TypeError(f"Each of params must be an array of floats; got {x!r:.60}. Let the loss capture the others.")
+    return array
+
+
+def _mark(x: SharedVariable) -> tuple[object, int | None]:
+    """Setting a value replaces ``copies``; an array that the user holds may be written to at any time."""
+    storage = x.container
+    return storage.copies, zlib.crc32(pickle.dumps(storage.read(None), 5)) if storage.lent else None

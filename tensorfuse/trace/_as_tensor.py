@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -107,6 +108,10 @@ class _Module(ModuleType):
             return getattr(tensorfuse.numpy, name)
         found = super().__getattribute__(name)
         return _on_arrays(found) if isinstance(found, Elemwise) or type(found).__name__ == "function" else found
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """cloudpickle knows only plain modules."""
+        return import_module, (self.__name__,)
 
 
 def install() -> None:

@@ -16,7 +16,7 @@ def run(*arguments, **options):
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         settings = {"HOME": home, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-        settings["PYTHONPATH"] = str(Path(__file__).parents[2])
+        settings |= {"PYTHONPATH": str(Path(__file__).parents[2]), "GLOO_SOCKET_IFNAME": "lo"}
         isolated = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
         command = [*isolated, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, __file__, "--inside"]
         return subprocess.run([*command, *map(str, arguments)], env=os.environ | settings, **options)

@@ -16,9 +16,9 @@ def test_ray_is_never_started_for_the_user():
 @pytest.mark.slow
 def test_two_workers_match_one_process_though_they_die_or_hang(tmp_path):
     done = local_ray.run(
-        Path(__file__).with_name("on_ray.py"), tmp_path / "die", capture_output=True, text=True, timeout=400
+        Path(__file__).with_name("on_ray.py"), tmp_path / "die", 1, capture_output=True, text=True, timeout=400
     )
-    assert "steps 8" in done.stdout, done.stderr[-3000:]
+    assert "steps 7" in done.stdout and "restarts 1, count 7" in done.stdout, done.stderr[-3000:]
 
 
 @pytest.mark.slow
