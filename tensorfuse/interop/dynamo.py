@@ -131,11 +131,11 @@ def _registered(
     node = _Node(jitted, form, options, types)
     args, kwargs = node.arguments([torch.empty(shape, dtype=dtype, device="meta") for shape, dtype, _ in node.given])
     try:
-        replay, operands = jitted._run(args, kwargs, _reach)
+        replay, operands = jitted._run(args, kwargs, _reach, fixes_lengths=True)
         captured = [x for x in operands if torch.is_tensor(x) and not x.is_meta]
         if replay.bridge is None or not replay.bridge.is_pure or captured:
             return "", None
-        template = _template(result := jitted(*args, **kwargs))
+        template = _template(result := jitted._with_fixed_lengths(args, kwargs))
     except Exception as error:  # a real call will raise it, unless it is one of this trial's alone
         raise_if_from_handler(error)
         return "", None
