@@ -22,7 +22,7 @@ from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.model.state import is_random_state
 from tensorfuse.model.weights import Weights
 from tensorfuse.numpy.random import default_rng
-from tensorfuse.ops.random import set_state, state_of
+from tensorfuse.ops.generators import set_state, state_of
 from tensorfuse.trace import jit, trees, value_and_grad
 from tensorfuse.trace.trees import Tree
 

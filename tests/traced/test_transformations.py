@@ -189,7 +189,6 @@ def sometimes_noisy(x, rng):
 
 
 DRAWING = {
-    "plain": noisy,
     "branch": sometimes_noisy,
     "nested": lambda x, rng: vmap(lambda a: a * a * rng.random())(x).sum(),
     "checkpoint": checkpoint(lambda x, rng: np.sin(x * rng.random(3)).sum()),
@@ -197,8 +196,15 @@ DRAWING = {
 
 
 @pytest.mark.parametrize("name", DRAWING)
-def test_under_vmap_each_case_draws_as_in_a_loop(backend, name):
-    f = DRAWING[name]
+def test_draws_in_a_part_of_a_case(name):
+    check_draws(DRAWING[name])
+
+
+def test_under_vmap_each_case_draws_as_in_a_loop(backend):
+    check_draws(noisy)
+
+
+def check_draws(f):
     ours, theirs, both = numpy.random.default_rng(0), numpy.random.default_rng(0), tensorfuse.value_and_grad(f)
     with tensorfuse.Session("numpy"):
         values, slopes = zip(*(both(row, theirs) for row in M), strict=True)
