@@ -15,8 +15,10 @@ import numpy as np
 from tensorfuse.graph.tracing import active
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.loops import branch, loop
+from tensorfuse.numpy._core.numbers import is_symbolic
 from tensorfuse.numpy._core.operands import as_length, asarray, differ, operand
 from tensorfuse.numpy._core.table import xp
+from tensorfuse.numpy._core.tracing import current
 from tensorfuse.ops.control import FOR_EVER
 from tensorfuse.trace import trees
 from tensorfuse.trace.jitted import always_traced
@@ -178,6 +180,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Tree) -> Tree:
     """``true_fun(*operands)`` if ``pred``, else ``false_fun(*operands)``. Only the one is run."""
+    if is_symbolic(pred) and pred._symbols <= current().in_shapes:  # with fixed lengths it would be known
+        pred = bool(pred)
     if active.get() is None or (truth := _truth(pred, "The condition of cond"))._concrete:
         chosen = true_fun if pred else false_fun
         return chosen(*_copied(operands))

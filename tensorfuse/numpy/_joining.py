@@ -21,6 +21,7 @@ from tensorfuse.numpy._core.operands import (
     asarray,
     differ,
     in_dtype,
+    is_array,
     is_one,
     is_static,
     is_traced,
@@ -35,6 +36,7 @@ from tensorfuse.numpy._core.operands import (
 )
 from tensorfuse.numpy._core.table import by_numpy, implements, xp
 from tensorfuse.ops.index import concat
+from tensorfuse.ops.primitive import Size
 from tensorfuse.routines import joining
 from tensorfuse.tensor import arrays as spellings
 from tensorfuse.tensor import extra_ops, padding, shapes
@@ -211,9 +213,16 @@ def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "cons
         pad_width = [
             np.broadcast_to(pad_width[i] if i in pad_width else pad_width.get(i - a.ndim, 0), 2) for i in range(a.ndim)
         ]
-    widths = np.broadcast_to(known(asarray(pad_width), "as the widths of pad"), (a.ndim, 2))
     options = {key: _nested(x) if key.endswith("values") else unwrapped(x) for key, x in kwargs.items()}
-    return through(padding.pad, a, widths.tolist(), mode, **options)
+    return through(padding.pad, a, _widths(pad_width, a.ndim), mode, **options)
+
+
+def _widths(pad_width: Any, rank: int) -> list[list[Size]]:
+    flat = list(leaves(pad_width))
+    if not (any(map(is_symbolic, flat)) and all(n.__class__ is int and not is_array(n) and n >= 0 for n in flat)):
+        return np.broadcast_to(known(asarray(pad_width), "as the widths of pad"), (rank, 2)).tolist()
+    places = np.broadcast_to(np.arange(len(flat)).reshape(asarray(pad_width).shape), (rank, 2))
+    return [[size_of(n) if is_symbolic(n := flat[k]) else int(n) for k in pair] for pair in places]
 
 
 def _nested(x: Any) -> Any:

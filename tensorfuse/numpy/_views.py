@@ -13,6 +13,8 @@ from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ArrayLike, Shape, View, ViewStep, doubtful_copy, entangle, new, wrap
+from tensorfuse.numpy._core.lengths import fix
+from tensorfuse.numpy._core.numbers import is_symbolic
 from tensorfuse.numpy._core.operands import (
     as_length,
     as_shape,
@@ -25,6 +27,7 @@ from tensorfuse.numpy._core.operands import (
     is_static,
     one_axis,
     same,
+    size_of,
     sizes,
     stretched,
     strides_of,
@@ -289,13 +292,18 @@ def sliding_window_view(
             if 0 < n <= _FEW:
                 y = xp.stack([y[(*[_ALL] * i, slice(k, k + count))] for k in range(n)], -1)
             else:
-                places = new(dimshuffle(primitives.iota(count), (0, "x")) + primitives.iota(n), (count, n))
+                places = new(dimshuffle(primitives.iota(size_of(count)), (0, "x")) + primitives.iota(n), (count, n))
                 taken = new(take(y._value, places._value, i), (*y.shape[:i], count, n, *y.shape[i + 1 :]))
                 y = xp.moveaxis(taken, i + 1, -1)
         return y._value
 
     strides = a._strides and (*a._strides, *(a._strides[i] for i in axes))
-    result = _read_only(a, read, replay, replay(np.broadcast_to(False, a.shape)).shape, strides)
+    fix(window)
+    replay(np.broadcast_to(False, [n._value if is_symbolic(n) else n for n in a.shape]))  # for its errors
+    shape = list(a.shape)
+    for i, n in zip(axes, window, strict=True):
+        shape[i] -= n - 1
+    result = _read_only(a, read, replay, (*shape, *window), strides)
     result._view = result._view._replace(key=Windows(tuple(axes), window))
     return result
 

@@ -99,7 +99,7 @@ def searchsorted(
 
 def _halves(xp: Front, n: Size) -> Variable:
     """The steps of a bisection with no branch: half of what is left each time."""
-    if isinstance(n, int) and is_known(n):
+    if type(n) is int:
         return xp.asarray([-(-n // 2**k) // 2 for k in range(max(n - 1, 0).bit_length())], "int64")
     count = (xp.log(xp.asarray(2 * n + 1, "float64")) / np.log(2)).astype("int64")  # at most one too many
     return -(-n // 2 ** xp.arange(count)) // 2

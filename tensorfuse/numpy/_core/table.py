@@ -35,20 +35,20 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 FOR_ANY_LENGTH = set(
     """
     all allclose angle any append arange argmax argmin argsort argwhere around array array_equal array_split asarray
-    ascontiguousarray asfortranarray astype atleast_1d atleast_2d atleast_3d average bincount block broadcast_arrays
-    broadcast_to can_cast choose clip column_stack compress concatenate convolve copy copyto corrcoef correlate
-    count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum delete diag diagflat diagonal diff digitize
-    dot dsplit dstack einsum expand_dims extract eye fill_diagonal fix flatnonzero flip fliplr flipud full full_like
-    hsplit hstack i0 identity imag inner interp isclose iscomplex iscomplexobj isin isneginf isposinf isreal isrealobj
-    ix_ kron linspace logspace matmul matrix_transpose matvec max mean median meshgrid min moveaxis nan_to_num nanargmax
-    nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanprod nanstd nansum nanvar ndim nonzero ones
-    ones_like outer pad percentile piecewise prod ptp put_along_axis quantile ravel real repeat require reshape
+    asarray_chkfinite ascontiguousarray asfortranarray astype atleast_1d atleast_2d atleast_3d average bincount block
+    broadcast_arrays broadcast_to can_cast choose clip column_stack compress concatenate convolve copy copyto corrcoef
+    correlate count_nonzero cov cross cumprod cumsum cumulative_prod cumulative_sum delete diag diagflat diagonal diff
+    digitize dot dsplit dstack einsum expand_dims extract eye fill_diagonal fix flatnonzero flip fliplr flipud full
+    full_like hsplit hstack i0 identity imag inner interp isclose iscomplex iscomplexobj isin isneginf isposinf isreal
+    isrealobj ix_ kron linspace logspace matmul matrix_transpose matvec max mean median meshgrid min moveaxis nan_to_num
+    nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanprod nanstd nansum nanvar ndim nonzero
+    ones ones_like outer pad percentile piecewise prod ptp put_along_axis quantile ravel real repeat require reshape
     result_type roll rollaxis rot90 round searchsorted select shape sinc size sort split squeeze stack std sum swapaxes
     take take_along_axis tensordot tile trace transpose trapezoid tri tril triu unique var vdot vecdot vecmat vsplit
-    vstack where zeros zeros_like linalg.cholesky linalg.det linalg.inv linalg.matrix_norm linalg.matrix_power
-    linalg.norm linalg.slogdet linalg.solve linalg.vector_norm scipy.linalg.cho_factor scipy.linalg.cho_solve
-    scipy.linalg.cholesky scipy.linalg.solve scipy.linalg.solve_triangular scipy.special.log_softmax
-    scipy.special.logsumexp scipy.special.softmax
+    vstack where zeros zeros_like lib.stride_tricks.sliding_window_view linalg.cholesky linalg.det linalg.inv
+    linalg.matrix_norm linalg.matrix_power linalg.norm linalg.slogdet linalg.solve linalg.vector_norm
+    scipy.linalg.cho_factor scipy.linalg.cho_solve scipy.linalg.cholesky scipy.linalg.solve
+    scipy.linalg.solve_triangular scipy.special.log_softmax scipy.special.logsumexp scipy.special.softmax
     """.split()
 )
 
