@@ -18,6 +18,7 @@ import tensorfuse  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--backends", default=None, help="comma-separated backends to test (default: all installed)")
+    parser.addoption("--device", default=None, help="for the sessions of the backend fixture, such as cuda")
     parser.addoption("--meaning", action="store_true", help="only the tests that every backend shares")
     parser.addoption("--slice", metavar="N:SEED", help="one in N of the tests, chosen by SEED, such as a commit")
     parser.addoption("--seed", type=int, default=0, help="for the tests that compare traced arrays with NumPy")
@@ -63,7 +64,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def backend(request):
     """The backend's name. Every function and eval in the test runs on it."""
-    session = tensorfuse.Session(request.param)
+    session = tensorfuse.Session(request.param, device=request.config.getoption("--device"))
     with session:
         yield request.param
     session.close()

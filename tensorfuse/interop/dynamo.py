@@ -22,6 +22,8 @@ from tensorfuse.trace.jitted import Jitted, Transformed, _reach
 
 Type = tuple[tuple[int, ...], torch.dtype, torch.device]
 _OPTIONS = (bool, int, float, complex, str, type(None))
+#: An earlier tracer cannot take a jitted function for a constant, so there every call breaks the graph.
+_HAS_NODES = torch.__version__ >= "2.13"
 
 # Where the graph breaks, PyTorch would go on to compile our own tracer.
 for _entry in (Jitted.__call__, Transformed.__call__, _Operation.backward):
@@ -82,7 +84,7 @@ def _inexact(types: Sequence[Type]) -> list[bool]:
 def call(jitted: Jitted[..., Any] | Transformed, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     leaves, structure = pytree.tree_flatten((args, kwargs))
     tensors = [x for x in leaves if torch.is_tensor(x)]
-    is_plain = all(torch.is_tensor(x) or isinstance(x, _OPTIONS) for x in leaves)
+    is_plain = _HAS_NODES and all(torch.is_tensor(x) or isinstance(x, _OPTIONS) for x in leaves)
     if tensors and is_plain and isinstance(jitted, Jitted) and not torch._C._are_functorch_transforms_active():
         form = pytree.tree_unflatten(list(range(len(leaves))), structure)
         options = tuple([None if torch.is_tensor(x) else _fixed(x) for x in leaves])
