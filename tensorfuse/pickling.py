@@ -32,7 +32,14 @@ __all__ = ["VERSION", "load"]
 
 VERSION = 1
 #: Objects of these packages are stored under their modules' paths. Version 0.1.0 wrote the paths on the left.
-STORED_MODULES = {"legacy.scalar": "legacy.dialect.scalar", "legacy.shims": "legacy.dialect.shims", "runner": "legacy"}
+STORED_MODULES = {
+    "legacy.scalar": "legacy.dialect.scalar",
+    "legacy.shims": "legacy.dialect.shims",
+    "runner": "legacy",
+    "runner.images": "legacy.libraries.images",
+    "runner.replacements": "legacy.libraries.replacements",
+    "runner.versions": "legacy.libraries.old_setuptools",
+}
 Pattern = tuple[bool, ...]
 _STRUCTURE = ("type", "owner", "index", "data", "container", "_fn_cache")
 

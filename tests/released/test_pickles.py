@@ -75,7 +75,13 @@ def test_stored_streams_and_op_classes_work(name):
 
 @pytest.mark.parametrize(
     "module, name",
-    [("legacy.scalar.basic", "ScalarElemwise"), ("legacy.shims.dnn", "GpuCorrMM"), ("runner.py2.runtime", "div")],
+    [
+        ("legacy.scalar.basic", "ScalarElemwise"),
+        ("legacy.shims.dnn", "GpuCorrMM"),
+        ("runner.py2.runtime", "div"),
+        ("runner.images", "imresize"),
+        ("runner.versions", "LooseVersion"),
+    ],
 )
 def test_what_was_stored_by_its_modules_path_is_found(module, name):
     found = pickle.loads(f"ctensorfuse.{module}\n{name}\n.".encode())
