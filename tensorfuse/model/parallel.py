@@ -160,12 +160,12 @@ class DataParallel:
         """How often the workers have been replaced because one was lost."""
         return self._team.restarts
 
-    def _split(self, batch: Sequence[Any]) -> tuple[list[Any], list[float], int]:
-        """Shards of a copy, which may be needed again; their shares; and their bytes."""
+    def _split(self, batch: Sequence[Any]) -> tuple[list[bytes], list[float]]:
+        """A pickle of each shard, which may be needed again, and its share."""
         if isinstance(self._model, Built):
             batch = self._model.function._converted(tuple(batch), {})
         leaves, structure = trees.flatten(tuple(batch), trees.ORDERED)
-        arrays = {i: np.array(to_numpy(x)) for i, x in enumerate(leaves) if hasattr(x, "shape")}
+        arrays = {i: np.asarray(to_numpy(x)) for i, x in enumerate(leaves) if hasattr(x, "shape")}
         axis, count = self.batch_axis, len(self.workers)
         lengths = {x.shape[axis] for x in arrays.values() if x.ndim > axis}
         if len(lengths) != 1 or 0 in lengths:
@@ -178,7 +178,7 @@ class DataParallel:
         ]
         n = lengths.pop()
         shares = [(n // count + (rank < n % count)) / n for rank in range(count)]
-        return shards, shares, sum(x.nbytes for x in arrays.values())
+        return list(map(running_ray().cloudpickle.dumps, shards)), shares
 
     def step(self, *batch: Any) -> float:
         """One update on the whole batch. Returns its loss; if it raises, nothing has changed."""
@@ -190,9 +190,7 @@ class DataParallel:
             for i, (now, seen) in enumerate(zip(marks, self._seen, strict=True))
             if now[0] is not seen[0] or now[1] != seen[1]
         }
-        shards, shares, nbytes = self._split(batch)
-        nbytes += sum(getattr(value, "nbytes", 0) for value in changes.values())
-        loss = self._team.step(Step(changes, shards, shares, nbytes), self.timeout, self.max_restarts)
+        loss = self._team.step(Step(changes, *self._split(batch)), self.timeout, self.max_restarts)
         for i in self._trained:
             storage = self._variables[i].container
             with storage.group.held():

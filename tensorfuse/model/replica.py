@@ -161,14 +161,14 @@ class Replica:
         self.failures = parts[0]
         self._parts = [parts[k].reshape(shape) for k, shape in enumerate(shapes, 1)]
 
-    def contribute(self, shard: Sequence[Any], share: float) -> float:
-        """Fill the buffers for a shard that is this share of the batch, and give its share of the loss."""
+    def contribute(self, shard: bytes, share: float) -> float:
+        """Fill the buffers for a pickled shard that is this share of the batch, and give its share of the loss."""
         self.failures[...] = 0
         if not share:
             for buffer in self.buffers:
                 buffer.fill(0)
             return 0.0
-        loss, *gradients = self.model.gradients(*shard)
+        loss, *gradients = self.model.gradients(*pickle.loads(shard))
         for part, value in zip(self._parts, [*gradients, *(x.get_value() for x in self.model.running)], strict=True):
             if part.dtype.kind in "fc":
                 np.multiply(value, share, out=part, dtype=part.dtype)

@@ -25,16 +25,26 @@ _LOSSES = """
 _STEPS_PER_SNAPSHOT, _MOST_LOGGED = 50, 2**28
 #: Seconds for workers to import PyTorch and find each other, however short a step's timeout is.
 _MEETING = 300
+_PIECE, _MOST_PIECES = 96_000, 10
 _RESTARTED = "Ray has restarted a worker."
 
 
 class Step(NamedTuple):
-    """The variables that were set before it; and each worker's shard, with its share of the batch."""
+    """The variables that were set before it; and a pickle of each worker's shard, with its share of the batch."""
 
     changes: Values
-    shards: Sequence[Sequence[Any]]
+    shards: Sequence[bytes]
     shares: Sequence[float]
-    nbytes: int
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.shards)) + sum(getattr(value, "nbytes", 0) for value in self.changes.values())
+
+
+def _pieces(shard: bytes) -> list[bytes]:
+    """An argument above 100 kB goes through Ray's object store, which for a small shard costs more than sending it."""
+    size = _PIECE if len(shard) <= _MOST_PIECES * _PIECE else len(shard)
+    return [shard[start : start + size] for start in range(0, len(shard), size)]
 
 
 class GroupError(Exception):
@@ -70,12 +80,12 @@ class Worker:
             raise GroupError(_RESTARTED)
         return self._replica
 
-    def step(self, changes: Values, shard: Sequence[Any], share: float) -> float:
+    def step(self, changes: Values, share: float, *pieces: bytes) -> float:
         replica = self._loaded()
         if changes:
             replica.set(changes)
         try:
-            loss = replica.contribute(shard, share)
+            loss = replica.contribute(b"".join(pieces), share)
         except Exception:
             replica.failures[...] = 1
             self._add_up()  # or the others would wait for ever
@@ -139,7 +149,6 @@ class Team:
 
     def step(self, step: Step, timeout: float | None, max_restarts: int) -> float:
         """The loss. If it raises, the step has not been taken."""
-        running_ray()
         attempt = 0
         while True:
             try:
@@ -180,7 +189,8 @@ class Team:
     def _take(self, step: Step, timeout: float | None) -> float:
         changes = self._ray.put(step.changes) if step.changes else None
         parts = zip(self.workers, step.shards, step.shares, strict=True)
-        return sum(self._ray.get([worker.step.remote(changes, *part) for worker, *part in parts], timeout=timeout))
+        asked = [worker.step.remote(changes, share, *_pieces(shard)) for worker, shard, share in parts]
+        return sum(self._ray.get(asked, timeout=timeout))
 
     def _restore(self, timeout: float | None) -> None:
         if not self._have_met:
