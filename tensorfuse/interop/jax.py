@@ -64,7 +64,7 @@ class _Call:
         return [self._narrowed(y, dtype) for y, dtype in zip(results, self.dtypes, strict=True)]
 
     def _narrowed(self, y: Any, dtype: np.dtype[Any]) -> Any:
-        if not hasattr(y, "dtype") or y.dtype == dtype:
+        if dtype.hasobject or y.dtype == dtype:
             return y
         with np.errstate(over="ignore"):
             narrow = np.asarray(y).astype(dtype)
