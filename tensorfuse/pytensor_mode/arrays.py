@@ -102,8 +102,8 @@ _ACCUMULATED = {"Add": T.sum, "Mul": T.prod}
 def _reduce(node: Node, x: Variable) -> Rewritten:
     op, kind = node.op, type(node.op.scalar_op).__name__
     if kind in _ACCUMULATED:
-        dtype = node.outputs[0].dtype
-        return _ACCUMULATED[kind](x, op.axis, dtype, acc_dtype=op.acc_dtype or dtype)
+        dtype = op.acc_dtype or node.outputs[0].dtype
+        return _ACCUMULATED[kind](x, op.axis, dtype, acc_dtype=dtype)
     function = _REDUCTIONS.get(kind) or (_OF_TRUTH.get(kind) if x.dtype == "bool" else None)
     return function(x, op.axis) if function else None
 

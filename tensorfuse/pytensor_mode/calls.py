@@ -18,7 +18,7 @@ from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import Task, rewriting
-from tensorfuse.pytensor_mode.host import Cell, Performed, is_scalar, our_type
+from tensorfuse.pytensor_mode.host import Cell, Performed, as_scalar, is_scalar, our_type
 from tensorfuse.pytensor_mode.translate import translated
 from tensorfuse.runtime.program import Program
 
@@ -38,6 +38,8 @@ class Caller:
     def __init__(self, fgraph: FunctionGraph, cells: Sequence[Cell], session: Session, allow_gc: bool) -> None:
         self.fgraph, self.cells, self.session, self.allow_gc = fgraph, cells, session, allow_gc
         self.storage_map = dict(zip(fgraph.inputs, cells, strict=True))
+        #: The results are returned too, but a ``Scan`` that has this mode for its step looks here.
+        self.result_cells: list[Cell] = [[None] for _ in fgraph.outputs]
         self._shapes: list[Shape] | None = None
         self._left_to_pytensor = 0
         self._forget()
@@ -83,11 +85,11 @@ class Caller:
                 code.line(f"results = program.run({', '.join(names)})")
             with code.block("except Exception as error"):
                 code.line(f"results = caller._recovered(program, error, {listed(names)})")
-            with code.block("if results is None"):
-                code.line("return caller._by_pytensor()")
+            code.line("if results is None: results = caller._by_pytensor()")
             for i, y in enumerate(self.fgraph.outputs):
                 if is_scalar(y.type):
-                    code.line(f"results[{i}] = results[{i}][()]")
+                    code.line(f"results[{i}] = {code.ref(as_scalar)}(results[{i}])")
+            code.line(f"{listed(f'{code.ref(cell)}[0]' for cell in self.result_cells)} = results")
             code.line("return results")
         return code.function("call")
 

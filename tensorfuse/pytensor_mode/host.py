@@ -45,7 +45,7 @@ class Performed(Op):
         self.node = theirs.Apply(node.op, inputs, [y.type() for y in node.outputs])
         destroyed = {i for group in node.op.destroy_map.values() for i in group}
         self._conversions = [
-            (i, _as_scalar if is_scalar(x.type) else copy.deepcopy)
+            (i, as_scalar if is_scalar(x.type) else copy.deepcopy)
             for i, x in enumerate(inputs)
             if is_scalar(x.type) or i in destroyed
         ]
@@ -83,5 +83,5 @@ class Performed(Op):
                 cell[0] = None
 
 
-def _as_scalar(value: object) -> object:
+def as_scalar(value: object) -> object:
     return np.asarray(value)[()]

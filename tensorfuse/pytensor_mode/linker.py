@@ -36,9 +36,10 @@ class TensorfuseLinker(PerformLinker):
     def make_thunk(
         self, input_storage: Sequence[Cell] | None = None, **unused: object
     ) -> tuple[Caller, list[Container], list[Container]]:
-        """The results are returned, and PyTensor's function stores the updates among them."""
+        """PyTensor's function stores the updates, which are among the results."""
         inputs, outputs = self.fgraph.inputs, self.fgraph.outputs
         cells = input_storage or [[None] for _ in inputs]
         caller = Caller(self.fgraph, cells, get_session(self.backend), self.allow_gc)
         containers = [Container(x, cell) for x, cell in zip(inputs, cells, strict=True)]
-        return caller, containers, [Container(y, [None], readonly=True) for y in outputs]
+        made = [Container(y, cell, readonly=True) for y, cell in zip(outputs, caller.result_cells, strict=True)]
+        return caller, containers, made

@@ -69,8 +69,7 @@ def translated(fgraph: FunctionGraph, operands: Sequence[Variable]) -> list[Vari
 
 
 def outputs_of(node: Node, operands: Sequence[Variable]) -> list[Variable]:
-    results = by_rule(node, operands) or _on_host(node, operands)
-    return [conformed(new, old) for new, old in zip(results, node.outputs, strict=True)]
+    return by_rule(node, operands) or _on_host(node, operands)
 
 
 def by_rule(node: Node, operands: Sequence[Variable]) -> list[Variable] | None:
@@ -81,10 +80,10 @@ def by_rule(node: Node, operands: Sequence[Variable]) -> list[Variable] | None:
         return None
     try:
         results = function(node, *operands)
+        return None if results is None else list(map(conformed, as_list(results), node.outputs))
     except (IndexError, TypeError, ValueError) as error:
         raise_if_from_handler(error)
         return None  # a dtype that our op lacks, or an error that belongs to the call
-    return None if results is None else as_list(results)
 
 
 def _on_host(node: Node, operands: Sequence[Variable]) -> list[Variable]:

@@ -69,6 +69,11 @@ def test_scalars_are_no_arrays():
     assert type(our_function([s], s * 2)(1.5)) is np.float64
 
 
+def test_the_mode_of_a_step_in_another_linkers_scan():
+    squares = pytensor.scan(lambda e: e * e, sequences=[v], mode="TENSORFUSE", return_updates=False)
+    assert pytensor.function([v], squares, mode=pytensor.Mode("py", None))([2.0, 3.0]).tolist() == [4, 9]
+
+
 def draws(make):
     rng = pytensor.shared(np.random.default_rng(3))
 
