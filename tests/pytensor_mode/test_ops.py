@@ -9,7 +9,8 @@ from pytensor.ifelse import ifelse
 from pytensor.scan import until
 from pytensor.tensor.signal import convolve1d
 
-from tests.pytensor_mode.comparing import agree, our_function
+from tensorfuse import pytensor_mode
+from tests.pytensor_mode.comparing import agree, assert_same, our_function, plain_function
 
 x, y, v, w = pt.dmatrix("x"), pt.dmatrix("y"), pt.dvector("v"), pt.dvector("w")
 a, k, places = pt.dscalar("a"), pt.lscalar("k"), pt.lvector("places")
@@ -120,6 +121,13 @@ def test_ops_for_fixed_shapes_and_then_for_any(group):
 @pytest.mark.parametrize("group", [arithmetic, indexing, factors, recurrences])
 def test_ops_on_each_engine(backend, group):
     agree(INPUTS, group(), values(4))
+
+
+def test_the_linker_takes_what_all_of_pytensors_rewrites_make():
+    outputs = [*recurrences(), pt.exp(x) * v + a, pt.sum(pt.log(v) * w)]
+    fused = pytensor.function(INPUTS, outputs, mode=pytensor.Mode("tensorfuse", "fast_run"), on_unused_input="ignore")
+    assert_same(fused(*values(4)), plain_function(INPUTS, outputs)(*values(4)))
+    assert pytensor_mode.explain(fused).endswith("not translated: none")
 
 
 def test_stable_forms_are_kept():
