@@ -39,6 +39,8 @@ np.linalg.solve(t.reshape(-1, 4, 4) + 9 * np.eye(4), t.reshape(-1, 4, 4))
 np.linalg.inv(t.reshape(-1, 4, 4) + 9 * np.eye(4))
 np.linalg.det(t.reshape(-1, 4, 4)); np.fft.fft(m); np.fft.rfft(v); np.repeat(v, i); np.take(m, i[:300], 1); v ** 2.3
 """
+#: Calls that take NumPy minutes, or make a Python object of each element.
+_TOO_LONG = ("polyval(v", "polymul", "polydiv", "poly(v", "tolist", "list(v", "vectorize", "np.correlate(v, w")
 _SHORTEST = 2e-5  # seconds: NumPy's time for a view or a scalar, which says nothing about an algorithm
 
 
@@ -58,7 +60,8 @@ def arguments(setting):
 
 def calls():
     ufuncs = [f"np.{name}({'a, b'[: 3 * f.nin - 2]})" for name, f in UFUNCS.items() if name == f.__name__]
-    return [*CASES, *ufuncs, *(case.strip() for line in MORE.strip().splitlines() for case in line.split(";"))]
+    cases = [case for case in CASES if not any(word in case for word in _TOO_LONG)]
+    return [*cases, *ufuncs, *(case.strip() for line in MORE.strip().splitlines() for case in line.split(";"))]
 
 
 def timed(function, given, clock):

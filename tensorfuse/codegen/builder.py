@@ -109,6 +109,8 @@ class Builder:
         self.prologue: ir.Block = []
         self._body: ir.Block = []
         self.block = self._body
+        #: It writes what must be done before each ``leave``.
+        self.clean_up: Callable[[], None] = lambda: None
 
     def function(self, effort: ir.Effort = ir.Effort.USUAL) -> ir.Function:
         return ir.Function(self.parameters, self.prologue + self._body, effort)
@@ -150,6 +152,7 @@ class Builder:
         self.block.append(ir.Call(None, callee, operands))
 
     def leave(self, status: Value | int) -> None:
+        self.clean_up()
         self.block.append(ir.Return(self.integer(status)))
 
     def leave_if(self, status: Value) -> None:

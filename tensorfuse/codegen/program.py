@@ -8,8 +8,9 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from tensorfuse.codegen.arrays import Array, Buffer, Shape, cast, scalar
-from tensorfuse.codegen.kernels.control import ControlCode, Word, frame_of, most_pieces
+from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, Word, frame_of, most_pieces
 from tensorfuse.codegen.kernels.frames import RESERVED
+from tensorfuse.codegen.kernels.shared import outline
 from tensorfuse.codegen.lengths import fixed, product, varies
 from tensorfuse.codegen.lower.graphs import Lowering
 from tensorfuse.codegen.lower.primitives import rule_for, write
@@ -17,6 +18,7 @@ from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes import buffers
 from tensorfuse.codegen.passes.fusion import fuse
 from tensorfuse.codegen.passes.ranges import keep_in_range
+from tensorfuse.codegen.passes.sharing import share
 from tensorfuse.codegen.passes.unread import drop_unread
 from tensorfuse.codegen.passes.updates import moved_in_place
 from tensorfuse.codegen.passes.vectors import vectorise
@@ -50,7 +52,9 @@ class Program:
     def __init__(self, graph: Graph, key: Key, writes: Mapping[int, int], schedule: Schedule) -> None:
         self.schedule = schedule
         first, last = self._steps(graph, key, writes)
-        block = everywhere(partial(vectorise, schedule), everywhere(keep_in_range, buffers.reserve(first + last)))
+        block = buffers.reserve(share(schedule, first + last))
+        for change in (keep_in_range, partial(vectorise, schedule), partial(outline, schedule)):
+            block = everywhere(change, block)
         users = Counter(buffer for step in block for buffer in step.reads | step.writes)
         shared = {buffer for buffer, count in users.items() if count > 1}
         parts = [self._part(step, shared) for step in block]
@@ -102,7 +106,7 @@ class Program:
         return first, moved + last
 
     def _part(self, step: Step, shared: set[Buffer]) -> Part:
-        if isinstance(step, Call):
+        if isinstance(step, Call) and not isinstance(step, SharedCall):
             return Part(step, frame_of(step, self.schedule), None)
         control = ControlCode(step, shared, self.schedule)
         return Part(step, [control.function, 1, 0, len(control.words), *control.words], control)

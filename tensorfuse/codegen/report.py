@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from tensorfuse.codegen.kernels.control import ControlCode, most_pieces
+from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, most_pieces
 from tensorfuse.codegen.kernels.frames import Routine, function_of
 from tensorfuse.codegen.kernels.nest import NestKernel
 from tensorfuse.codegen.kernels.tiles import ProductKernel, SweepKernel
@@ -43,6 +43,9 @@ def listing(program: Program, site: Origin | None) -> list[str]:
     texts: dict[str, Lines] = {}
     for part in program.parts + program.last_parts:
         called = [part.step] if part.control is None else [call for _, call in part.control.launched]
+        called += [
+            x for call in called if isinstance(call, SharedCall) and call.control for _, x in call.control.launched
+        ]
         functions = [(function_of(call.kernel), call.lines) for call in called if isinstance(call, Call)]
         if part.control is not None:
             functions.insert(0, (part.control.function, _lines_within(part.step)))
@@ -72,7 +75,9 @@ class _Summary:
         groups: dict[str | Step, list[Step]] = {}
         for step in block:
             for each in _unwrapped(step):
-                if isinstance(each, Call):
+                if isinstance(each, SharedCall):
+                    groups[each] = [step]
+                elif isinstance(each, Call):
                     groups.setdefault(f"{_where(each.lines, self.site)}: {self.kernel(each)}", []).append(each)
                 elif isinstance(each, (Repeat, Branch)):
                     groups[each] = [step]
@@ -82,8 +87,9 @@ class _Summary:
             if isinstance(key, str):
                 yield key + (f" ({len(steps)} times)" if len(steps) > 1 else "") + time
             else:
-                control = controls[steps[0]]
+                control = key.control if isinstance(key, SharedCall) else controls[steps[0]]
                 assert control is not None
+                key = control.root if isinstance(key, SharedCall) else key
                 inner = [each for side in blocks_of(key) for each in side]
                 yield self.control(key, control) + time
                 yield from (f"  {line}" for line in self.block(inner, dict.fromkeys(inner, control)))
@@ -94,7 +100,8 @@ class _Summary:
         checks = sum(isinstance(each, Check) for each in within(step.body))
         how = "one optimised function" if step in control.inlined.tight else "native calls of kernels"
         inside = "1 check" if checks == 1 else f"{checks or 'no'} checks"
-        return f"{_where(step.lines, self.site)}: loop, as {how}, with {inside} inside"
+        threaded = "" if step.private is None else ", threaded"
+        return f"{_where(step.lines, self.site)}: loop, as {how}, with {inside} inside{threaded}"
 
     def kernel(self, call: Call) -> str:
         kernel = call.kernel

@@ -46,6 +46,9 @@ class Schedule:
 
     # Threads.
     share: int = 15_000  # the least cost that is worth handing to another thread
+    shared_loop: int = 100_000  # the least cost of a loop whose steps threads share,
+    few_steps: int = 8  # its fewest steps,
+    most_private: int = 2**18  # and the most that each thread then needs for itself
 
     # Loops.
     registers: int = 8  # an array of this size stays in registers, and such a length is written into the code

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from tensorfuse.codegen.arrays import Axes, Buffer, Expression, Shape, buffers_of
+from tensorfuse.codegen.ir import Function
 from tensorfuse.codegen.kernels.frames import Kernel, Routine
 from tensorfuse.codegen.lengths import Index, Length
 from tensorfuse.graph.variable import Origin
@@ -52,8 +53,8 @@ class Nest:
 class Call:
     """The kernel's work is ``count`` units, at least one, which threads may share if it is ``parallel``."""
 
-    kernel: Kernel
-    arguments: Sequence[Length | Buffer | Routine]
+    kernel: Kernel | Function
+    arguments: Sequence[Length | Buffer | Routine | Kernel | Function]
     count: Length
     cost: Length
     parallel: bool
@@ -126,7 +127,8 @@ class Branch:
 class Repeat:
     """``counter`` runs from 0 to ``count - 1``. A step is the last if it leaves ``stop`` true.
 
-    The ``kept`` buffers hold values from one step to another.
+    The ``kept`` buffers hold values from one step to another. If threads may share the steps, each has its own
+    ``private`` buffers; ``lasts`` are those of them that the last step leaves behind, and ``work`` is a step's cost.
     """
 
     counter: Index
@@ -135,6 +137,9 @@ class Repeat:
     stop: Buffer | None
     kept: list[Buffer]
     lines: Lines
+    private: frozenset[Buffer] | None = None
+    lasts: frozenset[Buffer] = frozenset()
+    work: int = 0
 
     def __post_init__(self) -> None:
         self.reads: set[Buffer] = set(filter(None, [self.stop])).union(*(step.reads for step in self.body))

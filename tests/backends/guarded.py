@@ -10,11 +10,13 @@ import numpy as np
 
 from tensorfuse.backend.llvm import engine, machine, threads
 from tensorfuse.codegen.ir import SIZES
-from tensorfuse.codegen.kernels.frames import NO_MEMORY, Routine
+from tensorfuse.codegen.kernels.frames import NO_MEMORY
 from tensorfuse.codegen.passes import buffers
 
 ZONE = 256
 _blocks = []
+#: So that small updates are in place too, and short loops are shared.
+_EAGER = dict(large_update=1, shared_loop=0, few_steps=2)
 
 
 def places(temporaries, spans, floor):
@@ -34,14 +36,16 @@ def _zoned(shape, dtype):
 def _reserve(place, size):
     if not 0 <= size < 2**30:
         return NO_MEMORY
-    _zoned((size,), "uint8")
-    place[0] = _blocks[-1].ctypes.data + ZONE
+    place[0] = _zoned((size,), "uint8").base.ctypes.data + ZONE
     return 0
 
 
+_REPLACED = {"reserve": _reserve, "release": ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(lambda *_: None)}
+
+
 def address(routine, usual=machine.address):
-    is_reserve = routine == Routine("machine", "reserve")
-    return ctypes.cast(_reserve, ctypes.c_void_p).value if is_reserve else usual(routine)
+    found = _REPLACED.get(routine.name)
+    return usual(routine) if found is None else ctypes.cast(found, ctypes.c_void_p).value
 
 
 def _call(layout, table, *inputs):
@@ -67,7 +71,7 @@ def _call(layout, table, *inputs):
 def install(replace):
     """``replace`` is ``setattr``, or that of pytest's ``monkeypatch``."""
     replace(engine, "_caller", lambda layout, arenas: lambda table: partial(_call, layout, table))
-    replace(engine, "Schedule", partial(engine.Schedule, large_update=1))  # so that small updates are in place too
+    replace(engine, "Schedule", partial(engine.Schedule, **_EAGER))
     replace(buffers, "places", places)
     replace(machine, "address", address)
 

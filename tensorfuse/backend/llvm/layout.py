@@ -17,6 +17,7 @@ from tensorfuse.codegen.arrays import Buffer
 from tensorfuse.codegen.emit import ENTRY
 from tensorfuse.codegen.kernels.control import Word
 from tensorfuse.codegen.kernels.frames import RESERVED, Routine
+from tensorfuse.codegen.lengths import Varying
 from tensorfuse.codegen.program import Key, Program
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.sizes import Derivation, Size, example
@@ -80,6 +81,7 @@ class Layout:
         return (0, program.offsets[buffer]) if buffer in program.offsets else (-1, 0)
 
     def _word(self, word: Word) -> int:
+        assert not isinstance(word, Varying), "the code fills it in"
         if isinstance(word, (int, Size)):
             return word
         if isinstance(word, Buffer):

@@ -62,6 +62,8 @@ ready:
   %arena = load ptr, ptr %objects
   %bases = call ptr @data(ptr %arena)
   store i64 0, ptr %bases
+  %failure = getelementptr i64, ptr %bases, i64 {threads.FAILURE}
+  store i64 0, ptr %failure
   %pool.at = getelementptr ptr, ptr %bases, i64 {threads.POOL}
   store ptr %pool, ptr %pool.at
   %first = getelementptr i64, ptr %table, i64 3
@@ -103,17 +105,9 @@ part:
   %well = icmp eq i64 %outcome, 0
   br i1 %well, label %step, label %end
 end:
-  %status = phi i64 [0, %step], [%outcome, %part], [%status, %free]
-  %j = phi i64 [0, %step], [0, %part], [%j.next, %free]
-  %held = icmp slt i64 %j, %growing
-  br i1 %held, label %free, label %leave
-free:
+  %status = phi i64 [0, %step], [%outcome, %part]
   %addresses = getelementptr ptr, ptr %bases, i64 {RESERVED}
-  %block.at = getelementptr ptr, ptr %addresses, i64 %j
-  call void @release(ptr %block.at)
-  %j.next = add i64 %j, 1
-  br label %end
-leave:
+  call void @release(ptr %addresses, i64 %growing)
   ret i64 %status
 }}
 
@@ -123,45 +117,59 @@ define internal ptr @data(ptr %array) nounwind {{
   ret ptr %data
 }}
 
-; A handler's exception is left in ``bases``.
-define i64 @poll(ptr %bases) nounwind {{
+; The exception is left in ``bases``, and the call's other threads see that it has failed.
+define internal i64 @raised(ptr %bases, i1 %failed, i32 %state) nounwind {{
+  %failure = getelementptr i64, ptr %bases, i64 {threads.FAILURE}
+  br i1 %failed, label %keep, label %end
+keep:
   {words("bases", 1, "kind", "error", "trace")}
-  %state = call i32 @PyGILState_Ensure()
-  %raised = call i32 @PyErr_CheckSignals()
   call void @PyErr_Fetch(ptr %kind.at, ptr %error.at, ptr %trace.at)
+  %earlier = atomicrmw max ptr %failure, i64 {INTERRUPTED} monotonic
+  br label %end
+end:
   call void @PyGILState_Release(i32 %state)
-  %quiet = icmp eq i32 %raised, 0
-  %status = select i1 %quiet, i64 0, i64 {INTERRUPTED}
+  %status = load atomic i64, ptr %failure monotonic, align 8
   ret i64 %status
 }}
 
-; An exception is left there too.
+define i64 @poll(ptr %bases) nounwind {{
+  %state = call i32 @PyGILState_Ensure()
+  %outcome = call i32 @PyErr_CheckSignals()
+  %failed = icmp ne i32 %outcome, 0
+  %status = call i64 @raised(ptr %bases, i1 %failed, i32 %state)
+  ret i64 %status
+}}
+
 define i64 @host(ptr %function, ptr %frame, i64 %start, i64 %stop, ptr %bases) nounwind {{
   %format = alloca [4 x i8]
   store [4 x i8] c"nnn\\00", ptr %format
   %state = call i32 @PyGILState_Ensure()
   %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
     ptr %function, ptr %format, ptr %frame, i64 %start, i64 %stop)
-  %raised = icmp eq ptr %result, null
-  br i1 %raised, label %failed, label %done
-failed:
-  {words("bases", 1, "kind", "error", "trace")}
-  call void @PyErr_Fetch(ptr %kind.at, ptr %error.at, ptr %trace.at)
-  call void @PyGILState_Release(i32 %state)
-  ret i64 {INTERRUPTED}
-done:
   call void @Py_DecRef(ptr %result)
-  call void @PyGILState_Release(i32 %state)
-  ret i64 0
+  %failed = icmp eq ptr %result, null
+  %status = call i64 @raised(ptr %bases, i1 %failed, i32 %state)
+  ret i64 %status
 }}
 
-define internal void @release(ptr %place) nounwind {{
+define void @release(ptr %places, i64 %count) nounwind {{
+entry:
+  br label %each
+each:
+  %k = phi i64 [0, %entry], [%k.next, %free]
+  %left = icmp slt i64 %k, %count
+  br i1 %left, label %free, label %end
+free:
+  %place = getelementptr ptr, ptr %places, i64 %k
   %old = load ptr, ptr %place
   %none = icmp eq ptr %old, null
   %front = getelementptr i8, ptr %old, i64 -{_FRONT}
   %block = select i1 %none, ptr null, ptr %front
   call void @PyMem_RawFree(ptr %block)
   store ptr null, ptr %place
+  %k.next = add i64 %k, 1
+  br label %each
+end:
   ret void
 }}
 
@@ -177,7 +185,7 @@ measure:
   %fits = icmp ule i64 %bytes, %capacity
   br i1 %fits, label %done, label %grow
 grow:
-  call void @release(ptr %place)
+  call void @release(ptr %place, i64 1)
   %half = lshr i64 %bytes, 1
   %room = add i64 %bytes, %half
   %total = add i64 %room, {_FRONT}
@@ -196,7 +204,7 @@ done:
 }}
 """
 
-_ENTRIES = ("run", "launch", "poll", "host", "reserve", "worker")
+_ENTRIES = ("run", "launch", "share", "poll", "host", "reserve", "release", "worker")
 _loaded: list[jit.Code] = []  # for good, since the workers run it
 
 

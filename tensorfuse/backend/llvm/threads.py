@@ -13,14 +13,15 @@ from tensorfuse.backend.llvm.assembly import words
 from tensorfuse.codegen.kernels.frames import HEADER, RESERVED
 from tensorfuse.cores import threads_asked
 
-POOL = RESERVED - 1  # the word of ``bases`` that has the pool's address
+#: The words of ``bases`` that have the status of a share that has failed, and the pool's address.
+FAILURE, POOL = RESERVED - 2, RESERVED - 1
 _SPINS = 300_000  # a thread looks for work this often, which is about a tenth of a millisecond, before it sleeps
 _MOST_THREADS = 256
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 _START = 30  # the pool's word for the function that starts a thread
 _UNBORN = 2  # a worker's first word is this, or 1 while it sleeps
 # Words of the pool. Those that threads fight over have a cache line each.
-_BUSY, _LEFT, _FINISHED, _JOB, _STATUS, _ENTRY, _WORKERS = 0, 8, 16, 24, 27, 31, 32
+_BUSY, _LEFT, _FINISHED, _JOB, _ENTRY, _WORKERS = 0, 8, 16, 24, 31, 32
 
 
 def _giving_way(count: str, then: str) -> str:
@@ -38,9 +39,19 @@ declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i32 @{_YIELD}()
 
+define i64 @launch(ptr %call, ptr %bases) nounwind {{
+  %status = tail call i64 @spread(ptr %call, ptr %bases, i1 false)
+  ret i64 %status
+}}
+
+define i64 @share(ptr %call, ptr %bases) nounwind {{
+  %status = tail call i64 @spread(ptr %call, ptr %bases, i1 true)
+  ret i64 %status
+}}
+
 ; The caller takes shares too, so it never waits for a thread that has not begun one.
 ; Each thread gets several, in case one of them is late.
-define i64 @launch(ptr %call, ptr %bases) nounwind {{
+define internal i64 @spread(ptr %call, ptr %bases, i1 %polls) noinline nounwind {{
 entry:
   {words("call", 0, "*kernel", "count", "pieces")}
   %several = icmp sgt i64 %pieces, 1
@@ -63,8 +74,7 @@ publish:
   %most = mul i64 %threads, 4
   %few = icmp slt i64 %pieces, %most
   %shares = select i1 %few, i64 %pieces, i64 %most
-  {words("pool", _JOB, "job", "memory", "parts", "failure")}
-  store i64 0, ptr %failure.at
+  {words("pool", _JOB, "job", "memory", "parts")}
   store i64 %shares, ptr %parts.at
   %left = getelementptr i64, ptr %pool, i64 {_LEFT}
   %finished = getelementptr i64, ptr %pool, i64 {_FINISHED}
@@ -94,15 +104,23 @@ work:
   call void @help(ptr %pool)
   br label %wait
 wait:
-  %waited = phi i64 [0, %work], [%longer, %again], [%longer, %give]
-  %longer = add i64 %waited, 1
+  %waited = phi i64 [0, %work], [%longer, %due.to.look], [0, %look]
   %done = load atomic i64, ptr %finished acquire, align 8
   %all = icmp eq i64 %done, %shares
-  br i1 %all, label %end, label %again
-again:
-  {_giving_way("waited", "wait")}
+  br i1 %all, label %end, label %idle
+idle:
+  %longer = add i64 %waited, 1
+  {_giving_way("longer", "due.to.look")}
+due.to.look:
+  %long = icmp sgt i64 %waited, {100 * _SPINS}
+  %looks = and i1 %long, %polls
+  br i1 %looks, label %look, label %wait
+look:
+  %ignored = call i64 @poll(ptr %bases)
+  br label %wait
 end:
-  %outcome = load atomic i64, ptr %failure.at monotonic, align 8
+  %failure = getelementptr i64, ptr %bases, i64 {FAILURE}
+  %outcome = load atomic i64, ptr %failure monotonic, align 8
   store atomic i64 0, ptr %pool release, align 8
   ret i64 %outcome
 }}
@@ -130,11 +148,15 @@ share:
   %after = add i64 %before, %count
   %start = sdiv i64 %before, %shares
   %stop = sdiv i64 %after, %shares
+  %failure = getelementptr i64, ptr %bases, i64 {FAILURE}
+  %so.far = load atomic i64, ptr %failure monotonic, align 8
+  %wanted = icmp eq i64 %so.far, 0
+  br i1 %wanted, label %work, label %count.it
+work:
   %status = call i64 %kernel(ptr %frame, ptr %bases, i64 %start, i64 %stop)
   %fine = icmp eq i64 %status, 0
   br i1 %fine, label %count.it, label %report
 report:
-  %failure = getelementptr i64, ptr %pool, i64 {_STATUS}
   %earlier = atomicrmw max ptr %failure, i64 %status monotonic
   br label %count.it
 count.it:

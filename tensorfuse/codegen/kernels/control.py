@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import reduce
 from operator import add, and_, mul
 from typing import TypeAlias
@@ -19,7 +21,7 @@ from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.sizes import larger, smaller
 from tensorfuse.codegen.steps import Block, Branch, Call, Check, Condition, Let, Repeat, Reserve, Step, Swap, blocks_of
 
-Word: TypeAlias = int | Buffer | Routine | Kernel | ir.Function
+Word: TypeAlias = Length | Buffer | Routine | Kernel | ir.Function
 _TOO_LARGE = 2.0**50  # bytes
 _HEAVY = 2**40  # a cost beyond all patience, whose sums still do not wrap around
 
@@ -38,13 +40,20 @@ def frame_of(call: Call, schedule: Schedule) -> list[Word]:
     return [0 if isinstance(word, Varying) else word for word in words]
 
 
+@dataclass(eq=False)
+class SharedCall(Call):
+    """Of the function of a loop whose steps threads share."""
+
+    control: ControlCode | None = None
+
+
 class ControlCode:
     """``shared`` are the buffers that other steps use too. ``words`` are the function's arguments."""
 
     def __init__(self, root: Step, shared: Container[Buffer], schedule: Schedule) -> None:
         self.root, self.schedule, self.inlined = root, schedule, inlined(schedule, root)
         self.code = code = Builder(PARAMETERS)
-        self.frame, self.bases, _, _ = code.parameters
+        self.frame, self.bases, self.start, self.stop = code.parameters
         self.words: list[Word] = []
         #: The calls that are not written into it, each with the position of its frame among the words.
         self.launched: list[tuple[int, Call]] = []
@@ -55,14 +64,20 @@ class ControlCode:
         self._pointers: dict[Buffer | Routine, Value] = {}
         self._places: dict[Buffer, Value] = {}
         self._work = code.alloc("int64")  # since signals were last looked at; between functions it is in ``bases``
+        self.write()
+        self.function = code.function(self.inlined.effort)
+
+    def write(self) -> None:
         self._work.store(self.bases.load())
-        for buffer in self.copied:
-            self._copy(self._place(buffer).load("ptr"), self.pointer(buffer), buffer)
-        self.step(root)
-        for buffer in filter(root.writes.__contains__, self.copied):
+        self.copy_in()
+        self.step(self.root)
+        for buffer in filter(self.root.writes.__contains__, self.copied):
             self._copy(self.pointer(buffer), self._place(buffer).load("ptr"), buffer)
         self.bases.store(self._work.load())
-        self.function = code.function(self.inlined.effort)
+
+    def copy_in(self) -> None:
+        for buffer in self.copied:
+            self._copy(self._place(buffer).load("ptr"), self.pointer(buffer), buffer)
 
     # Arguments.
 
@@ -86,12 +101,18 @@ class ControlCode:
     def length(self, n: Length, dtype: str = "int64") -> Value:
         terms = []
         for term, factor in terms_of(n).items():
-            factors = [self._indices[index] for index in term]
+            factors = list(map(self.index, term))
             if not term or factor != 1:
                 factors.append(self.number(factor))
             if factors[0].constant != 0:
                 terms.append(reduce(mul, (cast(x, dtype) for x in factors)))
         return reduce(add, terms) if terms else self.code.constant(0, dtype)
+
+    def index(self, index: Index) -> Value:
+        """One from outside is an argument."""
+        if index not in self._indices:
+            self._indices[index] = self.word(index.value)
+        return self._indices[index]
 
     def _place(self, buffer: Buffer) -> Value:
         """Where its address is."""
@@ -161,7 +182,8 @@ class ControlCode:
                 with code.inside(other_branch):
                     self.block(otherwise)
             case Repeat():
-                self._repeat(step)
+                count = self.word(fixed_length(step.count)) if step is self.root else self.length(step.count)
+                self._repeat(step, 0, count)
             case _:
                 raise AssertionError(f"a {type(step).__name__} is left")
 
@@ -178,14 +200,16 @@ class ControlCode:
                 elif isinstance(x, Buffer):
                     yield self.pointer(x)
                 else:
+                    x = typing.cast(Length, x)
                     yield self.length(x) if x else self.code.integer(0)
 
         following = values().__next__
         count = self.length(call.count) if call.cost else self.code.integer(1)
+        assert not isinstance(call.kernel, ir.Function)
         call.kernel.write(self.code, Given(self.code.integer(0), count, following, following, following))
 
     def _launch(self, call: Call) -> None:
-        code, words = self.code, frame_of(call, self.schedule)
+        code, words = self.code, self.frame_for(call)
         with code.inside(code.prologue):
             frame = self.frame.at(len(self.words))
         self.launched.append((len(self.words), call))
@@ -201,9 +225,17 @@ class ControlCode:
             if call.parallel and varies(call.cost):
                 worthwhile = self.length(call.cost) / self.schedule.share
                 frame.at(2).store(worthwhile.intrinsic("smin", self.length(call.count) / call.grain))
-        status = code.call(self.routine("launch"), "int64", [frame, self.bases])
+        status = self.launch(call, frame)
         if call.may_fail:
             code.leave_if(status)
+
+    def frame_for(self, call: Call) -> list[Word]:
+        return frame_of(call, self.schedule)
+
+    def launch(self, call: Call, frame: Value) -> Value:
+        return self.code.call(
+            self.routine("share" if isinstance(call, SharedCall) else "launch"), "int64", [frame, self.bases]
+        )
 
     # Loops. One that may be long counts its work, and stops now and then to look for signals.
 
@@ -235,31 +267,30 @@ class ControlCode:
             self._work.store(self.code.integer(0))
             self.code.leave_if(self.code.call(self.routine("poll"), "int64", [self.bases]))
 
-    def _repeat(self, loop: Repeat) -> None:
+    def _repeat(self, loop: Repeat, first: Value | int, count: Value) -> None:
         code, (cost, is_all) = self.code, self._cost(loop.body)
-        count = self.word(fixed_length(loop.count)) if loop is self.root else self.length(loop.count)
         if (
             is_all
             and not self._is_short(loop, cost)
             and loop in self.inlined.tight
             and self.inlined.effort is ir.Effort.MOST
         ):
-            self._in_runs(loop, count, cost)
+            self._in_runs(loop, first, count, cost)
             return
         with ExitStack() as blocks:
             if varies(loop.count):
-                blocks.enter_context(code.when(count > 0))
+                blocks.enter_context(code.when(count > first))
             if not is_all or not self._is_short(loop, cost):
-                self._steps(loop, 0, count, lambda: self._poll(self.word(cost)))
+                self._steps(loop, first, count, lambda: self._poll(self.word(cost)))
             else:
-                self._steps(loop, 0, count)
+                self._steps(loop, first, count)
                 if varies(loop.count):
                     self._spend(count * self.word(cost))
 
-    def _in_runs(self, loop: Repeat, count: Value, cost: int) -> None:
+    def _in_runs(self, loop: Repeat, first: Value | int, count: Value, cost: int) -> None:
         """Many steps at a time, so that the innermost loop has nothing in it but them."""
         code, done = self.code, self.code.alloc("int64")
-        done.store(code.integer(0))
+        done.store(code.integer(first))
         with code.as_long_as(lambda: done.load() < count):
             start = done.load()
             end = start + (count - start).intrinsic("smin", self.word(larger(self.schedule.patience // cost, 1)))

@@ -20,13 +20,15 @@ DONE, FAILED, SCATTERED, INTERRUPTED, NO_MEMORY = range(5)
 #: threads may take them in, and the number of arguments.
 HEADER = 4
 #: The first words of ``bases`` are the machine's. The very first is the work done since signals were last looked at.
-RESERVED = 5
+RESERVED = 6
 
 
 class Routine(NamedTuple):
     """Code that the host supplies: "blas", "lapack", NumPy's "random" and its "bits", or from its "machine":
 
     ``launch(call, bases)``     runs a kernel, on several threads if it has the pieces
+    ``share(call, bases)``      the same for a loop's steps, which may be long: it polls while it waits
+    ``release(place, count)``   frees what ``reserve`` has given to so many places
     ``poll(bases)``             lets signals' handlers run, and returns a status
     ``reserve(place, bytes)``   makes the address at that place one of so much memory, and returns a status
     ``host(function, ...)``     calls a routine of the library "host", which computes a ``node``

@@ -38,6 +38,8 @@ def inlined(schedule: Schedule, root: Step) -> Inlined:
         tight = {loop for loop in tight if chosen.issuperset(loops[loop])}
     passed = {x for call in calls if call not in chosen for x in call.arguments if isinstance(x, Buffer)}
     small = {b for b in root.reads | root.writes if not varies(b.size) and at_most(b.size, schedule.registers)}
+    if isinstance(root, Repeat) and root.private is not None:  # a copy would undo other threads' writes
+        small -= root.writes - root.private
     if tight:
         effort = Effort.MOST if any(scalars.issuperset(loops[loop]) for loop in tight) else Effort.MORE
     else:
