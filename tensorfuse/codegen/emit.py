@@ -11,7 +11,7 @@ from tensorfuse.codegen import ir
 
 ENTRY = "ENTRY"
 _TYPES = {dtype: f"i{8 * size}" for dtype, size in ir.SIZES.items()}
-_TYPES |= {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
+_TYPES |= {"bool": "i1", "float16": "half", "float32": "float", "float64": "double", "ptr": "ptr"}
 #: For floats, for signed integers, and for the rest.
 _BINARY = {op: (f"f{op}", op, op) for op in ("add", "sub", "mul", "and", "or", "xor", "shl")}
 _BINARY |= {"div": ("fdiv", "sdiv", "udiv"), "rem": ("frem", "srem", "urem"), "shr": ("", "ashr", "lshr")}

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 #: The bytes that each dtype takes in memory.
-SIZES = {"bool": 1, "float32": 4, "float64": 8, "ptr": 8}
+SIZES = {"bool": 1, "float16": 2, "float32": 4, "float64": 8, "ptr": 8}
 SIZES |= {f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 # The operations of a ``Let``. Integers wrap around, and their "div" and "rem" truncate.

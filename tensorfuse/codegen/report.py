@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, most_pieces
+from tensorfuse.codegen.kernels.elimination import EliminationKernel
 from tensorfuse.codegen.kernels.frames import Routine, function_of
 from tensorfuse.codegen.kernels.nest import NestKernel
 from tensorfuse.codegen.kernels.tiles import ProductKernel, SweepKernel
@@ -20,7 +21,7 @@ from tensorfuse.graph.variable import Origin
 Seconds = Mapping[Step, float]
 _MOST_NAMES = 6
 _KERNELS = {
-    FortranKernel: "LAPACK",
+    FortranKernel: "LAPACK", EliminationKernel: "elimination",
     DrawKernel: "draw",
     MergeKernel: "sort",
     BestKernel: "selection",

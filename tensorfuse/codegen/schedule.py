@@ -28,6 +28,7 @@ class Schedule:
     longest_run: int = 1024  # float32 terms that may be added one after another
     large_reduction: int = 2**15  # one of this size is made in parts,
     reduction_parts: int = 32  # at least so many
+    block: int = 64  # of an axis in which the largest element is sought
 
     # Products.
     few_terms: int = 512  # a product with no more multiplications is a nest

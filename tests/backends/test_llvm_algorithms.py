@@ -120,3 +120,46 @@ def test_an_error_on_the_host_leaves_the_loop():
     with pytest.raises(np.linalg.LinAlgError):
         jit(f, backend="llvm")(a := np.ones((10, 10)))
     assert (a == 1).all()
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_the_largest_of_a_long_axis(check, dtype):
+    def f(x):
+        return x.argmax(1), x.argmin(1), x.argmax(), x.ravel()[::-1].argmin(), x.T.argmax(0), np.sort(x).argmax(1)
+
+    check(f, awkward((30, 301), dtype))
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("shape", [(1, 1), (5, 5), (3, 2, 2), (37, 6, 6), (17, 12, 12)])
+def test_small_systems(check, shape):
+    a, b = RNG.normal(size=shape), RNG.normal(size=(*shape[:-1], 3))
+    assert "elimination" in check(lambda a, b: (np.linalg.solve(a, b), np.linalg.inv(a)), a, b)
+    a[..., 0, :] *= 1e-20
+    check(np.linalg.solve, a, b)
+    a.reshape(-1, *shape[-2:])[-1, 0] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        jit(np.linalg.solve, backend="llvm")(a, b)
+
+
+@pytest.mark.engine("llvm")
+def test_halves_round_as_numpys(check):
+    every = np.arange(2**16, dtype="uint16").view("float16")
+    with np.errstate(all="ignore"):
+        between = (every[:-1].astype(float) + every[1:]) / 2
+        x = np.concatenate([between, between * (1 + 1e-12), between * (1 - 1e-12), [1e300, 65520, 1e-300]])
+        f = jit(lambda x, h: (x.astype("float16"), h * h[::-1] + h, h > 1, np.sqrt(h)), backend="llvm")
+        for got, expected in zip(f(x, every), f.__wrapped__(x, every), strict=True):
+            np.testing.assert_array_equal(got, expected)
+    assert "host nodes: none" in f.explain()
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_narrow_weights(check, dtype):
+    def f(x, w):
+        wide = w.astype("float32")
+        return x[0] @ wide, x[:5] @ wide, x @ wide, x[:, :99] @ wide[:70, :99].T, x[0].astype(w.dtype) @ w[:, :40]
+
+    check(f, RNG.normal(size=(40, 600)).astype("float32"), (3 * RNG.normal(size=(600, 1800))).astype(dtype))

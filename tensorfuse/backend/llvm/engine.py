@@ -133,7 +133,7 @@ class Engine(HostBackend):
     name = "llvm"
     checks_first = defers_writes = True
     splits_complex = True
-    dtypes = (SIZES.keys() - {"ptr"}).union(COMPLEX_DTYPES)
+    dtypes = (SIZES.keys() - {"ptr", "" if jit.target().converts_halves else "float16"}).union(COMPLEX_DTYPES)
     lowerings = LOWERINGS
 
     def __init__(self, device: str) -> None:

@@ -43,6 +43,10 @@ class Target(NamedTuple):
         features = self.features.split(",")
         return 64 if "+avx512vl" in features else 32 if "+avx2" in features else 16
 
+    @property
+    def converts_halves(self) -> bool:
+        return "+f16c" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
+
     def compile(self, text: str, effort: Effort = Effort.USUAL) -> bytes:
         machine = _machine(self, 0 if effort is Effort.LEAST else 2)
         module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{text}')

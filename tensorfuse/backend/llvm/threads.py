@@ -112,7 +112,7 @@ idle:
   %longer = add i64 %waited, 1
   {_giving_way("longer", "due.to.look")}
 due.to.look:
-  %long = icmp sgt i64 %waited, {100 * _SPINS}
+  %long = icmp sgt i64 %waited, {10 * _SPINS}
   %looks = and i1 %long, %polls
   br i1 %looks, label %look, label %wait
 look:

@@ -26,6 +26,10 @@ COSTS |= dict.fromkeys(("int_div", "mod"), 40)
 def cast(x: Value, dtype: str) -> Value:
     if dtype in (x.dtype, "bool"):
         return x if dtype == x.dtype else x.differs(0)
+    if x.dtype == "float16":
+        return cast(x.converted("fpext", "float32"), dtype)
+    if dtype == "float16":
+        return (_rounded_to_odd(x) if x.dtype == "float64" else cast(x, "float32")).converted("fptrunc", dtype)
     if dtype[0] == "f":
         wider = "fpext" if dtype == "float64" else "fptrunc"
         return x.converted(wider if x.is_float else "sitofp" if x.is_signed else "uitofp", dtype)
@@ -38,6 +42,23 @@ def cast(x: Value, dtype: str) -> Value:
     if x.dtype == "bool" or SIZES[dtype] > SIZES[x.dtype]:
         return x.converted("sext" if x.is_signed else "zext", dtype)
     return x.converted("trunc" if SIZES[dtype] < SIZES[x.dtype] else "bitcast", dtype)
+
+
+def _rounded_to_odd(x: Value) -> Value:
+    """To float32, so that rounding again gives what rounding once would. Processors have no one step to float16."""
+    near = x.converted("fptrunc", "float32")
+    size, bits = near.converted("fpext", "float64").intrinsic("fabs"), near.converted("bitcast", "int32")
+    above, below = size > x.intrinsic("fabs"), size < x.intrinsic("fabs")
+    return (above | below).where(above.where(bits - 1, bits) | 1, bits).converted("bitcast", "float32")
+
+
+def operation(op: str, dtype: str, *operands: Value) -> Value:
+    """As in NumPy, float16 is computed in float32 and rounded."""
+    if op == "cast":
+        return cast(operands[0], dtype)
+    if op == "switch" or all(x.dtype != "float16" for x in operands):
+        return OPERATIONS[op](*operands)
+    return cast(OPERATIONS[op](*(cast(x, "float32") if x.dtype == "float16" else x for x in operands)), dtype)
 
 
 def _divisor(y: Value) -> Value:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorfuse.codegen.builder import Builder, Iteration, Value
-from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral
+from tensorfuse.codegen.kernels.elementwise import operation, OPERATIONS, cast, neutral
 from tensorfuse.codegen.kernels.frames import Given
 
 NONE, UNIT, ANY = range(3)  # what is known of a stride
@@ -83,7 +83,7 @@ class _Writer:
                     new = self.values[value]
                     if kernel.combine or kernel.once:
                         old = self.load(target)
-                        new = OPERATIONS[kernel.combine](old, new) if kernel.combine else new
+                        new = operation(kernel.combine, old.dtype, old, new) if kernel.combine else new
                         new = new if self.fresh is None else self.fresh.where(new, old)
                     self.store(target, new)
 
@@ -174,7 +174,7 @@ class _Writer:
             return place if stride is None else place + code.lane_numbers(self.kernel.lanes) * stride
         if part.op == "load":
             return self.load(part)
-        return cast(operands[0], part.dtype) if part.op == "cast" else OPERATIONS[part.op](*operands)
+        return operation(part.op, part.dtype, *operands)
 
     def lane_stride(self, part: Part) -> Value | int | None:
         along = self.kernel.along

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tensorfuse.codegen.builder import Builder, Value
 from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.elementwise import cast
 from tensorfuse.codegen.kernels.frames import Given
 
 DEPTH = 512  # the terms of each sum that one panel holds
@@ -29,11 +30,13 @@ class ProductKernel(NamedTuple):
     contiguous: bool  # the elements of a row of b
     packs: bool  # or else b is read where it lies
     upper: bool  # the tiles below the diagonal are left out
+    stored: str  # the dtype in which b lies, and from which it is converted as it is read
 
     def write(self, code: Builder, given: Given) -> None:
         dtype, rows, columns = self.dtype, self.rows, self.columns
         panel, sums = (code.alloc(dtype, height * columns) for height in (DEPTH, BLOCK * rows))
-        starts = [given.buffer().at(given.number() + given.buffer().load(), dtype) for _ in "abc"]
+        dtypes = dtype, self.stored, dtype
+        starts = [given.buffer().at(given.number() + given.buffer().load(), each) for each in dtypes]
         m, n, depth, b_row, b_column = (given.number() for _ in range(5))
         a_row, a_column = (_offsets(given, table) for table in self.tables)
         stack = [[given.number() for _ in range(4)] for _ in range(self.stack_axes)]
@@ -44,17 +47,17 @@ class ProductKernel(NamedTuple):
             block, rest = unit.index / panels % blocks, unit.index / panels / blocks
             first, end = tiles * block / blocks, tiles * (block + 1) / blocks
             for length, *strides in stack[::-1]:
-                starts = [p.at(rest % length * stride, dtype) for p, stride in zip(starts, strides, strict=True)]
+                starts = [p.at(rest % length * s, each) for p, s, each in zip(starts, strides, dtypes, strict=True)]
                 rest = rest / length
             a, b, c = starts
             if self.upper:
                 end = end.intrinsic("smin", (column + (columns + rows - 1)) / rows)
             with code.when(first < end), code.loop(0, layers) as layer:
                 low, high = depth * layer.index / layers, depth * (layer.index + 1) / layers
-                source, pitch = b.at(low * b_row + column * b_column, dtype), b_row
+                source, pitch = b.at(low * b_row + column * b_column, self.stored), b_row
                 if self.packs:
                     with code.loop(0, high - low) as k:
-                        line = self._row(code, source.at(k.index * b_row, dtype), b_column)
+                        line = cast(self._row(code, source.at(k.index * b_row, self.stored), b_column), dtype)
                         panel.at(k.index * columns, dtype).store(line)
                     source, pitch = panel, code.integer(columns)
                 with code.loop(first, end) as tile:
@@ -74,8 +77,8 @@ class ProductKernel(NamedTuple):
 
     def _row(self, code: Builder, b: Value, step: Value) -> Value:
         if self.contiguous:
-            return b.load(self.dtype, self.columns)
-        return code.pack([b.at(step * j, self.dtype).load(self.dtype) for j in range(self.columns)])
+            return b.load(self.stored, self.columns)
+        return code.pack([b.at(step * j, self.stored).load(self.stored) for j in range(self.columns)])
 
 
 def _offsets(given: Given, is_table: bool) -> Callable[[Value], Value]:
@@ -97,10 +100,11 @@ class SweepKernel(NamedTuple):
     dtype: str
     rows: int
     columns: int
+    stored: str
 
     def write(self, code: Builder, given: Given) -> None:
-        dtype, rows, columns = self
-        a, b, c = (given.buffer().at(given.number() + given.buffer().load(), dtype) for _ in "abc")
+        dtype, rows, columns, stored = self
+        a, b, c = (given.buffer().at(given.number() + given.buffer().load(), x) for x in (dtype, stored, dtype))
         m, n, depth, a_row, a_column, b_row = (given.number() for _ in range(6))
         tiles, panels, nothing = (
             (m + (rows - 1)) / rows,
@@ -115,7 +119,7 @@ class SweepKernel(NamedTuple):
                 column = (panel.index * columns).intrinsic("smin", n - columns)
                 row = (tile.index * rows).intrinsic("smin", m - rows)
                 with code.loop(low, high, [nothing] * rows) as k:
-                    right = b.at(k.index * b_row + column, dtype).load(dtype, columns)
+                    right = cast(b.at(k.index * b_row + column, stored).load(stored, columns), dtype)
                     lefts = (a.at((row + i) * a_row + k.index * a_column, dtype).load(dtype) for i in range(rows))
                     k.carried = [
                         right.intrinsic("fmuladd", x, total) for x, total in zip(lefts, k.carried, strict=True)

@@ -15,9 +15,10 @@ from tensorfuse.codegen.builder import Builder
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
 from tensorfuse.codegen.kernels.frames import Given, Routine
-from tensorfuse.codegen.lengths import Length, product
+from tensorfuse.codegen.lengths import Length, at_most, fixed_length, product
+from tensorfuse.codegen.kernels.elimination import SMALL, EliminationKernel
 from tensorfuse.codegen.lower.writer import Steps
-from tensorfuse.codegen.steps import Call
+from tensorfuse.codegen.steps import Branch, Call
 
 
 class FortranKernel(NamedTuple):
@@ -84,6 +85,23 @@ def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
         one = constant(np.ones((), a.dtype))
         _call(steps, "blas", "trsm", a, [b"R", triangle, b"N", b"N", columns, n, one, a, n, x, columns])
         return x
+    if not (at_most(n, SMALL) and at_most(columns, SMALL)):
+        return _by_lapack(steps, a, b)
+    # Small systems are solved here. If one is nearly singular, LAPACK says whether it is, as it would for NumPy.
+    a, b, x, count = steps.dense(a), steps.dense(b), empty(b.shape, a.dtype), fixed_length(product(a.shape[:-2]))
+    lanes = steps.schedule.vector_bytes // SIZES[a.dtype]
+    lanes, flag = lanes if count >= lanes else 1, steps.buffer(steps.stored(number(True, "bool")))
+    left, right, result = map(steps.buffer, (a, b, x))
+    kernel, arguments = EliminationKernel(a.dtype, lanes), (left, right, result, flag, count, n, columns)
+    cost, again = x.size * n * n // lanes + 1, Steps(steps.schedule, steps.lines)
+    steps.items.append(Call(kernel, arguments, -(-count // lanes), cost, True, {left, right, flag}, {result, flag}, steps.lines))
+    again.assign(x, _by_lapack(again, a, b))
+    steps.items.append(Branch(flag, [], again.items, is_rare=True))
+    return x
+
+
+def _by_lapack(steps: Steps, a: Array, b: Array) -> Array:
+    n, columns = b.shape[-2:]
     x, pivots, status = steps.stored(_swapped(b)), empty(b.shape[:-1], "int64"), empty((*a.shape[:-2], 1, 1), "int64")
     _call(steps, "lapack", "gesv", a, [n, columns, steps.stored(_swapped(a)), n, pivots, x, n, status])
     return _unless_failed(status, _swapped(x))

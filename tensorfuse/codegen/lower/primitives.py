@@ -23,7 +23,8 @@ from tensorfuse.codegen.arrays import (
     shifted,
 )
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
-from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, varies
+from tensorfuse.codegen.lower.writer import Steps
+from tensorfuse.codegen.lengths import fixed_length, Length, at_most, estimate, fixed, varies
 from tensorfuse.codegen.lower import control, convolution, draws, host, integers, lapack, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.steps import Store
@@ -36,6 +37,7 @@ from tensorfuse.plan.complexes import has_complex
 
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
+_NO_HALVES = ("matmul", "conv", "conv_input_grad", "conv_filter_grad")
 
 
 def _updated(t: Lowering, node: Apply, old: Array, *operands: Array) -> Array:
@@ -114,7 +116,7 @@ def _elementwise(t: Lowering, node: Apply, *operands: Array) -> Array:
 def _power(t: Lowering, node: Apply, x: Array, y: Array) -> Array:
     """A small constant exponent that is a whole number or a half takes a few products and a root."""
     power = float(known.data) if isinstance(known := node.inputs[1], Constant) and not known.ndim else 0.25
-    if (2 * power) % 1 or not 1 <= abs(power) <= 4:
+    if (2 * power) % 1 or not 1 <= abs(power) <= 4 or x.dtype == "float16":
         return _elementwise(t, node, x, y)
     base = apply("true_div", x.dtype, number(1, x.dtype), x) if power < 0 else x
     factors = [base] * int(abs(power))
@@ -176,12 +178,35 @@ def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
     return result
 
 
+def _reduced(t: Lowering, node: Apply, x: Array) -> Array:
+    dtype = node.op.dtype
+    terms = cast(cast(x, dtype), "float32" if dtype == "float16" else dtype)
+    return cast(t.steps.reduced(_COMBINES[node.op.kind], terms, node.op.axes), dtype)
+
+
 def _argmax(t: Lowering, node: Apply, x: Array) -> Array:
-    axis, x = node.op.axis, t.steps.strided(x)
-    top = t.steps.reshaped(t.steps.reduced("maximum", x, [axis]), replaced(x.shape, axis, 1))
+    """A long axis is read once, for the largest of each block. Only the first block that has the largest is searched."""
+    steps, axis = t.steps, node.op.axis
+    x, n = x if x.element.cost <= t.schedule.cheap else steps.strided(x), x.shape[axis]
+    size = t.schedule.block * (8 if at_most(64 * t.schedule.block, n) else 1)
+    if varies(*x.shape) or not at_most(4 * size, n) or x.order[-1:] not in ((), (axis,)) or not x.size:
+        return _first_largest(steps, x, axis)
+    whole, single = fixed_length(n) // size, replaced(x.shape, axis, 1)
+    blocks = steps.reshaped(x.window(axis, 0, whole * size), (*x.shape[:axis], whole, size, *x.shape[axis + 1 :]))
+    tops = empty(replaced(x.shape, axis, whole + 1), x.dtype)
+    steps.assign(tops.window(axis, 0, whole), steps.reduced("maximum", blocks, [axis + 1]))
+    last = steps.reduced("maximum", x.window(axis, n - size, size), [axis])
+    steps.assign(tops.window(axis, whole, 1), steps.reshaped(last, single))
+    start = apply("mul", "int64", _first_largest(steps, tops, axis), scalar(size))
+    start = steps.stored(apply("minimum", "int64", start, scalar(n - size)))
+    return apply("add", "int64", start, _first_largest(steps, x.window(axis, steps.reshaped(start, single), size), axis))
+
+
+def _first_largest(steps: Steps, x: Array, axis: int) -> Array:
+    top = steps.reshaped(steps.reduced("maximum", x, [axis]), replaced(x.shape, axis, 1))
     hit = apply("or", "bool", apply("eq", "bool", x, top), apply("neq", "bool", x, x))
     never = number(neutral("minimum", "int64"), "int64")
-    return t.steps.reduced("minimum", apply("switch", "int64", hit, positions(x.shape, axis), never), [axis])
+    return steps.reduced("minimum", apply("switch", "int64", hit, positions(x.shape, axis), never), [axis])
 
 
 def _cumulative(t: Lowering, node: Apply, x: Array) -> Array:
@@ -213,7 +238,7 @@ LOWERINGS: dict[str, Rule] = {
     **dict.fromkeys(OPERATIONS.keys() - {"confine"} | {"cast"}, _elementwise),
     **dict.fromkeys(
         ("sum", "prod", "max", "min", "all", "any"),
-        lambda t, node, x: t.steps.reduced(_COMBINES[node.op.kind], cast(x, node.op.dtype), node.op.axes),
+        _reduced,
     ),
     **dict.fromkeys(("cumsum", "cumprod"), _cumulative),
     **dict.fromkeys(("concat", "pack"), _concat),
@@ -255,6 +280,8 @@ def can_lower(node: Apply) -> bool:
     name = node.op.name
     if has_complex(node):
         return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond", "fft")
+    if name in _NO_HALVES and node.inputs[0].dtype == "float16":
+        return False
     return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
 
 

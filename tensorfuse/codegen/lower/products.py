@@ -64,14 +64,15 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
         b = steps.stored(b, (*range(rank), len(b.shape) - 1, *range(rank, len(b.shape) - 1)))
     if narrow or a.dtype[0] != "f" or 1 in (m, n) or estimate(m * n * k) <= schedule.few_terms or not a.size:
         return _by_nest(steps, a, b, rank)
-    a, b, (rows, columns) = steps.strided(a), steps.strided(b), tile_shape(a.dtype, schedule.vector_bytes)
+    a, (rows, columns) = steps.strided(a), tile_shape(a.dtype, schedule.vector_bytes)
+    b = b if _unconverted(b).is_strided and not varies(*a.shape, *b.shape) else steps.strided(b)
     if estimate(n) < columns:
         columns = int(min(columns // 2, estimate(n)))  # an odd width over a vector spills
     tile = int(min(rows, estimate(m))), columns
     if varies(*a.shape, *b.shape):
         return _of_varying_shapes(steps, a, b, rank, tile)
     stack, m, n, k = fixed([lengths.product(outer[:rank]), m, n, k])
-    is_plain = len(a.shape) == len(b.shape) == 2 and b.view.strides[1] == 1
+    is_plain = len(a.shape) == len(b.shape) == 2 and _unconverted(b).view.strides[1] == 1
     if (
         is_plain
         and m <= FEW_TILES * tile[0]
@@ -88,20 +89,25 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     return _tiled(steps, a, steps.reshaped(b, (*outer[:rank], k, n)), outer, tile, units)
 
 
+def _unconverted(x: Array) -> Array:
+    """What ``x`` is a cast of, if it is one. Narrow weights are then converted in registers."""
+    return Array(x.shape, x.element.operands[0]) if x.element.op == "cast" else x
+
+
 def _swept(steps: Steps, a: Array, b: Array, tile: tuple[int, int]) -> Array:
-    m, k, n = fixed([*a.shape, b.shape[1]])
+    m, k, n = fixed([*a.shape, (b := _unconverted(b)).shape[1]])
     c = empty((m, n), a.dtype)
     arguments = [*_start(steps, a), *_start(steps, b), *_start(steps, c), m, n, k, *a.view.strides, b.view.strides[0]]
     writes, units = buffers_of([c.element]), -(-n // (STRIP * tile[1]))
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
-    steps.items.append(Call(SweepKernel(a.dtype, *tile), arguments, units, k * n, True, reads, writes, steps.lines))
+    steps.items.append(Call(SweepKernel(a.dtype, *tile, b.dtype), arguments, units, k * n, True, reads, writes, steps.lines))
     return c
 
 
 def _by_nest(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     n_outer = len(a.shape) - (len(b.shape) - rank - 1)
-    a = a if b.shape[-1] == 1 else steps.strided(a)
-    b = b if lengths.product(a.shape[rank:n_outer]) == 1 else steps.strided(b)
+    a = a if b.shape[-1] == 1 or _unconverted(a).is_strided else steps.strided(a)
+    b = b if lengths.product(a.shape[rank:n_outer]) == 1 or _unconverted(b).is_strided else steps.strided(b)
     left = a.transposed([*range(len(a.shape)), "x"])
     right = b.transposed([*range(rank), *"x" * (n_outer - rank), *range(rank, len(b.shape))])
     return steps.reduced("add", apply("mul", a.dtype, left, right), range(n_outer, len(a.shape)))
@@ -167,7 +173,7 @@ def _spacing(steps: Steps, shape: Shape, strides: Shape) -> Length | Buffer:
 def _tiled(
     steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int], units: Length, upper: bool = False
 ) -> Array:
-    *stack, k, n = b.shape
+    *stack, k, n = (b := _unconverted(b)).shape
     rank, c = len(stack), empty((*outer, n), a.dtype)
     left, right = a.view.strides, b.view.strides
     spacings = [
@@ -184,8 +190,8 @@ def _tiled(
     ]
     arguments += [*spacings, *(x for group in zip(stack, left, right, c.view.strides, strict=False) for x in group)]
     tables = [isinstance(spacing, Buffer) for spacing in spacings]
-    packs = right[-1] != 1 or estimate(lengths.product(outer[rank:])) > steps.schedule.few_rows
-    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs, upper)
+    packs = right[-1] != 1 or b.dtype != a.dtype or estimate(lengths.product(outer[rank:])) > steps.schedule.few_rows
+    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs, upper, b.dtype)
     writes = buffers_of([c.element])
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
     terms = c.size * k
