@@ -19,7 +19,7 @@ from tensorfuse.ifelse import ifelse
 from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.fft import FFT
-from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD
+from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD, Spectrum
 from tensorfuse.ops.norms import root_mean_square_norm
 from tensorfuse.ops.order import Ranked
 from tensorfuse.ops.shape import Copy
@@ -75,7 +75,7 @@ def _expressions() -> list[Any]:
     n, s = T.nlinalg, T.slinalg
     found += [s.cholesky(m), s.Cholesky(on_error="nan")(m), s.solve(m, m), s.solve_lower_triangular(m, m), s.expm(m)]
     found += [n.det(m), T.linalg.slogdet(m)[1], n.eigh(m)[1], n.eig(m)[0], n.svd(m)[0], n.qr(m)[0], n.qr(m, "raw")[0]]
-    found += [LapackEigh()(m)[1], LapackSVD()(m)[0], LapackBasis(True)(m)]
+    found += [LapackEigh()(m)[1], LapackSVD()(m)[0], LapackBasis(True)(m), Spectrum(True)(m)]
     return [*found, T.fft.irfft(T.fft.rfft(m)), FFT()(c), Ranked(False, False)(v, as_size(1), as_size(2))]
 
 

@@ -21,7 +21,8 @@ from tensorfuse.graph.variable import Origin
 Seconds = Mapping[Step, float]
 _MOST_NAMES = 6
 _KERNELS = {
-    FortranKernel: "LAPACK", EliminationKernel: "elimination",
+    FortranKernel: "LAPACK",
+    EliminationKernel: "elimination",
     DrawKernel: "draw",
     MergeKernel: "sort",
     BestKernel: "selection",

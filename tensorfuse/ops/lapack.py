@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.linalg import SVD, Complement, Eigh, OnMatrices, matrix_type, require_finite
+from tensorfuse.ops.linalg import SVD, Complement, Eigh, Iterative, OnMatrices, matrix_type, require_finite
 from tensorfuse.ops.primitive import Dims, Shapes
 
 
@@ -53,3 +54,21 @@ class LapackBasis(OnMatrices):
 
     def jvp(self, node: Apply, tangents: Sequence[Variable | None]) -> Sequence[Variable]:
         return Complement().jvp(node, tangents)
+
+
+@dataclass(frozen=True)
+class Spectrum(Iterative):
+    """The values of ``eigh``, or else of ``svd``, which cost far less without their vectors. Only the plan makes it."""
+
+    hermitian: bool
+    name = "spectrum"
+
+    def _types(self, *inputs: Variable) -> object:
+        return matrix_type(inputs[0], 1, real=True)
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Dims:
+        return cast(Dims, Eigh().shape(s, *inputs)[0] if self.hermitian else SVD().shape(s, *inputs)[1])
+
+    def compute(self, x: Array) -> Array:
+        require_finite(x)
+        return np.linalg.eigvalsh(x) if self.hermitian else np.linalg.svd(x, compute_uv=False)

@@ -276,7 +276,7 @@ class SLogDet(OnMatrices):
         return () if g is None else [per_matrix(g) * swap_last(inverse(node.inputs[0]))]
 
 
-class _Iterative(OnMatrices):
+class Iterative(OnMatrices):
     """The iteration may never end on an operand that is not finite, so it gets zeros instead."""
 
     def guard(self, node: Apply) -> tuple[Any, Variable]:
@@ -286,7 +286,7 @@ class _Iterative(OnMatrices):
 
 
 @dataclass(frozen=True)
-class Eigh(_Iterative):
+class Eigh(Iterative):
     """The ascending eigenvalues, and unit eigenvectors of any sign as columns, of an exactly symmetric matrix."""
 
     name = "eigh"
@@ -344,7 +344,7 @@ class Eig(OnMatrices):
 
 
 @dataclass(frozen=True)
-class SVD(_Iterative):
+class SVD(Iterative):
     """The thin decomposition of an m by n matrix: u (m, k), descending s (k) and vh (k, n), for k = min(m, n).
 
     ``x == (u * s) @ vh``. A pair of singular vectors may have either sign.

@@ -11,7 +11,7 @@ from tensorfuse.graph.traversal import as_list
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import dimshuffle, with_pattern
-from tensorfuse.ops.constants import constant
+from tensorfuse.ops.constants import constant, uniform_value
 from tensorfuse.ops.elemwise import Elemwise, cast
 from tensorfuse.ops.index import concat, slice_axis
 from tensorfuse.ops.primitive import Dims, Rewritten, Size, has
@@ -217,6 +217,22 @@ def _scatter(s: Simplifier, node: Apply) -> Rewritten:
 
 def _adds_zeros(s: Simplifier, update: Apply) -> bool:
     return update.op.mode == "add" and not s.reads_signs and is_zero(update.inputs[1])
+
+
+@SIMPLIFYING.of("gather")
+def _gather(s: Simplifier, node: Apply) -> Rewritten:
+    """A mask's flat positions need not be taken apart into rows and columns."""
+    x, *indices = node.inputs
+    if len(indices) < 2 or not (made_by(indices[0], "int_div") and made_by(indices[1], "mod")):
+        return None
+    (flat, n), (rows, columns, *rest) = indices[0].owner.inputs, s.of(x)
+    if indices[1].owner.inputs != [flat, n] or type(columns) is not int or uniform_value(n) != columns:
+        return None
+    return (
+        node.op(reshape(x, [rows * columns, *rest]), flat, *indices[2:])
+        if made_by(flat, "nonzero") or made_by(flat, "int_div")
+        else None
+    )
 
 
 @SIMPLIFYING.of("concat")

@@ -1,4 +1,4 @@
-"""Where only a slice of a sorted array is read, select that part and sort no more."""
+"""Compute only the part that is read: a slice of a sorted array, or a matrix's values without its vectors."""
 
 from __future__ import annotations
 
@@ -7,27 +7,40 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import DimShuffle, as_size
 from tensorfuse.ops.control import map_bodies
 from tensorfuse.ops.index import Slice
+from tensorfuse.ops.lapack import Spectrum
+from tensorfuse.ops.linalg import SVD, Eigh
 from tensorfuse.ops.order import ArgSort, Ranked, Sort
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.ops.shape import Flip
 from tensorfuse.plan.fuse import Uses
+from tensorfuse.plan.simplify import Supports
 
 
-def with_selections(graph: Graph) -> Graph:
-    sorts = [node for node in graph.all_nodes() if isinstance(node.op, (Sort, ArgSort))]
-    if not sorts:
+def with_selections(graph: Graph, supports: Supports) -> Graph:
+    if not any(isinstance(node.op, (Sort, ArgSort, Eigh, SVD)) for node in graph.all_nodes()):
         return graph
-    uses = Uses(graph)
-    better = dict(filter(None, (_selected(uses, node) for node in sorts)))
-    done: dict[Variable, Variable] = {}
+
+    def in_bodies(node: Apply) -> list[Variable] | None:
+        return map_bodies(node, lambda body: with_selections(body, supports))
+
+    uses, better, done = Uses(graph), dict[Variable, Variable](), dict[Variable, Variable]()
     for node in graph.nodes():
-        if node.outputs[0] in better:
-            done[node.out] = rebuild([better[node.out]], rule=_in_bodies, memo=done)[0]
-    return graph.with_roots(rebuild(graph.roots, rule=_in_bodies, memo=done))
+        if isinstance(node.op, (Sort, ArgSort)):
+            better.update(filter(None, [_selected(uses, node)]))
+        elif isinstance(node.op, (Eigh, SVD)):
+            better.update(_values_alone(graph, uses, node, supports))
+        for y in filter(better.__contains__, node.outputs):
+            done[y] = rebuild([better[y]], rule=in_bodies, memo=done)[0]
+    return graph.with_roots(rebuild(graph.roots, rule=in_bodies, memo=done))
 
 
-def _in_bodies(node: Apply) -> list[Variable] | None:
-    return map_bodies(node, with_selections)
+def _values_alone(graph: Graph, uses: Uses, node: Apply, supports: Supports) -> dict[Variable, Variable]:
+    """Unless that would move the work from the engine to the host."""
+    values = node.outputs[isinstance(node.op, SVD)]
+    if any(uses.readers(y) or y in graph.roots for y in node.outputs if y is not values):
+        return {}
+    new = Spectrum(isinstance(node.op, Eigh))(*node.inputs)
+    return {values: new} if supports(new.owner) or not supports(node) else {}
 
 
 def _selected(uses: Uses, sort: Apply) -> tuple[Variable, Variable] | None:

@@ -1,5 +1,7 @@
 """Work for which llvm chooses an algorithm by its size, against NumPy, with guard zones round every buffer."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -163,3 +165,21 @@ def test_narrow_weights(check, dtype):
         return x[0] @ wide, x[:5] @ wide, x @ wide, x[:, :99] @ wide[:70, :99].T, x[0].astype(w.dtype) @ w[:, :40]
 
     check(f, RNG.normal(size=(40, 600)).astype("float32"), (3 * RNG.normal(size=(600, 1800))).astype(dtype))
+
+
+@pytest.mark.engine("llvm")
+def test_powers_are_close_and_exact_where_they_can_be():
+    x, f = np.exp(RNG.normal(size=20000) * np.repeat([1e-9, 0.3, 5, 99], 5000)), jit(np.power, backend="llvm")
+    y = RNG.uniform(-120, 120, len(x)) / np.log(x)
+    np.testing.assert_array_max_ulp(f(x, y), np.array(list(map(math.pow, x, y))), 4)
+    base, power = np.mgrid[1:30, 0:7].astype(float)
+    assert (f(base, power) == base.astype(int) ** power.astype(int)).all() and (
+        f(base**2, power * 0 + 0.5) == base
+    ).all()
+
+
+def test_values_without_vectors_and_a_mask_of_several_axes(backend):
+    def f(t):
+        return np.linalg.svd(t, compute_uv=False), np.linalg.eigvalsh(t[0] @ t[0].T), t[t > 0], t[t[..., 0] > 0]
+
+    assert_same(jit(f)(t := RNG.normal(size=(2, 3, 4))), f(t))

@@ -27,7 +27,8 @@ from tensorfuse.codegen.kernels.frames import Kernel, function_of
 
 MOST_FILES = 5000  # of a few kilobytes each
 _FROM_PYTHON = """PyGILState_Ensure PyGILState_Release PyErr_CheckSignals PyErr_Fetch PyThread_acquire_lock
-PyThread_release_lock PyObject_CallFunction Py_DecRef PyMem_RawMalloc PyMem_RawFree""".split()
+PyThread_release_lock PyObject_CallFunction Py_DecRef PyEval_SaveThread PyEval_RestoreThread PyLong_FromLongLong
+PyMem_RawMalloc PyMem_RawFree""".split()
 _lock = threading.RLock()
 _LOADS_PER_LINKER = 1000  # a linker keeps some kilobytes for each object that it has ever loaded
 _SPARE_MAPPINGS = 8

@@ -22,6 +22,7 @@ from tensorfuse.ops.evaluate import CheckFailed
 # Offsets in Python's objects. NumPy keeps these fields of an array where they are.
 _ITEMS, _DATA, _FLAGS = tuple.__basicsize__, object.__basicsize__, object.__basicsize__ + 48
 _DENSE_AND_ALIGNED = 0x101
+_ONE_ARGUMENT = 8  # METH_O
 _FRONT = 64  # bytes before a growing buffer, which hold its capacity
 
 _CODE = f"""
@@ -31,10 +32,22 @@ declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_DecRef(ptr)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyMem_RawMalloc(i64)
 declare void @PyMem_RawFree(ptr)
 {threads.CODE}
-define i64 @run(ptr %arrays) nounwind {{
+; A function of Python's, which takes one argument.
+define ptr @call(ptr %module, ptr %arrays) nounwind {{
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i64 @run(ptr %arrays)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %result = call ptr @PyLong_FromLongLong(i64 %status)
+  ret ptr %result
+}}
+
+define internal i64 @run(ptr %arrays) nounwind {{
 entry:
   %items = getelementptr i8, ptr %arrays, i64 {_ITEMS}
   {words("items", 0, "*words", "*threads")}
@@ -204,7 +217,7 @@ done:
 }}
 """
 
-_ENTRIES = ("run", "launch", "share", "poll", "host", "reserve", "release", "worker")
+_ENTRIES = ("call", "launch", "share", "poll", "host", "reserve", "release", "worker")
 _loaded: list[jit.Code] = []  # for good, since the workers run it
 
 
@@ -222,7 +235,13 @@ def address(routine: Routine) -> int:
 @cache
 def runner() -> Callable[[tuple[object, ...]], int]:
     """It takes the table, the pool and the call's arrays, gives up the GIL, and returns a status."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)(address(Routine("machine", "run")))
+    # Its definition must outlive every use, so it is in memory that is never freed. ctypes would take a microsecond.
+    word, api = ctypes.c_void_p, ctypes.pythonapi
+    memory = ctypes.PYFUNCTYPE(word, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", api))(5, 8)
+    name = int.from_bytes(b"run", "little")
+    fields = [memory + 32, address(Routine("machine", "call")), _ONE_ARGUMENT, 0, name]
+    (ctypes.c_int64 * 5).from_address(memory)[:] = fields
+    return ctypes.PYFUNCTYPE(ctypes.py_object, word, word, word)(("PyCFunction_NewEx", api))(memory, None, None)
 
 
 def raise_for(status: int, arena: np.typing.NDArray[np.uint8]) -> None:

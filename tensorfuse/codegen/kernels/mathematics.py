@@ -103,15 +103,20 @@ def tanh(x: Value) -> Value:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def _logarithm(x: Value) -> tuple[Value, Value]:
-    """The ``k`` and ``r`` with ``log(x) = k * log(2) + r``, for a positive, finite ``x``."""
+def _split(x: Value) -> tuple[Value, Value]:
+    """The ``k`` and the small ``f`` with ``x = 2**k * (1 + f)``, for a positive, finite ``x``."""
     form = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - form.bias)
     bits = _bits(subnormal.where(x * 2.0**60, x))
     k = (bits - _bits(x.like(math.sqrt(0.5)))) >> form.mantissa
     f = (bits - (k << form.mantissa)).converted("bitcast", x.dtype) - 1
     exponent = (k if form.integer == "int32" else k.converted("trunc", "int32")).converted("sitofp", x.dtype)
-    exponent = subnormal.where(exponent - 60, exponent)
+    return subnormal.where(exponent - 60, exponent), f
+
+
+def _logarithm(x: Value) -> tuple[Value, Value]:
+    """The ``k`` and ``r`` with ``log(x) = k * log(2) + r``."""
+    form, (exponent, f) = _FORMATS[x.dtype], _split(x)
     s = f / (f + 2)  # log(1 + f) is 2 * artanh(s), and 2 * s is f - s * f
     rest = s * s * _polynomial(s * s, [2 / (2 * n + 3) for n in range(form.terms[1])])
     return exponent, f - s * (f - rest)
@@ -145,11 +150,35 @@ def exp2(x: Value) -> Value:
     return exp((x - whole) * math.log(2)) * _power_of_two(half, x.dtype) * _power_of_two(k - half, x.dtype)
 
 
+def _long_log(x: Value) -> tuple[Value, Value]:
+    """In float64, as the sum of two numbers, to about 60 bits."""
+    (k, f), (high, low) = _split(x), _ln2(x.dtype)
+    divisor = f + 2
+    s = f / divisor
+    lost = ((-s).intrinsic("fma", divisor, f) - s * (f - (divisor - 2))) * (s.like(1) - s)  # twice the error of s
+    rest = s * s * s * _polynomial(s * s, [2 / (2 * n + 3) for n in range(11)]) + lost * (s * s + 1)
+    first = k * high + s * 2
+    second = (k * high - first + s * 2) + k.intrinsic("fmuladd", low, rest)
+    total = first + second
+    return total, first - total + second
+
+
+def _wide_power(x: Value, y: Value) -> Value:
+    """Programs count on a power being exact where it can be, so one that is near a short number is left to C."""
+    high, low = _long_log(x)
+    exponent = y * high
+    rough = exp(exponent)
+    result = rough.intrinsic("fmuladd", y.intrinsic("fmuladd", low, y.intrinsic("fma", high, -exponent)), rough)
+    is_long = ((_bits(result) + 8) & (2**20 - 1)) > 16
+    ordinary = (x > 0) & (x < math.inf) & (exponent.intrinsic("fabs") < 100) & is_long
+    return _unless_in_c(ordinary.equals(0), result, "pow", x, y)
+
+
 def power(x: Value, y: Value) -> Value:
     """In float32, by way of float64's logarithm, which has digits to spare."""
     x, y = x.code.alike(x, y)
     if x.dtype == "float64":
-        return by_lanes("pow", x, y)
+        return by_lanes("pow", x, y) if x.lanes == 1 else _wide_power(x, y)
     a, b = (z.converted("fpext", "float64") for z in (x, y))
     ordinary = (x > 0) & (x < math.inf) & (y.intrinsic("fabs") < math.inf)
     return _unless_in_c(ordinary.equals(0), exp(b * log(a)).converted("fptrunc", "float32"), "pow", x, y)

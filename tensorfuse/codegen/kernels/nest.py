@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorfuse.codegen.builder import Builder, Iteration, Value
-from tensorfuse.codegen.kernels.elementwise import operation, OPERATIONS, cast, neutral
+from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral, operation
 from tensorfuse.codegen.kernels.frames import Given
 
 NONE, UNIT, ANY = range(3)  # what is known of a stride

@@ -53,7 +53,7 @@ def call(steps: Steps, node: Apply, operands: Sequence[Array], results: Sequence
 
 
 def _in_memory(steps: Steps, x: Array, variable: Variable) -> Array:
-    is_fit = x.is_dense if variable.dtype in COMPLEX_DTYPES else x.is_strided
+    is_fit = x.is_strided and (variable.dtype not in COMPLEX_DTYPES or x.view.strides[-1] == 1)
     return x if is_fit and not x.element.operands else steps.stored(x)
 
 

@@ -14,9 +14,9 @@ from tensorfuse.codegen.arrays import Array, Buffer, apply, constant, empty, num
 from tensorfuse.codegen.builder import Builder
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
+from tensorfuse.codegen.kernels.elimination import SMALL, EliminationKernel
 from tensorfuse.codegen.kernels.frames import Given, Routine
 from tensorfuse.codegen.lengths import Length, at_most, fixed_length, product
-from tensorfuse.codegen.kernels.elimination import SMALL, EliminationKernel
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Branch, Call
 
@@ -93,8 +93,10 @@ def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
     lanes, flag = lanes if count >= lanes else 1, steps.buffer(steps.stored(number(True, "bool")))
     left, right, result = map(steps.buffer, (a, b, x))
     kernel, arguments = EliminationKernel(a.dtype, lanes), (left, right, result, flag, count, n, columns)
-    cost, again = x.size * n * n // lanes + 1, Steps(steps.schedule, steps.lines)
-    steps.items.append(Call(kernel, arguments, -(-count // lanes), cost, True, {left, right, flag}, {result, flag}, steps.lines))
+    cost, again = fixed_length(x.size * n * n) // lanes + 1, Steps(steps.schedule, steps.lines)
+    steps.items.append(
+        Call(kernel, arguments, -(-count // lanes), cost, True, {left, right, flag}, {result, flag}, steps.lines)
+    )
     again.assign(x, _by_lapack(again, a, b))
     steps.items.append(Branch(flag, [], again.items, is_rare=True))
     return x

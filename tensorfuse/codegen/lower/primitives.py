@@ -23,10 +23,10 @@ from tensorfuse.codegen.arrays import (
     shifted,
 )
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
-from tensorfuse.codegen.lower.writer import Steps
-from tensorfuse.codegen.lengths import fixed_length, Length, at_most, estimate, fixed, varies
+from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, varies
 from tensorfuse.codegen.lower import control, convolution, draws, host, integers, lapack, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
+from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Store
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -98,11 +98,12 @@ def _gather(t: Lowering, node: Apply, x: Array, *indices: Array) -> Array:
     result = _indexed(
         t.steps.strided(x), [t.steps.strided(i) if i.element.cost > t.schedule.cheap else i for i in indices]
     )
-    # Stored, unless its one reader can fetch the rows as it goes.
+    # Stored, unless its one reader can fetch the rows as it goes, or only puts the axes back.
+    readers = t.uses.readers(node.out)
+    if len(readers) != 1 or x.element.operands:
+        return t.steps.stored(result)
     return (
-        result
-        if len(t.uses.readers(node.out)) == 1 and x.is_dense and not x.element.operands
-        else t.steps.stored(result)
+        result if x.is_dense or readers[0].op.name == "dimshuffle" and x.in_order.is_dense else t.steps.stored(result)
     )
 
 
@@ -144,6 +145,10 @@ def _part(t: Lowering, node: Apply, z: Array) -> Array:
 
 def _complex(t: Lowering, node: Apply, *parts: Array) -> Array:
     shape = apply("", "", *parts).shape
+    if all(x.shape == shape and x.element.op == "load" and not x.element.operands for x in parts):
+        real, imag = (x.view for x in parts)
+        if imag == real._replace(offset=real.offset + 1):  # they lie side by side already
+            return Array((*shape, 2), Expression("load", parts[0].dtype, (), real._replace(strides=(*real.strides, 1))))
     result = empty((*shape, 2), parts[0].dtype)
     targets = (result.window(len(shape), k, 1).transposed(range(len(shape))).element for k in (0, 1))
     t.steps.nest(
@@ -185,7 +190,7 @@ def _reduced(t: Lowering, node: Apply, x: Array) -> Array:
 
 
 def _argmax(t: Lowering, node: Apply, x: Array) -> Array:
-    """A long axis is read once, for the largest of each block. Only the first block that has the largest is searched."""
+    """A long axis is read once, for the largest of each block. Only the first block with the largest is searched."""
     steps, axis = t.steps, node.op.axis
     x, n = x if x.element.cost <= t.schedule.cheap else steps.strided(x), x.shape[axis]
     size = t.schedule.block * (8 if at_most(64 * t.schedule.block, n) else 1)
@@ -199,7 +204,9 @@ def _argmax(t: Lowering, node: Apply, x: Array) -> Array:
     steps.assign(tops.window(axis, whole, 1), steps.reshaped(last, single))
     start = apply("mul", "int64", _first_largest(steps, tops, axis), scalar(size))
     start = steps.stored(apply("minimum", "int64", start, scalar(n - size)))
-    return apply("add", "int64", start, _first_largest(steps, x.window(axis, steps.reshaped(start, single), size), axis))
+    return apply(
+        "add", "int64", start, _first_largest(steps, x.window(axis, steps.reshaped(start, single), size), axis)
+    )
 
 
 def _first_largest(steps: Steps, x: Array, axis: int) -> Array:

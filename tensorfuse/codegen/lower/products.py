@@ -100,7 +100,9 @@ def _swept(steps: Steps, a: Array, b: Array, tile: tuple[int, int]) -> Array:
     arguments = [*_start(steps, a), *_start(steps, b), *_start(steps, c), m, n, k, *a.view.strides, b.view.strides[0]]
     writes, units = buffers_of([c.element]), -(-n // (STRIP * tile[1]))
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
-    steps.items.append(Call(SweepKernel(a.dtype, *tile, b.dtype), arguments, units, k * n, True, reads, writes, steps.lines))
+    steps.items.append(
+        Call(SweepKernel(a.dtype, *tile, b.dtype), arguments, units, k * n, True, reads, writes, steps.lines)
+    )
     return c
 
 
