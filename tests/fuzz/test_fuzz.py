@@ -5,7 +5,7 @@ from tests.fuzz import extremes
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
 
-ONCE_WRONG = [5021004, 8, 879, 1881, 2460, 2482, 12106, 40287, 70205, 109068, 202319, 7122676, 8201938]
+ONCE_WRONG = [5021004, 5090195, 8, 879, 1881, 2460, 2482, 12106, 40287, 70205, 109068, 202319, 7122676, 8201938]
 
 
 @pytest.mark.parametrize("seed", [*ONCE_WRONG, *range(100, 104)])

@@ -223,11 +223,15 @@ def doubled(x):
     return 2 * x
 
 
+def by_name(x):
+    return eval("doubled")(x)
+
+
 def test_what_depends_on_values_or_names():
     def f(a, angles):
         b, z = a * 1.0, np.exp(1j * angles)
         b.resize(len(b) + 2, refcheck=False)
         b[14:16] = [x for x in (a[0], a[1], -1) if x >= 0]
-        return eval("doubled")(b), np.poly(np.concatenate([z, z.conj()])), np.poly(z), np.roots([1, -3, angles[0]])
+        return by_name(b), np.poly(np.concatenate([z, z.conj()])), np.poly(z), np.roots([1, -3, angles[0]])
 
     agrees(f, CODES[0][0], np.array([0.5, 1]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from tensorfuse.codegen.arrays import Buffer
@@ -40,11 +41,21 @@ def inlined(schedule: Schedule, root: Step) -> Inlined:
     small = {b for b in root.reads | root.writes if not varies(b.size) and at_most(b.size, schedule.registers)}
     if isinstance(root, Repeat) and root.private is not None:  # a copy would undo other threads' writes
         small -= root.writes - root.private
+    small -= _of_mixed_widths(chosen)
     if tight:
         effort = Effort.MOST if any(scalars.issuperset(loops[loop]) for loop in tight) else Effort.MORE
     else:
         effort = Effort.USUAL if _weight(chosen) > schedule.trivial else Effort.LEAST
     return Inlined(chosen, {b for b in small - passed if not b.partners} if chosen else set(), tight, effort)
+
+
+def _of_mixed_widths(calls: set[Call]) -> set[Buffer]:
+    """LLVM would blend narrower vectors into one whose width is no power of two, and can end the process over that."""
+    widths = defaultdict[Buffer, set[int]](set)
+    for call in calls:
+        for buffer in call.reads | call.writes:
+            widths[buffer].add(getattr(call.kernel, "lanes", 1))
+    return {b for b, found in widths.items() if len(found - {1}) > 1 and any(n.bit_count() > 1 for n in found)}
 
 
 def _calls(block: Block) -> list[Call]:
