@@ -66,8 +66,9 @@ class Value(ir.Name):
     def lane(self, k: int) -> Value:
         return self if self.lanes == 1 else self.code.let(self.dtype, 1, "lane", [self], [k])
 
-    def shuffled(self, order: Sequence[int]) -> Value:
-        return self.code.let(self.dtype, len(order), "shuffle", [self], order)
+    def shuffled(self, order: Sequence[int], *other: Value) -> Value:
+        """The lanes of an ``other`` vector are numbered after this one's."""
+        return self.code.let(self.dtype, len(order), "shuffle", [self, *other], order)
 
     def spread(self, lanes: int) -> Value:
         return self if self.lanes == lanes else self.code.let(self.dtype, lanes, "spread", [self])
@@ -83,6 +84,10 @@ class Value(ir.Name):
             return self.load("uint8", lanes).differs(0)
         self.code.block.append(ir.Load(result := self.code.fresh(dtype, lanes), self))
         return result
+
+    def prefetch(self) -> None:
+        """Into the second cache. The address need not be valid."""
+        self.code.run("llvm.prefetch.p0", [self, *(self.code.constant(n, "int32") for n in (0, 2, 1))])
 
     def store(self, x: Value) -> None:
         x = x.converted("zext", "uint8") if x.dtype == "bool" else x
@@ -147,7 +152,7 @@ class Builder:
         self.block.append(ir.Call(result := self.fresh(dtype), callee, operands))
         return result
 
-    def run(self, callee: Value, operands: Sequence[Value]) -> None:
+    def run(self, callee: str | Value, operands: Sequence[Value]) -> None:
         """A call with no result."""
         self.block.append(ir.Call(None, callee, operands))
 

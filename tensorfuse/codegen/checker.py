@@ -39,7 +39,7 @@ def _fits(let: ir.Let) -> bool:
         case "spread" | "pack":
             return kinds == [(dtype, 1)] * (lanes if op == "pack" else 1)
         case "lane" | "shuffle":
-            return kinds[0][0] == dtype and len(let.detail) == lanes and max(let.detail) < kinds[0][1]
+            return kinds[0][0] == dtype and len(let.detail) == lanes and max(let.detail) < kinds[0][1] * len(kinds)
     return op == "any" and dtype == kinds[0][0] == "bool"
 
 

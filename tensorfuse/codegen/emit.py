@@ -121,7 +121,8 @@ class _Emitter:
             case "lane":
                 return f"extractelement {_typed(x)}, i32 {detail[0]}"
             case "shuffle":
-                return f"shufflevector {_typed(x)}, {_typed(x)}, <{len(detail)} x i32> {_numbers('i32', detail)}"
+                pair = f"{_typed(x)}, {_typed(operands[-1])}"
+                return f"shufflevector {pair}, <{len(detail)} x i32> {_numbers('i32', detail)}"
             case "spread":
                 one = self.temporary(f"insertelement {kind} poison, {_typed(x)}, i32 0")
                 return f"shufflevector {kind} {one}, {kind} poison, <{result.lanes} x i32> zeroinitializer"

@@ -28,7 +28,9 @@ class ProductKernel(NamedTuple):
     stack_axes: int
     tables: tuple[bool, bool]  # a's rows, and its columns, are found by a table of offsets, as an image's windows are
     contiguous: bool  # the elements of a row of b
+    square: int  # if those of a column are instead, the side of the squares that are turned over in registers; or 0
     packs: bool  # or else b is read where it lies
+    fetches: bool  # the next panel is asked for while this one is used
     upper: bool  # the tiles below the diagonal are left out
     stored: str  # the dtype in which b lies, and from which it is converted as it is read
 
@@ -56,9 +58,7 @@ class ProductKernel(NamedTuple):
                 low, high = depth * layer.index / layers, depth * (layer.index + 1) / layers
                 source, pitch = b.at(low * b_row + column * b_column, self.stored), b_row
                 if self.packs:
-                    with code.loop(0, high - low) as k:
-                        line = cast(self._row(code, source.at(k.index * b_row, self.stored), b_column), dtype)
-                        panel.at(k.index * columns, dtype).store(line)
+                    (self._turn if self.square else self._pack)(code, panel, source, high - low, b_row, b_column)
                     source, pitch = panel, code.integer(columns)
                 with code.loop(first, end) as tile:
                     row = (tile.index * rows).intrinsic("smin", m - rows)
@@ -66,6 +66,11 @@ class ProductKernel(NamedTuple):
                     with code.loop(low, high, [nothing] * rows) as k:
                         right = source.at((k.index - low) * pitch, dtype).load(dtype, columns)
                         along = a_column(k.index)
+                        if self.fetches:
+                            ahead = (tile.index - first) * (64 // SIZES[self.stored])
+                            ahead = ahead if self.contiguous else k.index + tile.index
+                            following = column + columns + (ahead & (columns - 1))
+                            b.at(k.index * b_row + following * b_column, self.stored).prefetch()
                         k.carried = [
                             right.intrinsic("fmuladd", line.at(along, dtype).load(dtype), total)
                             for line, total in zip(lines, k.carried, strict=True)
@@ -74,6 +79,27 @@ class ProductKernel(NamedTuple):
                         so_far = sums.at(((tile.index - first) * rows + i) * columns, dtype)
                         total = code.unless(low > 0, total, lambda: total + so_far.load(dtype, columns))  # noqa: B023
                         high.equals(depth).where(c.at((row + i) * n + column, dtype), so_far).store(total)
+
+    def _pack(self, code: Builder, panel: Value, b: Value, depth: Value, b_row: Value, b_column: Value) -> None:
+        with code.loop(0, depth) as k:
+            line = cast(self._row(code, b.at(k.index * b_row, self.stored), b_column), self.dtype)
+            panel.at(k.index * self.columns, self.dtype).store(line)
+
+    def _turn(self, code: Builder, panel: Value, b: Value, depth: Value, b_row: Value, b_column: Value) -> None:
+        """Dealing the rows out in turn, as often as halves the side, transposes a square."""
+        side, half = self.square, self.square // 2
+        orders = [[start + j // 2 + side * (j % 2) for j in range(side)] for start in (0, half)]
+        with (
+            code.loop(0, code.integer(self.columns // side)) as group,
+            code.loop(0, (depth + (side - 1)) / side) as step,
+        ):
+            k, column = (step.index * side).intrinsic("smin", depth - side), group.index * side
+            places = (b.at((column + j) * b_column + k, self.stored) for j in range(side))
+            lines = [cast(place.load(self.stored, side), self.dtype) for place in places]
+            for _ in range(side.bit_length() - 1):
+                lines = [lines[i].shuffled(order, lines[i + half]) for i in range(half) for order in orders]
+            for j, line in enumerate(lines):
+                panel.at((k + j) * self.columns + column, self.dtype).store(line)
 
     def _row(self, code: Builder, b: Value, step: Value) -> Value:
         if self.contiguous:

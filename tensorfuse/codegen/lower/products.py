@@ -21,6 +21,7 @@ from tensorfuse.codegen.arrays import (
     require,
     scalar,
 )
+from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.tiles import BLOCK, DEPTH, FEW_TILES, STRIP, ProductKernel, SweepKernel, tile_shape
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, limits, varies
 from tensorfuse.codegen.lower.writer import Steps
@@ -192,8 +193,14 @@ def _tiled(
     ]
     arguments += [*spacings, *(x for group in zip(stack, left, right, c.view.strides, strict=False) for x in group)]
     tables = [isinstance(spacing, Buffer) for spacing in spacings]
+    side = steps.schedule.vector_bytes // SIZES[a.dtype]
+    square = side if right[-1] != 1 == right[-2] and not tile[1] % side and at_most(4 * side, k) else 0
     packs = right[-1] != 1 or b.dtype != a.dtype or estimate(lengths.product(outer[rank:])) > steps.schedule.few_rows
-    kernel = ProductKernel(a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, packs, upper, b.dtype)
+    few = estimate(lengths.product(outer[rank:])) <= 4 * steps.schedule.few_rows
+    fetches = packs and few and 4 * estimate(k * n) >= steps.schedule.uncached
+    kernel = ProductKernel(
+        a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, square, packs, fetches, upper, b.dtype
+    )
     writes = buffers_of([c.element])
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
     terms = c.size * k
