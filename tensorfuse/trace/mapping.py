@@ -22,8 +22,9 @@ def vmap(
     fun: Callable[..., Any],
     in_axes: Tree = 0,
     out_axes: Tree = 0,
-    axis_name: Hashable = None,
     axis_size: int | None = None,
+    *,
+    axis_name: Hashable = None,
 ) -> Callable[..., Any]:
     """A function that applies ``fun`` to each slice of its arguments, as operations on all the slices at once.
 
@@ -31,8 +32,6 @@ def vmap(
     the cases. Keyword arguments are mapped along axis 0. ``out_axes`` says where the results have the cases.
     A generator gives each case the numbers that a loop over the cases would. Errors use ``axis_name``.
     """
-    if type(axis_name) is int and axis_size is None:  # a length, in the fourth place
-        axis_name, axis_size = None, axis_name
     what = "vmap" if axis_name is None else f"vmap over {axis_name!r}"
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -195,7 +195,7 @@ def check(p, backend, stats, wrap=None):
                         if dtypes[y] == "float32"
                     }
                     noise = abs(slope({x: d}, shaken)[0] - true) if shaken else 0
-                    if np.isfinite(true) and noise <= tolerance / 20 * max(1, scale):
+                    if np.isfinite(true) and not N.has_nan and noise <= tolerance / 20 * max(1, scale):
                         compare("gradient by " + x, (found[x] * d).sum(), true, scale=scale)
                     else:
                         stats["gradients not judged"] += 1

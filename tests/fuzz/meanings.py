@@ -17,7 +17,7 @@ class Num:
     """NumPy, with loops in Python. Values are complex while a derivative is taken."""
 
     def __init__(self, dtype):
-        self.dtype, self.log, self.margin = np.dtype(dtype), [], 1.0
+        self.dtype, self.log, self.margin, self.has_nan = np.dtype(dtype), [], 1.0, False
         self.tanh, self.exp, self.cat, self.outer = np.tanh, np.exp, np.concatenate, np.outer
         self.zeros_like, self.ones_like, self.arange = np.zeros_like, np.ones_like, np.arange
         self.real, self.imag, self.conj, self.sqrt, self.modulus = np.real, np.imag, np.conj, np.sqrt, np.abs
@@ -32,6 +32,8 @@ class Num:
         return np.asarray(value).astype(self.dtype)
 
     def c(self, x):
+        if np.isnan(x).any():  # the mean of no elements: even if no result has it, a gradient has 0 times it
+            self.has_nan = True
         return x if np.iscomplexobj(x) else np.asarray(x).astype(self.dtype)
 
     def via(self, x, dtype):
