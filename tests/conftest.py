@@ -12,6 +12,7 @@ import pytest
 
 # Theano and PyTensor take seconds to compile each graph. TENSORFUSE_THEANO_MODE=tuned runs everything compiled.
 os.environ.setdefault("TENSORFUSE_THEANO_MODE", "quick")
+os.environ.setdefault("TENSORFUSE_MODE", "numpy")  # for the tests that name no backend
 
 import tensorfuse  # noqa: E402
 

@@ -101,7 +101,8 @@ def get_session(backend: str | None = None) -> Session:
         if not name or session.backend == name:
             return session
     # The device setting is meant for the mode's engine: NumPy beside it is on the CPU.
-    key = (name or config.backend, "cpu" if name == "numpy" != config.backend else config.device)
+    is_beside = config.device != "cpu" and name == "numpy" != config.backend
+    key = (name or config.backend, "cpu" if is_beside else config.device)
     if key not in _defaults:
         with _lock:
             if key not in _defaults:

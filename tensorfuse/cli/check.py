@@ -11,7 +11,7 @@ from tensorfuse.legacy import check
 from tensorfuse.legacy.libraries.packages import DISPENSABLE
 
 _ORDER = (check.PYTHON2, check.UNREADABLE, check.MISSING, check.LACKING, check.CUDA, check.PATHS, check.TRAPS)
-_FOR_PYTENSOR = """This program uses PyMC or PyTensor, and needs no runner. Set TENSORFUSE_MODE=llvm, import tensorfuse,
+_FOR_PYTENSOR = """This program uses PyMC or PyTensor, and needs no runner. Import tensorfuse,
 and pass mode="TENSORFUSE" to pytensor.function, or compile_kwargs={"mode": "TENSORFUSE"} to pm.sample."""
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import tensorfuse
 from tensorfuse import config
 from tensorfuse.backend import registry
+from tensorfuse.config._default import why_not_llvm
 
 _MARK = "tensorfuse-info:"
 
@@ -64,7 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("backends", nargs="*", type=config.backend_name, help="only these (default: all)")
     names = parser.parse_args(argv).backends or list(dict.fromkeys([*registry.ENGINES, *registry.available_backends()]))
     print(f"tensorfuse {tensorfuse.__version__} on Python {platform.python_version()}")
-    print(f"mode {config.backend}, device {config.device}, floatX {config.floatX}\n")
+    print(f"mode {config.backend}, device {config.device}, floatX {config.floatX}")
+    print(f"The default mode is numpy, since {reason}\n" if (reason := why_not_llvm()) else "")
     with ThreadPoolExecutor(3) as pool:
         for name, text in zip(names, pool.map(status, names), strict=True):
             print(f"{name:<11} {text}", flush=True)

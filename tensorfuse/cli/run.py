@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Run a program, and its child processes, with `import theano` giving tensorfuse.",
         allow_abbrev=False,
     )
-    parser.add_argument("--backend", metavar="NAME", help="the engine to run on (default: TENSORFUSE_MODE, or numpy)")
+    parser.add_argument("--backend", metavar="NAME", help="the engine to run on (default: TENSORFUSE_MODE, or llvm)")
     parser.add_argument("--py2", action="store_true", help="convert the project's Python 2 files as they are imported")
     parser.add_argument("--no-restore", action="store_true", help="do not restore what Python, NumPy and SciPy dropped")
     parser.add_argument("--bench", action="store_true", help="record the program's calls and time them on each backend")

@@ -11,13 +11,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorfuse.config import _backends, _options, _sources
+from tensorfuse.config import _backends, _default, _options, _sources
 
 BACKENDS = tuple(_backends.ROWS)
 _ALIASES = {alias: name for name, row in _backends.ROWS.items() for alias in row.aliases}
 
 # Every option of _options.py becomes a global of this module, so that reading one costs nothing.
-backend: str = "numpy"
+backend: str  # unless a mode is named, it is set when it is first read
 device: str = "cpu"
 floatX: str = "float64"
 force_device: bool = False
@@ -37,7 +37,7 @@ def backend_name(mode: str) -> str:
     """The canonical name of a mode, however it is spelt."""
     if not isinstance(mode, str):
         raise TypeError(f"A backend is named by a string such as 'jax'; got {mode!r}.")
-    name = mode.strip().lower() or "numpy"
+    name = mode.strip().lower() or _default.mode()
     name = _ALIASES.get(name, name)
     if name in BACKENDS or name in _backends.UNLISTED:
         return name
@@ -51,34 +51,34 @@ def backend_name(mode: str) -> str:
 
 
 def is_numpy() -> bool:
-    return backend == "numpy"
+    return _value("backend") == "numpy"
 
 
 def is_tensorflow() -> bool:
-    return backend == "tensorflow"
+    return _value("backend") == "tensorflow"
 
 
 is_tf = is_tensorflow
 
 
 def is_theano() -> bool:
-    return backend in ("theano", "pytensor")
+    return _value("backend") in ("theano", "pytensor")
 
 
 def is_mxnet() -> bool:
-    return backend == "mxnet"
+    return _value("backend") == "mxnet"
 
 
 def is_jax() -> bool:
-    return backend == "jax"
+    return _value("backend") == "jax"
 
 
 def is_torch() -> bool:
-    return backend == "torch"
+    return _value("backend") == "torch"
 
 
 def is_cgt() -> bool:
-    return backend == "cgt"
+    return _value("backend") == "cgt"
 
 
 def _backend_setting(name: str, chosen: Mapping[str, object]) -> Any:
@@ -125,7 +125,7 @@ class change_flags(ContextDecorator):
         self._saved: list[tuple[dict[str, Any], str | None]] = []
 
     def __enter__(self) -> None:
-        self._saved.append(({name: _home(name)[name.rpartition(".")[2]] for name in self._values}, _wished_device))
+        self._saved.append(({name: _value(name) for name in self._values}, _wished_device))
         for name, value in self._values.items():
             _set(name, value)
 
@@ -163,10 +163,10 @@ class _Config(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if _dotted(name) not in _names:
             raise AttributeError(f"tensorfuse.config has no option {name!r}.")
-        return _home(_dotted(name))[name.rpartition("__")[2]]
+        return _value(_dotted(name))
 
     def __str__(self) -> str:
-        return "\n".join(f"{name} = {_home(name)[name.rpartition('.')[2]]!r}" for name in _names)
+        return "\n".join(f"{name} = {_value(name)!r}" for name in _names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Old programs keep theano.config in objects that they pickle or copy.
@@ -175,7 +175,7 @@ class _Config(ModuleType):
         return import_module, (__name__,)
 
 
-_names: dict[str, Any] = {"backend": "numpy", **_options.DEFAULTS}
+_names: dict[str, Any] = {"backend": None, **_options.DEFAULTS}
 _added: dict[str, Any] = {}  # the checks of options that programs add with AddConfigVar
 
 
@@ -190,6 +190,12 @@ def _home(name: str) -> dict[str, Any]:
     for depth, part in enumerate(path, 1):
         home = vars(home.setdefault(part, _Section(".".join(path[:depth]))))
     return home
+
+
+def _value(name: str) -> Any:
+    if name == "backend" and name not in globals():
+        _set(name, _default.mode())
+    return _home(name)[name.rpartition(".")[2]]
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -242,7 +248,7 @@ def _read_environment() -> None:
     _last_read = settings
 
 
-for _name, _default in _names.items():
-    _home(_name)[_name.rpartition(".")[2]] = _default
+for _name, _initial in _options.DEFAULTS.items():
+    _home(_name)[_name.rpartition(".")[2]] = _initial
 _read_environment()
 sys.modules[__name__].__class__ = _Config

@@ -24,7 +24,11 @@ def test_import_is_quiet_and_loads_no_engine():
 
 
 def test_modes():
-    assert [config.backend_name(mode) for mode in ("", " PyTorch", "TensorFlow")] == ["numpy", "torch", "tensorflow"]
+    assert [config.backend_name(mode) for mode in ("NumPy", " PyTorch", "TensorFlow")] == [
+        "numpy",
+        "torch",
+        "tensorflow",
+    ]
     assert "numpy, tensorflow, theano" in python("import tensorfuse", "caffe").stderr
     assert "TENSORFUSE_CGT_PATH" in python("import tensorfuse; (tensorfuse.shared(1.0) * 2).eval()", "cgt").stderr
     with pytest.raises(AttributeError):
@@ -82,3 +86,34 @@ def test_starting_an_engine_leaves_the_global_generators_alone(backend):
         "print(random.random() == random.Random(1).random(), numpy.random.rand() == numpy.random.RandomState(1).rand())"
     )
     assert python(code, backend).stdout == "True True\n"
+
+
+DEFAULT = """
+import tensorfuse, tensorfuse.cli.info as info
+print(tensorfuse.config.backend, tensorfuse.get_session().backend, (tensorfuse.shared(1.0) * 2).eval())
+info.main(["numpy"])
+tensorfuse.Session("llvm")
+"""
+DENIED = """
+import llvmlite.binding
+def denied():
+    raise PermissionError(13, "cannot allocate executable memory")
+llvmlite.binding.check_jit_execution = denied
+"""
+
+
+@pytest.mark.engine("llvm")
+def test_the_default_mode_is_llvm():
+    done = python(DEFAULT, "")
+    assert done.stdout.startswith("llvm llvm 2.0\n") and "since" not in done.stdout and not done.returncode
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize(
+    "before, reason",
+    [("import sys; sys.modules['llvmlite.binding'] = None", "does not load"), (DENIED, "may not run generated code")],
+    ids=["broken", "denied"],
+)
+def test_where_llvm_cannot_run_the_default_is_numpy_and_asking_for_it_fails(before, reason):
+    done = python(before + DEFAULT, "")
+    assert done.stdout.startswith("numpy numpy 2.0\n") and reason in done.stdout and done.returncode == 1
