@@ -15,6 +15,7 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.ops.constants import as_tensor, constant
 from tensorfuse.ops.control import Mention
 from tensorfuse.ops.primitive import is_tensor
+from tensorfuse.plan.build import rewriting
 from tensorfuse.plan.stabilise import Stabilised
 from tensorfuse.transform.reverse import backward, is_continuous, zero_cotangent
 from tensorfuse.transform.steps import fill_test_values
@@ -94,13 +95,13 @@ def grad(
             raise TypeError(f"Expected variables in wrt and consider_constant; got {x!r}, a {type(x).__name__}.")
 
     seeds = _seeds(cost, known_grads)
-    stable = Stabilised(list(seeds), {*targets, *constants, *(known_grads or ())})
     moved: dict[Variable, Variable] = {}
-    with without_test_values():
+    with rewriting():
+        stable = Stabilised(list(seeds), {*targets, *constants, *(known_grads or ())})
         for output, seed in zip(stable.outputs, seeds.values(), strict=True):
             moved[output] = moved[output] + seed if output in moved else seed
         found = backward(moved, [stable[x] for x in targets], [stable[x] for x in constants])
-    found = dict(zip(found, stable.restored(found.values()), strict=True))
+        found = dict(zip(found, stable.restored(found.values()), strict=True))
     for y, seed in moved.items():
         if isinstance(seed.type, NullType) and not is_continuous(y):  # which reverse mode would take for zero
             found.update(dict.fromkeys(backward({y: seed}, list(found), [stable[x] for x in constants]), seed))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import is_
 from typing import Any
 
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -17,15 +18,16 @@ def toposort(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> lis
     """The nodes that compute ``outputs`` from leaves and from ``stop``, each after those that it reads."""
     order: list[Node] = []
     seen: set[Apply] = set()
-    stack: list[Variable | Apply] = [*reversed(list(outputs))]
+    path: list[Node] = []
+    stack: list[Variable | None] = [*reversed([*outputs])]  # None stands where the last node of the path is finished
     while stack:
-        item = stack.pop()
-        if isinstance(item, Apply):
-            order.append(item)
+        if (item := stack.pop()) is None:
+            order.append(path.pop())
         elif (node := item.owner) is not None and node not in seen and item not in stop:
             seen.add(node)
-            stack.append(node)
-            stack.extend(reversed(node.inputs))
+            path.append(node)
+            stack.append(None)
+            stack += node.inputs[::-1]
     return order
 
 
@@ -85,9 +87,8 @@ def rebuild(
     done = {} if memo is None else memo
     done.update(replace or {})
     for old in toposort(outputs, done):
-        operands = [done.get(item, item) for item in old.inputs]
-        same = not copy and all(a is b for a, b in zip(operands, old.inputs, strict=True))
-        node = old if same else old.clone_with_new_inputs(operands)
+        operands = list(map(done.get, old.inputs, old.inputs))
+        node = old if not copy and all(map(is_, operands, old.inputs)) else old.clone_with_new_inputs(operands)
         results = rule(node) if rule else None
         for before, after in zip(old.outputs, node.outputs if results is None else as_list(results), strict=True):
             done.setdefault(before, after)
@@ -101,13 +102,18 @@ class Graph:
     inputs: list[Variable]
     outputs: list[Variable]
     checks: list[Variable] = field(default_factory=list)
+    #: The roots that were last sorted, and their nodes. Most passes only look, and a sort costs more than the look.
+    _sorted: tuple[list[Variable], list[Node]] | None = field(default=None, init=False, repr=False)
 
     @property
     def roots(self) -> list[Variable]:
         return [*self.checks, *self.outputs]
 
     def nodes(self) -> list[Node]:
-        return toposort(self.roots)
+        roots = self.roots
+        if self._sorted is None or self._sorted[0] != roots:
+            self._sorted = roots, toposort(roots)
+        return self._sorted[1].copy()
 
     def all_nodes(self) -> list[Node]:
         """The nodes, and those in the bodies of loops and conditionals."""
@@ -118,7 +124,9 @@ class Graph:
         return nodes
 
     def with_roots(self, roots: Sequence[Variable]) -> Graph:
-        return Graph(self.inputs, list(roots[len(self.checks) :]), list(roots[: len(self.checks)]))
+        graph = Graph(self.inputs, list(roots[len(self.checks) :]), list(roots[: len(self.checks)]))
+        graph._sorted = self._sorted if graph.roots == self.roots else None
+        return graph
 
     def inline(self, operands: Sequence[Variable], rule: Rule | None = None) -> tuple[list[Variable], list[Variable]]:
         """The outputs and checks, computed from ``operands``."""

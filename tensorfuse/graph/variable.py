@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from operator import attrgetter
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -30,6 +31,8 @@ else:
 Origin = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = (_PACKAGE, "<tensorfuse ", functools.__file__, contextlib.__file__)
+_type_of = attrgetter("type")
 #: Told of each new shared variable, so that a model knows its own.
 shared_observer: ContextVar[Callable[[SharedVariable], None] | None] = ContextVar("shared_observer", default=None)
 
@@ -38,7 +41,7 @@ def user_line() -> Origin | None:
     """File and line of the nearest caller outside this package."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if not frame.f_code.co_filename.startswith((_PACKAGE, "<tensorfuse ", functools.__file__, contextlib.__file__)):
+        if not frame.f_code.co_filename.startswith(_OURS):
             return frame.f_code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
@@ -83,7 +86,7 @@ class Variable(Methods):
         self.type = type
         # None for a leaf. Code that has matched the node's op need not ask again, hence typeshed's `| Any`.
         self.owner: Apply | Any = owner
-        self.index = cast(int, index)  # None for a leaf, which nothing asks
+        self.index: int | Any = index  # None for a leaf, which nothing asks
         self.name = name
 
     def __repr__(self) -> str:
@@ -106,7 +109,8 @@ class Variable(Methods):
 
     def clone(self) -> Variable:
         """A new leaf of the same type, name and tag."""
-        return self._with_tag(type(self)(self.type, None, None, self.name))
+        other = type(self)(self.type, None, None, self.name)
+        return self._with_tag(other) if "tag" in self.__dict__ else other
 
     def _with_tag(self, other: Variable) -> Variable:
         if "tag" in self.__dict__:
@@ -248,7 +252,7 @@ class Apply(Generic[OpT]):
 
     @property
     def out(self) -> Variable:
-        return self.default_output()
+        return self.outputs[0] if len(self.outputs) == 1 else self.default_output()
 
     def default_output(self) -> Variable:
         index = getattr(self.op, "default_output", None)
@@ -264,7 +268,7 @@ class Apply(Generic[OpT]):
 
     def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Apply[OpT]:
         """The same operation on other inputs. Output types are worked out again only if an input's differs."""
-        if all(new.type == old.type for new, old in zip(inputs, self.inputs, strict=True)):
+        if list(map(_type_of, inputs)) == list(map(_type_of, self.inputs)):
             return Apply(self.op, inputs, [output.clone() for output in self.outputs], self.origin)
         node = cast("Apply[OpT]", self.op.make_node(*inputs))
         node.origin = self.origin

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,6 +72,20 @@ _EXACT: dict[str, Any] = {"add": int.__add__, "sub": int.__sub__, "mul": int.__m
 _EXACT_UNARY = {"neg": int.__neg__, "abs": int.__abs__, "sqr": lambda n: n * n}
 
 
+#: For operands that an op took as they were, the result's type. Most of a graph's nodes are of a few such kinds.
+_RESULT_TYPES: dict[tuple[object, ...], Type] = {}
+_signature = attrgetter("type.__class__", "type.dtype", "type.broadcastable")
+
+
+@lru_cache(maxsize=4096)
+def _operand_dtypes(kind: str, *dtypes: str) -> tuple[str, ...]:
+    if kind == "cast":
+        return dtypes
+    if kind == "switch":
+        return "bool", *[upcast(*dtypes[1:])] * 2
+    return (SCALARS[kind].promote(*dtypes),) * len(dtypes)
+
+
 class OfScalarOp(type):
     """``Elemwise(scalar_op)``, as Theano spells it, gives that op's array form."""
 
@@ -99,9 +114,7 @@ class Elemwise(Primitive, metaclass=OfScalarOp):
                 )
             vars(self).update(self.kind.params)
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.kind
+    name = property(attrgetter("kind"))
 
     @property
     def traits(self) -> Trait:  # type: ignore[override]
@@ -118,13 +131,21 @@ class Elemwise(Primitive, metaclass=OfScalarOp):
         return self
 
     def operand_dtypes(self, dtypes: Sequence[str]) -> list[str]:
-        if self.kind == "cast":
-            return list(dtypes)
-        if self.kind == "switch":
-            return ["bool", *[upcast(*dtypes[1:])] * 2]
-        return [SCALARS[self.kind].promote(*dtypes)] * len(dtypes)
+        return list(_operand_dtypes(self.kind, *dtypes))
 
     def make_node(self, *inputs: Any) -> Apply:
+        try:
+            key = type(self), self.kind, self.dtype, *map(_signature, inputs)
+        except AttributeError:  # not all are tensor variables
+            return self._new_node(inputs)
+        if (known := _RESULT_TYPES.get(key)) is not None:
+            return Apply(self, inputs, [known.make_variable()])
+        node = self._new_node(inputs)
+        if node.op is self and type(self) is Elemwise and all(map(is_, node.inputs, inputs)):
+            _RESULT_TYPES[key] = node.out.type
+        return node
+
+    def _new_node(self, inputs: tuple[Any, ...]) -> Apply:
         if all(type(item) is int for item in inputs):
             inputs = self._widened(inputs)
         operands = [as_tensor(item) for item in inputs]
@@ -164,7 +185,10 @@ class Elemwise(Primitive, metaclass=OfScalarOp):
         return tensor_type(result(dtype) if result else dtype, tuple(map(all, zip(*patterns, strict=True))))
 
     def shape(self, s: Shapes, *inputs: Variable) -> Dims:
-        dims: list[Any] = [None] * max(item.type.ndim for item in inputs)
+        shapes = [sizes for item in inputs if (sizes := s.of(item))]
+        if len(shapes) < 2 or all(all(map(is_, sizes, shapes[0])) for sizes in shapes[1:]):
+            return shapes[0] if shapes else ()
+        dims: list[Any] = [None] * len(shapes[0])
         for item in inputs:
             for axis, (size, flag) in enumerate(zip(s.of(item), item.type.broadcastable, strict=True)):
                 if not flag:

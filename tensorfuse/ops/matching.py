@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tensorfuse.graph.variable import Constant, Variable
+from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.primitive import Primitive, has, has_own_gradient, has_own_perform, is_tensor
 from tensorfuse.ops.traits import Trait
 
@@ -99,9 +100,11 @@ class Matcher:
 
     def kind(self, x: Variable) -> str | None:
         """The name of the primitive that makes ``x``, unless a user's subclass has given it another meaning."""
-        if x.owner is None or not isinstance(op := x.owner.op, Primitive):
+        if x.owner is None:
             return None
-        return None if has_own_gradient(op) or has_own_perform(op) else op.name
+        if type(op := x.owner.op) is Elemwise:
+            return op.kind
+        return None if not isinstance(op, Primitive) or has_own_gradient(op) or has_own_perform(op) else op.name
 
     def operands(self, x: Variable, *kinds: str) -> list[Variable]:
         """``x``'s operands if a node of one of these kinds made it, else nothing."""
@@ -109,8 +112,8 @@ class Matcher:
 
     def number(self, x: Variable) -> float | None:
         """The value of a finite, real constant of one element."""
-        while moved := self.operands(x, "dimshuffle"):
-            x = moved[0]
+        while x.owner is not None and self.kind(x) == "dimshuffle":
+            x = x.owner.inputs[0]
         if isinstance(x, Constant) and is_tensor(x) and x.data.size == 1 and x.data.dtype.kind != "c":
             return value if math.isfinite(value := float(x.data.item())) else None
         return None
@@ -121,6 +124,8 @@ class Matcher:
 
     def match(self, pattern: Pattern, x: Variable, /, **known: Variable) -> Found | None:
         """The first of ``matches``. It is empty, and so false, if the pattern has no names."""
+        if pattern.kinds and self.kind(x) not in pattern.kinds:  # as most do, before a generator is paid for
+            return None
         return next(self._fits(pattern, x, known), None)
 
     def matches(self, pattern: Pattern, x: Variable, /, **known: Variable) -> Iterator[Found]:

@@ -190,7 +190,7 @@ class SameShape(Primitive):
 
 def has(node: Apply | None, trait: Trait) -> bool:
     """Whether the node's op is a primitive with that trait, or with any of several."""
-    return node is not None and isinstance(node.op, Primitive) and bool(trait & node.op.traits)
+    return node is not None and isinstance(node.op, Primitive) and trait._value_ & node.op.traits._value_ != 0
 
 
 def maker(x: Variable, kind: type[OpT]) -> Apply[OpT] | None:

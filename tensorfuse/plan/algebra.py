@@ -9,7 +9,7 @@ import numpy as np
 from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
-from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.index import GatherGradient
 from tensorfuse.ops.primitive import Rewritten, has
 from tensorfuse.ops.reduce import reduce
@@ -54,7 +54,7 @@ def _sparse(s: Simplifier, x: Variable) -> Apply | None:
 
     Work on that part alone would leave the other zeros with the wrong sign.
     """
-    if s.reads_signs:
+    if s.reads_signs or x.owner is None or isinstance(x.owner.op, Elemwise):
         return None
     x = unmarked(x)
     if s.as_written and made_by(x, "scatter") and not isinstance(x.owner.op, GatherGradient):
@@ -97,6 +97,8 @@ def _sub(s: Simplifier, node: Apply) -> Rewritten:
 def _mul(s: Simplifier, node: Apply) -> Rewritten:
     x, y = node.inputs
     for a, b in ((x, y), (y, x)):
+        if b.type.ndim:
+            continue
         if _number(b) == 1:
             return a
         if _number(b) == -1:
@@ -109,7 +111,7 @@ def _mul(s: Simplifier, node: Apply) -> Rewritten:
                 if _is_moderate(_number(scale)) and {abs(_number(scale)), abs(_number(b))} & {2, 0.5}:
                     return array * (scale * b)
         # A learning rate: only the touched rows are scaled, provided that the others would stay zero.
-        if not b.ndim and (update := _sparse(s, a)) and _assume_finite(s, b):
+        if (update := _sparse(s, a)) and _assume_finite(s, b):
             zero, part, *where = update.inputs
             return update.op(zero, part * b, *where)
     return None

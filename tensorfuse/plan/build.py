@@ -118,7 +118,10 @@ def make_plan(task: Task, target: Target, speculate: bool = True, eager: bool = 
     with rewriting():
         simplifier = Simplifier(speculate, target, as_written=task.as_written)
         choices = Choices(speculate, eager, target.supports, target.fixed_sizes, task.shapes, task.as_written)
-        graph = simplifier.run(with_selections(optimise(task.graph, choices), target.supports), task.shapes)
+        optimised = optimise(task.graph, choices)
+        graph = with_selections(optimised, target.supports)
+        is_settled = graph is optimised and not any(isinstance(node.op, Loop) for node in graph.all_nodes())
+        graph = simplifier.run(graph, task.shapes, is_settled)
         old = [graph.inputs[task.n_arguments + i] for i in task.updated]
         keeps_shape = tuple(
             is_tensor(a) and simplifier.of(a) == simplifier.of(b)

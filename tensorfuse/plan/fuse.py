@@ -61,7 +61,7 @@ def fuse(graph: Graph, fusions_for: Callable[[Graph, bool], Fusions], in_body: b
     match, done = fusions_for(graph, in_body), dict[Variable, Variable]()
     for node in graph.nodes():
         op, operands = match(node) or (node.op, node.inputs)
-        new = Apply(op, [done.get(x, x) for x in operands], [x.type() for x in node.outputs], node.origin)
+        new = Apply(op, list(map(done.get, operands, operands)), [x.type() for x in node.outputs], node.origin)
         outputs = map_bodies(new, lambda body: fuse(body, fusions_for, True)) or new.outputs
         done.update(zip(node.outputs, outputs, strict=True))
     return graph.with_roots([done.get(x, x) for x in graph.roots])

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.ops.constants import constant, uniform_value
+from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.ops.primitive import Primitive
 
 
@@ -23,6 +24,8 @@ def unstretched(x: Variable) -> Variable:
     while x.type.ndim:
         if x.owner is None:
             return constant(x.data.reshape(())) if isinstance(x, Constant) and x.data.size == 1 else x
+        if isinstance(x.owner.op, Elemwise):
+            return x
         inner: Variable = x.owner.inputs[0] if x.owner.inputs else x
         if made_by(x, "rebroadcast"):
             if not all(a >= b for a, b in zip(inner.broadcastable, x.broadcastable, strict=True)):

@@ -38,9 +38,10 @@ def rewrite(s: Simplifier, node: Apply) -> Rewritten:
         return SIMPLIFYING.apply(s, node)
     if (result := _conformed(s, node)) is not None:
         return result
-    for y in as_list(SIMPLIFYING.apply(s, node) or []):
-        return y if y.type == node.out.type else _stretched(y, s.of(node.out))
-    return None
+    if (result := SIMPLIFYING.apply(s, node)) is None:
+        return None
+    (y,) = as_list(result)
+    return y if y.type == node.out.type else _stretched(y, s.of(node.out))
 
 
 def _stretched(x: Variable, dims: Dims) -> Variable:
@@ -61,8 +62,7 @@ def _conformed(s: Simplifier, node: Apply) -> Rewritten:
         return reduce(op, operands)
     if dims:
         # Work on the small operands, and stretch the result if that is still needed.
-        small = [unstretched(x) for x in operands]
-        if any(a is not b for a, b in zip(small, operands, strict=True)):
+        if (small := list(map(unstretched, operands))) != operands:
             return broadcast(op(*small), dims)
     return None
 

@@ -6,8 +6,9 @@ shapes must satisfy is among the graph's checks, as arithmetic on those sizes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from math import prod
 from typing import Any
 
@@ -93,9 +94,14 @@ class Simplifier:
         self.assuming: list[Apply] = []
         self.in_branch = self.in_loop = 0
         self._guarding = False
+        self._settled: Container[Apply] = ()
+        self._copies: set[Variable] = set()  # built variables that are made as they were in the settled graph
 
-    def run(self, graph: Graph, shapes: Known = None) -> Graph:
+    def run(self, graph: Graph, shapes: Known = None, is_settled: bool = False) -> Graph:
+        """``is_settled``: the rules have seen the graph as it is, and need only look where lowering changes it."""
         self.reads_signs = reads_signs(graph)
+        if is_settled:
+            self._settled, self._copies = set(graph.nodes()), set(graph.inputs)
         for i, item in enumerate(graph.inputs):
             self.declare(item, None if shapes is None else shapes[i])
         outputs = self.add_checked(graph.outputs, graph.checks)
@@ -139,7 +145,8 @@ class Simplifier:
 
     def of(self, x: Variable) -> Dims:
         """The sizes of a built variable, or of the result of the node that a rule is looking at."""
-        return tuple(map(self._find, self.dims[x] if x in self.dims else self._pending[x]))
+        dims = self.dims[x] if x in self.dims else self._pending[x]
+        return dims if self.equal.keys().isdisjoint(dims) else tuple(map(self._find, dims))
 
     def value(self, size: Variable) -> Size:
         n = self.size(size)
@@ -208,7 +215,7 @@ class Simplifier:
 
     def declare(self, x: Variable, dims: Dims | None = None) -> None:
         """Take ``x`` as built. Without ``dims``, its shape is read from its value."""
-        if dims is None or any(n is None for n in dims):
+        if dims is None or None in dims:
             self.dims[x], known = (), dims or [1 if flag else None for flag in _pattern(x)]
             dims = tuple(self._read_dim(x, axis) if n is None else n for axis, n in enumerate(known))
         self.dims[x] = dims
@@ -235,6 +242,7 @@ class Simplifier:
             return x
         if x.data.size <= 64:
             x = self.merged.setdefault(identity(x), [x])[0]
+        self._copies.add(x)
         self.dims[x] = x.data.shape
         return x
 
@@ -242,11 +250,19 @@ class Simplifier:
         op = old.op
         if type(op) is Dim and is_tensor(operands[0]):
             return self.add([as_size(self._find(self.dims[operands[0]][op.axis]))])
-        key = (op if type(op).__hash__ is not None else id(op), old.outputs[0].type, *operands)
+        if type(op) is Elemwise:  # the commonest, by a key that is quick to hash
+            key: tuple[object, ...] = op.kind, op.dtype, *operands
+        else:
+            key = op if type(op).__hash__ is not None else id(op), old.outputs[0].type, *operands
         if (known := self.merged.get(key)) is not None:
             return known
         node = Apply(op, operands, [output.type.make_variable(output.name) for output in old.outputs], old.origin)
-        results = self._node(node)
+        if old in self._settled and type(op) is Elemwise and self._copies.issuperset(operands):
+            results = self._finished(node, self._shapes(node))
+        else:
+            results = self._node(node)
+        if results is node.outputs and old in self._settled:
+            self._copies.update(results)
         if results is not node.outputs:
             results = [self._conformed(new, out) for new, out in zip(self.add(results), node.outputs, strict=True)]
         self.merged[key] = results
@@ -273,10 +289,15 @@ class Simplifier:
             parts = self.add(as_list(op.decompose(*node.inputs) or []))
             return self.keep(node, list(map(self.of, parts))) if self.binds is None or self.binds(node) else parts
         dims = self._shapes(node)
-        for step in (self._folded, self._rewritten, self._lowered):
-            if (results := step(node, dims)) is not None:
-                return results
-        if isinstance(op, Elemwise) and not dims[0]:
+        results = self._folded(node, dims)
+        if results is None:
+            results = self._rewritten(node, dims)
+        return self._finished(node, dims) if results is None else results
+
+    def _finished(self, node: Apply, dims: list[Dims | None]) -> list[Variable]:
+        if (results := self._lowered(node)) is not None:
+            return results
+        if not dims[0] and isinstance(node.op, Elemwise):
             self._learn(node)
         return self.keep(node, dims)
 
@@ -300,11 +321,12 @@ class Simplifier:
         found = node.op.shape(self, *node.inputs)
         if found is None:
             return [None] * len(node.outputs)
-        found = found if isinstance(found, list) else [found]
+        if not isinstance(found, list):
+            return [tuple(map(self.size, found))]
         return [None if dims is None else tuple(map(self.size, dims)) for dims in found]
 
     def _folded(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
-        if not node.inputs or not all(sizes is not None and all(isinstance(n, int) for n in sizes) for sizes in dims):
+        if not node.inputs or None in dims or not all(map(isinstance, chain(*dims), repeat(int))):
             return None
         count = sum(prod(sizes) for sizes in dims)
         if count == 0:
@@ -332,7 +354,7 @@ class Simplifier:
         del self._pending[node.outputs[0]]
         return None if result is None else as_list(result)
 
-    def _lowered(self, node: Apply, dims: list[Any]) -> list[Variable] | None:
+    def _lowered(self, node: Apply) -> list[Variable] | None:
         target, op = self.target, node.op
         if target is None:
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from tensorfuse.graph.types import DISCRETE_DTYPES, MAX_RANK
@@ -22,7 +23,7 @@ _PAIRWISE = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "a
 
 def _packed(s: Simplifier, x: Variable) -> list[Variable] | None:
     """The scalars in a short vector of integers, or of numbers computed from shapes."""
-    if not is_tensor(x) or x.type.ndim != 1:
+    if x.owner is None or isinstance(x.owner.op, Elemwise) or not is_tensor(x) or x.type.ndim != 1:
         return None
     x = unmarked(x)
     if not (made_by(x, "pack") or made_by(x, "dimshuffle") and not x.owner.inputs[0].ndim):
@@ -39,7 +40,7 @@ def _items(s: Simplifier, x: Variable) -> list[Variable] | None:
 
 
 def scalarise(s: Simplifier, node: Apply) -> Any:
-    if not any(_packed(s, x) for x in node.inputs):
+    if not any(map(_packed, repeat(s), node.inputs)):
         return None
     op, lists = node.op, [_items(s, x) if is_tensor(x) else None for x in node.inputs]
     first: Any = lists[0]

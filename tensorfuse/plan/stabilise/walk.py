@@ -13,7 +13,7 @@ from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.control import Identity, map_bodies
-from tensorfuse.ops.elemwise import cast
+from tensorfuse.ops.elemwise import Elemwise, cast
 from tensorfuse.ops.matching import Matcher
 from tensorfuse.ops.primitive import Primitive, Rewritten, has_own_gradient, has_own_perform, is_tensor
 from tensorfuse.ops.user_op import OnHost
@@ -74,9 +74,9 @@ class Stabilised(Matcher):
         return self._copies.get(x, x)
 
     def _copy(self, old: Apply) -> None:
-        operands = [self[x] for x in old.inputs]
+        operands = list(map(self._copies.get, old.inputs, old.inputs))
         node = old if operands == old.inputs else old.clone_with_new_inputs(operands)
-        for before, after in zip(old.outputs, as_list(self._rewritten(node) or node.outputs), strict=True):
+        for before, after in zip(old.outputs, self._rewritten(node) or node.outputs, strict=True):
             if self._barriers is not None and before in self._barriers:
                 # A rewrite may give a variable that stands elsewhere too; a barrier must stay apart from it.
                 after = after if after is before else Identity()(after)
@@ -98,6 +98,8 @@ class Stabilised(Matcher):
 
     def _rewritten(self, node: Apply) -> list[Variable] | None:
         op, to_run = node.op, self._barriers is None
+        if type(op) is Elemwise:
+            return self._by_rules(node)
         if not isinstance(op, Primitive):
             return self._expanded(node) if to_run or op.transparent else None
         if has_own_perform(op):
@@ -109,7 +111,10 @@ class Stabilised(Matcher):
             return map_bodies(
                 node, lambda body: body.with_roots(Stabilised(body.roots, barriers, (), self._rewrites).outputs)
             )
-        if op.name not in self._rewrites.table or node.nout != 1 or node.out.dtype not in FLOAT_DTYPES:
+        return self._by_rules(node)
+
+    def _by_rules(self, node: Apply) -> list[Variable] | None:
+        if node.op.name not in self._rewrites.table or node.nout != 1 or node.out.dtype not in FLOAT_DTYPES:
             return None
         if (found := self._rewrites.apply(self, node)) is None:
             return None
@@ -138,7 +143,7 @@ class Stabilised(Matcher):
     # What rules ask.
 
     def kind(self, x: Variable) -> str | None:
-        return None if x in self._walls else super().kind(x)
+        return None if x in self._walls else Matcher.kind(self, x)
 
     def affine(self, x: Variable, scale: float = 1.0, offset: float = 0.0) -> Affine:
         """``scale * x + offset``, with the constants that ``x`` was added to or multiplied by taken out of it."""
@@ -146,7 +151,7 @@ class Stabilised(Matcher):
             kind = self.kind(x)
             if kind not in ("neg", "add", "sub", "mul", "true_div", "cast") or x.dtype not in FLOAT_DTYPES:
                 break
-            values = [self.number(operand) for operand in x.owner.inputs]
+            values = list(map(self.number, x.owner.inputs))
             if values.count(None) != 1 or (inner := x.owner.inputs[values.index(None)]).dtype not in FLOAT_DTYPES:
                 break
             known, first = [value for value in values if value is not None], values[0] is None
