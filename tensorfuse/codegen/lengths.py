@@ -8,6 +8,8 @@ from functools import reduce
 from operator import mul
 from typing import TypeAlias
 
+from tensorfuse.codegen.sizes import Size, example
+
 _EFFORT = 200  # the steps of one proof
 
 
@@ -98,11 +100,31 @@ def fixed_length(n: Length) -> int:
 
 
 def estimate(n: Length) -> int:
-    """For choices that bear only on speed and on the order of a sum."""
+    """For choices that bear only on speed and on the order of a sum. They stand for shapes that are near."""
     if not isinstance(n, Varying):
-        return n
-    total = sum(reduce(mul, (index.typical for index in term), factor) for term, factor in n.terms.items())
+        return example(n)
+    total = sum(reduce(mul, (index.typical for index in term), example(factor)) for term, factor in n.terms.items())
     return max(abs(total), 2)
+
+
+def fitting(n: Length, most: int) -> int:
+    """How many elements of an axis to take at once. If it varies, the code must check that there are so many."""
+    if isinstance(n, Varying) or not isinstance(n, Size):
+        return min(estimate(n), most)
+    while n < most:  # few of the lengths that it moves to then need other code
+        most //= 2
+    return most
+
+
+def in_pieces(n: int, size: int) -> tuple[int, int, int]:
+    """A count of pieces of about that size, their size, and the rest.
+
+    If ``n`` moves, the count stays, and the rest is about as long as a piece. So no length comes near 0 or 1.
+    """
+    if not isinstance(n, Size) or size == 1:
+        return n // size, size, n % size
+    count = max(example(n) // max(size, 8), 2)
+    return count - 1, n // count, n - (count - 1) * (n // count)
 
 
 def limits(n: Length) -> tuple[int, int]:

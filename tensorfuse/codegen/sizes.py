@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
+#: A program serves lengths that are at most so many times longer than those that it was made for, or shorter.
+_MOST_GROWTH, _MOST_SHRINKING = 4, 16
 _FUNCTIONS: dict[str, Callable[[float, float], float]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -40,7 +42,11 @@ class Derivation:
 
     def input(self, example: int) -> int:
         self.inputs.append(name := f"n{len(self.inputs)}")
-        return cast(int, Size(self, name, example))
+        size = Size(self, name, example)
+        length = cast(Size, -size) if example < 0 else size
+        self.apply("<", length, abs(example) // _MOST_SHRINKING)
+        self.apply("<", max(abs(example), 2) * _MOST_GROWTH, length)
+        return cast(int, size)
 
     def apply(self, op: str, left: Size | float, right: Size | float) -> Size | bool:
         key = Operation(op, *(x.name if isinstance(x, Size) else x for x in (left, right)))

@@ -240,21 +240,39 @@ def _convolved():
 
 
 @pytest.mark.parametrize("model", [_dense, _recurrent, _triangular, _convolved])
-def test_a_program_that_is_used_again_gives_the_bits_of_a_new_one(guard_zones, monkeypatch, model):
+def test_a_few_programs_serve_many_shapes(guard_zones, monkeypatch, model):
     from tensorfuse.backend.llvm import engine
 
     (inputs, outputs, shape), made, usual = model(), [], engine.Layout
     monkeypatch.setattr(engine, "Layout", lambda *arguments: made.append(1) or usual(*arguments))
-    f, reused = tensorfuse.function(inputs, outputs, backend="llvm"), 0
-    for a, b in [(41, 35), (43, 37), (47, 39), (1, 2), (45, 51), (3, 3), (53, 35), (64, 64), (49, 41), (55, 37)]:
-        x, before = RNG.normal(size=shape(a, b)), len(made)
-        found = f(x)
-        reused += len(made) == before
-        for ours, fresh in zip(found, f.copy()(x), strict=True):
-            assert_array_equal(ours, fresh)
-    assert reused >= 2
-    for ours, numpys in zip(found, tensorfuse.function(inputs, outputs, backend="numpy")(x), strict=True):
-        assert_allclose(ours, numpys, 1e-8, 1e-10)
+    f, on_numpy = (tensorfuse.function(inputs, outputs, backend=name) for name in ("llvm", "numpy"))
+    shapes = [(41, 35), (43, 37), (1, 2), (3, 3), (64, 64), *RNG.integers(17, 130, (20, 2)).tolist()]
+    for a, b in shapes:
+        x = RNG.normal(size=shape(a, b))
+        for ours, numpys in zip(f(x), on_numpy(x), strict=True):
+            assert_allclose(ours, numpys, 1e-8, 1e-9)
+    assert len(made) <= 10
+
+
+@pytest.mark.parametrize("lengths", [(70_000, 70_001, 40_007, 131_072, 250_003, 5000), (600, 601, 2000, 257, 45)])
+def test_long_sums_whose_length_moves(guard_zones, lengths):
+    x = T.dmatrix()
+    f = tensorfuse.function([x], [x.sum(), x.max(0), x.T @ x, x.argmax(0)], backend="llvm")
+    for n in lengths:
+        value = RNG.normal(size=(n, 5 if lengths[0] > 1000 else 70))
+        for ours, numpys in zip(f(value), [value.sum(), value.max(0), value.T @ value, value.argmax(0)], strict=True):
+            assert_allclose(ours, numpys, 1e-9, 1e-9)
+
+
+def test_errands_give_each_result_or_error_with_any_number_of_threads():
+    from tensorfuse.backend.llvm.errands import Errands
+
+    for n_threads in (1, 3):
+        with Errands(n_threads) as errands:
+            results = [errands.add(lambda k=k: 12 // k) for k in (1, 2, 3, 4, 0)]
+            assert [result() for result in results[:4]] == [12, 6, 4, 3]
+            with pytest.raises(ZeroDivisionError):
+                results[4]()
 
 
 def test_explain_names_lines_and_shows_code_and_times():

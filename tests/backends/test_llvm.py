@@ -192,12 +192,12 @@ def test_the_code_compiles_for_other_processors(monkeypatch, triple, cpu, featur
     x = T.dvector()
     function([x], tensorfuse.scan(lambda t, s: T.sin(s) + x[:t].sum(), T.arange(x.size), x[0])[0])(np.ones(9))
 
-    def compiled(kernel, disk):
+    def compiled(kernel):
         made = function_of(kernel)
         sizes.append(len(other.compile(llvm_text(made), made.effort)))
         return SimpleNamespace(addresses={"ENTRY": 0})
 
-    monkeypatch.setattr(jit, "code_of", compiled)
+    monkeypatch.setattr(jit, "codes_of", lambda kernels, *_: list(map(compiled, kernels)))
     for region, key, moving, _, disk in asked:
         layout.Layout(region, key, moving, Schedule(other.vector_bytes), disk)
     assert len(sizes) > 3 and min(sizes) > 0 and other.compile(machine._CODE)

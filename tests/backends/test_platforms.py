@@ -74,16 +74,16 @@ from scipy.linalg import cython_lapack
 @ctypes.CFUNCTYPE(None, *[POINTER(c_double if kind == "d" else c_int64) for kind in "iidiidii"])
 def dgesv(n, columns, a, rows, pivots, b, rows_of_b, status):
     print(n[0], columns[0], rows[0], rows_of_b[0])
-    a, b = np.ctypeslib.as_array(a, (2, 2)), np.ctypeslib.as_array(b, (1, 2))
-    b[:], status[0], pivots[0], pivots[1] = np.linalg.solve(a.T, b.T).T, 0, -1, -1
+    a, b = np.ctypeslib.as_array(a, (16, 16)), np.ctypeslib.as_array(b, (1, 16))
+    b[:], status[0], np.ctypeslib.as_array(pivots, (16,))[:] = np.linalg.solve(a.T, b.T).T, 0, -1
 
 capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
 cython_lapack.__pyx_capi__["dgesv"] = capsule(ctypes.cast(dgesv, c_void_p), name := b"dgesv", None)
 a, b = T.dmatrix(), T.dvector()
-print(*tensorfuse.function([a, b], T.slinalg.solve(a, b))([[2, 1], [0, 4]], [4, 8]))
+print(*tensorfuse.function([a, b], T.slinalg.solve(a, b))(np.eye(16) * 2, np.arange(16.0))[-2:])
 """
 
 
 @pytest.mark.engine("llvm")
 def test_a_lapack_whose_integers_have_64_bits():
-    assert child(WIDE_LAPACK) == "2 1 2 2 1.0 2.0".split()
+    assert child(WIDE_LAPACK) == "16 1 16 16 7.0 7.5".split()

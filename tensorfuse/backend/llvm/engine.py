@@ -72,14 +72,14 @@ class _Layouts(ByShapes):
         if timing.get():
             return partial(self._timed, key)
         numbers = [n for item in key for n in (item if isinstance(item, tuple) else [int(item)])]
-        for layout, caller in self.layouts:
+        for layout, caller in self.layouts:  # the oldest first, so that a key gets the same code each time
             if (table := layout.table_for(numbers)) is not None:
                 return caller(table)
         self.first = numbers if self.first is None else self.first
         self.moving.update(k for k, n in enumerate(numbers) if n != self.first[k])
         with rewriting():
             layout = Layout(self.region, key, self.moving, _schedule(), self.disk)
-            self.layouts.appendleft((layout, caller := _caller(layout, self.arenas)))
+            self.layouts.append((layout, caller := _caller(layout, self.arenas)))
         return caller(layout.table)
 
     def program(self, key: Key) -> Program:

@@ -10,8 +10,9 @@ import mmap
 import os
 import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ import llvmlite.binding as llvm
 
 from tensorfuse import codegen
 from tensorfuse.backend.code_cache import CodeCache, name_for
+from tensorfuse.backend.llvm.errands import Errands
 from tensorfuse.codegen.checker import check
 from tensorfuse.codegen.emit import ENTRY, llvm_text
 from tensorfuse.codegen.ir import Effort, Function
@@ -29,9 +31,10 @@ MOST_FILES = 5000  # of a few kilobytes each
 _FROM_PYTHON = """PyGILState_Ensure PyGILState_Release PyErr_CheckSignals PyErr_Fetch PyThread_acquire_lock
 PyThread_release_lock PyObject_CallFunction Py_DecRef PyEval_SaveThread PyEval_RestoreThread PyLong_FromLongLong
 PyMem_RawMalloc PyMem_RawFree""".split()
-_lock = threading.RLock()
+_lock, _machines_lock = threading.RLock(), threading.RLock()
 _LOADS_PER_LINKER = 1000  # a linker keeps some kilobytes for each object that it has ever loaded
 _SPARE_MAPPINGS = 8
+_LLVM, _NEWEST_TRIED = llvm.llvm_version_info[0], 22
 
 
 class Target(NamedTuple):
@@ -49,12 +52,43 @@ class Target(NamedTuple):
         return "+f16c" in self.features.split(",") or self.triple.startswith(("aarch64", "arm64"))
 
     def compile(self, text: str, effort: Effort = Effort.USUAL) -> bytes:
-        machine = _machine(self, 0 if effort is Effort.LEAST else 2)
-        module = llvm.parse_assembly(f'target triple = "{self.triple}"\n{text}')
+        with Errands(1) as errands:
+            return self.started(text, effort, errands)()
+
+    def started(self, text: str, effort: Effort, errands: Errands) -> Callable[[], bytes]:
+        """Gives a function that waits for the code. An errand makes one call, since each must wait for the GIL."""
+        level = 0 if effort is Effort.LEAST else 2
+        context = errands.enter_context(llvm.create_context())  # its own, so that threads share nothing
+        module = errands.enter_context(llvm.parse_assembly(f'target triple = "{self.triple}"\n{text}', context))
         module.verify()
         if effort in (Effort.MORE, Effort.MOST):
-            _optimise(module, machine, effort is Effort.MOST)
-        return bytes(machine.emit_object(module))
+            with _machine(self, level) as machine:
+                _optimise(module, machine, effort is Effort.MOST)
+
+        def emit() -> Callable[[], bytes]:
+            with _machine(self, level) as machine:
+                return _emitted(machine, module)
+
+        emitted = errands.add(emit)
+        return lambda: emitted()()
+
+
+def _emitted(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> Callable[[], bytes]:
+    """As ``emit_object``, without the lock that llvmlite holds for every call, in the versions that were tried."""
+    if _LLVM > _NEWEST_TRIED:
+        return partial(bytes, machine.emit_object(module))
+    api, error = llvm.ffi.lib, llvm.ffi.OutputString()
+    buffer = api.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)
+
+    def taken() -> bytes:
+        if not buffer:
+            raise RuntimeError(str(error))
+        try:
+            return ctypes.string_at(api.LLVMPY_GetBufferStart(buffer), api.LLVMPY_GetBufferSize(buffer))
+        finally:
+            api.LLVMPY_DisposeMemoryBuffer(buffer)
+
+    return taken
 
 
 def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, fully: bool) -> None:
@@ -97,7 +131,16 @@ def _new_machine(kind: Target, level: int = 2) -> llvm.TargetMachine:
     return family.create_target_machine(cpu=kind.cpu, features=kind.features, opt=level, jit=True)
 
 
-_machine = cache(_new_machine)
+_idle_machines: defaultdict[tuple[Target, int], list[llvm.TargetMachine]] = defaultdict(list)
+
+
+@contextmanager
+def _machine(kind: Target, level: int) -> Iterator[llvm.TargetMachine]:
+    idle = _idle_machines[kind, level]
+    with _machines_lock:
+        machine = idle.pop() if idle else _new_machine(kind, level)
+    yield machine
+    idle.append(machine)
 
 
 @lru_cache(1)
@@ -130,7 +173,6 @@ def _unload(library: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
 
 
 _by_name: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
-_by_kernel: weakref.WeakValueDictionary[tuple[type, Kernel], Code] = weakref.WeakValueDictionary()
 #: Code that had to be loaded a second time is kept for a while, since short-lived functions keep asking for it.
 _history: deque[str] = deque(maxlen=1024)
 _popular: deque[Code] = deque(maxlen=256)
@@ -160,19 +202,31 @@ def _make_room() -> None:
 
 def load(identity: object, compiled: Callable[[], bytes], disk: CodeCache | None, entries: Sequence[str]) -> Code:
     """``identity`` is all that the code depends on, but for the processor and LLVM."""
-    name = name_for(identity, entries, target(), llvm.llvm_version_info)
+    name = _name(identity, entries)
     with _lock:
-        if (code := _by_name.get(name)) is None:
-            _make_room()
-            if (stored := disk.get(name) if disk else None) is None:
-                stored = compiled()
-                if disk is not None:
-                    disk.put(name, stored)
-            code = _by_name[name] = Code(stored, entries)
-            if name in _history:
-                _popular.append(code)
-            _history.append(name)
-        return code
+        return _found(name, disk, entries) or _kept(name, compiled(), disk, entries)
+
+
+def _name(identity: object, entries: Sequence[str]) -> str:
+    return name_for(identity, entries, target(), llvm.llvm_version_info)
+
+
+def _found(name: str, disk: CodeCache | None, entries: Sequence[str]) -> Code | None:
+    code = _by_name.get(name)
+    if code is None and disk is not None and (stored := disk.get(name)) is not None:
+        return _kept(name, stored, None, entries)
+    return code
+
+
+def _kept(name: str, compiled: bytes, disk: CodeCache | None, entries: Sequence[str]) -> Code:
+    if disk is not None:
+        disk.put(name, compiled)
+    _make_room()
+    code = _by_name[name] = Code(compiled, entries)
+    if name in _history:
+        _popular.append(code)
+    _history.append(name)
+    return code
 
 
 @cache
@@ -182,19 +236,32 @@ def _compilers_source() -> str | None:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest() if files else None
 
 
-def _compiled(function: Function, text: str | None = None) -> bytes:
-    check(function)
-    return target().compile(text or llvm_text(function), function.effort)
+def codes_of(kernels: Iterable[Kernel | Function], disk: CodeCache, n_threads: int) -> list[Code]:
+    """LLVM takes longest, so other threads compile each new kernel while this one writes the next."""
+    names, found, new = list[str](), dict[str, Code](), dict[str, Callable[[], bytes]]()
+    with _lock, Errands(n_threads) as errands:
+        for kernel in kernels:
+            function = text = None
+            if isinstance(kernel, Function) or _compilers_source() is None:
+                text = llvm_text(function := function_of(kernel))
+                names.append(name := _name((text, function.effort), [ENTRY]))
+            else:
+                names.append(name := _name_of(type(kernel), kernel, target()))
+            if name in found or name in new:
+                continue
+            if (code := _found(name, disk, [ENTRY])) is not None:
+                found[name] = code
+                continue
+            check(function := function or function_of(kernel))
+            new[name] = target().started(text or llvm_text(function), function.effort, errands)
+        found.update((name, _kept(name, compiled(), disk, [ENTRY])) for name, compiled in new.items())
+    return [found[name] for name in names]
 
 
-def code_of(kernel: Kernel | Function, disk: CodeCache) -> Code:
-    if isinstance(kernel, Function) or _compilers_source() is None:
-        text = llvm_text(function := function_of(kernel))
-        return load((text, function.effort), partial(_compiled, function, text), disk, [ENTRY])
-    if (code := _by_kernel.get(key := (type(kernel), kernel))) is None:
-        identity = kernel, _compilers_source()
-        code = _by_kernel[key] = load(identity, lambda: _compiled(function_of(kernel)), disk, [ENTRY])
-    return code
+@lru_cache(4096)
+def _name_of(kind: type, kernel: Kernel, processor: Target) -> str:
+    """Kernels are tuples, so those of two kinds may be equal."""
+    return _name((kernel, _compilers_source()), [ENTRY])
 
 
 if hasattr(os, "register_at_fork"):

@@ -38,7 +38,7 @@ class Layout:
 
     def __init__(self, region: Region, key: Key, moving: Container[int], schedule: Schedule, disk: CodeCache) -> None:
         self._disk, self._derivation, self._given = disk, Derivation(), list[int]()
-        self._alive: list[object] = []  # the code and the constants
+        self._alive: list[object] = []  # the routines and the constants
         program = Program(region.graph, self._followed(key, moving), region.writes, schedule)
         self.n_inputs, self.results = program.n_inputs, program.results
         self.dtypes = [dtype for _, dtype in program.new_arrays]
@@ -47,6 +47,9 @@ class Layout:
         words = [1 + program.n_inputs + len(self.dtypes), len(program.buffers), program.n_growing]
         for buffer in program.buffers:
             words += self._place(buffer, program)
+        every = [word for part in (*program.parts, *program.last_parts) for word in part.words]
+        kernels = {id(word): word for word in every if not isinstance(word, (int, Size, Varying, Buffer, Routine))}
+        self._codes = dict(zip(kernels, jit.codes_of(kernels.values(), disk, threads.threads()), strict=True))
         words += [*(self._word(word) for part in program.parts for word in part.words), 0]
         self._end = len(words)
         if program.last_parts:  # with no buffers to place, they are found where the first table left them
@@ -90,8 +93,7 @@ class Layout:
             address, owner = routines.loaded(word, self._disk)
             self._alive.append(owner)
             return address
-        self._alive.append(code := jit.code_of(word, self._disk))
-        return code.addresses[ENTRY]
+        return self._codes[id(word)].addresses[ENTRY]
 
     def table_for(self, numbers: Sequence[int]) -> Table | None:
         """For a key with these numbers, if it serves that."""

@@ -23,7 +23,17 @@ from tensorfuse.codegen.arrays import (
 )
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.tiles import BLOCK, DEPTH, FEW_TILES, STRIP, ProductKernel, SweepKernel, tile_shape
-from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, limits, varies
+from tensorfuse.codegen.lengths import (
+    Length,
+    at_most,
+    estimate,
+    fitting,
+    fixed,
+    fixed_length,
+    in_pieces,
+    limits,
+    varies,
+)
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.ranges import bounds_checks
 from tensorfuse.codegen.steps import Branch, Call
@@ -67,24 +77,24 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
         return _by_nest(steps, a, b, rank)
     a, (rows, columns) = steps.strided(a), tile_shape(a.dtype, schedule.vector_bytes)
     b = b if _unconverted(b).is_strided and not varies(*a.shape, *b.shape) else steps.strided(b)
-    if estimate(n) < columns:
-        columns = int(min(columns // 2, estimate(n)))  # an odd width over a vector spills
-    tile = int(min(rows, estimate(m))), columns
+    if fitting(n, columns) < columns:
+        columns = fitting(n, columns // 2)  # an odd width over a vector spills
+    tile = fitting(m, rows), columns
     if varies(*a.shape, *b.shape):
         return _of_varying_shapes(steps, a, b, rank, tile)
     stack, m, n, k = fixed([lengths.product(outer[:rank]), m, n, k])
     is_plain = len(a.shape) == len(b.shape) == 2 and _unconverted(b).view.strides[1] == 1
     if (
         is_plain
+        and estimate(k * n) >= schedule.uncached
         and m <= FEW_TILES * tile[0]
         and n >= STRIP * columns
-        and k * n >= schedule.uncached
         and k <= DEPTH**2 // 4
     ):
         return _swept(steps, a, b, tile)
     units = stack * -(-m // (tile[0] * BLOCK)) * -(-n // columns)
     # No more than DEPTH partial sums are added one after another, which bounds the rounding error.
-    parts = max(min(k // DEPTH, schedule.product_units // units), -(-k // DEPTH**2))
+    parts = max(min(estimate(k) // DEPTH, schedule.product_units // estimate(units)), -(-estimate(k) // DEPTH**2))
     if parts > 1:
         return _in_parts(steps, a, b, rank, parts)
     return _tiled(steps, a, steps.reshaped(b, (*outer[:rank], k, n)), outer, tile, units)
@@ -144,8 +154,7 @@ def _covering(steps: Steps, n: Length, size: int) -> Length:
 def _in_parts(steps: Steps, a: Array, b: Array, rank: int, parts: int) -> Array:
     """The first inner axis in fixed parts, which are one more axis of the stack. Their results are then added up."""
     length, at = fixed_length(b.shape[rank]), len(a.shape) - (len(b.shape) - rank - 1)
-    size = -(-length // parts)
-    whole, rest = divmod(length, size)
+    whole, size, rest = in_pieces(length, -(-estimate(length) // parts))
 
     def split(x: Array, axis: int) -> Array:
         middle = [size] if size > 1 else []  # with none, the next axis is the one to split

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorfuse.codegen.arrays import Array, Axes, Buffer, Shape, apply, empty, may_agree, number, require
 from tensorfuse.codegen.kernels.elementwise import neutral
-from tensorfuse.codegen.lengths import Index, Length, at_most, fixed, product, varies
+from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, fixed, in_pieces, product, varies
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.steps import Block, Check, Let, Lines, Nest, Store
 
@@ -83,15 +83,15 @@ class Steps:
         """A large array with a small result is reduced in parts, which threads share. They follow from its shape."""
         if varies(*value.shape) or combine == "mul":
             return self._total(combine, value, axes)
-        lengths, size, terms = fixed(value.shape), *fixed([value.size, product(value.shape[axis] for axis in axes)])
+        lengths, size = fixed(value.shape), estimate(value.size)
+        terms = estimate(product(lengths[axis] for axis in axes))
         large, count = self.schedule.large_reduction, self.schedule.reduction_parts
         if size < large or terms < large // count or size > terms * self.schedule.small_nest:
             return self._total(combine, value, axes)
         first = next(axis for axis in value.order or sorted(axes) if axis in axes and lengths[axis] > 1)
         if size // terms >= count and (value.order or range(len(lengths)))[-1] in axes:
             return self._total(combine, value, axes)  # its rows are parts enough
-        part = max(lengths[first] // count, 1)
-        whole, rest = divmod(lengths[first], part)
+        whole, part, rest = in_pieces(lengths[first], max(estimate(lengths[first]) // count, 1))
         parts = self.reshaped(
             value.window(first, 0, whole * part), (*lengths[:first], whole, part, *lengths[first + 1 :])
         )

@@ -37,7 +37,8 @@ def place(view: View, shape: Shape) -> View:
 
 def _joined(schedule: Schedule, first: Nest, second: Nest) -> Nest | None:
     shape = first.shape
-    if not first.is_plain or shape != second.shape:
+    # The estimates come first: that two lengths differ is nothing that the program needs of other shapes.
+    if not first.is_plain or [*map(estimate, shape)] != [*map(estimate, second.shape)] or shape != second.shape:
         return None
     if second.reads.isdisjoint(first.reads | first.writes) and estimate(product(shape)) > schedule.small_nest:
         return None

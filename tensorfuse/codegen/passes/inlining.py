@@ -67,7 +67,7 @@ def _is_small(schedule: Schedule, call: Call) -> bool:
         return False
     if varies(call.cost):
         return not call.parallel or estimate(call.cost) < schedule.share
-    return at_most(call.cost, schedule.small_step)
+    return at_most(call.cost if varies(call.cost) else estimate(call.cost), schedule.small_step)
 
 
 def _weight(calls: set[Call]) -> int:

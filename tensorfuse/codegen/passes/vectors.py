@@ -8,7 +8,7 @@ from tensorfuse.codegen.arrays import Buffer, Expression, Shape, View, walk
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import COSTS
 from tensorfuse.codegen.kernels.nest import ANY, NONE, UNIT, NestKernel, Part
-from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed_length, product, varies
+from tensorfuse.codegen.lengths import Length, at_most, estimate, fitting, fixed_length, product, varies
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.steps import Block, Branch, Call, Nest, Step
 
@@ -84,10 +84,10 @@ class _Loops:
         if self.along < 0:
             return self.call(1)
         length, width = self.axes[self.along].length, self.width
-        if self.cost <= self.schedule.light and estimate(length) >= (8 if varies(length) else 2) * width:
+        if self.cost <= self.schedule.light and estimate(length) >= (2 if isinstance(length, int) else 8) * width:
             width *= 2
         if not varies(length):
-            return self.call(int(min(fixed_length(length), width)))
+            return self.call(fitting(length, width))
         if at_most(length, width - 1):
             return self.call(1)
         return Branch((length - width,), [self.call(width)], [self.call(1)])
