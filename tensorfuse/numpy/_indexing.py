@@ -483,6 +483,8 @@ def _as_value(a: Array, value: Any, ndim: int) -> Array:
 
 
 def setitem(a: Array, key: Any, value: Any) -> None:
+    if type(value) is Array and value._memory in a._memory.twins:  # it is read before the write makes it stale
+        value = xp.copy(value)
     a._check_writable()
     (entries, dots), value = _parsed(a, key), as_array_of_rows(value)
     if any(map(_is_advanced, entries)):

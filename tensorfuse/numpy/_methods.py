@@ -198,7 +198,7 @@ class _Methods:
     def __len__(self: Any) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
-        if not is_static([n := as_length(self.shape[0])]):
+        if not is_static([n := as_length(self.shape[0])]) and current().assumed(operand(n)._value) is None:
             raise TracingError("The length of this array depends on data, and len() must give an int. Use x.shape[0].")
         return operator.index(n)
 

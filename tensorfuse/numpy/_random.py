@@ -142,7 +142,8 @@ def _plausible(name: str, key: str, x: Array, fixed: dict[str, Any]) -> Any:
 def _permutation(generator: AnyGenerator, x: Any, axis: int = 0) -> Array:
     if not asarray(x).ndim:
         n = as_length(x)
-        return _drawn(generator, "permutation", {"x": xp.asarray(n, "int64")}, {}, "int64", (n,), None)
+        order = _drawn(generator, "permutation", {"x": xp.asarray(n, "int64")}, {}, "int64", (n,), None)
+        return xp.asarray(order, "long" if isinstance(generator, np.random.RandomState) else "int64")  # C's, on Windows
     return xp.take(x, _permutation(generator, asarray(x).shape[axis]), axis)
 
 

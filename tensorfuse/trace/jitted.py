@@ -29,6 +29,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 #: Traces kept for one function, and the count at which it warns.
 CACHE_SIZE, MANY_TRACES = 256, 10
+#: Of those, the ones that must run to learn whether they fit a call.
+_MOST_ASSUMING = 32
 _tracer = active.get
 
 
@@ -177,6 +179,8 @@ class Jitted(_Wrapper, Generic[P, R]):
 
     def _use(self, replay: Replay) -> None:
         others = [other for other in self._replays if other is not replay and not other.once]
+        if len(assuming := [other for other in others if other.assumes]) >= _MOST_ASSUMING:
+            others.remove(assuming[-1])
         if len(others) >= CACHE_SIZE:
             del others[-1 - one_to_drop(CACHE_SIZE)]
         self._replays = [replay, *others]

@@ -79,6 +79,8 @@ class Recording(Generic[T]):
                 raise tracer.refusal
             if world.caller is not None and world.caller.tracked and world.caller.framework.STAGES:
                 tracer.fix_lengths()  # it must be told the results' shapes
+            if tracer.assumptions.errors and not (world.once or tracer.assumptions.are_possible):
+                raise TracingError("A call on the host would be made again, if a value that Python needs changed.")
             self.changes = world.changes()
             if not (self.attempt.once or world.once) and (wider := self._wider()) != self.attempt:
                 raise _Again(wider)
@@ -126,6 +128,8 @@ class Recording(Generic[T]):
         marked_numbers = any(type(value) is Number for _, value, _ in tracer.texts.values())
         if marked_numbers and isinstance(error, (TracingError, LookupError, AttributeError, ValueError)):
             return replace(attempt, marks_numbers=False)
+        if attempt.assumed is not None and not (near := self._near_the_refusal()) <= attempt.assumed:
+            return replace(attempt, assumed=attempt.assumed | near)
         if tracer.refusal is not None and (sites := tracer.flow.optional):
             blamed = {code for code in sites if code is tracer.refusal.blames}
             return replace(attempt, plain=attempt.plain | (blamed or sites))
@@ -135,7 +139,21 @@ class Recording(Generic[T]):
             return replace(attempt, calls_at_once=True, fixes_arrays=False)
         if any(attempt.tables.values()):
             return replace(attempt, tables=dict.fromkeys(attempt.tables), plain=frozenset())
-        return None
+        return None if tracer.refusal is None or tracer.symbols else self._assuming()
+
+    def _near_the_refusal(self) -> frozenset[object]:
+        refusal, branched = self.tracer.refusal, self.tracer.flow.branched
+        return frozenset(() if refusal is None else branched.intersection([refusal.blames, *refusal.inside]))
+
+    def _assuming(self) -> Attempt | None:
+        """First the branches that the refusal points to, and then all of them."""
+        attempt, assumptions, branched = self.attempt, self.tracer.assumptions, self.tracer.flow.branched
+        if not assumptions.are_possible or not (assumptions.is_wanted or branched):
+            return None
+        if attempt.assumed is not None:
+            return None if branched <= attempt.assumed else replace(attempt, assumed=attempt.assumed | branched)
+        near = self._near_the_refusal() or frozenset(() if assumptions.is_wanted else branched)
+        return replace(attempt, assumed=near, plain=frozenset(), tables={}, fixes_arrays=False)  # those did not help
 
 
 def record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T]) -> Recording[T]:
@@ -171,8 +189,10 @@ def _record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T])
             # NumPy words its own error if an element cannot be converted.
             cause = error.__cause__ if isinstance(error.__cause__, TracingError) else error
             if following is None:
-                raise _readable(refusal or cause) from (refusal or cause).__cause__
-            refusal = (refusal or cause) if following.fixes_arrays else None
+                is_real = attempt.assumed is not None and not isinstance(cause, TracingError)
+                shown = cause if is_real else refusal or cause
+                raise _readable(shown) from shown.__cause__
+            refusal = (refusal or cause) if following.fixes_arrays or following.assumed is not None else None
             attempt = following
 
 

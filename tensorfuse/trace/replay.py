@@ -81,6 +81,7 @@ class Replay:
     def __init__(self, recording: Recording[Ending], session: Session, native_outputs: bool, name: str) -> None:
         tracer, world, ending = recording.tracer, recording.world, recording.conclusion
         self.session, self.once, self.is_symbolic = session, world.once, bool(tracer.symbols)
+        self.assumes = bool(tracer.assumptions.errors)
         self.effects = list(dict.fromkeys(world.host.effects))
         #: For an export of the latest call.
         self.example: Call | None = None
@@ -224,6 +225,8 @@ def _raising(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str
         return
     ref = recording.world.code.ref
     yield from ("try:", *(f"    {line}" for line in lines), f"except {ref(Raised)} as raised:")
+    if assumed := recording.tracer.assumptions.errors:
+        yield f"    if first is None and raised.number in {ref(assumed)}: return OTHER"
     yield f"    raise {ref(errors)}[raised.number](raised.values) from None"
 
 

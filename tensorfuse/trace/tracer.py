@@ -15,6 +15,7 @@ import numpy as np
 from tensorfuse import lazy
 from tensorfuse.compile.arguments import Argument
 from tensorfuse.compile.compiled_function import Function
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import TensorType
@@ -29,6 +30,7 @@ from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import stable_forms
 from tensorfuse.trace import trees
 from tensorfuse.trace.flow import statements
+from tensorfuse.trace.flow.assuming import Assumptions
 from tensorfuse.trace.flow.context import Flow
 from tensorfuse.trace.flow.sources import converted
 from tensorfuse.trace.flow.trees import FLOW
@@ -50,6 +52,7 @@ class Tracer(Trace):
         super().__init__()
         self.world, self.marks_numbers = World(self, attempt, _rewritten), attempt.marks_numbers
         self.flow, self.least = Flow(self.world), attempt.least
+        self.assumptions = Assumptions(self)
         if attempt.for_export:
             self.for_export = True
             self.differentiating.append(())
@@ -58,6 +61,9 @@ class Tracer(Trace):
 
     def on_host(self, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]) -> object:
         return host.call(self.world, function, *args, **options)
+
+    def assumed(self, x: Variable) -> Array | None:
+        return self.assumptions.value(x)
 
     def value_now(self, x: Variable, idle: bool = False, older: Container[Variable] | None = None) -> Any:
         return lazy.source("trace.present").value_now(self, x, idle, older)

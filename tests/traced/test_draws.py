@@ -19,7 +19,8 @@ g.random(1 + (x * 3).astype(int)).sum()
 """
 NEW = "g.integers(5); g.integers(-3, 2**40, 2); "
 NEW += "g.integers((x * 9).astype(int), 10); g.integers(1); g.integers(3, endpoint=True)"
-OLD = "g.randint(5); g.randint(-3, 2**40, 2); g.randint((x * 9).astype(int), 10); g.rand(); g.randn(); g.randn(3)"
+OLD = "g.randint(5); g.randint(-3, 2**40, 2, 'int64'); g.randint((x * 9).astype(int), 10); "
+OLD += "g.rand(); g.randn(); g.randn(3)"
 GENERATORS = {
     "default": (lambda: np.random.default_rng(3), NEW),
     "twister": (lambda: np.random.Generator(np.random.MT19937(3)), NEW),

@@ -627,7 +627,13 @@ def keeps_what_it_writes(x):
         (keeps_what_it_writes, r"Append a \.copy"),
     ],
 )
-def test_what_is_left_is_an_error(f, words):
+def test_what_is_left_is_an_error(f, words, monkeypatch):
+    if f not in (number_or_text, advancing, keeps_what_it_writes):  # those decide at each step of a loop
+        jitted = jit(f)
+        for x in (*XS, -XS[0], XS[0]):
+            ours, theirs = x.copy(), x.copy()
+            assert repr(jitted(ours)) == repr(f(theirs)) and ours.tolist() == theirs.tolist()
+    monkeypatch.setattr("tensorfuse.trace.flow.assuming.MOST", 0)
     with pytest.raises(TracingError, match=words):
         jit(f)(XS[0].copy())
 

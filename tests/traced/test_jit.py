@@ -144,7 +144,8 @@ def test_the_cache_is_bounded_and_warns_once(monkeypatch):
         (lambda x: np.einsum("i->i", x).fill(0), "copy"),
     ],
 )
-def test_what_cannot_be_matched_is_an_error_at_the_users_line(function, words):
+def test_what_cannot_be_matched_is_an_error_at_the_users_line(function, words, monkeypatch):
+    monkeypatch.setattr("tensorfuse.trace.flow.assuming.MOST", 0)
     with pytest.raises(TracingError, match=words) as caught:
         jit(function)(V.copy())
     assert f'"{__file__}", line {function.__code__.co_firstlineno}' in str(caught.value)

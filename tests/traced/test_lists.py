@@ -208,7 +208,9 @@ def test_programs(backend, f):
         agrees(f, *codes)
 
 
-def test_what_only_a_list_can_do_is_refused():
+def test_what_only_a_list_can_do_is_refused(monkeypatch):
+    monkeypatch.setattr("tensorfuse.trace.flow.assuming.MOST", 0)
+
     def f(a):
         stack = [0] * 4
         stack[a[0]] = 1

@@ -191,7 +191,9 @@ def known(
             f"A value that is being differentiated is needed {purpose}, which would drop its gradient. Keep it an "
             "array: use np.sin rather than math.sin, and .astype() rather than float(). Or use stop_gradient."
         )
-    if (values := if_known(a)) is None:
+    if (values := if_known(a)) is None and a.dtype.kind in "biu" and all(map(is_one, a.shape)):
+        values = current().assumed(a._value)
+    if values is None:
         error = TracingError(
             f"The value of a traced {a.dtype} array of shape {a.shape} is needed {purpose}, and is not known until "
             "the function runs. " + (fix or "Use a function of NumPy's that can be traced, or do this outside.")

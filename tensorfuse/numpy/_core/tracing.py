@@ -28,6 +28,8 @@ class TracingError(TypeError):
     blames: object = None
     #: Whether that loop's later steps might not have it either way.
     is_of_first_step = False
+    #: The codes of the loops and branches that were being traced.
+    inside: Sequence[object] = ()
 
     def __init__(self, message: str) -> None:
         if "\n  at File" not in message and (origin := user_line()):
@@ -35,6 +37,7 @@ class TracingError(TypeError):
         super().__init__(message)
         if (trace := active.get()) is not None:
             cast(Trace, trace).refusal = self
+            self.inside = [scope.site for scope in cast(Trace, trace).scope.outward()]
 
 
 class NeedsValue(BaseException):
@@ -135,6 +138,10 @@ class Trace:
     def number_in(self, x: Variable) -> Number | None:
         """The number that a variable holds, if Python computes that."""
         return cast("Number", self.lengths[x]) if x in self.lengths else self.feeds.get(x)
+
+    def assumed(self, x: Variable) -> NumpyArray | None:
+        """The value that a bool or an integer has now, if the trace may rest on that."""
+        return None
 
     def fix_lengths(self) -> None:
         """Start again with no symbolic length, if there is one."""

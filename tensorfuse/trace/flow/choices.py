@@ -66,7 +66,9 @@ def decide(
     if type(found) is not bool and (type(found) is not Number or _has_float(found)):
         flow, condition = flow_of(), operand(found)
         site = Site(code, "if", can_be_known(condition))
-        if not (site.optional and code in flow.plain):
+        is_assumed = code in (flow.world.attempt.assumed or ()) and flow.trace.scope is flow.trace.top
+        if not (code in flow.plain if site.optional else is_assumed):
+            flow.branched |= set() if site.optional else {code}
             try:
                 found = branches.branch(flow, site, condition, (yes, no), dead, roots)
             except (TracingError, RecursionError) as error:

@@ -55,6 +55,8 @@ class Flow:
         #: The sites that are being traced, outermost first, and all the optional ones that have been.
         self.open: list[Site] = []
         self.optional: set[CodeType] = set()
+        #: The codes of the other branches that have been traced.
+        self.branched: set[CodeType] = set()
         #: The sites that are left to Python, each with the reason.
         self.plain: dict[CodeType, str] = dict.fromkeys(world.attempt.plain, "")
         #: By a loop's code and its arrays' dtypes. With them an inner loop is traced once in each outer pass.
