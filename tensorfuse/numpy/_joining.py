@@ -231,6 +231,16 @@ def _nested(x: Any) -> Any:
     return asarray(x) if is_traced(x) or type(x) is Number else unwrapped(x)
 
 
+def _spaced(part: slice) -> object:
+    """A slice in ``r_``. An imaginary step counts the points."""
+    start, step = (0 if part.start is None else part.start), (1 if part.step is None else part.step)
+    if not any(map(is_traced, (start, part.stop, step))):
+        return np.r_[unwrapped(part)]
+    if isinstance(step, complex):
+        return xp.linspace(start, part.stop, int(abs(step)))
+    return xp.arange(start, part.stop, step)
+
+
 class _Concatenator:
     """``r_`` or ``c_``."""
 
@@ -239,13 +249,14 @@ class _Concatenator:
 
     def __getitem__(self, key: Any) -> Array:
         items = list(key) if isinstance(key, tuple) else [key]
-        if not any(is_traced(x) or type(x) is Number for x in leaves(items)):
+        bounds = [(x.start, x.stop, x.step) for x in items if type(x) is slice]
+        if not any(is_traced(x) or type(x) is Number for x in leaves([*items, *bounds])):
             return by_numpy(getattr(np, self._name).__getitem__, [key], {})
         axis, ndmin, place = (0, 1, -1) if self._name == "r_" else (-1, 2, 0)
         if isinstance(items[0], str):
             given = [int(word) for word in items.pop(0).split(",")]
             axis, ndmin, place = [*given, *(axis, ndmin, place)[len(given) :]]
-        parts = [operand(np.r_[unwrapped(x)] if type(x) is slice else x) for x in items]
+        parts = [operand(_spaced(x) if type(x) is slice else x) for x in items]
         kind, padded = result_type(*parts), []
         for x in parts:
             spare = max(ndmin - x.ndim, 0)

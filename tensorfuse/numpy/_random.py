@@ -200,7 +200,7 @@ class RandomState(_Traceable, np.random.RandomState, metaclass=_AnyRandomState):
             _seeded(self, np.random.RandomState, seed)
 
     def __reduce__(self) -> tuple[type, tuple[()], object]:  # type: ignore[override]
-        return RandomState, (), state_of(self)
+        return RandomState, (), np.random.RandomState.get_state(self, legacy=False)
 
     def seed(self, seed: Any = None) -> None:
         super().seed(seed) if active.get() is None else reseed(self, seed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.operands import is_static
 from tensorfuse.numpy._core.progress import generators
+from tensorfuse.ops.control import IfElse
 from tensorfuse.ops.evaluate import evaluate
 from tensorfuse.ops.generators import state_of
 from tensorfuse.ops.primitive import is_tensor
@@ -21,10 +23,26 @@ from tensorfuse.trace.replay import compiled, reused
 if TYPE_CHECKING:
     from tensorfuse.trace.tracer import Tracer
 
+_MOST_KEPT = 2**14  # elements of an array
+
 
 def _leaves(x: Variable, stop: Container[Variable]) -> list[Variable]:
     used = dict.fromkeys([x, *(y for node in toposort([x], stop) for y in node.inputs)])
     return [y for y in used if (y in stop or y.owner is None) and not isinstance(y, Constant)]
+
+
+def _always_computed(x: Variable, stop: Container[Variable]) -> list[Variable]:
+    """What ``x`` is made from, apart from what only one side of a branch needs."""
+    found = {x: None}
+    for node in reversed(toposort([x], stop)):
+        if not found.keys().isdisjoint(node.outputs):
+            found.update(dict.fromkeys(node.inputs[:1] if isinstance(node.op, IfElse) else node.inputs))
+    return [y for y in found if y.owner is not None and y not in stop]
+
+
+def _is_small(tracer: Tracer, x: Variable) -> bool:
+    shape = tracer.shapes.get(x)
+    return is_tensor(x) and shape is not None and is_static(shape) and prod(shape) <= _MOST_KEPT
 
 
 def value_now(tracer: Tracer, x: Variable, idle: bool, older: Container[Variable] | None) -> Any:
@@ -60,9 +78,13 @@ def value_now(tracer: Tracer, x: Variable, idle: bool, older: Container[Variable
         return values[0]
     if not world.host.callbacks.isdisjoint(given):
         world.serves_once("a callback")
+    # Where many values are asked for, one after another, each then costs only what is new.
+    made = _always_computed(x, known) if world.attempt.assumed is not None else []
+    kept = [y for y in made if y is not x and _is_small(tracer, y)]
     with world.paused():
         session = get_session(world.attempt.backend)
-        (value,) = reused(compiled(tracer, given, [x], {}, session, False))(*values)
+        value, *others = reused(compiled(tracer, given, [x, *kept], {}, session, False))(*values)
+    known.update(zip(kept, others, strict=True))
     if is_tensor(x) and x in tracer.shapes and is_static(tracer.shapes[x]):
         known[x] = value
     return value

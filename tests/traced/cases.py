@@ -40,7 +40,7 @@ np.roll(a, 1); np.roll(t, (1, -1), (0, 2)); np.roll(m, i[0], 1); np.r_[v, 1, 0:3
 np.pad(m, 1); np.pad(m, ((0, 1), (2, 0)), constant_values=v[0]); [np.pad(m, (2, 5), k) for k in ("edge", "wrap", "reflect", "symmetric")]; f: [np.pad(m, 1, k) for k in ("mean", "maximum", "linear_ramp")]
 np.reshape(t, (4, -1)); np.reshape(m, (2, 6), order="F"); np.ravel(a); np.ravel(t, "K"); t.flatten("F"); np.transpose(t, (1, 0, 2)); np.permute_dims(m, (1, 0)); np.swapaxes(t, 0, -1); np.matrix_transpose(t)
 np.moveaxis(t, 0, -1); np.rollaxis(t, 2); np.expand_dims(a, (0, -1)); np.squeeze(a); np.squeeze(m[None], 0); np.flip(a); np.fliplr(t); np.flipud(m); np.rot90(t, 3, (1, 2))
-np.atleast_1d(a); np.atleast_2d(a, v); np.atleast_3d(a); np.broadcast_to(v, (2, 5)); np.array(np.broadcast(m, n[0]).shape); np.broadcast_arrays(m, n[0], 1); np.diagonal(t, 1, 1, 2); np.real(a); np.imag(a)
+np.atleast_1d(a); np.atleast_2d(a, v); np.atleast_3d(a); np.broadcast_to(v, (2, 5)); np.array(np.broadcast(m, n[0]).shape); np.broadcast_arrays(m, n[0], 1); np.diagonal(t, 1, 1, 2); np.real(a); np.imag(a); np.r_[0.0, v[0] * 0 : v[0] * 0 + 3 : 0.5]; np.r_[v[0] : v[1] : 4j]
 np.split(m, 2, 1); np.array_split(v, 3); np.hsplit(m, [1]); np.vsplit(m, 3); np.dsplit(t, [1, 9]); np.unstack(t, axis=1)
 np.lib.stride_tricks.sliding_window_view(m, (2, 2)); np.lib.stride_tricks.sliding_window_view(t.ravel(), 20); np.lib.stride_tricks.as_strided(v.copy(), (2, 2), (v.itemsize,) * 2)
 np.array([v, w]); np.array([[v[0], 1], [2.5, w[1]]]); r: np.array(a, "f4", ndmin=2); np.asarray(a); np.asanyarray(v); np.ascontiguousarray(m.T); np.asfortranarray(m); np.copy(a); np.astype(a, bool); np.from_dlpack(v.copy()); np.require(m, None, "F"); np.asarray_chkfinite(i)

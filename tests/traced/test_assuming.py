@@ -107,3 +107,21 @@ def test_the_warning_names_the_line():
     f = jit(lambda x: "ab" * x.argmax())
     with pytest.warns(tensorfuse.RetraceWarning, match=r"the value that line \d+ needs was 8 and is 9"):
         assert [len(f(row)) for row in np.eye(10)] == list(range(0, 20, 2))
+
+
+def test_a_list_that_becomes_an_array_needs_no_assumption(backend):
+    def levels(graph):
+        level, frontier = np.full(len(graph), -1), [0]
+        level[0] = 0
+        while True:
+            reached = graph[frontier].any(0) & (level < 0)
+            if not reached.any():
+                break
+            level[reached] = level.max() + 1
+            (frontier,) = np.where(reached)
+        return level
+
+    f = jit(levels)
+    for graph in (np.eye(5, k=1) > 0, np.ones((5, 5), bool), np.eye(5) > 0):
+        assert f(graph).tolist() == levels(graph).tolist()
+    assert f.traces == 1

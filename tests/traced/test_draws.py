@@ -1,6 +1,7 @@
 """Draws inside loops are NumPy's own, and leave each generator where NumPy would."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -84,3 +85,9 @@ def test_a_parameter_that_numpy_refuses(backend):
     with pytest.raises(ValueError, match="lam"):
         jit(f)(g, np.linspace(3, -1, 12))
     assert g.random() == np.random.default_rng(0).random()
+
+
+def test_our_generators_are_returned_and_pickled(backend):
+    for make in (np.random.RandomState, np.random.default_rng):
+        made = pickle.loads(pickle.dumps(jit(lambda seed, make=make: make(seed))(3)))
+        assert made.normal() == make(3).normal()

@@ -1,4 +1,4 @@
-"""The last resort where Python needs a traced bool or integer: take the value that it has now, and check it at each call.
+"""The last resort where Python needs a traced bool or integer: take its value now, and check it at each call.
 
 A call that fails the check changes nothing, and goes to another trace. So rare cases that differ in structure, such as
 an early ``return None``, cost nothing until they come.

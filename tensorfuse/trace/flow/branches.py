@@ -28,7 +28,8 @@ from tensorfuse.trace.outside.places import MISSING
 from tensorfuse.trace.outside.world import Several
 from tensorfuse.trace.scalars import is_number
 
-_NONE = object()
+#: In the place of a side's value: None, beside a number or an array; and one that nothing reads.
+_NONE, _UNREAD = object(), object()
 
 
 class Dead(NamedTuple):
@@ -227,8 +228,8 @@ def _merge(flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapsh
     merged: dict[Slot, tuple[object, dict[Path, int]] | Unlike] = {}
     for slot in dict.fromkeys(slot for run in runs for slot in run.changes.slots if slot not in dead.now):
         a, b = (flow.unchecked(run.changes.slots.get(slot, slot.get())) for run in runs)
-        if slot in dead.after_loop and _differ_in_dtype(a, b) and any(map(_leaves_loop, runs)):
-            a, b = (_unread_like(b), b) if _leaves_loop(runs[0]) else (a, _unread_like(a))
+        if slot in dead.after_loop and _are_unlike(a, b) and any(map(_leaves_loop, runs)):
+            a, b = (_UNREAD, b) if _leaves_loop(runs[0]) else (a, _UNREAD)
         try:
             a, b = (a, b) if site.optional else _or_none(flow, a, b)
             merged[slot] = _paired(slot, a, b, runs, choices, snapshot, seen)
@@ -267,8 +268,12 @@ def _leaves_loop(run: Run) -> bool:
     return any(type(code) is int and code in (BROKEN, RETURNED) for code in codes)
 
 
-def _differ_in_dtype(a: object, b: object) -> bool:
-    return all(type(x) is Array and not x._scalar and is_static(x.shape) for x in (a, b)) and a.dtype != b.dtype  # type: ignore[attr-defined]
+def _are_unlike(a: object, b: object) -> bool:
+    """An array, and something that could not be chosen in its place."""
+    arrays = [x for x in (a, b) if type(x) is Array and not x._scalar]
+    if len(arrays) == 2:
+        return (arrays[0].dtype, arrays[0].ndim) != (arrays[1].dtype, arrays[1].ndim)
+    return bool(arrays) and any(issubclass(type(x), (list, tuple)) for x in (a, b))
 
 
 def _unread_like(x: Any) -> object:
@@ -312,12 +317,12 @@ def _paired(
     """A model of the slot's value, and the places in it that are chosen."""
     if a is b:
         return a, {}
-    lacks_first, lacks_second = (x is _NONE or slot.is_variable and x is MISSING for x in (a, b))
+    lacks_first, lacks_second = (x is _NONE or x is _UNREAD or slot.is_variable and x is MISSING for x in (a, b))
     if lacks_first or lacks_second:
         run, x = (runs[1], b) if lacks_first else (runs[0], a)
         if a is MISSING or b is MISSING:
             run.flow.check_unset(slot)
-        if slot.name != RESULT:  # which is read only if it is set
+        if slot.name != RESULT and a is not _UNREAD and b is not _UNREAD:  # a result is read only if it is set
             x = x if type(x) is Maybe else Maybe(x, True)
         pairs: dict[Path, tuple[object, object]] = {
             path: (y, None) for path, y in values.made_in(run.scope, x, snapshot.is_old)
