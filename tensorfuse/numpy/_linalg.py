@@ -78,6 +78,14 @@ def _hermitian_svd(a: Array) -> object:
 _WITH_NUMPYS_SIGNS: dict[str, Callable[..., object]] = {"eigh": _eigh, "svd": _svd}
 
 
+def _real_if_all_are(found: Array | tuple[Array, ...]) -> object:
+    """As NumPy's eigenvalues and vectors are. Where a dtype cannot depend on values, they stay complex."""
+    values = found[0] if isinstance(found, tuple) else found
+    if not current().assumed(asarray((values.imag == 0).all())._value, is_needed=False):
+        return found
+    return tuple(x.real.copy() for x in found) if isinstance(found, tuple) else found.real.copy()
+
+
 def _shared(name: str, arrays: int = 1) -> None:
     """The symbolic function has NumPy's meaning already."""
 
@@ -92,6 +100,8 @@ def _shared(name: str, arrays: int = 1) -> None:
         result = through(_WITH_NUMPYS_SIGNS.get(name) or getattr(symbolic, name), *given.args, **given.kwargs)
         if name == "matrix_power" and given.args[1] == 1:  # NumPy gives the very array
             return given.args[0]
+        if name in ("eig", "eigvals") and given.args[0].dtype.kind != "c":
+            result = _real_if_all_are(result)
         if name == "lstsq":
             return (*result[:2], result[2].astype("int32"), result[3])
         raw = given.arguments.get("mode") == "raw"

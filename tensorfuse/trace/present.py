@@ -23,6 +23,7 @@ from tensorfuse.trace.replay import compiled, reused
 if TYPE_CHECKING:
     from tensorfuse.trace.tracer import Tracer
 
+_FEW = 4  # values
 _MOST_KEPT = 2**14  # elements of an array
 
 
@@ -79,7 +80,7 @@ def value_now(tracer: Tracer, x: Variable, idle: bool, older: Container[Variable
     if not world.host.callbacks.isdisjoint(given):
         world.serves_once("a callback")
     # Where many values are asked for, one after another, each then costs only what is new.
-    made = _always_computed(x, known) if world.attempt.assumed is not None else []
+    made = _always_computed(x, known) if len(known) > _FEW or world.attempt.assumed is not None else []
     kept = [y for y in made if y is not x and _is_small(tracer, y)]
     with world.paused():
         session = get_session(world.attempt.backend)

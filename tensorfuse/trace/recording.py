@@ -80,6 +80,8 @@ class Recording(Generic[T]):
             if world.caller is not None and world.caller.tracked and world.caller.framework.STAGES:
                 tracer.fix_lengths()  # it must be told the results' shapes
             if tracer.assumptions.errors and not (world.once or tracer.assumptions.are_possible):
+                if self.attempt.assumes_dtypes:
+                    raise _Again(replace(self.attempt, assumes_dtypes=False))
                 raise TracingError("A call on the host would be made again, if a value that Python needs changed.")
             self.changes = world.changes()
             if not (self.attempt.once or world.once) and (wider := self._wider()) != self.attempt:

@@ -62,8 +62,8 @@ class Tracer(Trace):
     def on_host(self, function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]) -> object:
         return host.call(self.world, function, *args, **options)
 
-    def assumed(self, x: Variable) -> Array | None:
-        return self.assumptions.value(x)
+    def assumed(self, x: Variable, is_needed: bool = True) -> Array | None:
+        return self.assumptions.value(x, is_needed)
 
     def value_now(self, x: Variable, idle: bool = False, older: Container[Variable] | None = None) -> Any:
         return lazy.source("trace.present").value_now(self, x, idle, older)

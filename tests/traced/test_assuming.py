@@ -60,6 +60,16 @@ def test_each_path_has_its_trace(backend, f):
     assert [outcome(jitted, x) for x in VECTORS] == [outcome(f, x) for x in VECTORS] and jitted.traces == traces
 
 
+def test_eigenvalues_are_real_where_numpys_are(backend):
+    f = jit(lambda a: (*np.linalg.eig(a), np.linalg.eigvals(a)))
+    for a in (np.diag([1.0, 2]), np.array([[0.0, 1], [-1, 0]]), np.array([[2.0, 1], [0, 3]]), np.eye(2)):
+        for ours, theirs in zip(f(a), f.__wrapped__(a), strict=True):
+            assert ours.dtype == theirs.dtype and np.allclose(ours, theirs)
+    assert f.traces == 2
+    noisy = jit(lambda a: (np.linalg.eigvals(a), tensorfuse.callback(lambda: None, None))[0])
+    assert noisy(np.eye(2)).tolist() == [1, 1]
+
+
 def test_a_call_that_goes_to_another_trace_writes_and_draws_once(backend):
     def step(x, total, log, rng):
         total += x

@@ -656,8 +656,9 @@ def test_source_is_used_only_if_it_is_the_functions():
     for name, shown in (("<cell 1>", text), ("<cell 2>", text.replace("f(", "g(").replace("2 *", "3 *"))):
         linecache.cache[name] = len(shown), None, shown.splitlines(True), name
     assert jit(names["f"])(np.float64(-1)) == -2
+    assert jit(names["g"])(np.float64(-1)) == -2
     with pytest.raises(TracingError, match="source cannot be found"):
-        jit(names["g"])(np.float64(-1))
+        tensorfuse.vmap(names["g"])(-np.ones(2))
 
 
 @pytest.mark.engine("jax")

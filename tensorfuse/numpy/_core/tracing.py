@@ -139,7 +139,7 @@ class Trace:
         """The number that a variable holds, if Python computes that."""
         return cast("Number", self.lengths[x]) if x in self.lengths else self.feeds.get(x)
 
-    def assumed(self, x: Variable) -> NumpyArray | None:
+    def assumed(self, x: Variable, is_needed: bool = True) -> NumpyArray | None:
         """The value that a bool or an integer has now, if the trace may rest on that."""
         return None
 

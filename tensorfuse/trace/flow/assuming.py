@@ -42,9 +42,12 @@ class Assumptions:
         world = self._tracer.world
         return not (world.attempt.for_export or world.caller or world.host.effects or world.host.callbacks)
 
-    def value(self, x: Variable) -> Array | None:
-        tracer, self.is_wanted = self._tracer, True
-        if x in self._values or tracer.world.attempt.assumed is None or tracer.scope is not tracer.top:
+    def value(self, x: Variable, is_needed: bool) -> Array | None:
+        """One that ``is_needed`` is assumed only once all else has failed."""
+        tracer, attempt = self._tracer, self._tracer.world.attempt
+        self.is_wanted |= is_needed
+        is_allowed = attempt.assumed is not None if is_needed else attempt.assumes_dtypes
+        if x in self._values or not is_allowed or tracer.scope is not tracer.top:
             return self._values.get(x)
         if len(self._values) == MOST or not self.are_possible or (now := self._now(x)) is None:
             return None

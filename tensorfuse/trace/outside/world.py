@@ -100,6 +100,7 @@ class Attempt:
     plain: frozenset[CodeType] = frozenset()
     #: If values may be assumed, the branches whose tests are to be: see ``flow.assuming``.
     assumed: frozenset[object] | None = None
+    assumes_dtypes: bool = True
     #: What the lists hold that are made tables: see ``flow.tables``.
     tables: Mapping[int, object] = dataclasses.field(default_factory=dict)
     #: It is made for one call, and need not serve the next.
