@@ -4,6 +4,7 @@
     $ python benchmarks/lengths.py embed generate start
 
 ``embed`` runs sentence-transformers/all-MiniLM-L6-v2 on 200 texts, beside onnxruntime, and checks its ONNX export.
+After a first pass the two take turns for three more, and the fastest of each counts.
 ``generate`` makes 200 tokens with a small Llama of random weights. ``start`` times a first result in new processes.
 """
 
@@ -169,8 +170,8 @@ def embed(backend):
 
     for size in (1, 16):
         batches, ours = batches_of_texts(size), tensorfuse.jit(model, backend=backend)
-        (_, first), (found, second) = (timed(one_pass, ours, batches) for _ in range(2))
-        _, (expected, peers) = (timed(one_pass, theirs, batches) for _ in range(2))
+        (found, first), (expected, _) = (timed(one_pass, side, batches) for side in (ours, theirs))
+        second, peers = np.min([[timed(one_pass, side, batches)[1] for side in (ours, theirs)] for _ in range(3)], 0)
         print(
             f"200 texts in batches of {size}: {ours.traces} traces, first pass {first:.2f} s, second {second:.2f} s; "
             f"onnxruntime {peers:.2f} s; largest difference {abs(found - expected).max():.1e}"

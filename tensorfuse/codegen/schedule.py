@@ -46,7 +46,7 @@ class Schedule:
     sparse_best: int = 100  # the first few are picked from a row that is so many times as long
 
     # Threads.
-    share: int = 15_000  # the least cost that is worth handing to another thread
+    share: int = 8_000  # the least cost that is worth handing to another thread
     shared_loop: int = 100_000  # the least cost of a loop whose steps threads share,
     few_steps: int = 8  # its fewest steps,
     most_private: int = 2**18  # and the most that each thread then needs for itself

@@ -22,6 +22,7 @@ _START = 30  # the pool's word for the function that starts a thread
 _UNBORN = 2  # a worker's first word is this, or 1 while it sleeps
 # Words of the pool. Those that threads fight over have a cache line each.
 _BUSY, _LEFT, _FINISHED, _JOB, _ENTRY, _WORKERS = 0, 8, 16, 24, 31, 32
+_TAKEN = _WORKERS + 4 * _MOST_THREADS  # a byte for each share
 
 
 def _giving_way(count: str, then: str) -> str:
@@ -38,6 +39,7 @@ CODE = f"""
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i32 @{_YIELD}()
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
 define i64 @launch(ptr %call, ptr %bases) nounwind {{
   %status = tail call i64 @spread(ptr %call, ptr %bases, i1 false)
@@ -80,6 +82,8 @@ publish:
   %finished = getelementptr i64, ptr %pool, i64 {_FINISHED}
   store ptr %call, ptr %job.at
   store ptr %bases, ptr %memory.at
+  %taken = getelementptr i64, ptr %pool, i64 {_TAKEN}
+  call void @llvm.memset.p0.i64(ptr %taken, i8 0, i64 %shares, i1 false)
   store atomic i64 0, ptr %finished monotonic, align 8
   store atomic i64 %shares, ptr %left seq_cst, align 8
   br label %each
@@ -101,7 +105,7 @@ wake:
   call void @PyThread_release_lock(ptr %lock)
   br label %each
 work:
-  call void @help(ptr %pool)
+  call void @help(ptr %pool, i64 0)
   br label %wait
 wait:
   %waited = phi i64 [0, %work], [%longer, %due.to.look], [0, %look]
@@ -126,7 +130,8 @@ end:
 }}
 
 ; A job cannot end while one of its shares is claimed, so only then are its words safe to read.
-define internal void @help(ptr %pool) nounwind {{
+; A thread looks first in a stretch of its own, which it has in its cache from the last job or has fetched ahead.
+define internal void @help(ptr %pool, i64 %number) nounwind {{
   %left = getelementptr i64, ptr %pool, i64 {_LEFT}
   %finished = getelementptr i64, ptr %pool, i64 {_FINISHED}
   br label %look
@@ -138,12 +143,26 @@ claim:
   %fewer = sub i64 %n, 1
   %try = cmpxchg ptr %left, i64 %n, i64 %fewer acquire monotonic
   %won = extractvalue {{i64, i1}} %try, 1
-  br i1 %won, label %share, label %look
-share:
+  br i1 %won, label %claimed, label %look
+claimed:
   {words("pool", _JOB, "*call", "*bases", "shares")}
+  {words("pool", _WORKERS, "workers")}
+  %threads = add i64 %workers, 1
+  %scaled = mul i64 %number, %shares
+  %home = udiv i64 %scaled, %threads
+  br label %search
+search:
+  %tried = phi i64 [%home, %claimed], [%next, %search]
+  %k = urem i64 %tried, %shares
+  %next = add i64 %k, 1
+  %byte = add i64 %k, {8 * _TAKEN}
+  %flag = getelementptr i8, ptr %pool, i64 %byte
+  %is.taken = atomicrmw xchg ptr %flag, i8 1 monotonic
+  %is.free = icmp eq i8 %is.taken, 0
+  br i1 %is.free, label %share, label %search
+share:
   {words("call", 0, "*kernel", "count")}
   %frame = getelementptr i64, ptr %call, i64 {HEADER}
-  %k = sub i64 %shares, %n
   %before = mul i64 %count, %k
   %after = add i64 %before, %count
   %start = sdiv i64 %before, %shares
@@ -166,10 +185,10 @@ end:
   ret void
 }}
 
-; A worker's words say whether it sleeps, its lock, and the pool.
+; A worker's words say whether it sleeps, its lock, the pool, and its number.
 define void @worker(ptr %worker) nounwind {{
 entry:
-  {words("worker", 1, "*lock", "*pool")}
+  {words("worker", 1, "*lock", "*pool", "number")}
   %left = getelementptr i64, ptr %pool, i64 {_LEFT}
   br label %look
 look:
@@ -178,7 +197,7 @@ look:
   %some = icmp sgt i64 %n, 0
   br i1 %some, label %work, label %idle
 work:
-  call void @help(ptr %pool)
+  call void @help(ptr %pool, i64 %number)
   br label %look
 idle:
   %more = add i64 %spins, 1
@@ -195,7 +214,7 @@ sleep:
 
 #: The workers never end, so neither may this memory: it is not Python's to free at exit.
 _MEMORY = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
-_LENGTH = _WORKERS + 4 * _MOST_THREADS
+_LENGTH = _TAKEN + 4 * _MOST_THREADS // 8
 pool = np.ctypeslib.as_array((ctypes.c_int64 * _LENGTH).from_address(_MEMORY(_LENGTH, 8)))
 _starting = threading.Lock()
 
@@ -218,7 +237,7 @@ def start_workers(worker: int) -> None:
         for k in range(_prepared + 1, _limit):
             lock, at = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", api))(), _WORKERS + 4 * k
             ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(("PyThread_acquire_lock", api))(lock, 1)
-            pool[at : at + 3] = _UNBORN, lock, pool.ctypes.data
+            pool[at : at + 4] = _UNBORN, lock, pool.ctypes.data, k
             _prepared = k
         pool[_WORKERS] = _limit - 1
 

@@ -31,6 +31,7 @@ class ProductKernel(NamedTuple):
     square: int  # if those of a column are instead, the side of the squares that are turned over in registers; or 0
     packs: bool  # or else b is read where it lies
     fetches: bool  # the next panel is asked for while this one is used
+    halves: bool  # the last tile has half the rows, if no more are left
     upper: bool  # the tiles below the diagonal are left out
     stored: str  # the dtype in which b lies, and from which it is converted as it is read
 
@@ -40,6 +41,7 @@ class ProductKernel(NamedTuple):
         dtypes = dtype, self.stored, dtype
         starts = [given.buffer().at(given.number() + given.buffer().load(), each) for each in dtypes]
         m, n, depth, b_row, b_column = (given.number() for _ in range(5))
+        steps = b_row, b_column
         a_row, a_column = (_offsets(given, table) for table in self.tables)
         stack = [[given.number() for _ in range(4)] for _ in range(self.stack_axes)]
         tiles, panels, layers = (m + (rows - 1)) / rows, (n + (columns - 1)) / columns, (depth + (DEPTH - 1)) / DEPTH
@@ -60,25 +62,36 @@ class ProductKernel(NamedTuple):
                 if self.packs:
                     (self._turn if self.square else self._pack)(code, panel, source, high - low, b_row, b_column)
                     source, pitch = panel, code.integer(columns)
-                with code.loop(first, end) as tile:
-                    row = (tile.index * rows).intrinsic("smin", m - rows)
-                    lines = [a.at(a_row(row + i), dtype) for i in range(rows)]
-                    with code.loop(low, high, [nothing] * rows) as k:
+
+                def compute(tile: Value, height: int) -> None:
+                    row = (tile * rows).intrinsic("smin", m - height)
+                    lines = [a.at(a_row(row + i), dtype) for i in range(height)]
+                    with code.loop(low, high, [nothing] * height) as k:
                         right = source.at((k.index - low) * pitch, dtype).load(dtype, columns)
                         along = a_column(k.index)
                         if self.fetches:
-                            ahead = (tile.index - first) * (64 // SIZES[self.stored])
-                            ahead = ahead if self.contiguous else k.index + tile.index
-                            following = column + columns + (ahead & (columns - 1))
-                            b.at(k.index * b_row + following * b_column, self.stored).prefetch()
+                            self._fetch(b.at((column + columns) * b_column, self.stored), k.index, tile - first, *steps)
                         k.carried = [
                             right.intrinsic("fmuladd", line.at(along, dtype).load(dtype), total)
                             for line, total in zip(lines, k.carried, strict=True)
                         ]
                     for i, total in enumerate(k.carried):
-                        so_far = sums.at(((tile.index - first) * rows + i) * columns, dtype)
+                        so_far = sums.at(((tile - first) * rows + i) * columns, dtype)
                         total = code.unless(low > 0, total, lambda: total + so_far.load(dtype, columns))  # noqa: B023
                         high.equals(depth).where(c.at((row + i) * n + column, dtype), so_far).store(total)
+
+                whole = end.intrinsic("smin", (m + (rows // 2 - 1)) / rows) if self.halves else end
+                with code.loop(first, whole) as tile:
+                    compute(tile.index, rows)
+                if self.halves:
+                    with code.when(whole < end):
+                        compute(whole, rows // 2)
+
+    def _fetch(self, panel: Value, k: Value, tile: Value, b_row: Value, b_column: Value) -> None:
+        """One cache line for each term, so that the first few tiles cover the panel."""
+        ahead = tile * (64 // SIZES[self.stored])
+        ahead = ahead if self.contiguous else (k + ahead) / 2
+        panel.at(k * b_row + (ahead & (self.columns - 1)) * b_column, self.stored).prefetch()
 
     def _pack(self, code: Builder, panel: Value, b: Value, depth: Value, b_row: Value, b_column: Value) -> None:
         with code.loop(0, depth) as k:

@@ -195,7 +195,7 @@ def _tiled(
         *_start(steps, a),
         *_start(steps, b),
         *_start(steps, c),
-        lengths.product(outer[rank:]),
+        m := lengths.product(outer[rank:]),
         n,
         k,
         *right[rank:],
@@ -204,11 +204,13 @@ def _tiled(
     tables = [isinstance(spacing, Buffer) for spacing in spacings]
     side = steps.schedule.vector_bytes // SIZES[a.dtype]
     square = side if right[-1] != 1 == right[-2] and not tile[1] % side and at_most(4 * side, k) else 0
-    packs = right[-1] != 1 or b.dtype != a.dtype or estimate(lengths.product(outer[rank:])) > steps.schedule.few_rows
-    few = estimate(lengths.product(outer[rank:])) <= 4 * steps.schedule.few_rows
-    fetches = packs and few and 4 * estimate(k * n) >= steps.schedule.uncached
+    packs = right[-1] != 1 or b.dtype != a.dtype or estimate(m) > steps.schedule.few_rows
+    few = estimate(m) <= 4 * steps.schedule.few_rows
+    fetches = packs and few and 8 * estimate(k * n) >= steps.schedule.uncached
+    halves = fetches and tile[0] > 4 and (not isinstance(m, int) or 0 < m % tile[0] <= tile[0] // 2)
+    halves = halves and not tile[0] % 2
     kernel = ProductKernel(
-        a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, square, packs, fetches, upper, b.dtype
+        a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, square, packs, fetches, halves, upper, b.dtype
     )
     writes = buffers_of([c.element])
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
