@@ -96,6 +96,8 @@ def device_name(device: str) -> str:
 
 def get_session(backend: str | None = None) -> Session:
     """The innermost entered session (of ``backend``, if one is named), else the process-wide default."""
+    if not (backend or _entered.get()) and (usual := _defaults.get((config.backend, config.device))):
+        return usual  # every jitted call asks
     name = backend and config.backend_name(backend)
     for session, _ in reversed(_entered.get()):
         if not name or session.backend == name:

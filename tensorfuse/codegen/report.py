@@ -9,6 +9,7 @@ from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, most_pie
 from tensorfuse.codegen.kernels.elimination import EliminationKernel
 from tensorfuse.codegen.kernels.frames import Routine, function_of
 from tensorfuse.codegen.kernels.nest import NestKernel
+from tensorfuse.codegen.kernels.running import RunningKernel
 from tensorfuse.codegen.kernels.tiles import ProductKernel, SweepKernel
 from tensorfuse.codegen.lower.draws import DrawKernel
 from tensorfuse.codegen.lower.lapack import FortranKernel
@@ -21,6 +22,7 @@ from tensorfuse.graph.variable import Origin
 Seconds = Mapping[Step, float]
 _MOST_NAMES = 6
 _KERNELS = {
+    RunningKernel: "running total",
     FortranKernel: "LAPACK",
     EliminationKernel: "elimination",
     DrawKernel: "draw",

@@ -25,6 +25,7 @@ from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import raises_float_errors
 from tensorfuse.numpy._core.numbers import Number
+from tensorfuse.numpy._core.operands import converted
 from tensorfuse.numpy._core.tracing import Generator, Trace, TracingError
 from tensorfuse.ops.control import Raised
 from tensorfuse.ops.generators import bits_of, set_state, state_of
@@ -92,17 +93,20 @@ class Replay:
         self.function = compiled(tracer, inputs, ending.outputs, ending.updates, session, native_outputs)
         self.function.name = name
         is_kept = not (self.once or recording.attempt.once)
+        values = [*(place.value for place in arrays.values()), *(number._value for number in feeds.values())]
         if is_kept:
-            values = [*(place.value for place in arrays.values()), *(number._value for number in feeds.values())]
             for spec, x in zip(self.function._specs, values, strict=False):  # the guards have checked those
                 dtype = getattr(spec.variable.type, "numpy_dtype", None)
-                spec._needs_check = type(x) is not np.ndarray or x.dtype is not dtype
+                spec._needs_check = not (type(x) is np.ndarray or isinstance(x, np.generic)) or x.dtype is not dtype
         else:
             self.function = reused(self.function)
 
         read = [place for place, _, x in world.arrays if x in needed or x in tracer.pinned]
-        operands = [*map(ending.name, arrays.values()), *map(ending.name, feeds.values())]
-        operands = [ending.steadied.get(name, name) for name in operands]
+        names = [*map(ending.name, arrays.values()), *map(ending.name, feeds.values())]
+        operands = [
+            f"{world.code.ref(np.asarray)}({name})" if isinstance(x, np.generic) else ending.steadied.get(name, name)
+            for name, x in zip(names, values, strict=True)
+        ]
         copies = [f"{before} = {world.code.ref(steady)}({name})" for name, before in ending.steadied.items()]
         self.bridge = bridge = None if world.caller is None else world.caller.bridge(recording, inputs, self.function)
         work = [
@@ -168,7 +172,9 @@ def _guards(recording: Recording[Ending]) -> list[str]:
         if pinned:
             world.require_equal(place_of(number))  # type: ignore[arg-type]
         elif number._function is not None:
-            world.compute(ending.number_name(number), number._function, list(map(place_of, number._operands)))
+            cannot_overflow = number._function is converted and number._value.dtype.kind == "f"
+            function = np.asarray if cannot_overflow else number._function
+            world.compute(ending.number_name(number), function, list(map(place_of, number._operands)))
     return world.lines
 
 

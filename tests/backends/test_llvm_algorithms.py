@@ -183,3 +183,31 @@ def test_values_without_vectors_and_a_mask_of_several_axes(backend):
         return np.linalg.svd(t, compute_uv=False), np.linalg.eigvalsh(t[0] @ t[0].T), t[t > 0], t[t[..., 0] > 0]
 
     assert_same(jit(f)(t := RNG.normal(size=(2, 3, 4))), f(t))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool", "complex128"])
+def test_running_totals_along_long_rows(dtype):
+    def f(x):
+        return np.cumsum(x, 2), np.cumprod(x[1, :, ::-2].T, 0), np.cumsum(x[::-1].ravel()), np.cumsum(x[:, :1] * x, -1)
+
+    x = np.random.default_rng(0).choice([1, 1, -1], (2, 3, 200)).astype(dtype)
+    compiled = jit(f, backend="llvm")
+    for ours, numpys in zip(compiled(x), f(x), strict=True):
+        assert ours.dtype == numpys.dtype and ours.tolist() == numpys.tolist()
+    assert "running total" in compiled.explain()
+
+
+def test_a_complex_element_is_written_where_it_lies():
+    def f(z, order):
+        out, grid = np.zeros_like(z), np.zeros((len(z), 3), z.dtype)
+        for i in range(1, len(z)):
+            out[order[i]] = out[i - 1] * 0.5j + z[i]
+            grid[i, 1:] += out[i]
+            np.add.at(grid, ([i, i], [0, 0]), z[i])
+        return out, grid
+
+    z, order = np.exp(1j * np.arange(300)), np.random.default_rng(0).permutation(300)
+    compiled = jit(f, backend="llvm")
+    for ours, numpys in zip(compiled(z, order), f(z, order), strict=True):
+        np.testing.assert_allclose(ours, numpys)
+    assert "native calls" not in compiled.explain() and "driven" not in compiled.explain()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
+from tensorfuse.codegen import lengths
 from tensorfuse.codegen.arrays import (
     Array,
     Expression,
@@ -23,11 +24,12 @@ from tensorfuse.codegen.arrays import (
     shifted,
 )
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
+from tensorfuse.codegen.kernels.running import RunningKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, varies
 from tensorfuse.codegen.lower import control, convolution, draws, host, integers, lapack, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
-from tensorfuse.codegen.steps import Store
+from tensorfuse.codegen.steps import Call, Store
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.generators import GeneratorDraw
@@ -37,6 +39,8 @@ from tensorfuse.plan.complexes import has_complex
 
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
+#: The others are done in parts. A write in parts would have to join the whole array again.
+_OF_COMPLEX = "real imag complex broadcast rebroadcast copy loop cond fft slice_update scatter".split()
 _NO_HALVES = ("matmul", "conv", "conv_input_grad", "conv_filter_grad")
 
 
@@ -48,7 +52,7 @@ def _updated(t: Lowering, node: Apply, old: Array, *operands: Array) -> Array:
     if is_most and node.op.mode == "set" and set(node.op.steps) == {1}:
         given = dict(zip(node.op.axes, map(t.known, node.inputs[2::2]), strict=True))
         starts = tuple(n for axis in range(x.ndim) if (n := given.get(axis, 0)) is not None)
-        if len(starts) == x.ndim and not varies(*starts, *old.shape, *y.shape):
+        if len(starts) == len(old.shape) and not varies(*starts, *old.shape, *y.shape):
             return write(t, node, t.steps.framed(old, starts, y.shape, order)[0], operands)
     if t.claim(node, x, (old.in_order if is_slice else old).whole_buffer):
         return write(t, node, old, list(map(t.value, node.inputs[1:])))
@@ -217,9 +221,26 @@ def _first_largest(steps: Steps, x: Array, axis: int) -> Array:
 
 
 def _cumulative(t: Lowering, node: Apply, x: Array) -> Array:
-    result, axis = t.steps.stored(x), node.op.axis
+    axis, rank = node.op.axis, len(x.shape)
+    is_along_rows = [k for k in x.order or range(rank) if x.shape[k] != 1][-1:] == [axis]
+    if is_along_rows and not varies(*x.shape) and x.size and estimate(x.shape[axis]) > t.schedule.block:
+        order = [*range(axis), *range(axis + 1, rank), axis]
+        return _running(t.steps, x.transposed(order), _COMBINES[node.op.kind]).transposed(
+            [*map(order.index, range(rank))]
+        )
+    result = t.steps.stored(x)
     if not at_most(n := x.shape[axis] - 1, 0):
         t.steps.assign(result.window(axis, 1, n), result.window(axis, 0, n), _COMBINES[node.op.kind], (axis,))
+    return result
+
+
+def _running(steps: Steps, x: Array, combine: str) -> Array:
+    rows, n = lengths.product(x.shape[:-1]), x.shape[-1]
+    terms = steps.reshaped(x if x.is_strided and not x.element.operands else steps.stored(x), (rows, n))
+    source, target = terms.view.buffer, steps.buffer(result := empty(x.shape, x.dtype))
+    assert source is not None
+    kernel, arguments = RunningKernel(x.dtype, combine), [source, terms.view.offset, target, *terms.view.strides, n]
+    steps.items.append(Call(kernel, arguments, rows, 3 * x.size, True, {source}, {target}, steps.lines))
     return result
 
 
@@ -286,7 +307,7 @@ LOWERINGS: dict[str, Rule] = {
 def can_lower(node: Apply) -> bool:
     name = node.op.name
     if has_complex(node):
-        return name in ("real", "imag", "complex", "broadcast", "rebroadcast", "copy", "loop", "cond", "fft")
+        return name in _OF_COMPLEX
     if name in _NO_HALVES and node.inputs[0].dtype == "float16":
         return False
     return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")

@@ -92,8 +92,10 @@ def is_symbolic(x: object) -> TypeGuard[Number]:
 
 
 def derive(function: Callable[..., object], *operands: object) -> Number:
+    """Equal arithmetic gives one number, so that equal work on arrays gives one variable."""
     symbols = [x._symbols for x in operands if is_symbolic(x)]
-    if not symbols:
+    is_arithmetic = getattr(function, "__module__", None) == "_operator" and {*map(type, operands)} <= {Number, *PYTHON}
+    if not (symbols or is_arithmetic):
         return _derived(function, operands)
     memo, key = current().memo, (function, *((x,) if type(x) is int else id(x) for x in operands))
     if key not in memo:

@@ -56,6 +56,8 @@ class Lengths:
     def shape(self, place: Place) -> Shape:
         """With its guards. Axes that have always been equally long are taken for one."""
         world, shape = self._world, tuple(map(int, place.value.shape))
+        if isinstance(place.value, np.generic):  # whose type is checked
+            return ()
         if world.attempt.for_export:
             symbols = [world.attempt.axes.get((id(place.value), axis)) for axis in range(len(shape))]
         else:

@@ -313,7 +313,8 @@ class World(Reads):
         x, trace = place.value, self.trace
         what = f"The argument {place.label}" if place.role is Role.GIVEN else place.label
         shape, dtype = self.lengths.shape(place), supported(dtype_of(x), f"{what}, an array")
-        self.refuse("{0}.dtype is not {1} and {0}.dtype != {1}", place, x.dtype)
+        if not isinstance(x, np.generic):  # whose type tells
+            self.refuse("{0}.dtype is not {1} and {0}.dtype != {1}", place, x.dtype)
         self.learnt.described[place.label] = f"{dtype}{list(map(int, x.shape))}"
         a = placeholder(shape, dtype, isinstance(x, np.generic))
         a._memory.scope, a._value.name = trace.top, place.label
