@@ -1,6 +1,6 @@
 """Models whose lengths change at every call: traces, and the time of a pass.
 
-    $ pip install ".[llvm,onnx]" onnxruntime huggingface_hub "tokenizers>=1"
+    $ pip install ".[onnx]" onnxruntime huggingface_hub "tokenizers>=1"
     $ python benchmarks/lengths.py embed generate start
 
 ``embed`` runs sentence-transformers/all-MiniLM-L6-v2 on 200 texts, beside onnxruntime, and checks its ONNX export.
@@ -17,58 +17,13 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from scipy.special import erf
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import tensorfuse  # noqa: E402
+from examples.sentences import pooled, pretrained, softmax  # noqa: E402
 
 WORDS = "the a cat dog river bank money sat ran over under quickly green old city music because while".split()
-
-
-def softmax(x):
-    e = np.exp(x - x.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
-
-
-class Encoder:
-    """BERT with mean pooling. ``weights`` has the names of the published checkpoint."""
-
-    def __init__(self, weights, layers, heads):
-        self.weights, self.layers, self.heads = weights, layers, heads
-
-    def dense(self, x, name):
-        return x @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
-
-    def norm(self, x, name):
-        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-12)
-        return x * self.weights[f"{name}.LayerNorm.weight"] + self.weights[f"{name}.LayerNorm.bias"]
-
-    def attend(self, x, mask, name):
-        batch, length, width = x.shape
-        q, k, v = (
-            self.dense(x, f"{name}.self.{part}").reshape(batch, length, self.heads, -1).transpose(0, 2, 1, 3)
-            for part in ("query", "key", "value")
-        )
-        scores = q @ k.transpose(0, 1, 3, 2) / (width // self.heads) ** 0.5 + (mask[:, None, None, :] - 1) * 1e9
-        mixed = (softmax(scores) @ v).transpose(0, 2, 1, 3).reshape(batch, length, width)
-        return self.norm(x + self.dense(mixed, f"{name}.output.dense"), f"{name}.output")
-
-    def __call__(self, ids, mask):
-        w, mask = self.weights, mask.astype(np.float32)
-        x = w["embeddings.word_embeddings.weight"][ids] + w["embeddings.token_type_embeddings.weight"][0]
-        x = self.norm(x + w["embeddings.position_embeddings.weight"][np.arange(ids.shape[1])], "embeddings")
-        for i in range(self.layers):
-            x = self.attend(x, mask, f"encoder.layer.{i}.attention")
-            h = self.dense(x, f"encoder.layer.{i}.intermediate.dense")
-            h = 0.5 * h * (1 + erf(h / 2**0.5))
-            x = self.norm(x + self.dense(h, f"encoder.layer.{i}.output.dense"), f"encoder.layer.{i}.output")
-        return pooled(x, mask)
-
-
-def pooled(states, mask):
-    mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdims=True)
-    return mean / np.linalg.norm(mean, axis=-1, keepdims=True)
 
 
 class Llama:
@@ -131,21 +86,10 @@ def timed(function, *args):
     return function(*args), perf_counter() - start
 
 
-def pretrained():
-    from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
-
-    return Encoder(load_file(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")), 6, 12)
-
-
 def batches_of_texts(size):
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "tokenizer.json"))
-    encoder, rng = tokenizer.compile(), np.random.default_rng(0)
+    tokens_of, rng = pretrained()[1], np.random.default_rng(0)
     texts = [" ".join(rng.choice(WORDS, rng.integers(3, 120))) for _ in range(200)]
-    rows, batches = [[token for token in encoder.encode(text).ids if token] for text in texts], []
+    rows, batches = list(map(tokens_of, texts)), []
     for group in (rows[i : i + size] for i in range(0, len(rows), size)):
         ids = np.array([row + [0] * (max(map(len, group)) - len(row)) for row in group], np.int64)
         batches.append((ids, (ids > 0).astype(np.int64)))
@@ -157,7 +101,7 @@ def embed(backend):
     from huggingface_hub import hf_hub_download
 
     model, peer = (
-        pretrained(),
+        pretrained()[0],
         onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")),
     )
 
@@ -199,7 +143,7 @@ def generate(backend):
 
 def first_result(backend):
     ids = np.arange(1000, 1032)[None]
-    print(timed(tensorfuse.jit(pretrained(), backend=backend), ids, np.ones_like(ids))[1])
+    print(timed(tensorfuse.jit(pretrained()[0], backend=backend), ids, np.ones_like(ids))[1])
 
 
 def start(backend):

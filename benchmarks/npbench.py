@@ -170,6 +170,28 @@ def gradients(options, kernels):
             print(f"our gradient's time over {name}, on {len(found)}: geometric mean {mean:.2f}, most {max(found):.2f}")
 
 
+def chart(rows, path):
+    """How many times as fast we are: a dot for each kernel, and a bar at the geometric mean."""
+    from matplotlib.figure import Figure
+
+    axes, shifts = Figure((7.5, 2.5), layout="constrained").subplots(), np.random.default_rng(0)
+    names = {"numpy": "NumPy", "numba": "Numba", "jax": "JAX"}
+    for k, peer in enumerate(names):
+        if gains := [found[peer] / found["ours"] for found in rows if peer in found]:
+            mean = statistics.geometric_mean(gains)
+            axes.scatter(gains, k + shifts.uniform(-0.18, 0.18, len(gains)), 14, alpha=0.6, linewidths=0)
+            axes.vlines(mean, k - 0.3, k + 0.3, "black", linewidth=2.5)
+            axes.text(mean, k - 0.34, f"{mean:.1f}×", ha="center", weight="bold")
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.set(
+        xscale="log", ylim=(2.45, -0.65), xlabel="tensorfuse is so many times as fast; a dot is one NPBench kernel"
+    )
+    axes.set_yticks(range(3), [f"against {name}" for name in names.values()])
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=Path)
@@ -180,6 +202,7 @@ def main():
     parser.add_argument("--gradients", action="store_true", help="check and time the gradients by all float64 arrays")
     parser.add_argument("--budget", type=float, default=0.5, help="seconds of steady calls")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one side of one kernel")
+    parser.add_argument("--chart", metavar="PATH", help="draw the ratios; this needs matplotlib")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     parser.add_argument("--out", help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
@@ -210,6 +233,8 @@ def main():
         if ratios := [found["ours"] / found[peer] for found in rows if peer in found]:
             mean = statistics.geometric_mean(ratios)
             print(f"our time over {peer}'s, on {len(ratios)}: geometric mean {mean:.2f}, most {max(ratios):.2f}")
+    if options.chart:
+        chart(rows, options.chart)
     return int(len(rows) < len(kernels))
 
 

@@ -222,11 +222,11 @@ def measure(name, backend, only_kwargs):
     print(json.dumps([stamps[0] - start, min(timer.repeat(7, count)) / count * 1e6]))
 
 
-def measured(name, backend, options):
+def measured(name, backend, only_kwargs=False):
     with tempfile.TemporaryDirectory() as folder:
         caches = dict(PYTENSOR_FLAGS=f"base_compiledir={folder}", TENSORFUSE_CACHE_DIR=folder, NUMBA_CACHE_DIR=folder)
         command = [sys.executable, __file__, name, "--worker", "--backend", backend]
-        command += ["--only-kwargs"] if options.only_kwargs else []
+        command += ["--only-kwargs"] if only_kwargs else []
         done = subprocess.run(command, env=os.environ | caches, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -246,15 +246,18 @@ def check(name, backend):
     print(f"{name:14} agrees and samples; on the host: {', '.join(pytensor_mode.host_ops(ours)) or 'nothing'}")
 
 
-def compare(names, options):
-    print(f"PyMC {pm.__version__}, PyTensor {pytensor.__version__}, {options.backend}")
-    print(f"{'':14}{'first draw, s':>24}{'gradient, us':>27}\n{'':14}" + f"{'default':>9}{'ours':>9}{'ratio':>7}  " * 2)
+def compare(names, backend):
+    print(f"PyMC {pm.__version__}, PyTensor {pytensor.__version__}, {backend}")
+    titles = "first draw, s: ours everywhere", "by compile_kwargs alone", "gradient, us"
+    print(" " * 14 + "".join(f"{title:>32}" for title in titles))
+    print(" " * 14 + f"{'default':>16}{'ours':>9}{'ratio':>7}" * 3)
     ratios = []
     for name in names:
-        theirs, ours = (measured(name, backend, options) for backend in ("default", options.backend))
-        ratios.append(np.divide(ours, theirs))
-        print(f"{name:14}" + "".join(f"{a:9.2f}{b:9.2f}{b / a:7.2f}  " for a, b in zip(theirs, ours, strict=True)))
-    print("geometric mean" + "".join(f"{ratio:25.2f}  " for ratio in np.exp(np.log(ratios).mean(0))))
+        theirs, ours, in_part = measured(name, "default"), measured(name, backend), measured(name, backend, True)
+        pairs = (theirs[0], ours[0]), (theirs[0], in_part[0]), (theirs[1], ours[1])
+        ratios.append([b / a for a, b in pairs])
+        print(f"{name:14}" + "".join(f"{a:16.2f}{b:9.2f}{b / a:7.2f}" for a, b in pairs))
+    print("geometric mean" + "".join(f"{ratio:32.2f}" for ratio in np.exp(np.log(ratios).mean(0))))
 
 
 def main():
@@ -262,7 +265,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--backend", default="llvm")
     parser.add_argument("--check", action="store_true")
-    parser.add_argument("--only-kwargs", action="store_true", help="leave pytensor.config.mode as it is")
+    parser.add_argument("--only-kwargs", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):
@@ -277,7 +280,7 @@ def main():
         for name in names:
             check(name, options.backend)
     else:
-        compare(names, options)
+        compare(names, options.backend)
 
 
 if __name__ == "__main__":

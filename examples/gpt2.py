@@ -1,7 +1,7 @@
 """GPT-2 in NumPy's spelling, on its real weights: check the logits, generate text, and fine-tune.
 
-    $ pip install ".[llvm]" huggingface_hub "tokenizers>=1"
-    $ TENSORFUSE_MODE=llvm python examples/gpt2.py "The meaning of life is" --steps 5
+    $ pip install . huggingface_hub "tokenizers>=1"
+    $ python examples/gpt2.py "The meaning of life is" --steps 5
 
 ``--model`` is a name on Hugging Face, or a folder with config.json, model.safetensors and tokenizer.json.
 """

@@ -35,8 +35,8 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
 
 
 def test_the_index_lists_every_page():
-    index = (ROOT / "README.rst").read_text()
-    assert [page for page in PAGES[1:] if str(page.relative_to(ROOT)) not in index] == []
+    listed = (ROOT / "docs" / "index.rst").read_text().split()
+    assert [page for page in PAGES[1:] if page.stem not in (*listed, "index") and page.parent.name != "backends"] == []
 
 
 @pytest.mark.parametrize("name", ["sandbox", "weights", "argscope"])

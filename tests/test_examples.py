@@ -111,3 +111,18 @@ def test_gpt2_on_its_real_weights(capsys):
     with tensorfuse.Session("jax"):
         error, _, traces, _ = run("gpt2", "The meaning of life is", "--tokens", 3)
     assert error < 1e-4 and traces == 1 and "life is to be understood" in capsys.readouterr().out
+
+
+@pytest.mark.engine("llvm")
+def test_a_simulation_is_fitted_by_its_gradient():
+    with tensorfuse.Session("llvm"):
+        np.testing.assert_allclose(run("fit_simulation"), 1, 0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.extras
+@pytest.mark.engine("torch")
+def test_sentences_on_real_weights():
+    with tensorfuse.Session("torch"):
+        similarity, traces = run("sentences")
+    assert (similarity - np.eye(6)).argmax(1).tolist() == [1, 0, 3, 2, 5, 4] and traces == 2
