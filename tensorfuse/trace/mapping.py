@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from tensorfuse.graph.traversal import ancestors
@@ -78,7 +79,7 @@ def vmap(
             for y, axis in zip(results, wanted, strict=True)
         )
 
-    return always_traced(call, vmap, fun, in_axes, out_axes, axis_name, axis_size)
+    return always_traced(call, partial(vmap, axis_name=axis_name), fun, in_axes, out_axes, axis_size)
 
 
 def _like(axes: Tree, values: Tree) -> Tree:

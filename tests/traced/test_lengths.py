@@ -17,6 +17,7 @@ import scipy.ndimage
 import tensorfuse
 import tensorfuse.numpy as np
 from benchmarks import lengths as models
+from examples.sentences import Encoder
 from tensorfuse import control, jit, nn
 from tensorfuse.numpy._core.table import FOR_ANY_LENGTH, FUNCTIONS
 from tests.fuzz import traced
@@ -297,7 +298,7 @@ def test_an_encoder_and_its_export():
     for name in ("embeddings", "encoder.layer.0.attention.output", "encoder.layer.0.output"):
         weights[f"{name}.LayerNorm.weight"] = rng.normal(size=8)
     weights |= {name.replace("weight", "bias"): rng.normal(size=8) for name in weights}
-    model = models.Encoder(weights, 1, 2)
+    model = Encoder(weights, 1, 2)
     f, calls = jit(model, backend="numpy"), []
     for shape in [(4, 5), (4, 9), (4, 3), (2, 7), (3, 3), (1, 6), (1, 20)]:
         calls.append((ids := rng.integers(0, 20, shape), (ids > 2) | (numpy.arange(shape[1]) == 0)))

@@ -52,7 +52,16 @@ def _erfinv(x: tf.Tensor) -> Any:
 
 
 def _ndtri(p: tf.Tensor) -> Any:
-    return where((p < 0) | (p > 1), math.nan, tf.math.ndtri(p))
+    """XLA's own goes by way of 2p - 1, and so loses the lower tail. There Newton's method solves for log p."""
+    wide = tf.cast(p, tf.float64)
+    log_p, log_scale = tf.math.log(wide), math.log(2 * math.pi)
+    z = -tf.sqrt(-2 * log_p - tf.math.log(-2 * log_p) - log_scale)
+    for _ in range(3):
+        log_area = tf.math.log(tf.math.erfc(z * -math.sqrt(0.5)) / 2)
+        step = (log_area - log_p) * tf.exp(log_area + (z * z + log_scale) / 2)
+        z -= where(tf.math.is_finite(step), step, 0.0)
+    y = tf.cast(tf.where((wide > 0) & (wide < 1e-3), z, tf.math.ndtri(wide)), p.dtype)
+    return where((p < 0) | (p > 1), math.nan, y)
 
 
 def _psi(x: tf.Tensor) -> Any:
