@@ -46,7 +46,7 @@ class ByShapes:
 
     def kernel(self) -> Kernel:
         """Its attribute ``maker`` is this object. Nothing is made until it is called."""
-        code = Source({"get": self.kernels.get, "add": self._add})
+        code = Source({"get": self.kernels.get, "add": self.kernel_for})
         inputs = [(code.fresh("a"), *pair) for pair in zip(self.region.graph.inputs, self.region.forms, strict=True)]
         key = [name if form is Form.SIZE else self.shape_of(name, x, form) for name, x, form in inputs]
         operands = filter(None, (self.operand(code, *each) for each in inputs))
@@ -57,7 +57,7 @@ class ByShapes:
         vars(call)["maker"] = self
         return call
 
-    def _add(self, key: Key) -> Kernel:
+    def kernel_for(self, key: Key) -> Kernel:
         with self.lock:
             if key not in self.kernels:
                 kernel = self.make(key)

@@ -14,6 +14,7 @@ class Schedule:
 
     # What is stored.
     cheap: int = 2  # an expression that costs no more is computed again wherever it is read
+    repeated: int = 20  # and so is one of this cost that no cache would hold
     costly: int = 120  # one that costs more, or is deeper, is stored even for one reader
     small_copy: int = 256  # a copy of this size is not worth avoiding
     large_update: int = 2**15  # for a smaller shared variable, a new array costs less than holding the signals

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import cast
 
 #: A program serves lengths that are at most so many times longer than those that it was made for, or shorter.
 _MOST_GROWTH, _MOST_SHRINKING = 4, 16
@@ -26,12 +26,8 @@ _FUNCTIONS: dict[str, Callable[[float, float], float]] = {
 }
 
 
-class Operation(NamedTuple):
-    """A string names a size."""
-
-    op: str
-    left: str | float
-    right: str | float
+#: An operator and its operands. A string names a size.
+Operation = tuple[str, str | float, str | float]
 
 
 class Derivation:
@@ -49,7 +45,7 @@ class Derivation:
         return cast(int, size)
 
     def apply(self, op: str, left: Size | float, right: Size | float) -> Size | bool:
-        key = Operation(op, *(x.name if isinstance(x, Size) else x for x in (left, right)))
+        key = op, left.name if isinstance(left, Size) else left, right.name if isinstance(right, Size) else right
         if (found := self.operations.get(key)) is None:
             value = _FUNCTIONS[op](*(x.example if isinstance(x, Size) else x for x in (left, right)))
             found = value if isinstance(value, bool) else Size(self, f"s{len(self.operations)}", value)

@@ -16,7 +16,7 @@ from tensorfuse.codegen.passes import buffers
 ZONE = 256
 _blocks = []
 #: So that small updates are in place too, and short loops are shared.
-_EAGER = dict(large_update=1, shared_loop=0, few_steps=2)
+_EAGER = dict(large_update=1, shared_loop=0, few_steps=2, uncached=8)
 
 
 def places(temporaries, spans, floor):
@@ -68,9 +68,18 @@ def _call(layout, table, *inputs):
     return [engine._unusual(status, everything)[2 + position] for position in layout.results]
 
 
+def _caller(layout, arenas, turned):
+    def call(table, key, *inputs):
+        results = turned and turned(key, *inputs)
+        return _call(layout, table, *inputs) if results is None else results
+
+    return lambda table, key: partial(call, table, key)
+
+
 def install(replace):
     """``replace`` is ``setattr``, or that of pytest's ``monkeypatch``."""
-    replace(engine, "_caller", lambda layout, arenas: lambda table: partial(_call, layout, table))
+    replace(engine, "_caller", _caller)
+    replace(engine, "_LEAST_TURNED", 0)
     replace(engine, "Schedule", partial(engine.Schedule, **_EAGER))
     replace(buffers, "places", places)
     replace(machine, "address", address)

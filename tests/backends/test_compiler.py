@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -254,6 +255,18 @@ def test_a_few_programs_serve_many_shapes(guard_zones, monkeypatch, model):
     assert len(made) <= 10
 
 
+def test_lengths_that_were_equal_by_chance_are_followed_apart(monkeypatch):
+    from tensorfuse.backend.llvm import engine
+
+    (x, y), made, usual = T.dmatrices(2), [], engine.Layout
+    monkeypatch.setattr(engine, "Layout", lambda *arguments: made.append(1) or usual(*arguments))
+    f = tensorfuse.function([x, y], T.tanh(x @ y.T), backend="llvm")
+    for a, b in [(50, 60), (45, 45), (43, 47), (41, 58)]:
+        left, right = RNG.normal(size=(a, 5)), RNG.normal(size=(b, 5))
+        assert_allclose(f(left, right), np.tanh(left @ right.T), 1e-9, 1e-9)
+    assert len(made) == 2
+
+
 @pytest.mark.parametrize("lengths", [(70_000, 70_001, 40_007, 131_072, 250_003, 5000), (600, 601, 2000, 257, 45)])
 def test_long_sums_whose_length_moves(guard_zones, lengths):
     x = T.dmatrix()
@@ -295,3 +308,30 @@ def test_timing_updates_nothing():
     assert " us]" in f.explain(np.ones(2**16), times=True) and not w.get_value().any()
     with pytest.raises(TypeError, match="times=True"):
         f.explain(np.ones(2**16))
+
+
+@pytest.mark.parametrize("shape", [(3000, 7), (9, 2500), (150, 130)])
+def test_arguments_in_fortrans_order_are_not_copied(guard_zones, shape):
+    (x, y), n, w = T.dmatrices(2), T.lscalar(), tensorfuse.shared(np.zeros(shape))
+    results = [x * y, x.sum(0), x.T[:n] @ y[:, :5], x.argmax(1), x.flatten()[::3], x]
+    f, on_numpy = (tensorfuse.function([x, y, n], results, backend=name) for name in ("llvm", "numpy"))
+    step, total = tensorfuse.function([x], updates={w: w + x}, backend="llvm"), np.zeros(shape)
+    for orders in ("CC", "FC", "FF", "CF", "FC"):
+        a, b = (np.asarray(RNG.normal(size=shape), order=order) for order in orders)
+        for given in ((a, b, 3), (a, b[::-1], 4)):
+            for ours, numpys in zip(f(*given), on_numpy(*given), strict=True):
+                assert_allclose(ours, numpys, 1e-9, 1e-9)
+                assert ours.flags.c_contiguous
+        step(a)
+        assert_allclose(w.get_value(), total := total + a)
+
+
+def test_a_sum_of_a_transpose_allocates_nothing_of_its_size():
+    x, a = T.dmatrix(), RNG.normal(size=(500, 400)).T
+    f = tensorfuse.function([x], x.sum(0), backend="llvm")
+    f(a)
+    tracemalloc.start()
+    f(a)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.nbytes / 10

@@ -115,7 +115,7 @@ def test_only_independent_steps_are_shared(f, monkeypatch):
 
 def test_threads_give_the_same_bits_and_can_be_stopped(tmp_path):
     script = """
-        import hashlib, signal
+        import hashlib, signal, threading
         import numpy as np
         from tensorfuse import jit
         from tests.backends.test_llvm_threads import APART
@@ -133,10 +133,11 @@ def test_threads_give_the_same_bits_and_can_be_stopped(tmp_path):
         print([hashlib.sha256(jit(f, backend="llvm")(a)[0].tobytes()).hexdigest() for f in APART[:3]])
         f, x = jit(endless, backend="llvm"), np.zeros(2000)
         assert "threaded" in f.explain(x) and not f(x).any()
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         for value, error in ((2, KeyboardInterrupt), (-9999, IndexError)):
             x[1999], x[1200] = value, value
-            signal.setitimer(signal.ITIMER_REAL, 0.2 * (value > 0))
+            if value > 0:
+                threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
             try:
                 f(x)
             except error:

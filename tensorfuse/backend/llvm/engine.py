@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from tensorfuse.backend.by_shapes import ByShapes, Key
 from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Form, Kernel, Region, timing
 from tensorfuse.backend.llvm import jit, machine, threads
-from tensorfuse.backend.llvm.layout import Layout, Table
+from tensorfuse.backend.llvm.layout import History, Layout, Table
 from tensorfuse.backend.llvm.timing import time_parts
 from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.backend.source import Source, listed
@@ -26,14 +27,18 @@ from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.support import is_called, runs_natively
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
+from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Variable, user_line
+from tensorfuse.ops.axes import dimshuffle
+from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.evaluate import CheckFailed
 from tensorfuse.ops.generators import GeneratorState
 from tensorfuse.ops.switches import without_scipys_threads
 from tensorfuse.plan.build import rewriting
 
-_MOST_LAYOUTS = 32  # kept for each region
+_MOST_LAYOUTS, _MOST_TURNINGS = 32, 4  # kept for each region
+_LEAST_TURNED = 2**14  # elements: fewer are copied sooner than more code is made
 
 
 class Arenas:
@@ -54,13 +59,12 @@ class Arenas:
 
 
 class _Layouts(ByShapes):
-    def __init__(self, region: Region, arenas: Arenas, disk: CodeCache) -> None:
+    def __init__(self, region: Region, arenas: Arenas, disk: CodeCache, turns: bool = True) -> None:
         super().__init__(region)
+        self.turned = _Turned(region, arenas, disk) if turns else None
         self.arenas, self.disk, self.site = arenas, disk, user_line()
-        self.layouts: deque[tuple[Layout, Callable[[Table], Kernel]]] = deque(maxlen=_MOST_LAYOUTS)
-        self.first: list[int] | None = None
-        #: Which of the key's numbers have differed from the first call's. Only those are followed through the compiler.
-        self.moving: set[int] = set()
+        self.layouts: deque[tuple[Layout, Callable[[Table, Key], Kernel]]] = deque(maxlen=_MOST_LAYOUTS)
+        self.history = History()
         self.timed: tuple[Program, report.Seconds] | None = None
 
     def operand(self, code: Source, name: str, x: Variable, form: Form) -> str | None:
@@ -71,16 +75,14 @@ class _Layouts(ByShapes):
     def make(self, key: Key) -> Kernel:
         if timing.get():
             return partial(self._timed, key)
-        numbers = [n for item in key for n in (item if isinstance(item, tuple) else [int(item)])]
+        numbers = self.history.note(key)
         for layout, caller in self.layouts:  # the oldest first, so that a key gets the same code each time
             if (table := layout.table_for(numbers)) is not None:
-                return caller(table)
-        self.first = numbers if self.first is None else self.first
-        self.moving.update(k for k, n in enumerate(numbers) if n != self.first[k])
+                return caller(table, key)
         with rewriting():
-            layout = Layout(self.region, key, self.moving, _schedule(), self.disk)
-            self.layouts.append((layout, caller := _caller(layout, self.arenas)))
-        return caller(layout.table)
+            layout = Layout(self.region, key, self.history.moving, _schedule(), self.disk)
+            self.layouts.append((layout, caller := _caller(layout, self.arenas, self.turned)))
+        return caller(layout.table, key)
 
     def program(self, key: Key) -> Program:
         with rewriting():
@@ -88,20 +90,54 @@ class _Layouts(ByShapes):
             return Program(self.region.graph, plain, self.region.writes, _schedule())
 
     def _timed(self, key: Key, *inputs: Array) -> Sequence[Array]:
-        program, layout = self.program(key), Layout(self.region, key, (), _schedule(), self.disk)
+        program, layout = self.program(key), Layout(self.region, key, {}, _schedule(), self.disk)
         self.timed = program, time_parts(program, layout, inputs)
-        return _caller(layout, self.arenas)(layout.table)(*inputs)
+        return _caller(layout, self.arenas, None)(layout.table, key)(*inputs)
+
+
+class _Turned:
+    """Reads large inputs in Fortran's order, such as a transpose or a data frame's values, where they lie."""
+
+    def __init__(self, region: Region, arenas: Arenas, disk: CodeCache) -> None:
+        self.region, self.arenas, self.disk = region, arenas, disk
+        self.layouts: dict[tuple[int, ...], _Layouts] = {}
+
+    def __call__(self, key: Key, *given: Array) -> Sequence[Array] | None:
+        """None if there is no such input."""
+        region = self.region
+        arrays = dict(zip((i for i, form in enumerate(region.forms) if form is not Form.SIZE), given, strict=True))
+        turned = tuple(i for i, x in arrays.items() if i not in region.writes.values() and _is_worth_turning(x))
+        if not turned or turned not in self.layouts and len(self.layouts) >= _MOST_TURNINGS:
+            return None
+        if turned not in self.layouts:
+            self.layouts[turned] = _Layouts(_with_transposes(region, turned), self.arenas, self.disk, False)
+        key = tuple(item[::-1] if i in turned else item for i, item in enumerate(key))
+        return self.layouts[turned].kernel_for(key)(*(x.T if i in turned else x for i, x in arrays.items()))
+
+
+def _is_worth_turning(x: Array) -> bool:
+    return x.size >= _LEAST_TURNED and x.dtype.kind != "c" and x.flags.f_contiguous and not x.flags.c_contiguous
+
+
+def _with_transposes(region: Region, turned: Collection[int]) -> Region:
+    """It takes the transposes of those inputs."""
+    inputs, operands = list(region.graph.inputs), list(region.graph.inputs)
+    for i in turned:
+        inputs[i] = tensor_type(inputs[i].dtype, inputs[i].broadcastable[::-1])()
+        operands[i] = dimshuffle(inputs[i], range(inputs[i].ndim)[::-1])
+    with rewriting():
+        return replace(region, graph=Graph(inputs, *region.graph.inline(operands)))
 
 
 def _schedule() -> Schedule:
     return Schedule(jit.target().vector_bytes)
 
 
-def _caller(layout: Layout, arenas: Arenas) -> Callable[[Table], Kernel]:
+def _caller(layout: Layout, arenas: Arenas, turned: _Turned | None) -> Callable[[Table, Key], Kernel]:
     code = Source({"empty": np.empty, "run": machine.runner(), "take": arenas.take, "give": arenas.idle.append})
     code.namespace |= {"partial": partial, "layout": layout}  # the layout keeps the code and the constants alive
     names, shapes = [code.fresh("a") for _ in range(layout.n_inputs)], [code.fresh() for _ in layout.dtypes]
-    with code.block("def caller(table)"):
+    with code.block("def caller(table, key)"):
         code.line(f"words, last_words, arena_bytes, {listed(shapes)} = table")
         with code.block(f"def call({', '.join(names)})"):
             arrays = [code.let("take(arena_bytes)"), *names]
@@ -110,6 +146,12 @@ def _caller(layout: Layout, arenas: Arenas) -> Callable[[Table], Kernel]:
             ]
             code.line(f"arrays = words, {code.ref(threads.pool)}, {', '.join(arrays)},")
             with code.block("if status := run(arrays)"):
+                if turned is not None:
+                    other = f"{code.ref(turned)}(key, {', '.join(names)})"
+                    with code.block(f"if status == {SCATTERED}"):
+                        code.line(f"give({arrays[0]})")
+                        code.line(f"if (results := {other}) is not None: return results")
+                        code.line(f"arrays = *arrays[:2], ({arrays[0]} := take(arena_bytes)), *arrays[3:]")
                 code.line(f"arrays = {code.ref(_unusual)}(status, arrays)")
             if layout.table.last_words is None:
                 code.line(f"give({arrays[0]})")

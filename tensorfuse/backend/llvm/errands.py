@@ -16,7 +16,7 @@ from typing import TypeVar, cast
 
 from tensorfuse.graph.handlers import tolerating
 
-_MOST_HELPERS = 7  # each takes some megaobject for its heap, and the caller cannot keep more of them busy
+_MOST_HELPERS = 7  # each takes some megabytes for its heap, and the caller cannot keep more of them busy
 
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import count, islice
 from typing import NamedTuple
@@ -33,10 +33,35 @@ class Table(NamedTuple):
     shapes: Sequence[tuple[int, ...]]  # of the new arrays
 
 
+class History:
+    """What a region's keys so far say of those to come. A key's numbers are counted with its shapes flattened."""
+
+    def __init__(self) -> None:
+        self._first: list[int] = []
+        self._moved: set[int] = set()
+        self._groups: list[int] = []  # numbers that have been equal in every key have the same one
+
+    def note(self, key: Key) -> list[int]:
+        numbers = [n for item in key for n in (item if isinstance(item, tuple) else [int(item)])]
+        self._first = self._first or numbers
+        self._moved.update(k for k, n in enumerate(numbers) if n != self._first[k])
+        groups: dict[tuple[int, int], int] = {}
+        pairs = zip(self._groups or numbers, numbers, strict=True)
+        self._groups = [groups.setdefault(pair, len(groups)) for pair in pairs]
+        return numbers
+
+    @property
+    def moving(self) -> dict[int, int]:
+        """The numbers that have differed from the first key's, with their groups."""
+        return {k: self._groups[k] for k in self._moved}
+
+
 class Layout:
     """It serves ``key``, and others that differ only in the numbers at ``moving`` and lead to the same program."""
 
-    def __init__(self, region: Region, key: Key, moving: Container[int], schedule: Schedule, disk: CodeCache) -> None:
+    def __init__(
+        self, region: Region, key: Key, moving: Mapping[int, int], schedule: Schedule, disk: CodeCache
+    ) -> None:
         self._disk, self._derivation, self._given = disk, Derivation(), list[int]()
         self._alive: list[object] = []  # the routines and the constants
         program = Program(region.graph, self._followed(key, moving), region.writes, schedule)
@@ -61,15 +86,15 @@ class Layout:
         self._numbers = [program.arena_bytes, program.pieces, *lengths, *(words[k] for k in self._changing)]
         self.table = self._table(list(map(example, self._numbers)))
 
-    def _followed(self, key: Key, moving: Container[int]) -> Key:
-        """Equal numbers that move are taken to move together."""
+    def _followed(self, key: Key, moving: Mapping[int, int]) -> Key:
+        """The numbers of one group are taken to move together."""
         sizes, position = dict[int, int](), count()
 
         def followed(n: int) -> int:
-            if next(position) in moving:
-                if n not in sizes:
-                    sizes[n] = self._derivation.input(n)
-                n = sizes[n]
+            if (group := moving.get(next(position))) is not None:
+                if group not in sizes:
+                    sizes[group] = self._derivation.input(n)
+                n = sizes[group]
             self._given.append(n)
             return n
 

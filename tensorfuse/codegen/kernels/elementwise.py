@@ -78,8 +78,14 @@ def _by_floats(x: Value, y: Value) -> Value:
     return estimate + cast((cast(x - estimate * y, "float64") / divisor).intrinsic("floor"), "int64")
 
 
+def _known(y: Value) -> int:
+    """The value of a positive integer constant, or 0."""
+    return max(y.constant, 0) if isinstance(y.constant, int) and not y.is_float else 0
+
+
 def _int_div(x: Value, y: Value) -> Value:
-    known = y.constant if isinstance(y.constant, int) else 0
+    if (known := _known(y)).bit_count() == 1:
+        return x >> (known.bit_length() - 1)
     if x.dtype == "int64" and x.lanes > 4 and 2 < known < 2**50 and known.bit_count() > 1:
         return _by_floats(x, y)
     quotient = x / (safe := _divisor(y))
@@ -89,6 +95,8 @@ def _int_div(x: Value, y: Value) -> Value:
 
 
 def _mod(x: Value, y: Value) -> Value:
+    if (known := _known(y)).bit_count() == 1:
+        return x & (known - 1)
     rest = mathematics.fmod(x, y) if x.is_float else x % _divisor(y)
     if x.is_float:
         rest = rest.equals(0).where(rest.intrinsic("copysign", y), rest)

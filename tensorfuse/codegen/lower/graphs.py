@@ -7,13 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from tensorfuse.codegen.arrays import Array, Buffer, Shape, as_length, buffers_of, cast, constant, number, require
+from tensorfuse.codegen.arrays import Array, Buffer, Shape, as_length, buffers_of, cast, constant, number, require, walk
+from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.elementwise import COSTS
 from tensorfuse.codegen.lengths import Length, at_most, estimate, limits, varies
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Check, Lines
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import COMPLEX_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.elemwise import Elemwise
 from tensorfuse.plan.fuse import Uses
 from tensorfuse.plan.writes import reads_first
 
@@ -71,14 +74,24 @@ class Lowering:
         self.steps.lines = own.union(*(self.lines.get(x, ()) for x in variables))
 
     def _bind(self, x: Variable, y: Array) -> None:
-        once, costly = len(set(self.uses.readers(x))) == 1, self.schedule.costly
-        if y.element.cost > (costly if once else self.schedule.cheap) or y.element.depth > costly:
+        readers, costly = set(self.uses.readers(x)), self.schedule.costly
+        most = costly if len(readers) == 1 or self._is_better_repeated(y, readers) else self.schedule.cheap
+        if y.element.cost > most or y.element.depth > costly:
             y = self.steps.kept(y)
         self.values[x] = y
         if y.element.cost:
             self.lines[x] = self.steps.lines
         if self._readers[x]:
             self.pending[x] = self._readers[x]
+
+    def _is_better_repeated(self, y: Array, readers: Collection[Apply]) -> bool:
+        """Too large for the caches, and made from one array: each reader then fetches as much as from a stored one."""
+        if estimate(y.size) < self.schedule.uncached or not readers:
+            return False
+        cost = sum(COSTS.get(x.op, 1) for x in walk([y.element]) if x.operands)
+        fetched = sum(estimate(b.size) * SIZES[b.dtype] for b in buffers_of([y.element]))
+        are_lazy = all(node.op.name == "slice" or isinstance(node.op, Elemwise) for node in readers)
+        return are_lazy and cost <= self.schedule.repeated and fetched < 1.5 * estimate(y.size) * SIZES[y.dtype]
 
     def _check(self, conditions: Sequence[Variable]) -> None:
         for x in conditions:

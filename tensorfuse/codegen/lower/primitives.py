@@ -12,6 +12,7 @@ from tensorfuse.codegen.arrays import (
     Expression,
     View,
     apply,
+    buffers_of,
     cast,
     empty,
     integer,
@@ -49,12 +50,14 @@ def _updated(t: Lowering, node: Apply, old: Array, *operands: Array) -> Array:
     x, y, is_slice = node.inputs[0], operands[0], not isinstance(node.op, Scatter)
     order = (old.order or y.order) if is_slice else ()
     is_most = is_slice and 2 * estimate(y.size) > estimate(old.size) > t.schedule.small_copy
-    if is_most and node.op.mode == "set" and set(node.op.steps) == {1}:
+    buffer = (old.in_order if is_slice else old).whole_buffer
+    is_claimed = buffer not in buffers_of([y.element]) and t.claim(node, x, buffer)
+    if is_most and not is_claimed and node.op.mode == "set" and set(node.op.steps) == {1}:
         given = dict(zip(node.op.axes, map(t.known, node.inputs[2::2]), strict=True))
         starts = tuple(n for axis in range(x.ndim) if (n := given.get(axis, 0)) is not None)
         if len(starts) == len(old.shape) and not varies(*starts, *old.shape, *y.shape):
             return write(t, node, t.steps.framed(old, starts, y.shape, order)[0], operands)
-    if t.claim(node, x, (old.in_order if is_slice else old).whole_buffer):
+    if is_claimed or t.claim(node, x, buffer):
         return write(t, node, old, list(map(t.value, node.inputs[1:])))
     return write(t, node, t.steps.stored(old, order), operands)
 
