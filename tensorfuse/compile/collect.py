@@ -83,7 +83,7 @@ def collect(
     explicit = _checked_updates(updates)
     if not isinstance(no_default_updates, (bool, list, tuple)):
         raise TypeError(f"no_default_updates must be a bool or a list of variables; got {no_default_updates!r}.")
-    givens = _chained(replacements(givens, strict), inputs)
+    givens = _chained(givens, inputs) if (givens := replacements(givens, strict)) else {}
     mentioning = rebuild([*outputs, *explicit.values()], givens)
     roots = without_mentions(mentioning, kept=inputs)
     results, new = roots[: len(outputs)], dict(zip(explicit, roots[len(outputs) :], strict=True))

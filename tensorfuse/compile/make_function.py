@@ -19,6 +19,7 @@ from tensorfuse.ops.constants import as_tensor
 from tensorfuse.plan.build import rewriting
 
 
+@rewriting()
 def function(
     inputs: Sequence[Any],
     outputs: Any = None,
@@ -49,10 +50,8 @@ def function(
     single = outputs is not None and not isinstance(outputs, (list, tuple))
     results = [_output(item) for item in ([outputs] if single else outputs or ())]
     carried = [spec for spec in specs if spec.update is not None]
-    with rewriting():
-        variables = [spec.variable for spec in specs]
-        extra = [spec.update for spec in carried]
-        task, states, unused = collect(variables, results + extra, updates, givens, no_default_updates, rebuild_strict)
+    variables, extra = [spec.variable for spec in specs], [spec.update for spec in carried]
+    task, states, unused = collect(variables, results + extra, updates, givens, no_default_updates, rebuild_strict)
     _report_unused(unused, variables, on_unused_input or config.on_unused_input)
     options = {"backend": backend, "native_outputs": native_outputs}
     f = Function(task, states, specs, keys if keys is not None else single, options, get_session(backend))
@@ -98,4 +97,4 @@ def _report_unused(unused: list[Variable], inputs: list[Variable], policy: str) 
         )
         if policy == "raise":
             raise UnusedInputError(message)
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)

@@ -90,6 +90,8 @@ def rebuild(
         operands = list(map(done.get, old.inputs, old.inputs))
         node = old if not copy and all(map(is_, operands, old.inputs)) else old.clone_with_new_inputs(operands)
         results = rule(node) if rule else None
+        if results is None and node is old and memo is None:
+            continue
         for before, after in zip(old.outputs, node.outputs if results is None else as_list(results), strict=True):
             done.setdefault(before, after)
     return [done.get(output, output) for output in outputs]

@@ -58,12 +58,20 @@ class Uses(Matcher):
 
 def fuse(graph: Graph, fusions_for: Callable[[Graph, bool], Fusions], in_body: bool = False) -> Graph:
     """``fusions_for`` is given the graph, and then each body, with whether it is one."""
-    match, done = fusions_for(graph, in_body), dict[Variable, Variable]()
-    for node in graph.nodes():
-        op, operands = match(node) or (node.op, node.inputs)
-        new = Apply(op, list(map(done.get, operands, operands)), [x.type() for x in node.outputs], node.origin)
+    match, needed, kept = fusions_for(graph, in_body), set(graph.roots), list[tuple[Apply, Match | None]]()
+    for node in reversed(graph.nodes()):
+        if not needed.isdisjoint(node.outputs):
+            kept.append((node, found := match(node)))
+            needed.update(found[1] if found else node.inputs)
+    done: dict[Variable, Variable] = {}
+    for node, found in reversed(kept):
+        op, operands = found or (node.op, node.inputs)
+        new = node
+        if found or not done.keys().isdisjoint(operands):
+            new = Apply(op, list(map(done.get, operands, operands)), [x.type() for x in node.outputs], node.origin)
         outputs = map_bodies(new, lambda body: fuse(body, fusions_for, True)) or new.outputs
-        done.update(zip(node.outputs, outputs, strict=True))
+        if outputs is not node.outputs:
+            done.update(zip(node.outputs, outputs, strict=True))
     return graph.with_roots([done.get(x, x) for x in graph.roots])
 
 

@@ -60,7 +60,7 @@ def with_own_outputs(graph: Graph) -> Graph:
         fresh = aliases.owns(base) and base not in taken
         taken.add(base)
         outputs.append(output if fresh or not is_tensor(output) else Copy()(output))
-    return Graph(graph.inputs, outputs, graph.checks)
+    return graph.with_roots([*graph.checks, *outputs])
 
 
 def partial_writes(new: Variable, old: Variable) -> list[Apply]:

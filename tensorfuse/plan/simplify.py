@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from math import prod
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -256,11 +257,12 @@ class Simplifier:
             key = op if type(op).__hash__ is not None else id(op), old.outputs[0].type, *operands
         if (known := self.merged.get(key)) is not None:
             return known
-        node = Apply(op, operands, [output.type.make_variable(output.name) for output in old.outputs], old.origin)
-        if old in self._settled and type(op) is Elemwise and self._copies.issuperset(operands):
-            results = self._finished(node, self._shapes(node))
+        is_settled = old in self._settled and type(op) is Elemwise and self._copies.issuperset(operands)
+        if is_settled and all(map(is_, operands, old.inputs)):
+            node = old
         else:
-            results = self._node(node)
+            node = Apply(op, operands, [output.type.make_variable(output.name) for output in old.outputs], old.origin)
+        results = self._finished(node, self._shapes(node)) if is_settled else self._node(node)
         if results is node.outputs and old in self._settled:
             self._copies.update(results)
         if results is not node.outputs:

@@ -268,7 +268,8 @@ class _Driver:
         wants = [self._want(x, x in used_later, level) for x in outputs]
         position = {x: i for group in (inputs, outputs) for i, x in enumerate(group)}
         pairs = {position[new]: position[old] for old, new in writes.items() if forms[position[old]] is Form.STATE}
-        graph = Graph.cut(inputs, outputs, checks)
+        is_closed = all(x.owner is None and x.type.unsized is x.type for x in inputs)
+        graph = (Graph if is_closed else Graph.cut)(inputs, outputs, checks)
         flagged = not self.raises and has_checks(graph)
         if flagged:
             graph, wants = with_flag(graph, pairs), [*wants, Form.HOST]

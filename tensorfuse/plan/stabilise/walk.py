@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import typing
 from collections.abc import Collection, Iterable, Sequence
+from operator import is_
 from typing import NamedTuple
 
 from tensorfuse.graph.op import without_test_values
@@ -75,7 +76,7 @@ class Stabilised(Matcher):
 
     def _copy(self, old: Apply) -> None:
         operands = list(map(self._copies.get, old.inputs, old.inputs))
-        node = old if operands == old.inputs else old.clone_with_new_inputs(operands)
+        node = old if all(map(is_, operands, old.inputs)) else old.clone_with_new_inputs(operands)
         for before, after in zip(old.outputs, self._rewritten(node) or node.outputs, strict=True):
             if self._barriers is not None and before in self._barriers:
                 # A rewrite may give a variable that stands elsewhere too; a barrier must stay apart from it.
