@@ -352,6 +352,8 @@ def fromfunction(
 
 @always
 def fromiter(iter: Any, dtype: DTypeLike, count: int = -1, *, like: None = None) -> Array:
+    if type(iter) is Array and iter.ndim == 1 and count < 0:
+        return array(iter, dtype)
     items = list(iter) if count < 0 else [x for _, x in zip(range(count), iter, strict=False)]
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")

@@ -33,6 +33,7 @@ from tensorfuse.tensor.products import common_size
 
 AxisError: type[Exception] = getattr(np, "exceptions", np).AxisError
 _NOMINAL = {bool: np.dtype(bool), int: np.dtype("int64"), float: np.dtype("float64"), complex: np.dtype("complex128")}
+_MOST_ASSUMED = 8  # elements, as of a shape or of the widths of pad
 _CAPTURED = (
     "This array was made by a library while the function was traced, and cannot be written. Write into np.array(...) "
     "of it."
@@ -172,6 +173,8 @@ def in_dtype(a: Array, dtype: DType) -> Variable:
     """The elements, cast as ``astype`` would."""
     dtype = supported(dtype)
     if type(a) is Literal:
+        if is_symbolic(a._number) and dtype == _NOMINAL[int] and (size := current().memo.get(("size", id(a._number)))):
+            return size  # type: ignore[return-value]  # from the shapes, so that a compiler can prove indices by it
         return feed(a._number, dtype) if type(a._number) is Number else snapshot(converted(a._number, dtype))
     x = a._value
     if a.dtype.kind == "c" and dtype.kind != "c":
@@ -191,7 +194,7 @@ def known(
             f"A value that is being differentiated is needed {purpose}, which would drop its gradient. Keep it an "
             "array: use np.sin rather than math.sin, and .astype() rather than float(). Or use stop_gradient."
         )
-    if (values := if_known(a)) is None and a.dtype.kind in "biu" and all(map(is_one, a.shape)):
+    if (values := if_known(a)) is None and a.dtype.kind in "biu" and is_static(a.shape) and a.size <= _MOST_ASSUMED:
         values = current().assumed(a._value)
     if values is None:
         error = TracingError(

@@ -11,6 +11,7 @@ from typing import cast
 
 import numpy as np
 
+from tensorfuse.graph.traversal import rebuild
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.tracing import Generator, Scope, current
@@ -39,6 +40,15 @@ def state_now(key: object, scope: Scope | None = None) -> Variable:
                 trace.feeds[x] = trace.seeded[key]
         scope.entered[key] = scope.states[key] = x
     return scope.states[key]
+
+
+def in_first_steps(x: Variable) -> Variable:
+    """What it is in the first step of each loop that is open."""
+    for scope in current().scope.outward():
+        if scope.starts:
+            firsts = {scope.entered[key]: constant(value) for key, value in _FIRSTS.items() if key in scope.entered}
+            (x,) = rebuild([x], firsts | {y: start() for y, start in scope.starts.items()})
+    return x
 
 
 def generators(scope: Scope) -> list[Generator]:

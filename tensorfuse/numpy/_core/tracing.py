@@ -66,6 +66,8 @@ class Scope:
     site: object = None
     written: dict[Memory, tuple[Array, Variable]] = field(default_factory=dict)
     staled: set[Memory] = field(default_factory=set)
+    #: For the variables that change from step to step, what gives their values in the first.
+    starts: dict[Variable, Callable[[], Variable]] = field(default_factory=dict)
     #: The number of variables that arrays had had when it began.
     first: int = 0
 

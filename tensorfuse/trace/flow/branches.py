@@ -194,7 +194,7 @@ def branch(
 
 def _raise_if(flow: Flow, site: Site, condition: Array, run: Run) -> None:
     assert run.error is not None
-    if site.optional or flow.catching:
+    if site.optional or flow.catches(run.error):
         run.forget()
         raise refusal(
             f"{site} may raise {type(run.error).__name__}, depending on a traced value, and compiled code cannot catch "

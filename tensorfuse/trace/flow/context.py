@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import CodeType
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from tensorfuse.numpy._core.array import Array, entangle, new
 from tensorfuse.numpy._core.operands import operand
@@ -64,7 +64,9 @@ class Flow:
         #: The product of the lengths of the loops that are being unrolled.
         self.copies = 1
         self.tables = Tables(world.attempt.tables)
-        self.catching, self.identities = 0, Identities()
+        self.identities = Identities()
+        #: For each ``try`` that is open, what its handlers catch.
+        self.handlers: list[Callable[[], tuple[Any, ...]]] = []
         #: Each makes an exception that the function may raise, from the values in it.
         self.errors: list[Callable[..., BaseException]] = []
         #: The variables that have been deleted since they could be two unlike things, each with the message.
@@ -99,6 +101,9 @@ class Flow:
             return False
         self.plain[site.code], self.trace.refusal = str(error).partition("\n")[0], None
         return True
+
+    def catches(self, error: Exception) -> bool:
+        return any(kind is None or isinstance(error, kind) for kinds in self.handlers for kind in kinds())
 
     # Variables.
 

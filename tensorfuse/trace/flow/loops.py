@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,10 @@ class Loop:
             self._inner_arrays = {
                 memory: Kind.of(root, self._outer).placeholder() for memory, root in self._arrays.items()
             }
+            starts = flow.trace.scope.starts
+            starts[self._counted] = partial(constant, 0, "int64")
             for memory, root in self._arrays.items():
+                starts[self._inner_arrays[memory]] = partial(_itself, root._value)
                 root._note_write()
                 root._replace(self._inner_arrays[memory])
             for memory, why in self._stale.items():
@@ -169,6 +173,7 @@ class Loop:
         flow, self._inner = self._flow, dict[Slot, object]()
         for carry in self._all():
             carry.start()
+            flow.trace.scope.starts[carry.placeholder] = partial(carry.kind.value, carry.first)
             if not carry.kind.scalar:
                 flow.identities.note(carry.inner, weak(tensor_type("int64", ())()))
         for carry in self._all():
@@ -364,6 +369,10 @@ class Loop:
                 self._lost[slot] = why
         for slot, reason in self._lost.items():
             flow.lose(slot, reason, self._site)
+
+
+def _itself(x: Variable) -> Variable:
+    return x
 
 
 def _appended_arrays(growth: Growth) -> list[Array]:

@@ -14,6 +14,7 @@ from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int, bounds_of, count_of_range
 from tensorfuse.numpy._core.operands import as_array_of_rows, is_array, operand
 from tensorfuse.trace import scalars
+from tensorfuse.trace.outside.bars import Bar, trange
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Source:
 def source_of(x: Any) -> Source | None:
     if type(x) is Source:
         return x
+    if type(x) is Bar:
+        return source_of(x.iterable)
     if type(x) is range:
         return _range(x.start, x.stop, x.step)
     rows = x if type(x) in (Array, np.ndarray) else as_array_of_rows(x)
@@ -102,6 +105,10 @@ def source(function: Any, *args: Any, **options: Any) -> object:
     """``function(*args)``, where a loop will go over the result."""
     if function is range and 1 <= len(args) <= 3 and not options:
         return _range(*args)
+    if function is Bar and args:
+        return Bar(*args, **options).iterable
+    if function is trange:
+        return Bar(_range(*args), **options).iterable
     if function is np.ndindex and args and not (type(args[0]) is tuple and not args[0]) and not options:
         return _ndindex(*args)
     if function is np.ndenumerate and len(args) == 1 and type(args[0]) is Array and args[0].ndim:

@@ -71,10 +71,11 @@ def written(items: Any) -> object:
 
 
 @contextmanager
-def catching() -> Iterator[None]:
+def catching(kinds: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
+    """Around the body of a ``try``. ``kinds`` gives what each handler names, or None for one that is bare."""
     flow = None if active.get() is None else flow_of()
     if flow is not None:
-        flow.catching += 1
+        flow.handlers.append(kinds)
     try:
         yield
     except Exception:
@@ -83,7 +84,7 @@ def catching() -> Iterator[None]:
         raise
     finally:
         if flow is not None:
-            flow.catching -= 1
+            flow.handlers.pop()
 
 
 def identical(a: Any, b: Any) -> object:

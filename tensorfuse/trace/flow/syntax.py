@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterable, Sequence
 from itertools import count
 
@@ -11,7 +12,7 @@ from tensorfuse.trace.flow.exits import without_exits
 from tensorfuse.trace.flow.liveness import Liveness
 from tensorfuse.trace.flow.trees import EXIT, LOOPS, RESULT, Function, assigned, called, flow, has, name, stored
 
-_SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate")
+_SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate", "tqdm", "trange")
 _LOOKS = ("isinstance", "type", "hasattr", "getattr")
 _GROWING = ("append", "extend")
 _ITEM = "@item"
@@ -267,7 +268,9 @@ class _Outliner:
         for part, key, block in blocks:
             setattr(part, key, self.block(block))
         if getattr(node, "handlers", None):
-            node.body = [ast.With([ast.withitem(flow("catching"))], node.body)]  # type: ignore[attr-defined]
+            kinds = [copy.deepcopy(handler.type) or ast.Constant(None) for handler in node.handlers]  # type: ignore[attr-defined]
+            caught = flow("catching", _later(ast.Tuple(kinds, ast.Load())))
+            node.body = [ast.With([ast.withitem(caught)], node.body)]  # type: ignore[attr-defined]
         return [node]
 
     def _assigned(self, target: ast.expr, value: ast.expr) -> ast.expr:

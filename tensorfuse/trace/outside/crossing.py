@@ -151,7 +151,7 @@ class Arguments:
             return real
         if place is None and type(x) is np.ndarray:
             return x
-        if place is None or not issubclass(type(x), foreign.Foreign) or not libraries.is_scipys(real):
+        if place is None or not issubclass(type(x), foreign.Foreign) or not libraries.can_be_made(real):
             raise Unfit(f"a {real.__class__.__name__}")
         if type(real).__module__.startswith(("scipy.stats._resampling", "scipy.stats._qmc")):
             raise Unfit("something that draws")
@@ -278,7 +278,7 @@ def outcome_of(result: object, copies: Sequence[Any], values: Sequence[NumpyArra
             results.append(Result(_NUMBERS.get(kind) or _DTYPES[y.dtype]))
         elif y is None or kind is str or libraries.is_lapacks(y):
             return y
-        elif libraries.is_scipys(y):
+        elif libraries.can_be_made(y):
             results.append(Result(None))
         else:
             raise Unfit(f"a {kind.__name__}")

@@ -22,7 +22,7 @@ from tensorfuse.numpy._core.progress import generators
 from tensorfuse.numpy._core.texts import OUTPUT_METHODS
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.generators import state_of
-from tensorfuse.trace.outside import host, lending, libraries
+from tensorfuse.trace.outside import host, lending, libraries, reach
 from tensorfuse.trace.outside.containers import Items
 from tensorfuse.trace.outside.places import MISSING, Place, Role, is_plain
 
@@ -56,6 +56,8 @@ class Foreign:
         world, place = self._world, self._place
         if name.startswith("__array") or name in ("_is_traced", "_as_type"):
             raise AttributeError(name)
+        if name not in getattr(place.value, "__dict__", ()):  # code may compute it
+            reach.check_unchanged(place.value, f"{place.label}.{name}", world.changes())
         found = look(world, getattr, [place, name, MISSING], f"{place.label}.{name}")
         if found.value is MISSING:
             world.require_same(found)
@@ -90,7 +92,7 @@ def _called(self: Foreign, /, *args: object, **options: object) -> object:
         return None
     if real is logging.getLogger:
         return world.shadow(look(world, real, args, "the logger"))
-    if libraries.is_scipys(real):
+    if libraries.can_be_made(real):
         return _method(self, "__call__", *args, **options)
     world.require_same(self._place)
     if host.only_computes(real):
@@ -113,12 +115,12 @@ class _Class(Foreign):
 
 
 @cache
-def _proxy_type(names: tuple[str, ...], is_callable: bool, is_scipys: bool) -> type[Foreign]:
+def _proxy_type(names: tuple[str, ...], is_callable: bool, has_operators: bool) -> type[Foreign]:
     def special(name: str) -> Callable[..., object]:
         return lambda self, *args: _method(self, name, *args)
 
     members = {name: special(name) for name in names} | ({"__call__": _called} if is_callable else {})
-    defers = {"__array_ufunc__": None} if is_scipys else {}  # so that it is asked for x @ matrix
+    defers = {"__array_ufunc__": None} if has_operators else {}  # so that it is asked for x @ matrix
     return type("Foreign", (Foreign,), {**members, **defers, "__hash__": Foreign.__hash__})
 
 
@@ -127,7 +129,7 @@ def proxy(world: World, place: Place) -> Foreign:
         return _Class(world, place)
     kind = type(place.value)
     names = tuple(name for name in SPECIAL if getattr(kind, name, None) is not getattr(object, name, None))
-    return _proxy_type(names, callable(place.value), libraries.is_scipys(place.value))(world, place)
+    return _proxy_type(names, callable(place.value), libraries.can_be_made(place.value))(world, place)
 
 
 def as_array(x: object) -> object:

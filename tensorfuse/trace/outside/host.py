@@ -21,14 +21,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from tensorfuse.graph.handlers import raise_if_from_handler
+from tensorfuse.graph.handlers import raise_if_from_handler, tolerating
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.types import Generic
 from tensorfuse.graph.variable import Variable, user_line
 from tensorfuse.numpy._core.array import Array, entangle, new, weak, wrap
 from tensorfuse.numpy._core.numbers import Number, derive, pin
 from tensorfuse.numpy._core.operands import is_differentiated, is_static, is_traced, operand, unwrapped
-from tensorfuse.numpy._core.progress import CALLS, count_calls, state_now
+from tensorfuse.numpy._core.progress import CALLS, count_calls, in_first_steps, state_now
 from tensorfuse.numpy._core.table import by_numpy, fill, xp
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.ops.axes import Dim
@@ -53,6 +53,7 @@ _COMPUTING = set(
     __call__ __getitem__ __len__ __neg__ __abs__ cdf ccdf entropy expect fit icdf iccdf interval isf logcdf logccdf
     logpdf logpmf logsf mean median moment pdf pmf ppf sf stats std support var evaluate confidence_interval
     antiderivative derivative derivatives ev integral integrate roots find_simplex query apply inv magnitude solve
+    convert copy cutdeg degree deriv integ linspace mapparms trim truncate
     dot matmat matvec rmatmat rmatvec multiply power sum diagonal trace transpose conj astype
     """.split()
 )
@@ -150,8 +151,11 @@ def method(world: World, owner: object, real: object, name: str, label: str, /, 
     has_parts = not _is_variable(owner) or any(is_differentiated(x._value) for x in args if type(x) is Array)
     if has_parts and libraries.is_sparse(real) and (product := sparse.product(owner, name, args, options)) is not None:
         return product
-    is_maker = isinstance(real, type) and name.startswith("from_") and only_computes(real)
-    if is_maker or libraries.is_scipys(real) and _is_computing_method(real, name):
+    if name == "__call__" and libraries.is_polynomial(type(real)) and len(args) == 1 and is_traced(args[0]):
+        return libraries.polynomial_at(world, owner, type(real), args[0])
+    is_maker = isinstance(real, type) and only_computes(real)
+    is_maker = is_maker and (name.startswith("from_") or libraries.is_polynomial(cast(type, real)))
+    if is_maker or libraries.can_be_made(real) and _is_computing_method(real, name):
         with suppress(_AtOnce):
             return _computed(world, label, foreign.call_method, (owner, name, *args), options)
     return NotImplemented
@@ -230,7 +234,7 @@ def _constant(
     def boxed(y: Any) -> object:
         if type(y) in (tuple, list):
             return type(y)(map(boxed, y))
-        is_object = libraries.is_scipys(y) and (hasattr(y, "__dict__") or not isinstance(y, tuple))
+        is_object = libraries.can_be_made(y) and (hasattr(y, "__dict__") or not isinstance(y, tuple))
         return SimpleNamespace(boxed=y) if is_object or libraries.is_lapacks(y) else y
 
     def opened(y: Any) -> object:
@@ -264,7 +268,7 @@ def _global_draws() -> bytes:
 def _known(world: World, y: object, label: str) -> object:
     if libraries.is_lapacks(y):
         return world.shadow(world.constant(y, label))
-    return _made(y, label) if libraries.is_scipys(y) else y
+    return _made(y, label) if libraries.can_be_made(y) else y
 
 
 # The node.
@@ -423,10 +427,17 @@ def _stand_ins(world: World, arrays: Sequence[Array], length: int) -> Iterator[l
 
     yield completed(0)
     if any(x is None for x in real):
-        real = [
-            world.trace.value_now(a._value, idle=True) if x is None else x for a, x in zip(arrays, real, strict=True)
-        ]
+        real = [_early_value(world, a) if x is None else x for a, x in zip(arrays, real, strict=True)]
         yield completed(1)
+
+
+def _early_value(world: World, a: Array) -> NumpyArray | None:
+    """In a loop, that of its first step, which may never be taken."""
+    if (x := in_first_steps(a._value)) is not a._value:
+        with tolerating(Exception):
+            return world.trace.value_now(x, idle=True)
+        return None
+    return world.trace.value_now(x, idle=True)
 
 
 def _plausible(a: Array, length: int, fill: int) -> NumpyArray:
@@ -462,7 +473,7 @@ class _Made(Made):
         found = getattr(self._sample, name)
         if type(found) is np.ndarray:
             return wrap(found, f"{self._label}.{name} cannot be written here. Write into a .copy().")
-        if not (is_plain(found) or libraries.is_scipys(found)):
+        if not (is_plain(found) or libraries.can_be_made(found)):
             raise _cannot(self, name)
         return _known(_world(), found, f"{self._label}.{name}")
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import inspect
 import operator
 import os
 import sys
@@ -22,14 +23,14 @@ import numpy as np
 
 from tensorfuse.numpy import _miscellany, _random
 from tensorfuse.numpy._core.array import Array
-from tensorfuse.numpy._core.table import FUNCTIONS
+from tensorfuse.numpy._core.table import FUNCTIONS, xp
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.numpy._dispatch import untraced
 from tensorfuse.numpy._joining import INDEXED
 from tensorfuse.numpy._namespace import traced
 from tensorfuse.trace import scalars
 from tensorfuse.trace.mathematics import of_math
-from tensorfuse.trace.outside import foreign
+from tensorfuse.trace.outside import bars, foreign
 from tensorfuse.trace.outside.places import MISSING, Role
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ def is_constant(x: object) -> bool:
     descriptors = ("method_descriptor", "wrapper_descriptor", "classmethod_descriptor", "getset_descriptor")
     return (
         package in ("typing", "dataclasses", "operator")
+        or type(x) in (inspect.Signature, inspect.Parameter)
         or type(x).__name__ in (*descriptors, "_tuplegetter", "GenericAlias", "UnionType", "code")
         or type(x).__module__.endswith(("index_tricks_impl", "index_tricks", "numpy._globals"))
     )
@@ -114,6 +116,16 @@ def is_scipys(x: object) -> bool:
     if type(x).__name__ == "SuperLU":  # which names no module
         return True
     return is_pure(module := type(x).__module__, "") and package_of(module) == "scipy" and not isinstance(x, type)
+
+
+def is_polynomial(kind: type) -> bool:
+    """Whether it is one of the classes of ``numpy.polynomial``."""
+    return kind.__module__.startswith("numpy.polynomial") and hasattr(kind, "fit")
+
+
+def can_be_made(x: object) -> bool:
+    """Whether a call on the host may give it, for later ones to use."""
+    return is_scipys(x) or is_polynomial(type(x))
 
 
 def is_sparse(x: object) -> bool:
@@ -162,7 +174,9 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
             return lambda a, *args, **options: traced(path)(foreign.as_array(a), *args, **options)
         if not path.startswith("random.") or hasattr(np.random.RandomState, name):
             return traced(path)
-    if not is_pure(module, name):
+    if package_of(module) == "tqdm" and name in bars.STAND_INS:
+        return bars.STAND_INS[name]
+    if not is_pure(module, name) or isinstance(x, type) and is_polynomial(x):
         return MISSING
     if package_of(module) == "decimal":
         world.refuse("{}() != {}", _decimal_context, _decimal_context())
@@ -188,6 +202,13 @@ def _traced_or_on_host(world: World, function: Callable[..., object], /, *args: 
     except TracingError:
         world.trace.refusal = earlier
     return untraced(function, *args, **options)
+
+
+def polynomial_at(world: World, series: Any, kind: Any, x: Array) -> object:
+    offset, scale = np.polynomial.polyutils.mapparms(series.domain, series.window)
+    if kind is np.polynomial.Polynomial:
+        return xp.polyval(series.coef[::-1], offset + scale * x)
+    return _traced_or_on_host(world, kind._val, offset + scale * x, series.coef)
 
 
 class Library:

@@ -19,7 +19,8 @@ MISSING = object()
 OTHER = object()
 _SINGLE = (type(None), bool, type(...), type(NotImplemented), object)
 _VALUES = (int, float, complex, str, bytes, range, decimal.Decimal, fractions.Fraction, re.Pattern)
-_VALUES += (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)  # type: ignore[assignment]
+_ZONED = (datetime.datetime, datetime.time, datetime.timezone)
+_VALUES += (datetime.date, datetime.timedelta, *_ZONED)  # type: ignore[assignment]
 
 
 class Role(enum.Enum):
@@ -42,7 +43,7 @@ class Place(NamedTuple):
 def is_plain(x: object) -> bool:
     """Whether it is a value: nothing in it can change, and an equal one would do as well."""
     kind = type(x)
-    if kind in _VALUES or kind in _SINGLE:
+    if kind in _VALUES or kind in _SINGLE or kind.__module__ == "zoneinfo":
         return True
     if type(x) is slice:
         return is_plain((x.start, x.stop, x.step))
@@ -52,12 +53,12 @@ def is_plain(x: object) -> bool:
 
 
 def equal(a: Any, b: Any) -> bool:
-    """Of plain values and lists of them. 0.0 is not -0.0, nor 1 1.0, and NaN is itself."""
+    """Of plain values and lists of them. 0.0 is not -0.0, nor 1 1.0, nor noon here 13:00 next door; NaN is itself."""
     if type(a) is not type(b):
         return False
     if isinstance(b, (tuple, list)):
         return len(a) == len(b) and all(x is y or equal(x, y) for x, y in zip(a, b, strict=True))
-    if isinstance(b, (float, complex, np.inexact, decimal.Decimal)):
+    if isinstance(b, (float, complex, np.inexact, decimal.Decimal, *_ZONED)):
         return repr(a) == repr(b)
     return bool(a == b)
 

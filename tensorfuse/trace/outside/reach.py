@@ -14,6 +14,8 @@ from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.trace.outside import libraries
 from tensorfuse.trace.outside.containers import Change, Entries
 
+_CONTAINERS = (list, dict, set)
+
 
 def _names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
@@ -80,6 +82,14 @@ def stale(label: str, holder: str) -> TracingError:
         f"The function changes {label}, which {holder} uses on the host and would find as it was before the call. "
         "Pass the new value as an argument, or change it outside the function."
     )
+
+
+def check_unchanged(holder: object, name: str, changes: Sequence[Change]) -> None:
+    if changed := [change for change in changes if isinstance(change.place.value, _CONTAINERS)]:
+        held = Reach(holder).whole
+        for change in changed:
+            if id(change.place.value) in held:
+                raise stale(change.label, name)
 
 
 def check_unwritten(holder: object, name: str, written: Sequence[NumpyArray], labels: Sequence[str]) -> None:

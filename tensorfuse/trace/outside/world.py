@@ -335,6 +335,14 @@ class World(Reads):
                 self.keep(place, a, distinct=False)
         return a
 
+    def _texts(self, place: Place) -> object:
+        """An array of strings is a constant, as a string is."""
+        texts = place.value.copy()
+        texts.flags.writeable = False
+        self.refuse("{0}.dtype != {1}.dtype or not {2}({0}, {1})", place, texts, np.array_equal)
+        self.learnt.described[place.label] = f"{texts!r:.40}"
+        return texts
+
     def _wrapper(self, place: Place) -> object:
         """For what only holds other things, and never changes: the same of their shadows."""
         x, kind = place.value, type(place.value)
@@ -385,6 +393,8 @@ class World(Reads):
     def _stateful(self, place: Place) -> object:
         """For an object that may hold something else at the next call."""
         x, kind = place.value, type(place.value)
+        if kind is np.ndarray and x.dtype.kind in "SU" and place.role is Role.GIVEN:
+            return self.keep(place, self._texts(place))
         if (dtype := dtype_of(x)) is not None and (dtype.name in ALL_DTYPES or place.role is Role.GIVEN):
             return self.keep(place, self._array(place))
         if kind is dict:
@@ -409,7 +419,7 @@ class World(Reads):
             return mirrors.instance(self, place) if libraries.is_users(x.__name__) else None
         if isinstance(x, (type, FunctionType, BuiltinFunctionType, np.ufunc)) or libraries.is_constant(x):
             return None
-        if mirrors.can_mirror(kind):
+        if mirrors.can_mirror(kind) and not libraries.is_polynomial(kind):
             return mirrors.instance(self, place)
         if callable(x) and libraries.package_of(getattr(x, "__module__", None)) in ("numpy", "scipy"):
             return None if hasattr(x, "__name__") else self.keep(place, foreign.proxy(self, place))
