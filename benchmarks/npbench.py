@@ -46,7 +46,7 @@ def loaded(checkout, kernel, preset, side):
         jax.config.update("jax_enable_x64", True)
 
         def convert(x):
-            return jax.numpy.asarray(x) if isinstance(x, np.ndarray) else x
+            return jax.numpy.asarray(x).block_until_ready() if isinstance(x, np.ndarray) else x
 
     function = getattr(importlib.import_module(f"{package}_{'numpy' if side == 'ours' else side}"), info["func_name"])
     return info, function, given, convert
@@ -75,6 +75,7 @@ def measure_gradient(checkout, kernel, preset, side, budget):
             args[i] = x.copy()
         result = function(*args)
         results = [y for y in (result if isinstance(result, tuple) else [result]) if y is not None]
+        results = [y for y in results if not isinstance(y, int)]
         return sum((abs(y) ** 2).sum() for y in results or [args[i] for i in moving])
 
     xs, forward, gradient = [convert(given[i]) for i in moving], library.jit(cost), library.jit(library.grad(cost))
