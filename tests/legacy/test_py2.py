@@ -98,3 +98,14 @@ def test_an_installed_library_for_theano_is_converted_if_it_is_python_2(run):
         files[f"site-packages/{name}/__init__.py"], files[f"site-packages/{name}/data.py"] = "half = 1 / 2", text
         files[f"site-packages/{name}-1.dist-info/METADATA"] = "Requires-Dist: Theano"
     assert run("--py2", "go.py", files=files).stdout == "0 0.5\n"
+
+
+def test_names_that_the_standard_library_dropped(run):
+    code = """import __builtin__, md5, operator, sha, string, sys, types
+from UserList import UserList
+print string.ljust("a", 3) + string.rjust("b", 2), string.capitalize(string.joinfields(UserList("xy"), "-"))
+print md5.new("a").hexdigest()[:6], sha.sha("a").hexdigest()[:6], list(__builtin__.xrange(2))
+print operator.isNumberType(1.5), operator.isSequenceType({}), isinstance(sys.stdout, types.FileType)
+"""
+    printed = run("--py2", "old.py", files={"old.py": code}).stdout
+    assert printed == "a   b X-y\n0cc175 86f7e4 [0, 1]\nTrue False True\n"

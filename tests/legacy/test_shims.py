@@ -101,3 +101,16 @@ def test_a_program_can_add_an_option():
     assert config.shop.size == 4
     with pytest.raises(ValueError):
         config.shop.size = 0
+
+
+def test_a_program_can_define_ops_for_a_gpu_that_it_does_not_have():
+    from tensorfuse.misc.pycuda_init import pycuda_available
+
+    class Transform(cuda.GpuOp):
+        def make_node(self, x):
+            return tensorfuse.Apply(self, [x], [x.type()])
+
+    x = T.dvector()
+    assert not pycuda_available
+    with pytest.raises(Exception, match="Transform has no perform"):
+        Transform()(x).eval({x: [1]})

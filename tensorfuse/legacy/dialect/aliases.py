@@ -104,6 +104,7 @@ TABLE: dict[str, lazy.Table] = {
         "legacy.pickles.writing": "dump zipadd PersistentNdarrayID PersistentSharedVariableID "
         "PersistentCudaNdarrayID=PersistentNdarrayID PersistentGpuArrayID=PersistentNdarrayID",
     },
+    "misc.pycuda_init": {_GPU: "pycuda_available"},
     "misc.safe_asarray": {_UTILS: "_asarray"},
     "printing": {"printing": "var_descriptor=min_informative_str", "/builtins": "Node=object"},
     "sandbox": {"random": "rng_mrg=mrg_streams"},
@@ -112,6 +113,7 @@ TABLE: dict[str, lazy.Table] = {
     "sandbox.cuda": {
         _GPU: f"{_PROBES[_GPU]} {_TRANSFERS[_GPU]}",
         _DNN: "dnn_available dnn_version=version",
+        "graph.op": "GpuOp=Op",
         **_CUDA_TYPES,
     },
     "sandbox.cuda.basic_ops": _TRANSFERS,

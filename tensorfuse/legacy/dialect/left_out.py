@@ -59,7 +59,7 @@ TABLE: dict[str, dict[str, str]] = {
         "Params ParamsType WrapLinker WrapLinkerMany callcache cc cmodule compiledir "
         "cutils lazylinker_c params_type sched vm",
         "gpuarray.basic_ops": "CGpuKernelBase GpuKernelBase Kernel",
-        "sandbox.cuda": "GpuOp nvcc_compiler",
+        "sandbox.cuda": "nvcc_compiler",
         "tensor": "ParamsType blas_c blas_headers blas_scipy elemwise_cgen inc_code",
         "tensor.nnet.conv": "gen_conv_code_unroll_batch_kern",
     },
@@ -67,7 +67,7 @@ TABLE: dict[str, dict[str, str]] = {
         "gpuarray": "Gpu* ctc elemwise extra_ops fft fp16_help kernel_codegen linalg multinomial neighbours nnet opt "
         "opt_util pool reduction rng_mrg sort subtensor",
         "sandbox.cuda": "Gpu* cuda_ndarray cula elemwise extra_ops fftconv neighbours nnet opt",
-        "misc": "pycuda_*",
+        "misc": "pycuda_example pycuda_utils",
     },
     "op internals": {
         "compile": "ScanProfileStats Shape_i",

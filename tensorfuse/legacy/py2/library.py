@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -24,15 +24,25 @@ RENAMED = {
     "StringIO": "io",
     "Tkinter": "tkinter",
     "UserDict": "collections",
+    "UserList": "collections",
+    "UserString": "collections",
+    "anydbm": "dbm",
     "cPickle": "pickle",
     "cStringIO": "io",
     "commands": "subprocess",
+    "cookielib": "http.cookiejar",
     "copy_reg": "copyreg",
     "exceptions": "builtins",
+    "htmlentitydefs": "html.entities",
     "httplib": "http.client",
+    "md5": "hashlib",
     "sets": "builtins",
+    "sha": "hashlib",
     "thread": "_thread",
+    "tkFileDialog": "tkinter.filedialog",
+    "tkMessageBox": "tkinter.messagebox",
     "urlparse": "urllib.parse",
+    "xmlrpclib": "xmlrpc.client",
 }
 
 
@@ -191,23 +201,34 @@ def _tempfile(tempfile: Any) -> dict[str, Any]:
     return {name: taking_text(getattr(tempfile, name)) for name in names}
 
 
+def _hash_module(name: str) -> Callable[[Any], dict[str, Any]]:
+    return lambda real: dict.fromkeys(("new", name.rstrip("1")), functools.partial(_Hash, getattr(real, name)))
+
+
 def _string(string: Any) -> dict[str, Any]:
-    methods = "count find lower lstrip maketrans replace rfind rstrip split strip translate upper zfill".split()
+    methods = (
+        "capitalize center count expandtabs find index ljust lower lstrip maketrans replace rfind rindex rjust rsplit "
+        "rstrip split strip swapcase translate upper zfill"
+    )
     return {
-        **{name: getattr(str, name) for name in methods},
+        **{name: getattr(str, name) for name in methods.split()},
+        **dict.fromkeys(("join", "joinfields"), lambda words, sep=" ": sep.join(words)),
+        "splitfields": str.split,
         "letters": string.ascii_letters,
         "lowercase": string.ascii_lowercase,
         "uppercase": string.ascii_uppercase,
-        "join": lambda words, sep=" ": sep.join(words),
         "atoi": int,
+        "atol": int,
         "atof": float,
     }
 
 
 def _types(types: Any) -> dict[str, Any]:
-    kinds = {f"{kind.__name__.title()}Type": kind for kind in (int, float, list, tuple, dict, slice, type)}
-    others = {"BooleanType": bool, "LongType": int, "ClassType": type, "StringTypes": (str,)}
-    return {**kinds, **others, "StringType": str, "UnicodeType": str}
+    plain = (int, float, complex, list, tuple, dict, slice, type, object)
+    kinds = {f"{kind.__name__.title()}Type": kind for kind in plain}
+    others = {"BooleanType": bool, "LongType": int, "ClassType": type, "DictionaryType": dict, "XRangeType": range}
+    texts = {"StringType": str, "UnicodeType": str, "StringTypes": (str,)}
+    return {**kinds, **others, **texts, "FileType": runtime.BUILTINS["file"]}
 
 
 def _math(math: Any) -> dict[str, Any]:
@@ -220,7 +241,14 @@ def _math(math: Any) -> dict[str, Any]:
 
 
 def _operator(operator: Any) -> dict[str, Any]:
-    return {"div": runtime.div, "idiv": runtime.idiv}
+    return {
+        "div": runtime.div,
+        "idiv": runtime.idiv,
+        "isCallable": callable,
+        "isMappingType": lambda x: isinstance(x, Mapping),
+        "isNumberType": lambda x: hasattr(x, "__float__") or isinstance(x, complex),
+        "isSequenceType": lambda x: hasattr(x, "__getitem__") and not isinstance(x, Mapping),
+    }
 
 
 _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
@@ -234,6 +262,8 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "subprocess": _converting("check_output", text.as_text),
     "struct": _converting("pack unpack unpack_from", text.as_bytes, slice(1, None)),
     "hashlib": lambda real: {name: functools.partial(_Hash, getattr(real, name)) for name in ("md5", "sha1", "sha256")},
+    "md5": _hash_module("md5"),
+    "sha": _hash_module("sha1"),
     "zlib": _converting("adler32 compress crc32 decompress", text.as_bytes),
     "base64": _converting("b64decode b64encode", text.as_bytes),
     "binascii": _converting("crc32 hexlify unhexlify", text.as_bytes),
@@ -246,7 +276,10 @@ _CHANGES: dict[str, Callable[[Any], dict[str, Any]]] = {
     "StringIO": lambda _: {"StringIO": _string_io},
     "cStringIO": lambda _: {"StringIO": _string_io},
     "sets": lambda _: {"Set": set, "ImmutableSet": frozenset},
-    "sys": lambda _: {"maxint": sys.maxsize, "setdefaultencoding": lambda encoding: None},
+    "sys": lambda _: {"maxint": sys.maxsize, "setdefaultencoding": lambda encoding: None, "exc_clear": lambda: None},
+    "__builtin__": lambda real: {name: x for name, x in runtime.BUILTINS.items() if not hasattr(real, name)},
+    "exceptions": lambda _: {"StandardError": Exception},
+    "UserDict": lambda real: {"IterableUserDict": real.UserDict},
     "itertools": lambda real: {
         "izip": zip,
         "imap": map,

@@ -22,7 +22,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(name)
 
 
-pygpu = None
+pygpu, pycuda_available = None, False
 
 
 def use(device: str, force: bool = False, *args: Any, **options: Any) -> None:
