@@ -122,7 +122,11 @@ class Emitter:
         checks = set(graph.checks)
         self._check(x for x in graph.checks if x.owner is None)
         for node, self._spare, dead in lifetimes(nodes, aliases, kept, owned, self._targets):  # noqa: B020
-            self.node(node, self.value(self._spare[0]) if self._spare else None)
+            into = self.value(self._spare[0]) if self._spare else None
+            if into is not None and isinstance(node.op, Elemwise) and self._spare[0] in dead:
+                dead.remove(self._spare[0])  # the result takes its name, which halves the lines of a long chain
+                self._free.append(into)
+            self.node(node, into)
             self._check(x for x in node.outputs if x in checks)
             self._drop(dead)
         self._write(tails, aliases)

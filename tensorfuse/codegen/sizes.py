@@ -32,17 +32,22 @@ Operation = tuple[str, str | float, str | float]
 
 class Derivation:
     def __init__(self) -> None:
-        self.inputs: list[str] = []
+        self.inputs: list[int] = []
         #: In the order in which they were made: the size that each gives, or the outcome of a comparison.
         self.operations: dict[Operation, Size | bool] = {}
 
     def input(self, example: int) -> int:
-        self.inputs.append(name := f"n{len(self.inputs)}")
-        size = Size(self, name, example)
+        size = Size(self, f"n{len(self.inputs)}", example)
+        self.inputs.append(example)
         length = cast(Size, -size) if example < 0 else size
         self.apply("<", length, abs(example) // _MOST_SHRINKING)
         self.apply("<", max(abs(example), 2) * _MOST_GROWTH, length)
         return cast(int, size)
+
+    @property
+    def has_twins(self) -> bool:
+        """Whether two inputs, which have differed before, are equal here."""
+        return len(set(self.inputs)) < len(self.inputs)
 
     def apply(self, op: str, left: Size | float, right: Size | float) -> Size | bool:
         key = op, left.name if isinstance(left, Size) else left, right.name if isinstance(right, Size) else right

@@ -320,6 +320,10 @@ class Simplifier:
         return as_list(node.op.decompose(*node.inputs) if result is None else result)
 
     def _shapes(self, node: Apply) -> list[Dims | None]:
+        if type(node.op) is Elemwise:  # mostly its operands have the very same sizes
+            first = self.dims[node.inputs[0]]
+            if first is self.dims[node.inputs[-1]] and len(node.inputs) < 3 and self.equal.keys().isdisjoint(first):
+                return [first]
         found = node.op.shape(self, *node.inputs)
         if found is None:
             return [None] * len(node.outputs)

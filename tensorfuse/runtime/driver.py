@@ -232,7 +232,7 @@ class _Driver:
 
     def _host_step(self, node: Apply) -> None:
         op, out = node.op, node.outputs[0]
-        text = integers.template(node, out not in self.schedule.shapely) if is_scalar_step(node) else None
+        text = integers.template(node, out not in self.schedule.from_shapes) if is_scalar_step(node) else None
         if isinstance(op, Dim):
             (x,) = node.inputs
             form = Form.HOST if self.home(x) is Form.INT else self.home(x)
@@ -263,7 +263,7 @@ class _Driver:
         inputs = frontier([*outputs, *checks], made)
         writes = self._writes(made, inputs) if level == len(self.schedule.stages) - 1 else {}
         inputs = list(dict.fromkeys([*inputs, *writes]))
-        sizes = {node.inputs[i] for node in nodes for i in node.op.sizes(node)} | self.schedule.shapely
+        sizes = {node.inputs[i] for node in nodes for i in node.op.sizes(node)} | self.schedule.from_shapes
         forms = [Form.SIZE if x in sizes else self.home(x) for x in inputs]
         wants = [self._want(x, x in used_later, level) for x in outputs]
         position = {x: i for group in (inputs, outputs) for i, x in enumerate(group)}

@@ -36,6 +36,10 @@ def _closed(backend: Backend, body: Graph, fixed: Collection[Variable]) -> bool:
     )
 
 
+def _variables(node: Apply) -> list[Variable]:
+    return [x for x in node.inputs if not isinstance(x, Constant)]
+
+
 class Schedule:
     """``stages`` alternate: the host's nodes, then the engine's. ``on_host`` are the inputs that the host holds."""
 
@@ -43,7 +47,7 @@ class Schedule:
         self.nodes = graph.nodes()
         self.host = {node for node in self.nodes if not runs_on(backend, node)}
         #: Integers that are computed from shapes alone.
-        self.shapely: set[Variable] = set()
+        self.from_shapes: set[Variable] = set()
         self._add_host_scalars(graph, on_host)
         self.stages = self._stages()
 
@@ -52,15 +56,14 @@ class Schedule:
         known = {x for x in on_host if is_int(x)}
         for node in self.nodes:
             out = node.outputs[0]
-            variables = [x for x in node.inputs if not isinstance(x, Constant)]
             if isinstance(node.op, Dim):
                 known.add(out)
-                self.shapely.add(out)
-            elif is_scalar_step(node) and known.issuperset(variables):
+                self.from_shapes.add(out)
+            elif is_scalar_step(node) and known.issuperset(variables := _variables(node)):
                 known.add(out)
-                if is_int(out) and self.shapely.issuperset(variables):
-                    self.shapely.add(out)
-        wanted = self.shapely | known.intersection(graph.checks)
+                if is_int(out) and self.from_shapes.issuperset(variables):
+                    self.from_shapes.add(out)
+        wanted = self.from_shapes | known.intersection(graph.checks)
         for node in reversed(self.nodes):
             if is_scalar_step(node) and node.outputs[0] in wanted:
                 self.host.add(node)
@@ -70,31 +73,27 @@ class Schedule:
                 offsets = range(len(node.inputs)) if node.op.bodies else node.op.offsets(node)
                 wanted.update(x for i in offsets if (x := node.inputs[i]) in known and is_int(x))
 
+    def _awaited(self, node: Apply) -> Collection[Variable]:
+        """The operands that the host must have before the node runs."""
+        return node.inputs if node in self.host else tuple(node.inputs[i] for i in node.op.sizes(node))
+
     def _stages(self) -> list[tuple[list[Apply], list[Apply]]]:
         # The host's nodes run as early as they can, so that checks come first.
-        level: dict[Apply, int] = {}
-        sized: dict[Apply, set[Variable]] = {}
-        for node in self.nodes:
-            on_host = node in self.host
-            sized[node] = set() if on_host else {node.inputs[i] for i in node.op.sizes(node)}
-            level[node] = max(
-                (
-                    level[x.owner] + (x.owner not in self.host and (on_host or x in sized[node]))
-                    for x in node.inputs
-                    if x.owner
-                ),
-                default=0,
-            )
+        waits = {node: self._awaited(node) for node in self.nodes}
+        level = dict.fromkeys(self.nodes, 0)
+        is_one_stage = all(x.owner is None or x.owner in self.host for each in waits.values() for x in each)
+        for node in () if is_one_stage else self.nodes:
+            owned = (x for x in node.inputs if x.owner)
+            level[node] = max((level[x.owner] + (x.owner not in self.host and x in waits[node]) for x in owned), default=0)
         # The engine's run as late as they can, so that updates are in the last region.
         last = max(level.values(), default=0)
         latest: dict[Apply, int] = {}
-        for node in reversed(self.nodes):
-            on_host = node in self.host
-            if not on_host:
+        for node in () if is_one_stage else reversed(self.nodes):
+            if node not in self.host:
                 level[node] = latest.get(node, last)
             for x in node.inputs:
                 if x.owner:
-                    latest[x.owner] = min(latest.get(x.owner, last), level[node] - (on_host or x in sized[node]))
+                    latest[x.owner] = min(latest.get(x.owner, last), level[node] - (x in waits[node]))
         stages: list[tuple[list[Apply], list[Apply]]] = [([], []) for _ in range(last + 1)]
         for node in self.nodes:
             stages[level[node]][node not in self.host].append(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorfuse.codegen.arrays import Expression, Shape, View, rewritten, walk
 from tensorfuse.codegen.lengths import estimate, product
 from tensorfuse.codegen.schedule import Schedule
+from tensorfuse.codegen.sizes import Size
 from tensorfuse.codegen.steps import Block, Call, Nest, Store
 
 
@@ -35,10 +36,16 @@ def place(view: View, shape: Shape) -> View:
     return view._replace(strides=tuple(0 if n == 1 else s for s, n in zip(view.strides, shape, strict=True)))
 
 
+def _stay_equal(a: Shape, b: Shape) -> bool:
+    """The program needs it of other shapes only if this is true, so it is false where they may be equal by chance."""
+    if [*map(estimate, a)] != [*map(estimate, b)]:
+        return False
+    return not any(isinstance(m, Size) and m is not n and m.derivation.has_twins for m, n in zip(a, b, strict=True)) and a == b
+
+
 def _joined(schedule: Schedule, first: Nest, second: Nest) -> Nest | None:
     shape = first.shape
-    # The estimates come first: that two lengths differ is nothing that the program needs of other shapes.
-    if not first.is_plain or [*map(estimate, shape)] != [*map(estimate, second.shape)] or shape != second.shape:
+    if not first.is_plain or not _stay_equal(shape, second.shape):
         return None
     if second.reads.isdisjoint(first.reads | first.writes) and estimate(product(shape)) > schedule.small_nest:
         return None
