@@ -3,6 +3,7 @@
 import datetime
 import functools
 import inspect
+import pprint
 import types
 
 import numpy as np
@@ -159,3 +160,18 @@ def test_a_few_integers_are_assumed_together(backend):
     f = jit(lambda x: np.pad(x, np.array([(x < 1).sum(), (x > 3).sum()]), "edge"))
     assert_allclose(f(X), np.pad(X, (1, 2), "edge"))
     assert_allclose(f(X + 3), np.pad(X + 3, (0, 5), "edge"))
+
+
+@pytest.mark.parametrize("view", [types.MappingProxyType, dict.values, lambda d: np.array([d])])
+@pytest.mark.parametrize("read", [len, lambda seen: len(pprint.pformat(seen)), lambda seen: sum(1 for _ in seen)])
+def test_a_library_never_sees_a_dict_as_it_was_before_the_call(view, read):
+    counts = {0: 1.0}
+    seen = view(counts)
+
+    def f(x):
+        counts[len(counts)] = 2.0
+        return x * read(seen)
+
+    with pytest.raises(TracingError, match="changes counts"):
+        jit(f)(X)
+    assert counts == {0: 1.0}

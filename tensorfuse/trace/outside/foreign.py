@@ -171,6 +171,7 @@ def _method(self: Foreign, name: str, /, *args: object, **options: object) -> ob
     changes_nothing = name in _LOOKS or name == "get" and isinstance(real, Mapping)
     if changes_nothing and not options and all(map(is_plain, args)):
         label = f"{place.label}[{args[0]!r}]" if name == "__getitem__" else f"{label}()"
+        reach.check_unchanged(real, label, world.changes())
         if any(a._memory.writes for _, a, _ in world.arrays):  # it may hold one of those
             world.host.objects.append((label, [place]))
         found = world.shadow(look(world, call_method, [place, name, *args], label, place.role))

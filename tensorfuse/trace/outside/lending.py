@@ -114,7 +114,8 @@ class Lent:
         return x if is_plain(x) else self._world.shadow(self._world.constant(x, f"an argument from {self._label}"))
 
     def check_current(self, objects: Sequence[object]) -> None:
-        """The function's own writes into arrays are made only at its end."""
+        """The function's own writes are made only at its end."""
+        reach.check_unchanged(objects, self._label, self._world.changes())
         if written := [place for place, a, _ in self._world.arrays if a._memory.writes]:
             reach.check_unwritten(objects, self._label, [x.value for x in written], [x.label for x in written])
 

@@ -43,7 +43,8 @@ class Reach:
                 if id(x := pending.pop()) not in self.whole:
                     self.whole[id(x)] = x
                     pending += self._held(x)
-            named = (x for space in self._spaces.values() for name, x in space.items() if name in self.names)
+            spaces = (space for space in self._spaces.values() if not issubclass(type(space), Entries))  # no shadow
+            named = (x for space in spaces for name, x in space.items() if name in self.names)
             pending = [x for x in named if id(x) not in self.whole]
 
     def _held(self, x: object) -> Iterable[object]:
@@ -59,6 +60,8 @@ class Reach:
             return getattr(x, "__bases__", ()) if isinstance(x, type) else ()
         if isinstance(x, BuiltinFunctionType):
             return [x.__self__]
+        if type(x) is np.ndarray and x.dtype == object:  # the collector does not look inside
+            return x.flat
         if libraries.is_users(type(x).__module__) and hasattr(x, "__dict__") and not isinstance(x, (list, dict)):
             self._spaces[id(vars(x))] = vars(x)
             return [type(x)]
@@ -86,10 +89,8 @@ def stale(label: str, holder: str) -> TracingError:
 
 def check_unchanged(holder: object, name: str, changes: Sequence[Change]) -> None:
     if changed := [change for change in changes if isinstance(change.place.value, _CONTAINERS)]:
-        held = Reach(holder).whole
-        for change in changed:
-            if id(change.place.value) in held:
-                raise stale(change.label, name)
+        for change in filter(Reach(holder).sees, changed):
+            raise stale(change.label, name)
 
 
 def check_unwritten(holder: object, name: str, written: Sequence[NumpyArray], labels: Sequence[str]) -> None:
