@@ -16,12 +16,15 @@ from tensorfuse.codegen.lower.graphs import Lowering
 from tensorfuse.codegen.lower.primitives import rule_for, write
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes import buffers
+from tensorfuse.codegen.passes.expansion import expand
 from tensorfuse.codegen.passes.fusion import fuse
 from tensorfuse.codegen.passes.ranges import keep_in_range
 from tensorfuse.codegen.passes.sharing import share
+from tensorfuse.codegen.passes.strips import in_strips
 from tensorfuse.codegen.passes.unread import drop_unread
 from tensorfuse.codegen.passes.updates import moved_in_place
 from tensorfuse.codegen.passes.vectors import vectorise
+from tensorfuse.codegen.passes.widening import widen
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.sizes import larger
 from tensorfuse.codegen.steps import Block, Call, Step, everywhere, within
@@ -52,7 +55,8 @@ class Program:
     def __init__(self, graph: Graph, key: Key, writes: Mapping[int, int], schedule: Schedule) -> None:
         self.schedule = schedule
         first, last = self._steps(graph, key, writes)
-        block = buffers.reserve(share(schedule, first + last))
+        first = in_strips(schedule, first, set[Buffer]().union(*(step.reads for step in last)))
+        block = buffers.reserve(share(schedule, everywhere(partial(expand, schedule), first + last)))
         for change in (keep_in_range, partial(vectorise, schedule), partial(outline, schedule)):
             block = everywhere(change, block)
         users = Counter(buffer for step in block for buffer in step.reads | step.writes)
@@ -90,7 +94,8 @@ class Program:
             lowering.attend_to([], node)
             write(lowering, node, lowering.value(old), operands[node])
 
-        first, last = (everywhere(partial(fuse, self.schedule), each.items) for each in (steps, parts))
+        widened = widen(self.schedule, steps.items, parts.items)
+        first, last = (everywhere(partial(fuse, self.schedule), each) for each in (widened, parts.items))
         read = set[Buffer]().union(*(step.reads for step in first + last))
         first = everywhere(partial(drop_unread, read), first)
         olds = {outputs[k]: steps.buffer(inputs[i]) for k, i in writes.items() if outputs[k] in fresh}

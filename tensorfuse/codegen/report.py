@@ -105,7 +105,8 @@ class _Summary:
         how = "one optimised function" if step in control.inlined.tight else "native calls of kernels"
         inside = "1 check" if checks == 1 else f"{checks or 'no'} checks"
         threaded = "" if step.private is None else ", threaded"
-        return f"{_where(step.lines, self.site)}: loop, as {how}, with {inside} inside{threaded}"
+        what = "loop over strips" if step.is_strips else "loop"
+        return f"{_where(step.lines, self.site)}: {what}, as {how}, with {inside} inside{threaded}"
 
     def kernel(self, call: Call) -> str:
         kernel = call.kernel

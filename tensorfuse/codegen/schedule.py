@@ -24,6 +24,16 @@ class Schedule:
     most_parts: int = 100  # of one nest's expressions: beyond it, code is slow to compile and runs out of registers
     small_nest: int = 256  # nests of this size are joined even if they have nothing in common, to save a call
 
+    # Strips.
+    large_run: int = 2**22  # the bytes that a run of steps must move more than once, for strips to pay;
+    long_loop: int = 400_000  # or the cost of its loops
+    look_ahead: int = 24  # steps that do not belong to a run, among those that do
+    strip_bytes: int = 2**18  # what a strip may touch: a part of the second cache
+    least_strip: int = 64  # elements of its largest nest,
+    least_stretch: int = 1024  # bytes that lie together,
+    strip_rows: int = 96  # and rows of a product, which repay a copy of the right operand
+    many_strips: int = 16  # enough for threads
+
     # Vectors and reductions.
     light: int = 30  # the cost up to which two vectors at a time still fit in the registers
     longest_run: int = 1024  # float32 terms that may be added one after another
@@ -54,6 +64,7 @@ class Schedule:
 
     # Loops.
     registers: int = 8  # an array of this size stays in registers, and such a length is written into the code
+    few_lanes: int = 16  # the steps of a loop that are worth taking side by side
     small_step: int = 150  # a nest that costs no more is written into its loop's function
     most_inlined: int = 1500  # the code of the nests in one such function
     trivial: int = 24  # with no more than this, which is less than one exp, its own speed does not matter

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -30,6 +30,9 @@ class Nest:
     else is combined with what is there. The ``ordered`` axes are walked one position at a time, from the first;
     positions that differ along an axis before those must not touch the same element. With ``once``, a target may
     share its memory with an operand, so no element may be stored twice.
+
+    ``passes.expansion`` replaces a total that ``splits`` into parts, and a matrix product, whose axes are so many of a
+    ``stack``, its rows, those that are reduced, and its columns.
     """
 
     shape: Shape
@@ -39,6 +42,8 @@ class Nest:
     reduced: Axes = ()
     ordered: Axes = ()
     once: bool = False
+    splits: bool = False
+    stack: int | None = None
 
     def __post_init__(self) -> None:
         self.writes = {target.view.buffer for target, _ in self.stores if target.view and target.view.buffer}
@@ -129,6 +134,7 @@ class Repeat:
 
     The ``kept`` buffers hold values from one step to another. If threads may share the steps, each has its own
     ``private`` buffers; ``lasts`` are those of them that the last step leaves behind, and ``work`` is a step's cost.
+    A loop that ``is_strips`` is the compiler's own, which knows whether each step ``is_apart`` from the others.
     """
 
     counter: Index
@@ -140,6 +146,8 @@ class Repeat:
     private: frozenset[Buffer] | None = None
     lasts: frozenset[Buffer] = frozenset()
     work: int = 0
+    is_strips: bool = False
+    is_apart: bool = False
 
     def __post_init__(self) -> None:
         self.reads: set[Buffer] = set(filter(None, [self.stop])).union(*(step.reads for step in self.body))
@@ -160,7 +168,14 @@ def blocks_of(step: Step) -> list[Block]:
     return [step.then, step.otherwise] if isinstance(step, Branch) else []
 
 
-def within(block: Block) -> Iterator[Step]:
+def touched_by(step: Step) -> set[Buffer]:
+    """By itself, and not through the steps inside it."""
+    if isinstance(step, Repeat):
+        return {*step.kept, *filter(None, [step.stop])}
+    return _read_by(step.condition) if isinstance(step, Branch) else step.reads | step.writes
+
+
+def within(block: Sequence[Step]) -> Iterator[Step]:
     """Its steps, at any depth."""
     for step in block:
         yield step
@@ -177,3 +192,27 @@ def with_blocks(step: Step, change: Callable[[Block], Block]) -> Step:
 def everywhere(change: Callable[[Block], Block], block: Block) -> Block:
     """``change`` made to each block, inner ones first."""
     return change([with_blocks(step, lambda inner: everywhere(change, inner)) for step in block])
+
+
+def renamed(block: Block, new: Mapping[Buffer, Buffer], change: Callable[[Nest], Nest]) -> Block:
+    """With other buffers, which ``change`` puts into each nest. The block has no call."""
+
+    def condition(old: Condition) -> Condition:
+        return new.get(old, old) if isinstance(old, Buffer) else old
+
+    def each(step: Step) -> Step:
+        match step:
+            case Nest():
+                return change(step)
+            case Let(index, source):
+                return Let(index, new.get(source, source))
+            case Check():
+                return Check(condition(step.condition))
+            case Swap(one, other):
+                return Swap(new.get(one, one), new.get(other, other))
+            case Branch():
+                return replace(step, condition=condition(step.condition))
+        assert isinstance(step, Repeat)
+        return replace(step, stop=step.stop and new.get(step.stop, step.stop), kept=[new.get(b, b) for b in step.kept])
+
+    return everywhere(lambda inner: list(map(each, inner)), block)

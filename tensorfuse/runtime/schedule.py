@@ -84,7 +84,9 @@ class Schedule:
         is_one_stage = all(x.owner is None or x.owner in self.host for each in waits.values() for x in each)
         for node in () if is_one_stage else self.nodes:
             owned = (x for x in node.inputs if x.owner)
-            level[node] = max((level[x.owner] + (x.owner not in self.host and x in waits[node]) for x in owned), default=0)
+            level[node] = max(
+                (level[x.owner] + (x.owner not in self.host and x in waits[node]) for x in owned), default=0
+            )
         # The engine's run as late as they can, so that updates are in the last region.
         last = max(level.values(), default=0)
         latest: dict[Apply, int] = {}

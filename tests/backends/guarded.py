@@ -1,9 +1,11 @@
 """Guard zones round every buffer of the llvm backend. ``python -m tests.backends.guarded llvm COUNT SEED`` fuzzes so.
 
-The zones are all ones: a write there is seen at once, and a read gives a NaN or a wild index.
+The zones are all ones: a write there is seen at once, and a read gives a NaN or a wild index. ``--strips`` has even
+the smallest arrays taken in strips.
 """
 
 import ctypes
+import sys
 from functools import partial
 
 import numpy as np
@@ -15,8 +17,9 @@ from tensorfuse.codegen.passes import buffers
 
 ZONE = 256
 _blocks = []
-#: So that small updates are in place too, and short loops are shared.
-_EAGER = dict(large_update=1, shared_loop=0, few_steps=2, uncached=8)
+#: So that small updates are in place too, short loops are shared or widened, and small arrays are taken in strips.
+_EAGER = dict(large_update=1, shared_loop=0, few_steps=2, uncached=8, few_lanes=2)
+_STRIPS = dict(large_run=1, long_loop=0, least_strip=1, least_stretch=1, strip_rows=1, strip_bytes=256, many_strips=3)
 
 
 def places(temporaries, spans, floor):
@@ -76,11 +79,11 @@ def _caller(layout, arenas, turned):
     return lambda table, key: partial(call, table, key)
 
 
-def install(replace):
+def install(replace, strips=False):
     """``replace`` is ``setattr``, or that of pytest's ``monkeypatch``."""
     replace(engine, "_caller", _caller)
     replace(engine, "_LEAST_TURNED", 0)
-    replace(engine, "Schedule", partial(engine.Schedule, **_EAGER))
+    replace(engine, "Schedule", partial(engine.Schedule, **_EAGER, **_STRIPS if strips else {}))
     replace(buffers, "places", places)
     replace(machine, "address", address)
 
@@ -88,5 +91,6 @@ def install(replace):
 if __name__ == "__main__":
     from tests.fuzz.__main__ import main
 
-    install(setattr)
+    install(setattr, "--strips" in sys.argv)
+    sys.argv = [word for word in sys.argv if word != "--strips"]
     main()

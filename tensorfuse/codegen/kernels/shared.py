@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tensorfuse.codegen.arrays import Buffer
 from tensorfuse.codegen.builder import Value
-from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, Word, frame_of
 from tensorfuse.codegen.kernels.frames import HEADER
 from tensorfuse.codegen.lengths import at_most, varies
+from tensorfuse.codegen.passes import buffers
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.steps import Block, Branch, Call, Repeat, Step
 
@@ -38,10 +38,10 @@ class _SharedCode(ControlCode):
 
     def write(self) -> None:
         code, loop = self.code, self.root
-        allocated = sorted(self.private - self.inlined.local, key=lambda buffer: buffer.age)
+        allocated = sorted(self.private - self.inlined.local, key=lambda b: (not varies(b.size), b.age))
         others = sorted((loop.reads | loop.writes) - set(allocated), key=lambda buffer: buffer.age)
-        self._slots = {buffer: slot for slot, buffer in enumerate(allocated + others)}
-        self._table = code.alloc("int64", max(len(self._slots), 1))
+        self._slots = {buffer: slot for slot, buffer in enumerate(allocated + others, 1)}
+        self._table = code.alloc("int64", 1 + len(self._slots))
         self.copied = [buffer for buffer in self.copied if buffer not in self.private]
         self._work.store(code.integer(0))
         self._allocate(allocated)
@@ -52,18 +52,24 @@ class _SharedCode(ControlCode):
                 self._copy(self.pointer(buffer), self._outside(buffer), buffer)
         code.clean_up()
 
-    def _allocate(self, buffers: list[Buffer]) -> None:
-        code, fixed = self.code, [buffer for buffer in buffers if not varies(buffer.size)]
-        if not buffers:
+    def _allocate(self, own: list[Buffer]) -> None:
+        """Those of a fixed size lie in one block, whose address is the table's first word."""
+        code, fixed = self.code, [buffer for buffer in own if not varies(buffer.size)]
+        if not own:
             return
-        release = self.routine("release")
-        code.clean_up = lambda: code.run(release, [self._table, code.integer(len(buffers))])
-        with code.inside(code.prologue):
-            for slot in range(len(buffers)):
+        release, count = self.routine("release"), 1 + len(own) - len(fixed)
+        code.clean_up = lambda: code.run(release, [self._table, code.integer(count)])
+        spans = buffers.lifetimes(self.root.body, [self.root.lasts] * len(self.root.body))
+        offsets, size = buffers.places(fixed, spans, 0)
+        with code.inside(code.prologue):  # before their addresses are read there
+            for slot in range(count):
                 self._table.at(slot).store(code.integer(0))
-            for buffer in fixed:  # before their addresses are read there
-                size = self.word(buffer.size * SIZES[buffer.dtype])
-                code.leave_if(code.call(self.routine("reserve"), "int64", [self._place(buffer), size]))
+            if fixed:
+                needed = self.word(size + buffers.ALIGNMENT)
+                code.leave_if(code.call(self.routine("reserve"), "int64", [self._table, needed]))
+                start = (self._table.load() + (buffers.ALIGNMENT - 1)) & -buffers.ALIGNMENT
+                for buffer in fixed:
+                    self._place(buffer).store(start + self.word(offsets[buffer]))
 
     def _outside(self, buffer: Buffer) -> Value:
         return self.bases.at(self.word(buffer)).load("ptr")

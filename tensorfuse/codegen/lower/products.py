@@ -47,7 +47,7 @@ def gram(steps: Steps, a: Array) -> Array:
         return matmul(steps, a, a.transposed([1, 0]))
     units = -(-fixed_length(n) // (tile[0] * BLOCK)) * -(-fixed_length(n) // tile[1])
     left = a if a.view.strides[1] == 1 else steps.stored(a)
-    c = _tiled(steps, left, a.transposed([1, 0]), (n,), tile, units, upper=True)
+    _tiled(steps, c := empty((n, n), a.dtype), left, a.transposed([1, 0]), tile, units, upper=True)
     is_upper = apply("le", "bool", positions(c.shape, 0), positions(c.shape, 1))
     return apply("switch", a.dtype, is_upper, c, c.transposed([1, 0]))
 
@@ -75,29 +75,43 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
         b = steps.stored(b, (*range(rank), len(b.shape) - 1, *range(rank, len(b.shape) - 1)))
     if narrow or a.dtype[0] != "f" or 1 in (m, n) or estimate(m * n * k) <= schedule.few_terms or not a.size:
         return _by_nest(steps, a, b, rank)
-    a, (rows, columns) = steps.strided(a), tile_shape(a.dtype, schedule.vector_bytes)
+    a = steps.strided(a)
     b = b if _unconverted(b).is_strided and not varies(*a.shape, *b.shape) else steps.strided(b)
+    if varies(*a.shape, *b.shape):
+        return _of_varying_shapes(steps, a, b, rank, _tile(steps, a.dtype, m, n))
+    c = empty((*outer, n), a.dtype)
+    steps.total_into(c, "add", _terms(a, b, rank), range(len(outer), len(a.shape)), stack=rank)
+    return c
+
+
+def _tile(steps: Steps, dtype: str, m: Length, n: Length) -> tuple[int, int]:
+    rows, columns = tile_shape(dtype, steps.schedule.vector_bytes)
     if fitting(n, columns) < columns:
         columns = fitting(n, columns // 2)  # an odd width over a vector spills
-    tile = fitting(m, rows), columns
-    if varies(*a.shape, *b.shape):
-        return _of_varying_shapes(steps, a, b, rank, tile)
-    stack, m, n, k = fixed([lengths.product(outer[:rank]), m, n, k])
+    return fitting(m, rows), columns
+
+
+def in_tiles(steps: Steps, c: Array, a: Array, b: Array, rank: int) -> None:
+    """The ``product`` of operands in memory, whose shapes are fixed."""
+    outer, schedule = c.shape[:-1], steps.schedule
+    if not c.transposed(range(rank, len(c.shape))).is_dense:
+        in_tiles(steps, whole := empty(c.shape, c.dtype), a, b, rank)
+        steps.assign(c, whole)
+        return
+    stack, m, k, n = fixed([*map(lengths.product, (outer[:rank], outer[rank:], b.shape[rank:-1])), c.shape[-1]])
+    rows, columns = tile = _tile(steps, a.dtype, m, n)
     is_plain = len(a.shape) == len(b.shape) == 2 and _unconverted(b).view.strides[1] == 1
-    if (
-        is_plain
-        and estimate(k * n) >= schedule.uncached
-        and m <= FEW_TILES * tile[0]
-        and n >= STRIP * columns
-        and k <= DEPTH**2 // 4
-    ):
-        return _swept(steps, a, b, tile)
-    units = stack * -(-m // (tile[0] * BLOCK)) * -(-n // columns)
+    is_wide = is_plain and estimate(k * n) >= schedule.uncached
+    if is_wide and m <= FEW_TILES * rows and n >= STRIP * columns and k <= DEPTH**2 // 4:
+        _swept(steps, c, a, b, tile)
+        return
+    units = stack * -(-m // (rows * BLOCK)) * -(-n // columns)
     # No more than DEPTH partial sums are added one after another, which bounds the rounding error.
     parts = max(min(estimate(k) // DEPTH, schedule.product_units // estimate(units)), -(-estimate(k) // DEPTH**2))
     if parts > 1:
-        return _in_parts(steps, a, b, rank, parts)
-    return _tiled(steps, a, steps.reshaped(b, (*outer[:rank], k, n)), outer, tile, units)
+        steps.assign(c, _in_parts(steps, a, b, rank, parts))
+    else:
+        _tiled(steps, c, a, steps.reshaped(b, (*outer[:rank], k, n)), tile, units)
 
 
 def _unconverted(x: Array) -> Array:
@@ -105,25 +119,28 @@ def _unconverted(x: Array) -> Array:
     return Array(x.shape, x.element.operands[0]) if x.element.op == "cast" else x
 
 
-def _swept(steps: Steps, a: Array, b: Array, tile: tuple[int, int]) -> Array:
+def _swept(steps: Steps, c: Array, a: Array, b: Array, tile: tuple[int, int]) -> None:
     m, k, n = fixed([*a.shape, (b := _unconverted(b)).shape[1]])
-    c = empty((m, n), a.dtype)
     arguments = [*_start(steps, a), *_start(steps, b), *_start(steps, c), m, n, k, *a.view.strides, b.view.strides[0]]
     writes, units = buffers_of([c.element]), -(-n // (STRIP * tile[1]))
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
     steps.items.append(
         Call(SweepKernel(a.dtype, *tile, b.dtype), arguments, units, k * n, True, reads, writes, steps.lines)
     )
-    return c
 
 
 def _by_nest(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     n_outer = len(a.shape) - (len(b.shape) - rank - 1)
     a = a if b.shape[-1] == 1 or _unconverted(a).is_strided else steps.strided(a)
     b = b if lengths.product(a.shape[rank:n_outer]) == 1 or _unconverted(b).is_strided else steps.strided(b)
+    return steps.reduced("add", _terms(a, b, rank), range(n_outer, len(a.shape)))
+
+
+def _terms(a: Array, b: Array, rank: int) -> Array:
+    """Its axes are (*stack, *rows, *inner, n)."""
     left = a.transposed([*range(len(a.shape)), "x"])
-    right = b.transposed([*range(rank), *"x" * (n_outer - rank), *range(rank, len(b.shape))])
-    return steps.reduced("add", apply("mul", a.dtype, left, right), range(n_outer, len(a.shape)))
+    right = b.transposed([*range(rank), *"x" * (len(left.shape) - len(b.shape)), *range(rank, len(b.shape))])
+    return apply("mul", a.dtype, left, right)
 
 
 def _of_varying_shapes(steps: Steps, a: Array, b: Array, rank: int, tile: tuple[int, int]) -> Array:
@@ -137,7 +154,7 @@ def _of_varying_shapes(steps: Steps, a: Array, b: Array, rank: int, tile: tuple[
     for x in (a, b):
         large.items += bounds_checks([x.view], x.shape)
     units = lengths.product([*stack, _covering(large, m, tile[0] * BLOCK), _covering(large, n, tile[1])])
-    c = _tiled(large, a, b, (*stack, m), tile, units)
+    _tiled(large, c := empty((*stack, m, n), a.dtype), a, b, tile, units)
     small.assign(c, _by_nest(small, a, b, rank))
     steps.items.append(Branch((m - tile[0], n - tile[1], k - 1, *(s - 1 for s in stack)), large.items, small.items))
     return c
@@ -183,10 +200,10 @@ def _spacing(steps: Steps, shape: Shape, strides: Shape) -> Length | Buffer:
 
 
 def _tiled(
-    steps: Steps, a: Array, b: Array, outer: Shape, tile: tuple[int, int], units: Length, upper: bool = False
-) -> Array:
+    steps: Steps, c: Array, a: Array, b: Array, tile: tuple[int, int], units: Length, upper: bool = False
+) -> None:
     *stack, k, n = (b := _unconverted(b)).shape
-    rank, c = len(stack), empty((*outer, n), a.dtype)
+    rank, outer = len(stack), c.shape[:-1]
     left, right = a.view.strides, b.view.strides
     spacings = [
         _spacing(steps, a.shape[axes], left[axes]) for axes in (slice(rank, len(outer)), slice(len(outer), None))
@@ -217,4 +234,3 @@ def _tiled(
     terms = c.size * k
     cost = c.size * max(estimate(k) // 8, 1) if varies(terms) else fixed_length(terms) // 8
     steps.items.append(Call(kernel, arguments, units, cost, True, reads, writes, steps.lines))
-    return c

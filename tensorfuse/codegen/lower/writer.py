@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorfuse.codegen.arrays import Array, Axes, Buffer, Shape, apply, empty, may_agree, number, require
+from tensorfuse.codegen.arrays import Array, Axes, Buffer, Shape, empty, may_agree, number, require
 from tensorfuse.codegen.kernels.elementwise import neutral
 from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, fixed, in_pieces, product, varies
 from tensorfuse.codegen.schedule import Schedule
@@ -80,33 +80,46 @@ class Steps:
         return found
 
     def reduced(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
+        kept = [axis for axis in range(len(value.shape)) if axis not in axes]
+        shape = tuple(value.shape[axis] for axis in kept)
+        if 0 in value.shape:
+            return number(neutral(combine, value.dtype), value.dtype).stretched(shape)
+        result = empty(shape, value.dtype, tuple(kept.index(axis) for axis in value.order if axis in kept))
+        splits = combine != "mul" and not varies(*value.shape) and estimate(value.size) >= self.schedule.large_reduction
+        self.total_into(result, combine, value, axes, splits)
+        return result
+
+    def total_into(
+        self,
+        result: Array,
+        combine: str,
+        value: Array,
+        axes: Sequence[int],
+        splits: bool = False,
+        stack: int | None = None,
+    ) -> None:
+        kept = iter(range(len(result.shape)))
+        target = result.transposed(["x" if axis in axes else next(kept) for axis in range(len(value.shape))])
+        stores = [Store(target.element, value.element)]
+        self.items.append(Nest(value.shape, stores, self.lines, combine, tuple(axes), splits=splits, stack=stack))
+
+    def total_in_parts(self, result: Array, combine: str, value: Array, axes: Sequence[int]) -> None:
         """A large array with a small result is reduced in parts, which threads share. They follow from its shape."""
-        if varies(*value.shape) or combine == "mul":
-            return self._total(combine, value, axes)
-        lengths, size = fixed(value.shape), estimate(value.size)
+        lengths, size, order = fixed(value.shape), estimate(value.size), value.order
         terms = estimate(product(lengths[axis] for axis in axes))
         large, count = self.schedule.large_reduction, self.schedule.reduction_parts
-        if size < large or terms < large // count or size > terms * self.schedule.small_nest:
-            return self._total(combine, value, axes)
-        first = next(axis for axis in value.order or sorted(axes) if axis in axes and lengths[axis] > 1)
-        if size // terms >= count and (value.order or range(len(lengths)))[-1] in axes:
-            return self._total(combine, value, axes)  # its rows are parts enough
+        has_rows = size // terms >= count and (order or range(len(lengths)))[-1] in axes  # those are parts enough
+        if size < large or terms < max(large // count, 2) or size > terms * self.schedule.small_nest or has_rows:
+            self.total_into(result, combine, value, axes)
+            return
+        first = next(axis for axis in order or sorted(axes) if axis in axes and lengths[axis] > 1)
         whole, part, rest = in_pieces(lengths[first], max(estimate(lengths[first]) // count, 1))
         parts = self.reshaped(
             value.window(first, 0, whole * part), (*lengths[:first], whole, part, *lengths[first + 1 :])
-        )
-        totals = self._total(combine, parts, [axis + (axis >= first) for axis in axes])
-        total = self._total(combine, totals, [first - sum(axis < first for axis in axes)])
-        if not rest:
-            return total
-        return apply(combine, value.dtype, total, self._total(combine, value.window(first, whole * part, rest), axes))
-
-    def _total(self, combine: str, value: Array, axes: Sequence[int]) -> Array:
-        kept = [axis for axis in range(len(value.shape)) if axis not in axes]
-        order = tuple(kept.index(axis) for axis in value.order if axis in kept)
-        result = empty(tuple(value.shape[axis] for axis in kept), value.dtype, order)
-        if 0 in value.shape:
-            return number(neutral(combine, value.dtype), value.dtype).stretched(result.shape)
-        target = result.transposed([kept.index(axis) if axis in kept else "x" for axis in range(len(value.shape))])
-        self.nest(value.shape, [Store(target.element, value.element)], combine, tuple(axes))
-        return result
+        ).transposed([first, *range(first), *range(first + 1, len(lengths) + 1)])
+        inner = tuple(1 + axis for axis in result.order or range(len(result.shape)))
+        totals = empty((whole + bool(rest), *result.shape), value.dtype, (0, *inner))
+        self.total_into(totals.window(0, 0, whole), combine, parts, [axis + 1 for axis in axes])
+        if rest:
+            self.total_into(totals.pick(whole), combine, value.window(first, whole * part, rest), axes)
+        self.total_into(result, combine, totals, [0])

@@ -40,7 +40,10 @@ def _stay_equal(a: Shape, b: Shape) -> bool:
     """The program needs it of other shapes only if this is true, so it is false where they may be equal by chance."""
     if [*map(estimate, a)] != [*map(estimate, b)]:
         return False
-    return not any(isinstance(m, Size) and m is not n and m.derivation.has_twins for m, n in zip(a, b, strict=True)) and a == b
+    return (
+        not any(isinstance(m, Size) and m is not n and m.derivation.has_twins for m, n in zip(a, b, strict=True))
+        and a == b
+    )
 
 
 def _joined(schedule: Schedule, first: Nest, second: Nest) -> Nest | None:
@@ -56,6 +59,6 @@ def _joined(schedule: Schedule, first: Nest, second: Nest) -> Nest | None:
         return earlier or Expression(x.op, x.dtype, operands, view)
 
     stores = [Store(rewritten(target, leaf), rewritten(value, leaf)) for target, value in second.stores]
-    joined = Nest(shape, first.stores + stores, first.lines | second.lines)
+    joined = Nest(shape, first.stores + stores, first.lines | second.lines, once=first.once or second.once)
     fits = len(walk(x for store in joined.stores for x in store)) <= schedule.most_parts
     return joined if fits and joined.reads.isdisjoint(first.writes) else None

@@ -16,7 +16,7 @@ from tensorfuse.codegen.kernels.elementwise import COSTS
 from tensorfuse.codegen.lengths import Index, Length, Varying, at_most, estimate, limits, product, terms_of, varies
 from tensorfuse.codegen.passes.fusion import place
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Branch, Call, Nest, Repeat, Step, blocks_of, with_blocks, within
+from tensorfuse.codegen.steps import Block, Call, Nest, Repeat, Step, blocks_of, touched_by, with_blocks, within
 
 
 class _Access(NamedTuple):
@@ -29,7 +29,7 @@ def share(schedule: Schedule, block: Block) -> Block:
     """Of loops within one another, the outermost that will do."""
     if not any(isinstance(step, Repeat) for step in within(block)):
         return block
-    users = _users(block)
+    users = users_of(block)
 
     def marked(inner: Block) -> Block:
         return [
@@ -39,42 +39,39 @@ def share(schedule: Schedule, block: Block) -> Block:
     return marked(block)
 
 
-def _own(step: Step) -> set[Buffer]:
-    """What it touches itself, and not through the steps inside it."""
-    if isinstance(step, Repeat):
-        return {*step.kept, *filter(None, [step.stop])}
-    if isinstance(step, Branch):
-        return {step.condition} if isinstance(step.condition, Buffer) else set()
-    return step.reads | step.writes
-
-
-def _users(block: Block) -> Counter[Buffer]:
-    return Counter(buffer for step in within(block) for buffer in _own(step))
+def users_of(block: Block) -> Counter[Buffer]:
+    return Counter(buffer for step in within(block) for buffer in touched_by(step))
 
 
 def _shared(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> Repeat | None:
-    work = _work(schedule, loop.body)
-    if (
-        loop.stop is not None
-        or estimate(loop.count) < schedule.few_steps
-        or work * estimate(loop.count) < schedule.shared_loop
-    ):
+    work, count = work_of(schedule, loop.body), estimate(loop.count)
+    if loop.is_strips:
+        return replace(loop, private=frozenset(_private(loop, users)), work=work) if loop.is_apart else None
+    if count < schedule.few_steps or work * count < schedule.shared_loop or (found := independent(loop, users)) is None:
         return None
-    if any(isinstance(step, Call) and step.may_fail for step in within(loop.body)):  # the host takes one at a time
-        return None
-    inside = _users(loop.body)
-    private = {b for b in loop.writes if b.is_temporary and inside[b] == users[b]}
-    if not all(private.issuperset(b.partners) for b in private):
-        return None
+    private, lasts = found
     if sum(estimate(b.size) for b in private) > schedule.most_private:  # its kernels are large enough to be shared
-        return None
-    lasts = {b for b in loop.writes - private - loop.reads if _is_set_by_each(loop, b)}
-    if not all(_is_apart(loop, b) for b in loop.writes - private - lasts):
         return None
     return replace(loop, private=frozenset(private | lasts), lasts=frozenset(lasts), work=work)
 
 
-def _work(schedule: Schedule, block: Block) -> int:
+def _private(loop: Repeat, users: Counter[Buffer]) -> set[Buffer]:
+    inside = users_of(loop.body)
+    return {b for b in loop.writes if b.is_temporary and inside[b] == users[b]}
+
+
+def independent(loop: Repeat, users: Counter[Buffer]) -> tuple[set[Buffer], set[Buffer]] | None:
+    """If its steps are: the private buffers, and the scalars that the last step leaves behind."""
+    if loop.stop is not None or any(isinstance(step, Call) and step.may_fail for step in within(loop.body)):
+        return None  # the host takes one at a time
+    private = _private(loop, users)
+    if not all(private.issuperset(b.partners) for b in private):
+        return None
+    lasts = {b for b in loop.writes - private - loop.reads if _is_set_by_each(loop, b)}
+    return (private, lasts) if all(_is_apart(loop, b) for b in loop.writes - private - lasts) else None
+
+
+def work_of(schedule: Schedule, block: Sequence[Step]) -> int:
     """A guess at the cost of a block, once."""
     total = 1
     for step in block:
@@ -86,7 +83,7 @@ def _work(schedule: Schedule, block: Block) -> int:
         times = 1
         if isinstance(step, Repeat):
             times = estimate(step.count) if step.stop is None else min(estimate(step.count), schedule.usual_length)
-        total += times * sum(_work(schedule, inner) for inner in blocks_of(step))
+        total += times * sum(work_of(schedule, inner) for inner in blocks_of(step))
     return total
 
 
@@ -100,12 +97,12 @@ def _is_set_by_each(loop: Repeat, buffer: Buffer) -> bool:
 def _accesses(block: Block, buffer: Buffer) -> Iterator[_Access | None]:
     """None for one whose places are not known."""
     for step in within(block):
-        if isinstance(step, Nest) and buffer in _own(step):
+        if isinstance(step, Nest) and buffer in touched_by(step):
             targets = [target for target, _ in step.stores]
             for x in walk(x for store in step.stores for x in store):
                 if x.view is not None and x.view.buffer is buffer:
                     yield None if x.operands else _Access(place(x.view, step.shape), step.shape, x in targets)
-        elif buffer in _own(step) and not isinstance(step, Repeat):
+        elif buffer in touched_by(step) and not isinstance(step, Repeat):
             yield None
 
 
