@@ -56,7 +56,7 @@ class Program:
         self.schedule = schedule
         first, last = self._steps(graph, key, writes)
         first = in_strips(schedule, first, set[Buffer]().union(*(step.reads for step in last)))
-        block = buffers.reserve(share(schedule, everywhere(partial(expand, schedule), first + last)))
+        block = buffers.reserve(share(schedule, expand(schedule, first + last)))
         for change in (keep_in_range, partial(vectorise, schedule), partial(outline, schedule)):
             block = everywhere(change, block)
         users = Counter(buffer for step in block for buffer in step.reads | step.writes)

@@ -9,8 +9,10 @@ from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, most_pie
 from tensorfuse.codegen.kernels.elimination import EliminationKernel
 from tensorfuse.codegen.kernels.frames import Routine, function_of
 from tensorfuse.codegen.kernels.nest import NestKernel
+from tensorfuse.codegen.kernels.panels import PackKernel
 from tensorfuse.codegen.kernels.running import RunningKernel
 from tensorfuse.codegen.kernels.tiles import ProductKernel, SweepKernel
+from tensorfuse.codegen.kernels.turning import TurningKernel
 from tensorfuse.codegen.lower.draws import DrawKernel
 from tensorfuse.codegen.lower.lapack import FortranKernel
 from tensorfuse.codegen.lower.sorting import BestKernel, MergeKernel, NonzeroKernel
@@ -22,6 +24,8 @@ from tensorfuse.graph.variable import Origin
 Seconds = Mapping[Step, float]
 _MOST_NAMES = 6
 _KERNELS = {
+    PackKernel: "a product's operand, packed",
+    TurningKernel: "transposition",
     RunningKernel: "running total",
     FortranKernel: "LAPACK",
     EliminationKernel: "elimination",
@@ -118,7 +122,8 @@ class _Summary:
             words += ["fused"] if len(work) > 1 or len(kernel.stores) > 1 else []
             words.append(f"vectorised in {kernel.lanes} lanes" if kernel.lanes > 1 else "scalar")
         elif isinstance(kernel, (ProductKernel, SweepKernel)):
-            words = ["product", f"vectorised in tiles of {kernel.rows} x {kernel.columns}"]
+            columns = kernel.columns if isinstance(kernel, SweepKernel) else kernel.panel.columns
+            words = ["product", f"vectorised in tiles of {kernel.rows} x {columns}"]
         else:
             called = [f"{x.node.op} by NumPy or SciPy" for x in call.arguments if isinstance(x, Routine) and x.node]
             words = called or [_KERNELS[type(kernel)]]

@@ -18,6 +18,7 @@ class Schedule:
     costly: int = 120  # one that costs more, or is deeper, is stored even for one reader
     small_copy: int = 256  # a copy of this size is not worth avoiding
     large_update: int = 2**15  # for a smaller shared variable, a new array costs less than holding the signals
+    large_transpose: int = 2**14  # its copy is made in squares
 
     # Fusion.
     look_back: int = 12  # steps
@@ -51,6 +52,10 @@ class Schedule:
     product_units: int = 16  # long sums are split until there are so many units of work for threads
     few_channels: int = 8  # fewer leave most of a vector idle
     most_phases: int = 9  # of a strided convolution's gradient
+
+    # Factorisations.
+    large_matrix: int = 384  # rows, from which on most of the work is left to our products
+    factor_block: int = 128  # the columns that LAPACK then takes at a time
 
     # Sorting.
     short_row: int = 16  # is merged in less time than NumPy takes to start

@@ -9,6 +9,7 @@ from tensorfuse.codegen.builder import Builder, Value
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
 from tensorfuse.codegen.kernels.frames import Given
+from tensorfuse.codegen.kernels.panels import Panel, start_of
 
 DEPTH = 512  # the terms of each sum that one panel holds
 BLOCK = 48  # the tiles, one above another, in one unit of work
@@ -22,24 +23,21 @@ class ProductKernel(NamedTuple):
     Two units may so share elements of ``c``. Only finished sums are stored there, so that both store the same.
     """
 
-    dtype: str
     rows: int  # of a tile
-    columns: int
+    panel: Panel
     stack_axes: int
     tables: tuple[bool, bool]  # a's rows, and its columns, are found by a table of offsets, as an image's windows are
-    contiguous: bool  # the elements of a row of b
-    square: int  # if those of a column are instead, the side of the squares that are turned over in registers; or 0
     packs: bool  # or else b is read where it lies
+    is_packed: bool  # by a ``PackKernel``, and the step between its columns is that between its panels
     fetches: bool  # the next panel is asked for while this one is used
     halves: bool  # the last tile has half the rows, if no more are left
     upper: bool  # the tiles below the diagonal are left out
-    stored: str  # the dtype in which b lies, and from which it is converted as it is read
 
     def write(self, code: Builder, given: Given) -> None:
-        dtype, rows, columns = self.dtype, self.rows, self.columns
+        rows, (dtype, columns, stored, *_) = self.rows, self.panel
         panel, sums = (code.alloc(dtype, height * columns) for height in (DEPTH, BLOCK * rows))
-        dtypes = dtype, self.stored, dtype
-        starts = [given.buffer().at(given.number() + given.buffer().load(), each) for each in dtypes]
+        dtypes = dtype, stored, dtype
+        starts = [start_of(given, each) for each in dtypes]
         m, n, depth, b_row, b_column = (given.number() for _ in range(5))
         steps = b_row, b_column
         a_row, a_column = (_offsets(given, table) for table in self.tables)
@@ -58,9 +56,10 @@ class ProductKernel(NamedTuple):
                 end = end.intrinsic("smin", (column + (columns + rows - 1)) / rows)
             with code.when(first < end), code.loop(0, layers) as layer:
                 low, high = depth * layer.index / layers, depth * (layer.index + 1) / layers
-                source, pitch = b.at(low * b_row + column * b_column, self.stored), b_row
+                across = unit.index % panels if self.is_packed else column
+                source, pitch = b.at(low * b_row + across * b_column, stored), b_row
                 if self.packs:
-                    (self._turn if self.square else self._pack)(code, panel, source, high - low, b_row, b_column)
+                    self.panel.fill(panel, source, high - low, b_row, b_column)
                     source, pitch = panel, code.integer(columns)
 
                 def compute(tile: Value, height: int) -> None:
@@ -70,7 +69,7 @@ class ProductKernel(NamedTuple):
                         right = source.at((k.index - low) * pitch, dtype).load(dtype, columns)
                         along = a_column(k.index)
                         if self.fetches:
-                            self._fetch(b.at((column + columns) * b_column, self.stored), k.index, tile - first, *steps)
+                            self.panel.fetch(b.at((column + columns) * b_column, stored), k.index, tile - first, *steps)
                         k.carried = [
                             right.intrinsic("fmuladd", line.at(along, dtype).load(dtype), total)
                             for line, total in zip(lines, k.carried, strict=True)
@@ -86,38 +85,6 @@ class ProductKernel(NamedTuple):
                 if self.halves:
                     with code.when(whole < end):
                         compute(whole, rows // 2)
-
-    def _fetch(self, panel: Value, k: Value, tile: Value, b_row: Value, b_column: Value) -> None:
-        """One cache line for each term, so that the first few tiles cover the panel."""
-        ahead = tile * (64 // SIZES[self.stored])
-        ahead = ahead if self.contiguous else (k + ahead) / 2
-        panel.at(k * b_row + (ahead & (self.columns - 1)) * b_column, self.stored).prefetch()
-
-    def _pack(self, code: Builder, panel: Value, b: Value, depth: Value, b_row: Value, b_column: Value) -> None:
-        with code.loop(0, depth) as k:
-            line = cast(self._row(code, b.at(k.index * b_row, self.stored), b_column), self.dtype)
-            panel.at(k.index * self.columns, self.dtype).store(line)
-
-    def _turn(self, code: Builder, panel: Value, b: Value, depth: Value, b_row: Value, b_column: Value) -> None:
-        """Dealing the rows out in turn, as often as halves the side, transposes a square."""
-        side, half = self.square, self.square // 2
-        orders = [[start + j // 2 + side * (j % 2) for j in range(side)] for start in (0, half)]
-        with (
-            code.loop(0, code.integer(self.columns // side)) as group,
-            code.loop(0, (depth + (side - 1)) / side) as step,
-        ):
-            k, column = (step.index * side).intrinsic("smin", depth - side), group.index * side
-            places = (b.at((column + j) * b_column + k, self.stored) for j in range(side))
-            lines = [cast(place.load(self.stored, side), self.dtype) for place in places]
-            for _ in range(side.bit_length() - 1):
-                lines = [lines[i].shuffled(order, lines[i + half]) for i in range(half) for order in orders]
-            for j, line in enumerate(lines):
-                panel.at((k + j) * self.columns + column, self.dtype).store(line)
-
-    def _row(self, code: Builder, b: Value, step: Value) -> Value:
-        if self.contiguous:
-            return b.load(self.stored, self.columns)
-        return code.pack([b.at(step * j, self.stored).load(self.stored) for j in range(self.columns)])
 
 
 def _offsets(given: Given, is_table: bool) -> Callable[[Value], Value]:
@@ -143,7 +110,7 @@ class SweepKernel(NamedTuple):
 
     def write(self, code: Builder, given: Given) -> None:
         dtype, rows, columns, stored = self
-        a, b, c = (given.buffer().at(given.number() + given.buffer().load(), x) for x in (dtype, stored, dtype))
+        a, b, c = (start_of(given, x) for x in (dtype, stored, dtype))
         m, n, depth, a_row, a_column, b_row = (given.number() for _ in range(6))
         tiles, panels, nothing = (
             (m + (rows - 1)) / rows,

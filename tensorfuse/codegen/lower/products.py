@@ -22,6 +22,7 @@ from tensorfuse.codegen.arrays import (
     scalar,
 )
 from tensorfuse.codegen.ir import SIZES
+from tensorfuse.codegen.kernels.panels import PackKernel, Panel
 from tensorfuse.codegen.kernels.tiles import BLOCK, DEPTH, FEW_TILES, STRIP, ProductKernel, SweepKernel, tile_shape
 from tensorfuse.codegen.lengths import (
     Length,
@@ -114,6 +115,24 @@ def in_tiles(steps: Steps, c: Array, a: Array, b: Array, rank: int) -> None:
         _tiled(steps, c, a, steps.reshaped(b, (*outer[:rank], k, n)), tile, units)
 
 
+def _panel(steps: Steps, dtype: str, b: Array, columns: int) -> Panel:
+    (row, column), side = b.view.strides[-2:], steps.schedule.vector_bytes // SIZES[dtype]
+    is_turned = column != 1 == row and not columns % side and at_most(4 * side, b.shape[-2])
+    return Panel(dtype, columns, b.dtype, column == 1, side if is_turned else 0)
+
+
+def _packed(steps: Steps, b: Array, panel: Panel) -> Array:
+    """With the step between its panels in place of that between its columns."""
+    *stack, k, n = fixed(b.shape)
+    count = -(-n // panel.columns)
+    packed = Buffer(panel.dtype, count * k * panel.columns)
+    arguments = [*_start(steps, b), packed, n, k, *b.view.strides[-2:]]
+    reads = {x for x in arguments if isinstance(x, Buffer)} - {packed}
+    steps.items.append(Call(PackKernel(panel), arguments, count, k * n // 8, True, reads, {packed}, steps.lines))
+    view = View(packed, 0, (*[0] * len(stack), panel.columns, k * panel.columns))
+    return Array(b.shape, Expression("load", panel.dtype, view=view))
+
+
 def _unconverted(x: Array) -> Array:
     """What ``x`` is a cast of, if it is one. Narrow weights are then converted in registers."""
     return Array(x.shape, x.element.operands[0]) if x.element.op == "cast" else x
@@ -204,6 +223,10 @@ def _tiled(
 ) -> None:
     *stack, k, n = (b := _unconverted(b)).shape
     rank, outer = len(stack), c.shape[:-1]
+    panel, is_packed = _panel(steps, a.dtype, b, tile[1]), False
+    outside = steps.before_loop(b) if b.dtype == a.dtype and all(n == 1 for n in stack) else None
+    if outside and estimate(k * n) <= 2 * steps.schedule.uncached and not bounds_checks([b.view], b.shape):
+        b, panel, is_packed = _packed(outside, b, panel), panel._replace(contiguous=True, square=0), True
     left, right = a.view.strides, b.view.strides
     spacings = [
         _spacing(steps, a.shape[axes], left[axes]) for axes in (slice(rank, len(outer)), slice(len(outer), None))
@@ -219,16 +242,12 @@ def _tiled(
     ]
     arguments += [*spacings, *(x for group in zip(stack, left, right, c.view.strides, strict=False) for x in group)]
     tables = [isinstance(spacing, Buffer) for spacing in spacings]
-    side = steps.schedule.vector_bytes // SIZES[a.dtype]
-    square = side if right[-1] != 1 == right[-2] and not tile[1] % side and at_most(4 * side, k) else 0
-    packs = right[-1] != 1 or b.dtype != a.dtype or estimate(m) > steps.schedule.few_rows
+    packs = not is_packed and (right[-1] != 1 or b.dtype != a.dtype or estimate(m) > steps.schedule.few_rows)
     few = estimate(m) <= 4 * steps.schedule.few_rows
     fetches = packs and few and 8 * estimate(k * n) >= steps.schedule.uncached
     halves = fetches and tile[0] > 4 and (not isinstance(m, int) or 0 < m % tile[0] <= tile[0] // 2)
     halves = halves and not tile[0] % 2
-    kernel = ProductKernel(
-        a.dtype, *tile, rank, (tables[0], tables[1]), right[-1] == 1, square, packs, fetches, halves, upper, b.dtype
-    )
+    kernel = ProductKernel(tile[0], panel, rank, (tables[0], tables[1]), packs, is_packed, fetches, halves, upper)
     writes = buffers_of([c.element])
     reads = {x for x in arguments if isinstance(x, Buffer)} - writes
     terms = c.size * k

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from tensorfuse.codegen.arrays import Array, Axes, Buffer, Shape, empty, may_agree, number, require
 from tensorfuse.codegen.kernels.elementwise import neutral
-from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, fixed, in_pieces, product, varies
+from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, fixed, in_pieces, product, terms_of, varies
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Check, Let, Lines, Nest, Store
+from tensorfuse.codegen.steps import Block, Check, Let, Lines, Nest, Repeat, Store
 
 
 class Steps:
@@ -17,6 +17,16 @@ class Steps:
     def __init__(self, schedule: Schedule, lines: Lines = frozenset()) -> None:
         self.schedule, self.lines = schedule, lines
         self.items: Block = []
+        #: The loop that has these steps in its body, and the steps just before it.
+        self.loop: tuple[Repeat, Steps] | None = None
+
+    def before_loop(self, value: Array) -> Steps | None:
+        """Where to work on a value in memory, if it is the same in each of several steps of the loop."""
+        if self.loop is None or value.element.operands:
+            return None
+        (loop, before), indices = self.loop, (index for term in terms_of(value.view.offset) for index in term)
+        is_same = value.view.buffer not in loop.writes and all(index.age < loop.counter.age for index in indices)
+        return before if is_same and estimate(loop.count) > 2 else None
 
     def nest(
         self, shape: Shape, stores: list[Store], combine: str = "", reduced: Axes = (), ordered: Axes = ()

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 from tensorfuse.codegen.arrays import Array
 from tensorfuse.codegen.lower.products import in_tiles
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Nest
+from tensorfuse.codegen.steps import Block, Nest, Repeat, with_blocks
 
 
-def expand(schedule: Schedule, block: Block) -> Block:
+def expand(schedule: Schedule, block: Block, loop: tuple[Repeat, Steps] | None = None) -> Block:
+    """``loop`` is as in ``Steps``."""
     done: Block = []
     for step in block:
+        if isinstance(step, Repeat):
+            before = Steps(schedule, step.lines)
+            new = replace(step, body=expand(schedule, step.body, (step, before)))
+            done += [*before.items, new]
+            continue
         if not isinstance(step, Nest) or step.stack is None and not step.splits:
-            done.append(step)
+            done.append(with_blocks(step, partial(expand, schedule)))
             continue
         ((target, value),), steps, axes = step.stores, Steps(schedule, step.lines), range(len(step.shape))
         result = Array(step.shape, target).transposed([axis for axis in axes if axis not in step.reduced])
+        steps.loop = loop
         if step.stack is None:
             steps.total_in_parts(result, step.combine, Array(step.shape, value), step.reduced)
         else:

@@ -8,6 +8,7 @@ from tensorfuse.codegen.arrays import Buffer, Expression, Shape, View, walk
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import COSTS
 from tensorfuse.codegen.kernels.nest import ANY, NONE, UNIT, NestKernel, Part
+from tensorfuse.codegen.kernels.turning import BAND, TurningKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fitting, fixed_length, product, varies
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.steps import Block, Branch, Call, Nest, Step
@@ -83,6 +84,8 @@ class _Loops:
     def step(self) -> Step:
         if self.along < 0:
             return self.call(1)
+        if (turning := self.turning()) is not None:
+            return turning
         length, width = self.axes[self.along].length, self.width
         if self.cost <= self.schedule.light and estimate(length) >= (2 if isinstance(length, int) else 8) * width:
             width *= 2
@@ -119,6 +122,27 @@ class _Loops:
         grain = lanes if along == 0 else 1
         weight = self.cost * (1 if lanes == 1 else 3) + 10 * len(axes)
         return Call(kernel, arguments, count, cost, parallel, nest.reads, nest.writes, nest.lines, weight, grain)
+
+    def turning(self) -> Call | None:
+        """For a large copy of some matrices, from one order to the other."""
+        nest, axes, (target, value) = self.nest, self.axes, self.nest.stores[0]
+        is_copy = nest.is_plain and len(nest.stores) == 1 == len(self.parts) and value.op == "load" and not nest.once
+        if not is_copy or len(self.views) != 2 or len(axes) not in (2, 3) or varies(*nest.shape):
+            return None
+        down, across = (next((axis for axis in axes if estimate(axis.strides[k]) == 1), None) for k in (0, 1))
+        side = min(self.schedule.vector_bytes // SIZES[value.dtype], 16)
+        if not down or not across or down is across or estimate(product(nest.shape)) < self.schedule.large_transpose:
+            return None
+        if not (
+            down.strides[0] == 1 == across.strides[1] and at_most(side, down.length) and at_most(side, across.length)
+        ):
+            return None
+        stack = next((axis for axis in axes if axis is not down and axis is not across), _Axis(_FREE, 1, (0, 0)))
+        arguments: list[Length | Buffer] = [x for view in self.views[::-1] for x in view[:2] if x is not None]
+        arguments += [down.length, across.length, down.strides[1], across.strides[0], *stack.strides[::-1]]
+        count = stack.length * -(-fixed_length(down.length) // (side * BAND))
+        kernel, cost = TurningKernel(value.dtype, side), fixed_length(product(nest.shape)) // 2
+        return Call(kernel, arguments, count, cost, True, nest.reads, nest.writes, nest.lines)
 
     def is_swept(self, lanes: int) -> bool:
         """For vectors along the last axis that is kept: whether a large operand has its rows along them."""
