@@ -213,12 +213,13 @@ def test_a_complex_element_is_written_where_it_lies():
     assert "native calls" not in compiled.explain() and "driven" not in compiled.explain()
 
 
+@pytest.mark.engine("llvm")
 @pytest.mark.parametrize("n, columns, dtype", [(384, 1, "float64"), (517, 70, "float64"), (400, 3, "float32")])
 def test_large_matrices_are_factorised_in_blocks(n, columns, dtype):
     rng = np.random.default_rng(n)
     a, b = rng.normal(size=(n, n)).astype(dtype), rng.normal(size=(n, columns)).astype(dtype)
     square, tolerance = a @ a.T / n + np.eye(n, dtype=dtype), 3000 * np.finfo(dtype).eps
-    f = tensorfuse.jit(lambda a, b, s: (np.linalg.solve(a, b), np.linalg.cholesky(s)), backend="llvm")
+    f = jit(lambda a, b, s: (np.linalg.solve(a, b), np.linalg.cholesky(s)), backend="llvm")
     x, factor = f(a, b, square + np.triu(a, 1))
     assert (
         abs(a @ x - b).max() < tolerance * abs(x).max() and abs(factor - np.linalg.cholesky(square)).max() < tolerance
@@ -231,10 +232,11 @@ def test_large_matrices_are_factorised_in_blocks(n, columns, dtype):
                 f(*given)
 
 
+@pytest.mark.engine("llvm")
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
 @pytest.mark.parametrize("shape, order", [((131, 150), (1, 0)), ((5, 67, 70), (0, 2, 1)), ((33, 20, 41), (2, 1, 0))])
 def test_copies_that_transpose(dtype, shape, order):
     a = np.random.default_rng(0).integers(-3, 99, shape).astype(dtype)
-    f = tensorfuse.jit(lambda a: a[1:].transpose(order).copy(), backend="llvm")
+    f = jit(lambda a: a[1:].transpose(order).copy(), backend="llvm")
     np.testing.assert_array_equal(f(a), a[1:].transpose(order))
     assert "transposition" in f.explain(a)

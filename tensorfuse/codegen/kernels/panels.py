@@ -21,9 +21,9 @@ class Panel(NamedTuple):
     def fill(self, panel: Value, b: Value, depth: Value, b_row: Value, b_column: Value) -> None:
         code, side = panel.code, self.square
         if not side:
-            with code.loop(0, depth) as k:
-                line = cast(self._row(b.at(k.index * b_row, self.stored), b_column), self.dtype)
-                panel.at(k.index * self.columns, self.dtype).store(line)
+            with code.loop(0, depth) as row:
+                line = cast(self._row(b.at(row.index * b_row, self.stored), b_column), self.dtype)
+                panel.at(row.index * self.columns, self.dtype).store(line)
             return
         with (
             code.loop(0, code.integer(self.columns // side)) as group,

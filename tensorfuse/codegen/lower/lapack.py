@@ -18,7 +18,7 @@ from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
 from tensorfuse.codegen.kernels.elimination import SMALL, EliminationKernel
 from tensorfuse.codegen.kernels.frames import Given, Routine
-from tensorfuse.codegen.lengths import Length, at_most, fixed, fixed_length, product
+from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, product
 from tensorfuse.codegen.lower import products
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Branch, Call
@@ -89,7 +89,7 @@ def _divide(steps: Steps, rows: Array, triangle: Array, form: bytes) -> None:
     n, one, letters = rows.shape[1], _At(constant(np.ones((), rows.dtype))), [form[k : k + 1] for k in range(3)]
     for count, height, start in _in_bands(rows):
         given = [b"L", *letters, n, height, one, _At(triangle), triangle.view.strides[0], start, rows.view.strides[0]]
-        _call(steps, "trsm", count, count * height * n * n // 8, given)
+        _call(steps, "trsm", count, count * height * estimate(n * n) // 8, given)
 
 
 def _part(x: Array, rows: slice, columns: slice) -> Array:

@@ -125,7 +125,7 @@ class _Loops:
 
     def turning(self) -> Call | None:
         """For a large copy of some matrices, from one order to the other."""
-        nest, axes, (target, value) = self.nest, self.axes, self.nest.stores[0]
+        nest, axes, value = self.nest, self.axes, self.nest.stores[0].value
         is_copy = nest.is_plain and len(nest.stores) == 1 == len(self.parts) and value.op == "load" and not nest.once
         if not is_copy or len(self.views) != 2 or len(axes) not in (2, 3) or varies(*nest.shape):
             return None
