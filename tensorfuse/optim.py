@@ -36,7 +36,7 @@ def _as(value: Value, x: Value) -> Value:
 
 def _working_dtype(x: Value) -> np.dtype[Any]:
     """Half precision holds neither a square, nor an epsilon, nor a small learning rate."""
-    return np.dtype("float32" if x.dtype == "float16" else x.dtype)
+    return np.dtype("float32" if str(x.dtype) in ("float16", "bfloat16") else x.dtype)
 
 
 def _widened(x: Value) -> Value:

@@ -15,7 +15,7 @@ import numpy as np
 from tensorfuse import config
 from tensorfuse.graph.storage import Storage
 from tensorfuse.graph.traversal import Graph
-from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.types import HELD_DTYPES
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.quirks import Quirks
@@ -91,7 +91,7 @@ class Backend:
     splits_complex: ClassVar[bool] = False
     #: What it gets wrong or lacks. ``plan.quirks.mend`` repairs a graph for them, just before it is lowered.
     quirks: Quirks = Quirks()
-    dtypes: ClassVar[Collection[str]] = ALL_DTYPES
+    dtypes: ClassVar[Collection[str]] = HELD_DTYPES
     #: From a primitive's name to whatever ``compile`` needs to lower it.
     lowerings: ClassVar[Mapping[str, Any]]
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-#: The bytes that each dtype takes in memory.
-SIZES = {"bool": 1, "float16": 2, "float32": 4, "float64": 8, "ptr": 8}
+#: The bytes that each dtype takes in memory. A bfloat16 is its bits, as an integer.
+SIZES = {"bool": 1, "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8, "ptr": 8}
 SIZES |= {f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 # The operations of a ``Let``. Integers wrap around, and their "div" and "rem" truncate.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuse.graph.types import Generic, TensorType, to_numpy
+from tensorfuse.graph.types import Generic, TensorType, kind_of, to_numpy
 from tensorfuse.graph.variable import SharedVariable, TensorSharedVariable, Variable
 
 _constructors: list[Callable[..., SharedVariable]] = []
@@ -50,7 +50,7 @@ def _plain(
         value = np.asarray(value, "int64" if type(value) is int else None)
     elif not isinstance(value, np.ndarray):
         value = to_numpy(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+    if isinstance(value, np.ndarray) and kind_of(value.dtype) in "biufc":
         kind = TensorType(value.dtype, (False,) * value.ndim if broadcastable is None else broadcastable)
         variable = TensorSharedVariable(name, kind, value, False, allow_downcast)
     else:

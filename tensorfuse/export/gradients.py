@@ -19,6 +19,7 @@ from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.control import GradMarker, Loop, map_bodies
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, SameShape, Shapes, is_tensor
+from tensorfuse.ops.traits import Trait
 from tensorfuse.ops.with_gradient import WithGradient
 from tensorfuse.transform.reverse import conjugated
 from tensorfuse.transform.steps import truncation
@@ -77,6 +78,7 @@ class _Seeds(_Leading):
     """Stands for the cotangents. It takes all that the rule reads, so it stays in the loop or branch of its rule."""
 
     name = "seeds"
+    traits = Trait.CARRIES
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class _Open(_Leading):
     """Operands: the values, the inputs that have a gradient, a term for each of those, and a seed."""
 
     name = "open_rule"
+    traits = Trait.CARRIES
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ class Ruled(Primitive):
     """
 
     name = "ruled"
+    traits = Trait.CARRIES
     rule: Graph
     count: int
 

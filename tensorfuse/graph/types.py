@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,9 @@ FLOAT_DTYPES = ("float16", "float32", "float64")
 COMPLEX_DTYPES = ("complex64", "complex128")
 REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32", "complex128": "float64"}
 ALL_DTYPES = DISCRETE_DTYPES + FLOAT_DTYPES + COMPLEX_DTYPES
+#: ml_dtypes has it. Arrays are kept and moved in it, and whatever computes casts them to float32.
+BFLOAT16 = "bfloat16"
+HELD_DTYPES = (*ALL_DTYPES, BFLOAT16)
 MAX_RANK = 32  # NumPy 1's own limit
 
 _NAMES: dict[object, str] = {key: name for name in ALL_DTYPES for key in (name, np.dtype(name))}
@@ -36,13 +40,20 @@ def dtype_name(dtype: DTypeLike) -> str:
         return _NAMES[dtype]
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
         return config.floatX
+    if isinstance(dtype, str) and dtype == BFLOAT16:
+        import_module("ml_dtypes")  # which gives NumPy that name
     try:
         name = np.dtype(dtype).name
     except TypeError:
         name = ""
-    if name not in ALL_DTYPES:
-        raise TypeError(f"Unsupported dtype {dtype!r}. Use one of: {', '.join(ALL_DTYPES)}.")
+    if name not in HELD_DTYPES:
+        raise TypeError(f"Unsupported dtype {dtype!r}. Use one of: {', '.join(HELD_DTYPES)}.")
     return name
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for it, but that bfloat16 is a float too."""
+    return "f" if dtype.kind == "V" and dtype.name == BFLOAT16 else dtype.kind
 
 
 def to_numpy(data: Any) -> Any:
@@ -50,7 +61,9 @@ def to_numpy(data: Any) -> Any:
     if hasattr(data, "asnumpy"):
         return data.asnumpy()
     if hasattr(data, "detach") and hasattr(data, "cpu"):
-        return data.detach().cpu().resolve_conj().numpy()
+        data = data.detach().cpu().resolve_conj()
+        is_narrow = str(data.dtype).endswith(BFLOAT16)  # which PyTorch does not hand to NumPy
+        return data.float().numpy().astype(dtype_name(BFLOAT16)) if is_narrow else data.numpy()
     if hasattr(data, "__dlpack__"):
         return np.asarray(data) if hasattr(data, "__array__") else np.from_dlpack(data)
     return data
@@ -281,7 +294,7 @@ class TensorType(Type):
             raise ValueError(f"Expected a rectangular array of numbers: {error}") from None
         if array.dtype == self.dtype:
             return array if array.flags.aligned else array.copy()
-        if array.dtype.kind not in "biufc":
+        if kind_of(array.dtype) not in "biufc":
             raise TypeError(f"Expected numbers of dtype {self.dtype}; got a {type(data).__name__} of {array.dtype}.")
         if allow_downcast or np.can_cast(array.dtype, self.dtype):
             return array.astype(self.dtype)

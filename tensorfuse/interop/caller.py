@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from tensorfuse.compile.compiled_function import Function
-from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.types import kind_of, to_numpy
 from tensorfuse.graph.variable import Variable
 from tensorfuse.interop.flat import Flat, Origin, Shape
 from tensorfuse.numpy._core.tracing import TracingError
@@ -61,7 +61,7 @@ def meet(world: World, framework: Framework, place: Place, x: Variable) -> bool:
             caller.is_late = world.trace.scope is not world.trace.top
             expect_derivatives(world)
         caller.tracked[x] = place.label
-        world.tracked += [x] if x.type.numpy_dtype.kind in "fc" else []
+        world.tracked += [x] if kind_of(x.type.numpy_dtype) in "fc" else []
     return is_tracked
 
 
@@ -106,7 +106,7 @@ class Caller:
         session, outputs = function._session, task.graph.outputs
         orders = _ORDERS if tracer.left_out_rule else None
         origin = Origin(name, session, session.backend == self.framework.BACKEND, tracer.flow.errors, orders)
-        tracked = tuple(i for i, x in enumerate(inputs) if x in self.tracked and x.type.numpy_dtype.kind in "fc")
+        tracked = tuple(i for i, x in enumerate(inputs) if x in self.tracked and kind_of(x.type.numpy_dtype) in "fc")
         raising = outputs[:1] if ending.can_raise else []
         flat = Flat(origin, task.graph.inputs, outputs, shapes, results, tracked, raising, effect=effect)
         written = {x for _, a, x in recording.world.arrays if a._memory.writes}

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.files import write_atomically
+from tensorfuse.graph.types import BFLOAT16, dtype_name
 from tensorfuse.model import state
 
 VERSION = 2  # it differs from 1 only in escaping a name, and a file that needs no escape is written as 1
@@ -110,9 +111,9 @@ def read_file(path: Path) -> dict[str, np.ndarray]:
         with safe_open(name, "np") as stored:
             metadata, kinds = stored.metadata() or {}, {key: stored.get_slice(key).get_dtype() for key in stored.keys()}
             arrays = {key: stored.get_tensor(key) for key, kind in kinds.items() if kind[:2] not in ("BF", "F8")}
-        if "BF16" in kinds.values():
-            arrays |= _from_bfloat16(name)
         ours = metadata.get("format") == "tensorfuse"
+        if "BF16" in kinds.values():
+            arrays |= {key: x.astype(dtype_name(BFLOAT16)) if ours else x for key, x in _from_bfloat16(name).items()}
         version, pairs = (int(metadata["version"]), json.loads(metadata["complex"])) if ours else (0, [])
     except MemoryError:
         raise

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorfuse.backend import interrupts
 from tensorfuse.graph.storage import join_locks
-from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.types import kind_of, to_numpy
 from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.ops.primitive import is_tensor
 
@@ -80,10 +80,10 @@ def _fitted(key: str, x: Any, value: Any, sess: Any) -> np.ndarray:
         dtype = tensorflow_models().dtype(x)
     if array.shape != shape:
         raise ValueError(f"The variable '{key}' has the shape {shape}; got a value of {array.shape}. Nothing was set.")
-    if array.dtype.kind in "biuf" or array.dtype.kind == np.dtype(dtype).kind:
+    if kind_of(array.dtype) in "biuf" or array.dtype.kind == np.dtype(dtype).kind:
         with np.errstate(all="ignore"):
             result = np.array(array, dtype, order="C")
-        if result.dtype.kind in "fc" or np.array_equal(result, array):
+        if kind_of(result.dtype) in "fc" or np.array_equal(result, array):
             return result
     raise TypeError(f"The variable '{key}' holds {dtype}; got {array.dtype} values that do not fit. Nothing was set.")
 

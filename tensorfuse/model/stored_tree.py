@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorfuse.compile.shared import shared
 from tensorfuse.graph.hints import Array
-from tensorfuse.graph.types import ALL_DTYPES, to_numpy
+from tensorfuse.graph.types import HELD_DTYPES, to_numpy
 from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.numpy._core.tracing import Generator
 from tensorfuse.ops.generators import set_state, state_of
@@ -39,7 +39,7 @@ def _as_array(leaf: object, name: str) -> Array:
     if isinstance(leaf, Generator):
         return state_of(leaf)
     array = np.asarray(to_numpy(leaf))
-    if array.dtype.name not in ALL_DTYPES:
+    if array.dtype.name not in HELD_DTYPES:
         got = f"an array of {array.dtype}" if hasattr(leaf, "dtype") else f"a {type(leaf).__name__}"
         raise TypeError(
             f"Weights takes symbolic outputs, or a tree of arrays, numbers and generators; got {got} at '{name}'. "

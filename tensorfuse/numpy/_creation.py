@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.types import kind_of
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._composites import on_cpu, traced
 from tensorfuse.numpy._core import layout
@@ -91,7 +92,7 @@ def array(
     elif fresh and not (type(object) is Number or is_traced(object)):
         if type(a := by_numpy(np.array, [object, dtype], {"order": order, "ndmin": ndmin})) is not Array:
             return a
-    elif not is_array(object) and isinstance(object, np.ndarray) and object.dtype.kind not in "biufc":
+    elif not is_array(object) and isinstance(object, np.ndarray) and kind_of(object.dtype) not in "biufc":
         return by_numpy(np.array, [object, dtype], {"ndmin": ndmin})
     else:
         a = operand(object)
@@ -163,7 +164,7 @@ def _filled(shape: Any, value: ArrayLike, dtype: DTypeLike, strides: Callable[[S
     known = np.zeros([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
     if not (type(value) is int and value == 0):  # untouched zeros take no memory
         np.copyto(known, np.array(unwrapped(y), dtype), "unsafe")
-    return wrap(known) if dtype.kind in "biufc" else known  # type: ignore[return-value]
+    return wrap(known) if kind_of(dtype) in "biufc" else known  # type: ignore[return-value]
 
 
 @always

@@ -257,7 +257,7 @@ class _Methods:
             if len(args) < 2 and not (args and isinstance(args[0], tuple))
             else self[args[0] if len(args) == 1 else args]
         )
-        return as_pythons(y.astype(type(self.dtype.type().item())))
+        return as_pythons(y.astype(type(self.dtype.type(0).item())))
 
     def tolist(self: Any) -> Any:
         return self._known.tolist() if self._concrete else [row.tolist() for row in self] if self.ndim else self.item()

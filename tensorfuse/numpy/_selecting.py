@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.types import kind_of
 from tensorfuse.numpy._composites import along, traced
 from tensorfuse.numpy._core.array import Array, ArrayLike, Masked, new
 from tensorfuse.numpy._core.lifting import through
@@ -40,7 +41,7 @@ def where(condition: ArrayLike, x: Any = None, y: Any = None, /) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     arrays = [asarray(condition), operand(x), operand(y)]
     if all(a._concrete for a in arrays):
-        numbers = all(a.dtype.kind in "biufc" for a in arrays)
+        numbers = all(kind_of(a.dtype) in "biufc" for a in arrays)
         return by_numpy(
             np.where,
             [arrays[0], *(a._known.astype(result_type(*arrays[1:])) if numbers else a for a in arrays[1:])],

@@ -11,13 +11,16 @@ import numpy as np
 
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.traversal import as_list
+from tensorfuse.graph.types import BFLOAT16
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, DType, Masked, Shape, new, supported
+from tensorfuse.numpy._core.narrow import is_narrow
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import (
     Literal,
     aligned,
+    asarray,
     broadcast_shapes,
     can_stretch,
     converted,
@@ -143,6 +146,8 @@ def _results(
     if any(a.dtype.kind not in "biufc" for a in arrays) and all(a._concrete for a in arrays):
         return as_list(by_numpy(ufunc, arrays, {}))
     given = _settled(ufunc, arrays)
+    if any(d.name == BFLOAT16 for d in given):
+        return _of_bfloat16(ufunc, arrays, given, dtype, casting, order)
     if dtype is not None and name not in _COMPARISONS:
         given = tuple(result_type(dtype, a) if a._weak else d for a, d in zip(arrays, given, strict=True))
     ins, outs = loop_dtypes(ufunc, given, None if dtype is None else np.dtype(dtype), casting)
@@ -174,6 +179,16 @@ def _results(
         for result, whole in zip(results, _results(ufunc, found[1], dtype, casting), strict=True):
             result._masked = Masked(operand(whole), found[0])
     return results
+
+
+def _of_bfloat16(
+    ufunc: np.ufunc, arrays: list[Array], given: tuple[DType, ...], dtype: DType | None, casting: Any, order: str
+) -> list[Array]:
+    found = ufunc(*(np.ones(0, d) for d in given), dtype=dtype, casting=casting)
+    rounded = [xp.astype(asarray(a), d) if a._weak else a for a, d in zip(arrays, given, strict=True)]
+    wide = [xp.astype(a, "float32") if is_narrow(a) else a for a in rounded]
+    results = zip(_results(ufunc, wide, order=order), found if ufunc.nout > 1 else [found], strict=True)
+    return [xp.astype(y, like.dtype) for y, like in results]
 
 
 def _identity(a: Array) -> object:

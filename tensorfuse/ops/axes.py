@@ -21,6 +21,7 @@ class Dim(Primitive):
     """The length of one axis."""
 
     name = "dim"
+    traits = Trait.CARRIES
     axis: int
 
     def types(self, x: Variable) -> Type:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuse import config
 from tensorfuse.graph.errors import AsTensorError
 from tensorfuse.graph.hints import DTypeLike
-from tensorfuse.graph.types import INT_DTYPES, INTEGER_DTYPES, TensorType, dtype_name
+from tensorfuse.graph.types import BFLOAT16, INT_DTYPES, INTEGER_DTYPES, TensorType, dtype_name, kind_of
 from tensorfuse.graph.variable import Apply, Constant, TensorConstant, Variable
 from tensorfuse.ops.traits import Trait
 
@@ -18,7 +18,8 @@ from tensorfuse.ops.traits import Trait
 @lru_cache(maxsize=4096)
 def upcast(*dtypes: Any) -> str:
     """The dtype that holds all of ``dtypes``. Ranks and values play no part."""
-    return np.result_type(*map(dtype_name, dtypes)).name
+    names = list(map(dtype_name, dtypes))
+    return np.result_type(*(["float32" if n == BFLOAT16 else n for n in names] if len(set(names)) > 1 else names)).name
 
 
 @lru_cache(maxsize=4096)
@@ -45,7 +46,7 @@ def autocast(value: Any) -> np.ndarray:
 def constant(value: Any, dtype: DTypeLike = None, name: str | None = None) -> Variable:
     """A constant that holds a copy of ``value``. Its axes of length 1 are broadcastable."""
     array = autocast(value) if dtype is None else np.asarray(value).astype(dtype_name(dtype), copy=False)
-    if array.dtype.kind not in "biufc":
+    if kind_of(array.dtype) not in "biufc":
         raise AsTensorError(f"Cannot convert {value!r} to a tensor: expected numbers, got {type(value).__name__}.")
     if array.ndim == 0 and name is None and array.dtype.kind != "c" and array in _SMALL:
         return _small_constant(array.dtype.name, array.astype(array.dtype.name).tobytes())

@@ -198,6 +198,7 @@ class IfElse(Primitive):
     """Operands: a boolean scalar, n values for true, n of the same types for false. The plan makes it a ``Cond``."""
 
     name = "ifelse"
+    traits = Trait.CARRIES
     surface = True
 
     def types(self, condition: Variable, *values: Variable) -> Any:
@@ -363,6 +364,7 @@ class AfterFirst(Primitive):
     """Operand 1, a loop's states. Operand 0 has the initial states before them, where Theano's programs look."""
 
     name = "after_first"
+    traits = Trait.CARRIES
     surface = True
     linear = (1,)
 
@@ -410,6 +412,7 @@ class Unset(Primitive):
     """What a branch gives for a value that only the other one makes. Nothing reads it, so any shape will do."""
 
     name = "unset"
+    traits = Trait.CARRIES
     dtype: str
     pattern: tuple[bool, ...]
 

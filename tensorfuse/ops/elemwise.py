@@ -12,11 +12,11 @@ import numpy as np
 
 from tensorfuse import config
 from tensorfuse.graph.hints import Array, DTypeLike, TensorLike
-from tensorfuse.graph.types import COMPLEX_DTYPES, DISCRETE_DTYPES, INT_DTYPES, NullType, Type, dtype_name
+from tensorfuse.graph.types import BFLOAT16, COMPLEX_DTYPES, DISCRETE_DTYPES, INT_DTYPES, NullType, Type, dtype_name
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dimshuffle, pad_left
 from tensorfuse.ops.constants import as_tensor, autocast, constant, tensor_type, upcast
-from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Rewritten, Shapes
+from tensorfuse.ops.primitive import PRIMITIVES, Dims, Primitive, Rewritten, Shapes, for_computing
 from tensorfuse.ops.traits import Trait
 
 __all__ = ["E", "Elemwise", "Scalar", "cast", "define_elementwise", "floating"]
@@ -149,6 +149,8 @@ class Elemwise(Primitive, metaclass=OfScalarOp):
         if all(type(item) is int for item in inputs):
             inputs = self._widened(inputs)
         operands = [as_tensor(item) for item in inputs]
+        if self.kind not in ("cast", "switch"):
+            operands = list(map(for_computing, operands))
         arity = SCALARS[self.kind].arity
         if len(operands) != arity and not (self.kind in ("add", "mul") and operands):
             raise TypeError(f"{self.kind} takes {arity} operands; got {len(operands)}.")
@@ -277,4 +279,6 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Variable:
         return x
     if x.type.dtype in COMPLEX_DTYPES and dtype not in COMPLEX_DTYPES:
         raise TypeError(f"Casting {x} from {x.dtype} to {dtype} is ambiguous. Use real(), imag(), angle() or abs().")
+    if BFLOAT16 in (x.type.dtype, dtype) and "float32" not in (x.type.dtype, dtype):  # engines need know no other way
+        x = cast(x, "float32")
     return Elemwise("cast", dtype)(x)

@@ -33,7 +33,7 @@ class HostCall(Primitive):
     """
 
     name = "host_call"
-    traits = Trait.MAY_FAIL
+    traits = Trait.MAY_FAIL | Trait.CARRIES
     label: str
     results: tuple[Result, ...]
 

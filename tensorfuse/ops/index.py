@@ -134,6 +134,7 @@ class SliceUpdate(_Window):
     """Operands: x, y (of the box's shape and x's dtype), then the bounds. ``mode`` is "set" or "add"."""
 
     name = "slice_update"
+    traits = Trait.CARRIES
     linear = (0, 1)
     mode: str
 
@@ -236,6 +237,7 @@ class Scatter(Primitive):
     """
 
     name = "scatter"
+    traits = Trait.CARRIES
     linear = (0, 1)
     mode: str
 
@@ -334,6 +336,7 @@ class Shape(Primitive):
     """The lengths of all axes, as a vector."""
 
     name = "shape"
+    traits = Trait.CARRIES
     surface = True
 
     def types(self, x: Variable) -> Any:
@@ -354,7 +357,7 @@ class Pack(Primitive):
     """A vector from one or more scalars of one dtype."""
 
     name = "pack"
-    traits = Trait.COPIES
+    traits = Trait.COPIES | Trait.CARRIES
     linear = EVERY_OPERAND
 
     def types(self, *items: Variable) -> Any:
@@ -378,7 +381,7 @@ class Concat(Primitive):
     """Join arrays of one dtype and rank."""
 
     name = "concat"
-    traits = Trait.COPIES
+    traits = Trait.COPIES | Trait.CARRIES
     linear = EVERY_OPERAND
     axis: int
 

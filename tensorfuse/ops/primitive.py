@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorfuse.graph.op import Op, perform, without_test_values
 from tensorfuse.graph.traversal import Graph, as_list, toposort
-from tensorfuse.graph.types import TensorType, Type
+from tensorfuse.graph.types import BFLOAT16, TensorType, Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import as_tensor
 from tensorfuse.ops.traits import Trait
@@ -23,6 +23,7 @@ Rewritten = Variable | Sequence[Variable] | None
 OpT = TypeVar("OpT", bound=Op)
 EVERY_OPERAND = range(2**31)
 PRIMITIVES: dict[str, type[Primitive]] = {}
+_MOVING = Trait.MOVES | Trait.CARRIES
 
 
 class Shapes(Protocol):
@@ -153,6 +154,8 @@ class Primitive(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         operands = [as_operand(item) for item in inputs]
+        if not (self.view or self.bodies or self.traits & _MOVING):
+            operands = list(map(for_computing, operands))
         types = self.types(*operands)
         return Apply(self, operands, [kind.unsized() for kind in (types if isinstance(types, list) else [types])])
 
@@ -176,6 +179,11 @@ class Primitive(Op):
     def __str__(self) -> str:
         shown = [str(value) for value in self.params.values() if value != self.name and not isinstance(value, Graph)]
         return self.name + (f"{{{', '.join(shown)}}}" if shown else "")
+
+
+def for_computing(x: Variable) -> Variable:
+    """In float32, if it is in bfloat16."""
+    return x.astype("float32") if getattr(x.type, "dtype", None) == BFLOAT16 else x
 
 
 class SameShape(Primitive):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuse.graph.hints import Array
-from tensorfuse.graph.types import Type
+from tensorfuse.graph.types import BFLOAT16, Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import dims, dimshuffle, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type, upcast
@@ -57,6 +57,12 @@ class Reduce(Primitive):
 
     def __str__(self) -> str:
         return f"{self.kind}{{axes={self.axes}}}"
+
+    def make_node(self, *inputs: Any) -> Apply:
+        if BFLOAT16 not in (self.dtype, self.acc_dtype):
+            return super().make_node(*inputs)
+        wide = replace(self, dtype=upcast(self.dtype, "float32"), acc_dtype=upcast(self.acc_dtype, "float32"))
+        return cast(wide(*inputs), self.dtype).owner
 
     def types(self, x: Variable) -> Type:
         return tensor_type(self.dtype, tuple(b for axis, b in enumerate(x.broadcastable) if axis not in self.axes))

@@ -317,6 +317,7 @@ class IncSubtensor(_Indexing):
     """Operands: x, y (a scalar or of the indexed part's rank, in x's dtype), then the symbolic parts of the index."""
 
     name = "inc_subtensor"
+    traits = Trait.CARRIES
     linear = (0, 1)
     mode: str
 

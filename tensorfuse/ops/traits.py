@@ -11,6 +11,8 @@ class Trait(Flag):
     WHOLE = auto()
     #: It only chooses among its operands' elements, so any dtype that holds them gives the same result.
     COPIES = auto()
+    #: It only passes arrays on, or puts them in place, and so takes a dtype that nothing computes in.
+    CARRIES = auto()
     #: The result depends on how values are ordered.
     ORDERS = auto()
     #: It compares or rounds, so an error in an operand's last digit may change the result by a whole step.

@@ -13,6 +13,7 @@ from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import Primitive, Rewritten
 from tensorfuse.ops.shape import or_zeros
+from tensorfuse.ops.traits import Trait
 
 _CLOSED_OVER = NullType("A function with a rule of its own closes over it. Pass it to that function as an argument.")
 
@@ -38,6 +39,7 @@ class WithGradient(Primitive):
     """
 
     name = "with_gradient"
+    traits = Trait.CARRIES
     surface = True
     rule: Graph | Derivatives
     count: int

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorfuse.graph.types import DISCRETE_DTYPES, FLOAT_DTYPES
+from tensorfuse.graph.types import BFLOAT16, DISCRETE_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import constant
 from tensorfuse.ops.elemwise import E, Elemwise, cast
@@ -175,7 +175,8 @@ def _cast(s: Simplifier, node: Apply) -> Rewritten:
         source = x.owner.inputs[0]
         # NumPy calls int64 to float64 safe, though it rounds.
         if np.can_cast(source.dtype, x.dtype) and source.dtype not in ("int64", "uint64"):
-            return cast(source, node.op.dtype) if source.dtype == node.op.dtype or source.dtype == "bool" else None
+            is_direct = source.dtype == node.op.dtype or source.dtype == "bool" and node.op.dtype != BFLOAT16
+            return cast(source, node.op.dtype) if is_direct else None
     return None
 
 

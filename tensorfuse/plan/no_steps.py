@@ -13,6 +13,7 @@ from tensorfuse.graph.types import Type
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.control import IfElse, Loop, map_bodies
 from tensorfuse.ops.primitive import Primitive
+from tensorfuse.ops.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class _NoSteps(Primitive):
     """The first values of a loop's carries, and its empty results. No pass looks inside."""
 
     name = "no_steps"
+    traits = Trait.CARRIES
     loop: Loop
 
     def types(self, *operands: Variable) -> list[Type]:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from tensorfuse import gradient
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.traversal import Graph, toposort
-from tensorfuse.graph.types import NullType
+from tensorfuse.graph.types import NullType, kind_of
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.loops import Older, mapped, placeholder
@@ -74,7 +74,7 @@ def marked(a: Array) -> Array:
 
 
 def is_inexact(a: Array) -> bool:
-    return a.dtype.kind in "fc"
+    return kind_of(a.dtype) in "fc"
 
 
 def _like(value: Variable | None, a: Array) -> Array:

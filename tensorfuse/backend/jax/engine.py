@@ -55,7 +55,8 @@ class _TakenOver:
 
 
 def _take_over(value: Any) -> np.ndarray:
-    return np.asarray(_TakenOver(value))
+    array = np.asarray(taken := _TakenOver(value))
+    return array.view(taken.view.dtype) if array.dtype.kind == "V" else array  # the interface has no bfloat16
 
 
 def _aligned_copy(array: Any) -> np.ndarray:

@@ -13,6 +13,7 @@ from tensorfuse.backend import integers
 from tensorfuse.backend.eager import Emitter
 from tensorfuse.backend.integers import is_int, is_scalar_step
 from tensorfuse.backend.torch import deferred, fusion, kernels, lowering
+from tensorfuse.graph.types import BFLOAT16
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.index import Wrap
@@ -71,7 +72,7 @@ class TorchEmitter(Emitter):
         return f"{self.ref(kernels.from_host)}({name})" + ("" if self.on_cpu else f".to({self.device})")
 
     def download(self, name: str, x: Variable) -> str:
-        return f"{name}.numpy()" if self.on_cpu else f"{name}.cpu().numpy()"
+        return f"{name}.numpy()" if self.on_cpu and x.dtype != BFLOAT16 else f"{self.ref(kernels.to_host)}({name})"
 
     def copy(self, name: str) -> str:
         return f"{name}.clone(memory_format={self.ref(torch.contiguous_format)})"

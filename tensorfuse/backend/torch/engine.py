@@ -141,7 +141,7 @@ class Engine(Backend):
         return tensor.to(self.torch_device)
 
     def download(self, value: Any) -> np.ndarray:
-        return value.numpy(force=True)
+        return kernels.to_host(value)
 
     def store(self, array: Any, share: bool = False) -> Any:
         tensor = self.upload(array)

@@ -12,6 +12,8 @@ import torch
 from torch import from_numpy
 
 from tensorfuse.graph.handlers import raise_if_from_handler
+from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import BFLOAT16, dtype_name
 
 _BLOCK = 2**17  # elements
 _SERIAL = 2048  # elements; PyTorch's indexed writes use one thread on the CPU for fewer
@@ -19,12 +21,19 @@ _SERIAL = 2048  # elements; PyTorch's indexed writes use one thread on the CPU f
 
 def from_host(array: Any) -> Any:
     """A tensor on the CPU, in the array's own memory where PyTorch allows that."""
+    if array.dtype.kind == "V":  # bfloat16, which passes as its bits
+        return from_host(array.view("int16")).view(torch.bfloat16)
     if array.flags.behaved:
         try:
             return from_numpy(array)
         except ValueError as error:  # a negative stride, or another byte order
             raise_if_from_handler(error)
     return from_numpy(np.array(array, array.dtype.name, order="C"))
+
+
+def to_host(x: torch.Tensor) -> Array:
+    is_narrow = x.dtype == torch.bfloat16
+    return x.view(torch.int16).numpy(force=True).view(dtype_name(BFLOAT16)) if is_narrow else x.numpy(force=True)
 
 
 def sign(x: torch.Tensor) -> Any:

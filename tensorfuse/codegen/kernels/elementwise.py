@@ -18,6 +18,7 @@ _OWN = """
     exp exp2 expm1 log log2 log10 log1p erf erfc
     sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh
 """.split()
+_HALVES = ("float16", "bfloat16")
 #: Roughly, the instructions that each takes, where that is not one.
 COSTS = dict.fromkeys(IN_C, 200) | dict.fromkeys(_OWN, 25) | dict.fromkeys(("true_div", "sqrt"), 4)
 COSTS |= dict.fromkeys(("int_div", "mod"), 40)
@@ -26,6 +27,10 @@ COSTS |= dict.fromkeys(("int_div", "mod"), 40)
 def cast(x: Value, dtype: str) -> Value:
     if dtype in (x.dtype, "bool"):
         return x if dtype == x.dtype else x.differs(0)
+    if x.dtype == "bfloat16":
+        return cast((x.converted("zext", "uint32") << 16).converted("bitcast", "float32"), dtype)
+    if dtype == "bfloat16":
+        return _upper_half(cast(x, "float32"))
     if x.dtype == "float16":
         return cast(x.converted("fpext", "float32"), dtype)
     if dtype == "float16":
@@ -44,6 +49,13 @@ def cast(x: Value, dtype: str) -> Value:
     return x.converted("trunc" if SIZES[dtype] < SIZES[x.dtype] else "bitcast", dtype)
 
 
+def _upper_half(x: Value) -> Value:
+    """Rounded to the nearest, or the even one. A NaN stays one."""
+    bits = x.converted("bitcast", "uint32")
+    rounded = x.differs(x).where(bits | 0x400000, bits + ((bits >> 16) & 1) + 0x7FFF)
+    return (rounded >> 16).converted("trunc", "bfloat16")
+
+
 def _rounded_to_odd(x: Value) -> Value:
     """To float32, so that rounding again gives what rounding once would. Processors have no one step to float16."""
     near = x.converted("fptrunc", "float32")
@@ -56,9 +68,9 @@ def operation(op: str, dtype: str, *operands: Value) -> Value:
     """As in NumPy, float16 is computed in float32 and rounded."""
     if op == "cast":
         return cast(operands[0], dtype)
-    if op == "switch" or all(x.dtype != "float16" for x in operands):
+    if op == "switch" or all(x.dtype not in _HALVES for x in operands):
         return OPERATIONS[op](*operands)
-    return cast(OPERATIONS[op](*(cast(x, "float32") if x.dtype == "float16" else x for x in operands)), dtype)
+    return cast(OPERATIONS[op](*(cast(x, "float32") if x.dtype in _HALVES else x for x in operands)), dtype)
 
 
 def _divisor(y: Value) -> Value:

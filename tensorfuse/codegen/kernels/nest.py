@@ -168,7 +168,8 @@ class _Writer:
     def value(self, part: Part) -> Value:
         code, operands = self.code, [self.values[i] for i in part.operands]
         if part.op == "number":
-            return code.constant(np.frombuffer(part.number, part.dtype).item(), part.dtype)
+            held = "uint16" if part.dtype == "bfloat16" else part.dtype
+            return code.constant(np.frombuffer(part.number, held).item(), part.dtype)
         if part.op == "index":
             place, stride = self.places[part.view], self.lane_stride(part)
             return place if stride is None else place + code.lane_numbers(self.kernel.lanes) * stride

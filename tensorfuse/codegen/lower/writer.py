@@ -114,12 +114,19 @@ class Steps:
         self.items.append(Nest(value.shape, stores, self.lines, combine, tuple(axes), splits=splits, stack=stack))
 
     def total_in_parts(self, result: Array, combine: str, value: Array, axes: Sequence[int]) -> None:
-        """A large array with a small result is reduced in parts, which threads share. They follow from its shape."""
+        """A large array is reduced in parts, which threads share. They follow from its shape."""
         lengths, size, order = fixed(value.shape), estimate(value.size), value.order
         terms = estimate(product(lengths[axis] for axis in axes))
         large, count = self.schedule.large_reduction, self.schedule.reduction_parts
-        has_rows = size // terms >= count and (order or range(len(lengths)))[-1] in axes  # those are parts enough
-        if size < large or terms < max(large // count, 2) or size > terms * self.schedule.small_nest or has_rows:
+        is_along_rows = (order or range(len(lengths)))[-1] in axes
+        is_wide = size > terms * self.schedule.small_nest
+        if is_wide and not is_along_rows and size >= self.schedule.uncached // 4:  # each thread then reads whole rows
+            count = min(count, terms // self.schedule.long_sum)
+            is_split = count >= 4
+        else:
+            has_rows = is_along_rows and size // terms >= count  # which are parts enough
+            is_split = size >= large and terms >= max(large // count, 2) and not is_wide and not has_rows
+        if not is_split:
             self.total_into(result, combine, value, axes)
             return
         first = next(axis for axis in order or sorted(axes) if axis in axes and lengths[axis] > 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.tracing import active
-from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.types import ALL_DTYPES, BFLOAT16
 from tensorfuse.graph.variable import Variable, user_line
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.layout import Strides
@@ -366,7 +366,7 @@ def doubtful_copy(copy: Array, a: Array) -> Array:
 
 def supported(dtype: object, what: str = "An array") -> DType:
     found = np.dtype(dtype).newbyteorder("=")  # type: ignore[call-overload]
-    if found not in _SUPPORTED:
+    if found not in _SUPPORTED and found.name != BFLOAT16:
         raise TracingError(
             f"{what} of dtype {found} cannot be traced. Use a boolean, integer, float or complex dtype of at most 64 "
             "bits a part, or keep that work outside the traced function."

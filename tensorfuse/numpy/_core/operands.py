@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.traversal import Graph, toposort
-from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.types import kind_of, to_numpy
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, DType, Length, Memory, Shape, new, snapshot, supported, weak, wrap
@@ -272,7 +272,7 @@ def moving_with(sources: Sequence[Variable], values: Sequence[Variable]) -> set[
     for node in toposort(values, set(moving)) if moving else ():
         stopped = isinstance(node.op, GradMarker) and node.op.kind == "zero"
         if not stopped and not moving.isdisjoint(node.inputs):
-            moving.update(y for y in node.outputs if is_tensor(y) and y.type.numpy_dtype.kind in "fc")
+            moving.update(y for y in node.outputs if is_tensor(y) and kind_of(y.type.numpy_dtype) in "fc")
     return moving
 
 
@@ -282,8 +282,8 @@ def result_type(*items: Any) -> DType:
     strong = [x.dtype if is_array(x) else np.dtype(x) for x in items if not (is_array(x) and x._weak)]
     dtype = np.result_type(*strong or weak_ones)
     for other in weak_ones:
-        if _RANKS[other.kind] > _RANKS.get(dtype.kind, 9):
-            dtype = np.result_type(dtype, "complex64") if dtype.kind == "f" else other
+        if _RANKS[other.kind] > _RANKS.get(kind_of(dtype), 9):
+            dtype = np.result_type(dtype, "complex64") if kind_of(dtype) == "f" else other
     return dtype
 
 

@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tensorfuse.graph.tracing import active
-from tensorfuse.numpy._core import layout
+from tensorfuse.graph.types import kind_of
+from tensorfuse.numpy._core import layout, narrow
 from tensorfuse.numpy._core.array import Array, entangle, wrap
 from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.numbers import Number, is_symbolic
@@ -111,7 +112,9 @@ def implements(
             given = list(leaves([*args, *options.values()]))
             if current().symbols and prefix + name not in FOR_ANY_LENGTH:
                 fix(given)
-            if always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
+            if not always and any(map(_varies, given)) and narrow.computes(prefix + name, given):
+                result = narrow.widened_call(prefix + name, entry, args, options)
+            elif always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
                 result = function(*args, **options)
                 if not always and order != "own":
                     doubt_order(result, given, order == "?")
@@ -146,7 +149,7 @@ def by_numpy(function: Callable[..., Any], args: Sequence[Any], options: Mapping
     def wrapped(y: Any) -> Any:
         if isinstance(y, (list, tuple)):
             return type(y)(*map(wrapped, y)) if hasattr(y, "_fields") else type(y)(map(wrapped, y))
-        if type(y) is not np.ndarray or y.dtype.kind not in "biufc":
+        if type(y) is not np.ndarray or kind_of(y.dtype) not in "biufc":
             return y
         for x in map(operand, given):
             if x._concrete and y is x._known:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.graph.types import kind_of
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int, bounds_of, count_of_range
 from tensorfuse.numpy._core.operands import as_array_of_rows, is_array, operand
@@ -38,7 +39,7 @@ def source_of(x: Any) -> Source | None:
     rows = x if type(x) in (Array, np.ndarray) else as_array_of_rows(x)
     if (
         type(rows) is np.ndarray
-        and rows.dtype.kind not in "biufc"
+        and kind_of(rows.dtype) not in "biufc"
         or type(rows) not in (Array, np.ndarray)
         or not rows.ndim
     ):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
+from tensorfuse.graph.types import kind_of
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, DType, Shape, new, weak
 from tensorfuse.numpy._core.numbers import PYTHON, Number
@@ -41,7 +42,7 @@ def may_be_none(x: object) -> TypeGuard[Maybe]:
 
 def is_numeric(x: object) -> bool:
     if type(x) is np.ndarray:
-        return x.dtype.kind in "biufc"
+        return kind_of(x.dtype) in "biufc"
     return is_array(x) or type(x) in (Number, *PYTHON) or issubclass(type(x), (np.number, np.bool_))
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
-from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.types import HELD_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, same_bits
@@ -27,7 +27,6 @@ from tensorfuse.trace.outside.places import Place, is_plain
 if TYPE_CHECKING:
     from tensorfuse.trace.outside.world import World
 
-_DTYPES = {np.dtype(name): name for name in ALL_DTYPES}
 _NUMBERS = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
@@ -117,7 +116,7 @@ class Arguments:
         if kind is Number:  # an integer is taken for a size or an axis
             return pin(x) if isinstance(x, (int, np.integer)) and not self._stated else self._slot(2, x)
         if kind is Array or issubclass(kind, Variable):
-            return self._slot(0, a) if (a := operand(x)).dtype in _DTYPES else a._known
+            return self._slot(0, a) if (a := operand(x)).dtype.name in HELD_DTYPES else a._known
         if issubclass(kind, Made):
             return x._sample if x._variable is None else self._slot(1, x)
         if kind is str and INVISIBLE.search(x):
@@ -268,14 +267,14 @@ def outcome_of(result: object, copies: Sequence[Any], values: Sequence[NumpyArra
         if kind in (tuple, list) or kind is dict or issubclass(kind, tuple) and not hasattr(y, "__dict__"):
             keys = tuple(y) if kind is dict else ()
             return Group(kind, keys, tuple(map(described, y.values() if kind is dict else y)))
-        if kind is np.ndarray and y.dtype in _DTYPES:
+        if kind is np.ndarray and y.dtype.name in HELD_DTYPES:
             if (position := next((i for i, x in arrays.items() if x is y), None)) is not None:
                 return Given(position)
             leaves.append(y if y.flags.owndata and y.flags.writeable else y.copy())
-            results.append(Result(_DTYPES[y.dtype], y.shape))
+            results.append(Result(y.dtype.name, y.shape))
             return Leaf(kind, tuple(i for i, x in arrays.items() if y.base is not None and np.may_share_memory(x, y)))
-        if issubclass(kind, np.generic) and y.dtype in _DTYPES or kind in _NUMBERS and _fits(y):
-            results.append(Result(_NUMBERS.get(kind) or _DTYPES[y.dtype]))
+        if issubclass(kind, np.generic) and y.dtype.name in HELD_DTYPES or kind in _NUMBERS and _fits(y):
+            results.append(Result(_NUMBERS.get(kind) or y.dtype.name))
         elif y is None or kind is str or libraries.is_lapacks(y):
             return y
         elif libraries.can_be_made(y):

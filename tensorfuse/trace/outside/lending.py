@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
-from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.types import HELD_DTYPES
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, entangle, wrap
 from tensorfuse.numpy._core.loops import Older
@@ -109,7 +109,7 @@ class Lent:
             return self.real(result, older.close())
 
     def _passed(self, x: object) -> object:
-        if type(x) is np.ndarray and x.dtype.name in ALL_DTYPES:
+        if type(x) is np.ndarray and x.dtype.name in HELD_DTYPES:
             return wrap(x)
         return x if is_plain(x) else self._world.shadow(self._world.constant(x, f"an argument from {self._label}"))
 
@@ -150,7 +150,7 @@ class Lent:
         for a, copy, _ in self._arrays.values():
             if y is copy:
                 return a
-            if type(y) is np.ndarray and y.dtype.name in ALL_DTYPES and np.may_share_memory(y, copy):
+            if type(y) is np.ndarray and y.dtype.name in HELD_DTYPES and np.may_share_memory(y, copy):
                 entangle(a, view := operand(self._fresh(y.copy())))
                 return view
         return y if y is NotImplemented else self._fresh(y)

@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorfuse import lazy
 from tensorfuse.graph.tracing import active
-from tensorfuse.graph.types import ALL_DTYPES
+from tensorfuse.graph.types import HELD_DTYPES
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.numpy import _random
 from tensorfuse.numpy._core import layout
@@ -395,7 +395,7 @@ class World(Reads):
         x, kind = place.value, type(place.value)
         if kind is np.ndarray and x.dtype.kind in "SU" and place.role is Role.GIVEN:
             return self.keep(place, self._texts(place))
-        if (dtype := dtype_of(x)) is not None and (dtype.name in ALL_DTYPES or place.role is Role.GIVEN):
+        if (dtype := dtype_of(x)) is not None and (dtype.name in HELD_DTYPES or place.role is Role.GIVEN):
             return self.keep(place, self._array(place))
         if kind is dict:
             return self.entries(place)
