@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorfuse.codegen.builder import Builder, Iteration, Value
+from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral, operation
 from tensorfuse.codegen.kernels.frames import Given
 
@@ -104,6 +105,12 @@ class _Writer:
                 with code.when(high.equals(rows)):
                     self.store(target, cast(total, target.dtype))
 
+    def fetch_next_band(self, k: int) -> None:
+        for place, strides, (dtype, pattern) in zip(self.places, self.strides, self.kernel.views, strict=True):
+            if dtype and pattern[self.kernel.along] == UNIT and k in strides:
+                for first in range(0, self.kernel.lanes, 64 // SIZES[dtype]):
+                    place.at(strides[k] * _BAND + first, dtype).prefetch()
+
     def extent(self, k: int) -> Extent:
         """Of a loop, in vectors if it has them."""
         length, lanes = self.lengths[k], self.kernel.lanes if k == self.kernel.along else 1
@@ -151,6 +158,8 @@ class _Writer:
                 return combine(total, self.fresh.where(term, nothing) if across and self.fresh else term)
             with ExitStack() as loop:
                 iteration = self.enter(loop, k, [total], extent if k == kernel.kept else None)
+                if kernel.swept and k == kernel.kept:
+                    self.fetch_next_band(k)
                 iteration.carried = [from_loop(k + 1, iteration.carried[0])]
             return iteration.carried[0]
 
