@@ -102,7 +102,7 @@ def measure(text, everything, options):
         pairs = [(timed(compiled, ours, clock), timed(function, theirs, clock))]
         while len(pairs) < 30 and sum(map(sum, pairs)) < options.budget:
             pairs.append((timed(compiled, ours, clock), timed(function, theirs, clock)))
-        kept = sum(map(len, session.engine.arenas.idle)) if options.backend == "llvm" else 0
+        kept = sum(map(len, session.engine.memory.idle)) if options.backend == "llvm" else 0
         memory = peak(compiled, ours) + kept, peak(function, theirs)
     return {"seconds": [min(side) for side in zip(*pairs, strict=True)], "bytes": memory}
 

@@ -71,7 +71,7 @@ def _call(layout, table, *inputs):
     return [engine._unusual(status, everything)[2 + position] for position in layout.results]
 
 
-def _caller(layout, arenas, turned):
+def _caller(layout, memory, turned):
     def call(table, key, *inputs):
         results = turned and turned(key, *inputs)
         return _call(layout, table, *inputs) if results is None else results

@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -335,3 +336,20 @@ def test_a_sum_of_a_transpose_allocates_nothing_of_its_size():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < a.nbytes / 10
+
+
+def test_a_large_result_serves_again_only_once_nothing_refers_to_it():
+    f, x = jit(lambda x, k: x + k), np.zeros(2**20)
+    f(x, 0.0)
+    address = f(x, 0.0).ctypes.data
+    _in_the_way = np.ones(2**20)
+    assert (y := f(x, 1.0)).ctypes.data == address and y.flags.owndata
+    held = [y, f(x, 2.0)[::2], memoryview(f(x, 3.0)), weakref.ref(f(x, 4.0))]
+    f(x, 5.0).flags.writeable = False
+    f(x, 6.0).resize((2, 2**19), refcheck=False)
+    for _ in range(3):
+        assert (new := f(x, 7.0)).shape == x.shape and new.flags.writeable
+    assert [each[0] for each in held[:3]] == [1, 2, 3] and (held[3]() is None or held[3]()[0] == 4)
+    with tensorfuse.Session("llvm"):
+        last = weakref.ref([f(x, 8.0) for _ in range(2)][1])
+    assert last() is None

@@ -15,6 +15,7 @@ from tensorfuse.backend.code_cache import CodeCache
 from tensorfuse.backend.contract import Form, Kernel, Region, timing
 from tensorfuse.backend.llvm import jit, machine, threads
 from tensorfuse.backend.llvm.layout import History, Layout, Table
+from tensorfuse.backend.llvm.memory import Memory
 from tensorfuse.backend.llvm.timing import time_parts
 from tensorfuse.backend.on_host import HostBackend
 from tensorfuse.backend.source import Source, listed
@@ -25,7 +26,6 @@ from tensorfuse.codegen.lower.primitives import LOWERINGS, can_lower
 from tensorfuse.codegen.program import Program
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.support import is_called, runs_natively
-from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.types import COMPLEX_DTYPES
@@ -41,28 +41,11 @@ _MOST_LAYOUTS, _MOST_TURNINGS = 32, 4  # kept for each region
 _LEAST_TURNED = 2**14  # elements: fewer are copied sooner than more code is made
 
 
-class Arenas:
-    """Memory for temporaries. Calls that run at the same time have one each, and later calls use them again."""
-
-    def __init__(self) -> None:
-        self.idle: list[Array] = []
-
-    def take(self, size: int) -> Array:
-        try:
-            if len(arena := self.idle.pop()) >= size:
-                return arena
-            del arena
-        except IndexError as error:
-            raise_if_from_handler(error)
-        memory = np.empty(size + 64, "uint8")
-        return memory[-memory.ctypes.data % 64 :]
-
-
 class _Layouts(ByShapes):
-    def __init__(self, region: Region, arenas: Arenas, disk: CodeCache, turns: bool = True) -> None:
+    def __init__(self, region: Region, memory: Memory, disk: CodeCache, turns: bool = True) -> None:
         super().__init__(region)
-        self.turned = _Turned(region, arenas, disk) if turns else None
-        self.arenas, self.disk, self.site = arenas, disk, user_line()
+        self.turned = _Turned(region, memory, disk) if turns else None
+        self.memory, self.disk, self.site = memory, disk, user_line()
         self.layouts: deque[tuple[Layout, Callable[[Table, Key], Kernel]]] = deque(maxlen=_MOST_LAYOUTS)
         self.history = History()
         self.timed: tuple[Program, report.Seconds] | None = None
@@ -81,7 +64,7 @@ class _Layouts(ByShapes):
                 return caller(table, key)
         with rewriting():
             layout = Layout(self.region, key, self.history.moving, _schedule(), self.disk)
-            self.layouts.append((layout, caller := _caller(layout, self.arenas, self.turned)))
+            self.layouts.append((layout, caller := _caller(layout, self.memory, self.turned)))
         return caller(layout.table, key)
 
     def program(self, key: Key) -> Program:
@@ -92,14 +75,14 @@ class _Layouts(ByShapes):
     def _timed(self, key: Key, *inputs: Array) -> Sequence[Array]:
         program, layout = self.program(key), Layout(self.region, key, {}, _schedule(), self.disk)
         self.timed = program, time_parts(program, layout, inputs)
-        return _caller(layout, self.arenas, None)(layout.table, key)(*inputs)
+        return _caller(layout, self.memory, None)(layout.table, key)(*inputs)
 
 
 class _Turned:
     """Reads large inputs in Fortran's order, such as a transpose or a data frame's values, where they lie."""
 
-    def __init__(self, region: Region, arenas: Arenas, disk: CodeCache) -> None:
-        self.region, self.arenas, self.disk = region, arenas, disk
+    def __init__(self, region: Region, memory: Memory, disk: CodeCache) -> None:
+        self.region, self.memory, self.disk = region, memory, disk
         self.layouts: dict[tuple[int, ...], _Layouts] = {}
 
     def __call__(self, key: Key, *given: Array) -> Sequence[Array] | None:
@@ -110,7 +93,7 @@ class _Turned:
         if not turned or turned not in self.layouts and len(self.layouts) >= _MOST_TURNINGS:
             return None
         if turned not in self.layouts:
-            self.layouts[turned] = _Layouts(_with_transposes(region, turned), self.arenas, self.disk, False)
+            self.layouts[turned] = _Layouts(_with_transposes(region, turned), self.memory, self.disk, False)
         key = tuple(item[::-1] if i in turned else item for i, item in enumerate(key))
         return self.layouts[turned].kernel_for(key)(*(x.T if i in turned else x for i, x in arrays.items()))
 
@@ -133,17 +116,17 @@ def _schedule() -> Schedule:
     return Schedule(jit.target().vector_bytes)
 
 
-def _caller(layout: Layout, arenas: Arenas, turned: _Turned | None) -> Callable[[Table, Key], Kernel]:
-    code = Source({"empty": np.empty, "run": machine.runner(), "take": arenas.take, "give": arenas.idle.append})
+def _caller(layout: Layout, memory: Memory, turned: _Turned | None) -> Callable[[Table, Key], Kernel]:
+    code = Source({"maker": memory.maker, "run": machine.runner(), "take": memory.arena, "give": memory.idle.append})
     code.namespace |= {"partial": partial, "layout": layout}  # the layout keeps the code and the constants alive
     names, shapes = [code.fresh("a") for _ in range(layout.n_inputs)], [code.fresh() for _ in layout.dtypes]
     with code.block("def caller(table, key)"):
         code.line(f"words, last_words, arena_bytes, {listed(shapes)} = table")
+        forms = [f"({n}, {code.ref(np.dtype(d))})" for n, d in zip(shapes, layout.dtypes, strict=True)]
+        made = [code.let(f"maker{form}") + form for form in forms]
         with code.block(f"def call({', '.join(names)})"):
             arrays = [code.let("take(arena_bytes)"), *names]
-            arrays += [
-                code.let(f"empty({n}, {code.ref(np.dtype(d))})") for n, d in zip(shapes, layout.dtypes, strict=True)
-            ]
+            arrays += map(code.let, made)
             code.line(f"arrays = words, {code.ref(threads.pool)}, {', '.join(arrays)},")
             with code.block("if status := run(arrays)"):
                 if turned is not None:
@@ -180,7 +163,7 @@ class Engine(HostBackend):
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
-        self.arenas = Arenas()
+        self.memory = Memory()
         self.disk = CodeCache(self.setting("cache_dir"), "llvm", jit.MOST_FILES)
         machine.load(self.disk)
 
@@ -197,7 +180,7 @@ class Engine(HostBackend):
         return is_called(node, self.supports)
 
     def compile(self, region: Region) -> Kernel:
-        kernel = _Layouts(region, self.arenas, self.disk).kernel()
+        kernel = _Layouts(region, self.memory, self.disk).kernel()
         # With LAPACK's own threads, a result's last bits would depend on their number.
         by_lapack = any(
             node.op.name in ("cholesky", "cholesky_or_nan", "solve", "solve_triangular")
@@ -220,4 +203,4 @@ class Engine(HostBackend):
         return report.summary(program, seconds, maker.site) + (report.listing(program, maker.site) if ir else [])
 
     def close(self) -> None:
-        self.arenas.idle.clear()
+        self.memory.clear()
