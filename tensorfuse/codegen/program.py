@@ -17,10 +17,12 @@ from tensorfuse.codegen.lower.primitives import rule_for, write
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes import buffers
 from tensorfuse.codegen.passes.expansion import expand
+from tensorfuse.codegen.passes.forwarding import forward
 from tensorfuse.codegen.passes.fusion import fuse
 from tensorfuse.codegen.passes.ranges import keep_in_range
-from tensorfuse.codegen.passes.sharing import share
+from tensorfuse.codegen.passes.sharing import share, users_of
 from tensorfuse.codegen.passes.strips import in_strips
+from tensorfuse.codegen.passes.triangles import multiply_first
 from tensorfuse.codegen.passes.unread import drop_unread
 from tensorfuse.codegen.passes.updates import moved_in_place
 from tensorfuse.codegen.passes.vectors import vectorise
@@ -94,8 +96,10 @@ class Program:
             lowering.attend_to([], node)
             write(lowering, node, lowering.value(old), operands[node])
 
-        widened = widen(self.schedule, steps.items, parts.items)
-        first, last = (everywhere(partial(fuse, self.schedule), each) for each in (widened, parts.items))
+        first, last = steps.items, parts.items
+        first = everywhere(partial(multiply_first, self.schedule), widen(self.schedule, first, last))
+        first = everywhere(partial(forward, users_of(first + last)), first)
+        first, last = (everywhere(partial(fuse, self.schedule), each) for each in (first, last))
         read = set[Buffer]().union(*(step.reads for step in first + last))
         first = everywhere(partial(drop_unread, read), first)
         olds = {outputs[k]: steps.buffer(inputs[i]) for k, i in writes.items() if outputs[k] in fresh}

@@ -350,6 +350,6 @@ def test_a_large_result_serves_again_only_once_nothing_refers_to_it():
     for _ in range(3):
         assert (new := f(x, 7.0)).shape == x.shape and new.flags.writeable
     assert [each[0] for each in held[:3]] == [1, 2, 3] and (held[3]() is None or held[3]()[0] == 4)
-    with tensorfuse.Session("llvm"):
-        last = weakref.ref([f(x, 8.0) for _ in range(2)][1])
+    last = weakref.ref(f(x, 8.0))
+    tensorfuse.reset_session("llvm")
     assert last() is None

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorfuse
+from tensorfuse import control
 
 pytestmark = pytest.mark.engine("llvm")
 RNG = np.random.default_rng(0)
@@ -116,3 +117,42 @@ def test_independent_steps_are_taken_side_by_side(f, loops):
     a, b = RNG.normal(size=(2, 50, 50))
     (assert_array_equal if f is triple_loop else assert_allclose)(jit(f)(a, b), f(a, b))
     assert jit(f).explain(a, b).count(": loop,") == loops
+
+
+def upper(a, b):
+    c = np.zeros((len(a), len(a)))
+    for i in range(len(a) - 1):
+        c[i, i + 1 :] = a[:, i] @ b[:, i + 1 :]
+    return c
+
+
+def lower(a, b):
+    c = np.zeros((len(a), len(a)))
+    for i in range(len(a)):
+        c[i, :i] = b[:i] @ a[i]
+    return c
+
+
+@pytest.mark.parametrize("f", [upper, lower])
+def test_a_triangle_of_products_is_one_product(f):
+    a, b = RNG.normal(size=(2, 70, 70))
+    b[0, 0] = np.inf
+    assert_allclose(jit(f)(a, b), f(a, b), 1e-9, 1e-9)
+    assert "product" in jit(f).explain(a, b)
+
+
+UPDATES = """
+    a[i] += a[i - 1] * a[i]; a[:, i] = a[:, i - 1] - a[:, i]; a[i, 1:] = a[i, :-1] * 0.5; a[i] = a[:, i] + 1
+    a[i, :i] = a[i, :i] - a[i, i]; a[i, : i + 1] = a[i, : i + 1] - a[i, i]; a[1:] = a[1:] * 0.5 + a[0]
+    a[1:] = a[:-1] * 0.5; a[i, ::2] = a[i, 1::2] + 1; a[:, i] = a[::-1, i] * 0.5; a[:, 1:] = a[:, 1:] * 0.5 - a[:, :1]
+    a[i, :-2:2] = a[i, 2::2] + 1; a[:i, i] = a[:i, 0] + a[:i, i - 1]; a[:, 2:] = a[:, 2:] * 0.5 - a[:, 2:3]
+"""
+
+
+@pytest.mark.parametrize("line", [each.strip() for row in UPDATES.strip().splitlines() for each in row.split(";")])
+def test_an_update_in_place_overtakes_nothing_that_it_reads(line):
+    exec(f"def step(a, i):\n    {line}\n    return a", names := {})
+    expected = (a := RNG.normal(size=(42, 42))).copy()
+    for i in range(1, 42):
+        names["step"](expected, i)
+    assert_array_equal(jit(lambda a: control.fori_loop(1, 42, lambda i, a: names["step"](a, i), a.copy()))(a), expected)

@@ -10,9 +10,9 @@ from tensorfuse.codegen import lengths
 from tensorfuse.codegen.arrays import (
     Array,
     Expression,
+    Shape,
     View,
     apply,
-    buffers_of,
     cast,
     empty,
     integer,
@@ -30,6 +30,7 @@ from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_l
 from tensorfuse.codegen.lower import control, convolution, draws, host, integers, lapack, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
+from tensorfuse.codegen.passes.forwarding import overwrites_own
 from tensorfuse.codegen.steps import Call, Store
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -51,15 +52,22 @@ def _updated(t: Lowering, node: Apply, old: Array, *operands: Array) -> Array:
     order = (old.order or y.order) if is_slice else ()
     is_most = is_slice and 2 * estimate(y.size) > estimate(old.size) > t.schedule.small_copy
     buffer = (old.in_order if is_slice else old).whole_buffer
-    is_claimed = buffer not in buffers_of([y.element]) and t.claim(node, x, buffer)
-    if is_most and not is_claimed and node.op.mode == "set" and set(node.op.steps) == {1}:
+    starts = None
+    if is_most and node.op.mode == "set" and set(node.op.steps) == {1}:
         given = dict(zip(node.op.axes, map(t.known, node.inputs[2::2]), strict=True))
-        starts = tuple(n for axis in range(x.ndim) if (n := given.get(axis, 0)) is not None)
-        if len(starts) == len(old.shape) and not varies(*starts, *old.shape, *y.shape):
-            return write(t, node, t.steps.framed(old, starts, y.shape, order)[0], operands)
-    if is_claimed or t.claim(node, x, buffer):
+        known = tuple(n for axis in range(x.ndim) if (n := given.get(axis, 0)) is not None)
+        starts = known if len(known) == len(old.shape) and not varies(*known, *old.shape, *y.shape) else None
+    # If most of it is replaced by a value that would have to be stored first, the rest is copied instead.
+    is_in_the_way = starts is not None and buffer is not None and _overtakes(old, starts, y)
+    if not is_in_the_way and t.claim(node, x, buffer):
         return write(t, node, old, list(map(t.value, node.inputs[1:])))
+    if starts is not None:
+        return write(t, node, t.steps.framed(old, starts, y.shape, order)[0], operands)
     return write(t, node, t.steps.stored(old, order), operands)
+
+
+def _overtakes(old: Array, starts: Shape, y: Array) -> bool:
+    return overwrites_own(old.restrided(y.shape, lambda strides: strides, starts), y.element) is None
 
 
 def write(t: Lowering, node: Apply, target: Array, operands: Sequence[Array]) -> Array:

@@ -36,7 +36,7 @@ def place(view: View, shape: Shape) -> View:
     return view._replace(strides=tuple(0 if n == 1 else s for s, n in zip(view.strides, shape, strict=True)))
 
 
-def _stay_equal(a: Shape, b: Shape) -> bool:
+def stay_equal(a: Shape, b: Shape) -> bool:
     """The program needs it of other shapes only if this is true, so it is false where they may be equal by chance."""
     if [*map(estimate, a)] != [*map(estimate, b)]:
         return False
@@ -48,7 +48,7 @@ def _stay_equal(a: Shape, b: Shape) -> bool:
 
 def _joined(schedule: Schedule, first: Nest, second: Nest) -> Nest | None:
     shape = first.shape
-    if not first.is_plain or not _stay_equal(shape, second.shape):
+    if not first.is_plain or not stay_equal(shape, second.shape):
         return None
     if second.reads.isdisjoint(first.reads | first.writes) and estimate(product(shape)) > schedule.small_nest:
         return None

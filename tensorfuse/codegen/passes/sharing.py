@@ -24,6 +24,10 @@ class _Access(NamedTuple):
     shape: Shape
     is_write: bool
 
+    @property
+    def ends(self) -> tuple[Length, Length] | None:
+        return ends_of(self.view, self.shape)
+
 
 def share(schedule: Schedule, block: Block) -> Block:
     """Of loops within one another, the outermost that will do."""
@@ -109,7 +113,7 @@ def _accesses(block: Block, buffer: Buffer) -> Iterator[_Access | None]:
 def _is_apart(loop: Repeat, buffer: Buffer) -> bool:
     """Whether no step touches an element that another writes."""
     found = list(_accesses(loop.body, buffer))
-    accesses = [x for x in found if x is not None and _ends(x) is not None]
+    accesses = [x for x in found if x is not None and x.ends is not None]
     if len(accesses) < len(found) or buffer.partners or varies(buffer.size) and buffer not in loop.kept:
         return False
     writes = [x for x in accesses if x.is_write]
@@ -122,10 +126,10 @@ def _is_apart(loop: Repeat, buffer: Buffer) -> bool:
     return False
 
 
-def _ends(access: _Access) -> tuple[Length, Length] | None:
+def ends_of(view: View, shape: Shape) -> tuple[Length, Length] | None:
     """Its first and its last place, if the direction of each axis is known."""
-    low = high = access.view.offset
-    for stride, n in zip(access.view.strides, access.shape, strict=True):
+    low = high = view.offset
+    for stride, n in zip(view.strides, shape, strict=True):
         if at_most(0, stride):
             high += stride * (n - 1)
         elif at_most(stride, 0):
@@ -147,13 +151,13 @@ def _outer_part(counter: Index, n: Length) -> Length:
 
 def _is_beside(counter: Index, read: _Access, write: _Access) -> bool:
     """Whether a read that is the same in every step lies before or after all that is written."""
-    (first, last), (low, high) = _ends(read) or (0, 0), _ends(write) or (0, 0)
+    (first, last), (low, high) = read.ends or (0, 0), write.ends or (0, 0)
     return not _inner(counter, first, last) and (at_most(last + 1, low) or at_most(high + 1, first))
 
 
 def _in_rows(accesses: Sequence[_Access], origin: Length, move: int) -> bool:
     """Whether each step stays in a stretch no longer than the ``move`` of its origin from one step to the next."""
-    ends = [[end - origin for end in _ends(x) or ()] for x in accesses]
+    ends = [[end - origin for end in x.ends or ()] for x in accesses]
     first = min(limits(low)[0] for low, _ in ends)
     return all(at_most(high, first + move - 1) for _, high in ends)
 
