@@ -22,7 +22,7 @@ from tensorfuse.codegen.passes.fusion import fuse
 from tensorfuse.codegen.passes.ranges import keep_in_range
 from tensorfuse.codegen.passes.sharing import share, users_of
 from tensorfuse.codegen.passes.strips import in_strips
-from tensorfuse.codegen.passes.triangles import multiply_first
+from tensorfuse.codegen.passes.triangles import multiply_whole
 from tensorfuse.codegen.passes.unread import drop_unread
 from tensorfuse.codegen.passes.updates import moved_in_place
 from tensorfuse.codegen.passes.vectors import vectorise
@@ -97,7 +97,7 @@ class Program:
             write(lowering, node, lowering.value(old), operands[node])
 
         first, last = steps.items, parts.items
-        first = everywhere(partial(multiply_first, self.schedule), widen(self.schedule, first, last))
+        first = everywhere(partial(multiply_whole, self.schedule), widen(self.schedule, first, last))
         first = everywhere(partial(forward, users_of(first + last)), first)
         first, last = (everywhere(partial(fuse, self.schedule), each) for each in (first, last))
         read = set[Buffer]().union(*(step.reads for step in first + last))

@@ -133,7 +133,7 @@ def lower(a, b):
     return c
 
 
-@pytest.mark.parametrize("f", [upper, lower])
+@pytest.mark.parametrize("f", [upper, lower, lambda a, b: upper(a, a), lambda a, b: lower(a, a)])
 def test_a_triangle_of_products_is_one_product(f):
     a, b = RNG.normal(size=(2, 70, 70))
     b[0, 0] = np.inf

@@ -1,71 +1,90 @@
 """A loop that multiplies a vector by a shrinking or growing part of a matrix, as in ``x[:, i] @ x[:, i:]``.
 
-It reads the matrix once for each step. One whole product beforehand does twice the work in a fraction of the time.
+It reads the matrix once for each step. So the first step that takes much of it makes one whole product, which is twice
+the work in a fraction of the time, and the steps from there on look their rows up.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from tensorfuse.codegen.arrays import Array, Expression, View
+from tensorfuse.codegen.arrays import Array, Buffer, Expression, View, empty, number
 from tensorfuse.codegen.lengths import at_most, estimate, fixed, terms_of, varies
 from tensorfuse.codegen.lower import products
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Nest, Repeat, Step, Store
+from tensorfuse.codegen.steps import Block, Branch, Nest, Repeat, Step, Store
 
 
-def multiply_first(schedule: Schedule, block: Block) -> Block:
+def multiply_whole(schedule: Schedule, block: Block) -> Block:
     done: Block = []
     for step in block:
         if isinstance(step, Repeat) and step.stop is None and not varies(step.count):
-            before = Steps(schedule, step.lines)
-            step = replace(step, body=[_looked_up(before, step, inner) or inner for inner in step.body])
+            before, kept = Steps(schedule, step.lines), list(step.kept)
+            body = [new for inner in step.body for new in _looked_up(before, kept, step, inner) or [inner]]
+            step = replace(step, body=body, kept=kept) if before.items else step
             done += before.items
         done.append(step)
     return done
 
 
-def _looked_up(before: Steps, loop: Repeat, nest: Step) -> Nest | None:
+def _looked_up(before: Steps, kept: list[Buffer], loop: Repeat, nest: Step) -> Block | None:
     if not isinstance(nest, Nest) or nest.combine != "add" or not nest.reads.isdisjoint(loop.writes):
         return None
-    (target, value), long = nest.stores[0], [axis for axis, n in enumerate(nest.shape) if n != 1]
-    kept, inner = [axis for axis in long if axis not in nest.reduced], [axis for axis in long if axis in nest.reduced]
-    if value.op != "mul" or value.dtype not in ("float32", "float64") or (len(kept), len(inner)) != (1, 1):
+    long = [axis for axis, n in enumerate(nest.shape) if n != 1]
+    if len(long) != 2 or len(inner := [axis for axis in long if axis in nest.reduced]) != 1:
         return None
-    n, k = nest.shape[kept[0]], nest.shape[inner[0]]
+    outer = sum(long) - inner[0]
+    if not varies(n := nest.shape[outer]) or (found := _matrices(loop, nest, outer, inner[0])) is None:
+        return None
+    a, b, first = found
+    (m, k), width = map(estimate, a.shape), estimate(b.shape[1])
+    if min(m, k, width) < before.schedule.long_sum or m > 4 * k or width > 4 * m:
+        return None
+    is_made, whole = before.stored(number(False, "bool")), empty((a.shape[0], b.shape[1]), a.dtype)
+    making = Steps(before.schedule, nest.lines)
+    making.assign(whole, _product(making, a, b))
+    making.assign(is_made, number(True, "bool"))
+    flag, table = before.buffer(is_made), before.buffer(whole)
+    kept += [flag, table]
+    strides, (target, _) = tuple(int(axis == outer) for axis in range(len(nest.shape))), nest.stores[0]
+    row = Expression("load", a.dtype, view=View(table, loop.counter.value * (b.shape[1] + first), strides))
+    lookup = Nest(tuple(n if stride else 1 for stride in strides), [Store(target, row)], nest.lines)
+    make = Branch(flag, [], [Branch((4 * n - b.shape[1],), making.items, [])])
+    return [make, Branch(flag, [lookup], [nest])]
+
+
+def _product(steps: Steps, a: Array, b: Array) -> Array:
+    """If both are columns of one matrix, it is a part of a symmetric one."""
+    skipped = int(a.view.offset != b.view.offset)
+    if b.view != View(a.view.buffer, a.view.offset + skipped * a.view.strides[0], a.view.strides[::-1]):
+        return products.matmul(steps, a, b)
+    every = Array((b.shape[1] + skipped, a.shape[1]), a.element)
+    if not at_most(a.shape[0], every.shape[0]):
+        return products.matmul(steps, a, b)
+    return products.gram(steps, every).window(0, 0, a.shape[0]).window(1, skipped, b.shape[1])
+
+
+def _matrices(loop: Repeat, nest: Nest, outer: int, inner: int) -> tuple[Array, Array, int] | None:
+    """All steps' vectors; all the columns that the buffer has room for; and how far the first moves in a step."""
+    value, counter = nest.stores[0].value, loop.counter
     views = [x.view for x in value.operands if x.op == "load" and x.view and not x.operands]
-    if len(views) != 2 or varies(k, *(s for view in views for s in (view.strides[kept[0]], view.strides[inner[0]]))):
+    if value.op != "mul" or value.dtype not in ("float32", "float64") or len(views) != 2:
         return None
-    vector, matrix = sorted(views, key=lambda view: bool(view.strides[kept[0]]))
-    (left, move), (right, shift) = (
-        fixed(terms_of(x.offset).get(t, 0) for t in ((), (loop.counter,))) for x in (vector, matrix)
-    )
-    along, a_step, b_step, k = fixed([matrix.strides[kept[0]], vector.strides[inner[0]], matrix.strides[inner[0]], k])
-    is_regular = (vector.offset, matrix.offset) == (
-        loop.counter.value * move + left,
-        loop.counter.value * shift + right,
-    )
-    if not is_regular or vector.strides[kept[0]] or min(move, along, a_step, b_step) <= 0 or shift not in (0, along):
-        return None
+    vector, matrix = sorted(views, key=lambda view: bool(view.strides[outer]))
     assert vector.buffer is not None and matrix.buffer is not None
-    if varies(vector.buffer.size, matrix.buffer.size):
+    lengths = loop.count, nest.shape[inner], vector.buffer.size, matrix.buffer.size
+    strides = vector.strides[inner], matrix.strides[inner], matrix.strides[outer]
+    terms = [terms_of(view.offset) for view in (vector, matrix)]
+    if vector.strides[outer] or varies(*lengths, *strides) or any(each.keys() - {(), (counter,)} for each in terms):
         return None
-    m, a_size, b_size = fixed([loop.count, vector.buffer.size, matrix.buffer.size])
-    # All the columns that there are. A step cannot read past them without leaving the matrix's buffer.
+    (m, k, a_size, b_size), (a_step, b_step, along) = fixed(lengths), fixed(strides)
+    (left, move), (right, shift) = ((each[()], each.get((counter,), 0)) for each in terms)
+    if min(move, a_step, b_step, along) <= 0 or min(left, right) < 0 or shift not in (0, along):
+        return None
     width = (b_size - 1 - right - (k - 1) * b_step) // along + 1
-    is_worth = (
-        3 * estimate(n) >= estimate(width) and estimate(m) <= 4 * estimate(k) and estimate(width) <= 4 * estimate(m)
-    )
-    if not is_worth or min(map(estimate, (m, width, k))) < before.schedule.long_sum:
-        return None
-    if not (at_most(0, left) and at_most(0, right) and left + (m - 1) * move + (k - 1) * a_step < a_size and width > 0):
+    if width <= 0 or left + (m - 1) * move + (k - 1) * a_step >= a_size:
         return None
     a = Array((m, k), Expression("load", value.dtype, view=View(vector.buffer, left, (move, a_step))))
     b = Array((k, width), Expression("load", value.dtype, view=View(matrix.buffer, right, (b_step, along))))
-    whole = before.strided(products.matmul(before, a, b))
-    row, column = whole.view.strides
-    start = loop.counter.value * (row + column * bool(shift))
-    found = View(whole.view.buffer, start, tuple(column * (axis == kept[0]) for axis in range(len(nest.shape))))
-    shape = tuple(n if axis == kept[0] else 1 for axis in range(len(nest.shape)))
-    return Nest(shape, [Store(target, Expression("load", value.dtype, view=found))], nest.lines)
+    return a, b, int(bool(shift))
