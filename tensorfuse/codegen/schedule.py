@@ -26,7 +26,7 @@ class Schedule:
     small_nest: int = 256  # nests of this size are joined even if they have nothing in common, to save a call
 
     # Strips.
-    large_run: int = 2**22  # the bytes that a run of steps must move more than once, for strips to pay;
+    large_run: int = 2**23  # the bytes that a run of steps must move more than once, for strips to pay;
     long_loop: int = 400_000  # or the cost of its loops
     look_ahead: int = 24  # steps that do not belong to a run, among those that do
     strip_bytes: int = 2**18  # what a strip may touch: a part of the second cache

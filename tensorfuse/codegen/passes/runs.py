@@ -171,7 +171,7 @@ def _seeds(schedule: Schedule, block: Block, start: int) -> Iterator[Run]:
     step = block[start]
     nests = [x for x in within([step]) if isinstance(x, Nest)] if isinstance(step, (Nest, Repeat)) else []
     nest = max(nests, key=lambda x: estimate(product(x.shape)), default=None)
-    least = schedule.large_run // 64 if nest is step else 4 * schedule.least_strip
+    least = schedule.large_run // 128 if nest is step else 4 * schedule.least_strip
     if nest is None or estimate(product(nest.shape)) < least or varies(*nest.shape) or not (axes := _outermost(nest)):
         return
     n = fixed_length(nest.shape[axes[0]])

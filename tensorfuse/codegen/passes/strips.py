@@ -102,7 +102,7 @@ class _Strips:
             body = in_strips(self.schedule, body, set(kept))
         if self.each > 1:
             body = [Repeat(strip, self.each, body, None, kept, self.lines, is_strips=True)]
-        is_apart = not is_large or self.parts >= self.schedule.many_strips
+        is_apart = not is_large or self.parts >= self.schedule.few_steps
         if self.parts and self.size > 0:
             steps.items.append(
                 Repeat(part, self.parts, body, None, kept, self.lines, is_apart=is_apart, is_strips=True)
