@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from tensorfuse.backend.torch.kernels import from_host
+from tensorfuse.backend.torch.kernels import from_host, to_host
 from tensorfuse.interop.flat import Flat
 from tensorfuse.ops.primitive import is_tensor
 
@@ -50,7 +50,7 @@ def apply(f: Flat, operands: Sequence[Any]) -> Sequence[Any]:
 
 
 def _for_engine(x: torch.Tensor, is_native: bool) -> Any:
-    return x.detach().resolve_conj().resolve_neg() if is_native else x.numpy(force=True)
+    return x.detach().resolve_conj().resolve_neg() if is_native else to_host(x)
 
 
 class _Operation(torch.autograd.Function):

@@ -147,4 +147,6 @@ def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Ar
 
 @implements()
 def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Array:
-    return xp.sort(xp.concatenate([xp.setdiff1d(ar1, ar2), xp.setdiff1d(ar2, ar1)]))
+    both = xp.sort(xp.concatenate([xp.ravel(a) if assume_unique else xp.unique(a) for a in (ar1, ar2)]))
+    is_new = xp.concatenate([[True], both[1:] != both[:-1], [True]])
+    return both[(is_new[1:] & is_new[:-1])[: both.shape[0]]]

@@ -9,6 +9,9 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
+from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.constants import upcast
 from tensorfuse.ops.elemwise import SCALARS, E, Scalar, cast
@@ -42,12 +45,20 @@ def _digamma(x: Any) -> Any:
     return E.switch(z < 0, reflected, total).astype(x.dtype)
 
 
+def _iv(order: Array, x: Array) -> Array:
+    """The two commonest orders have functions that are ten times as fast, but overflow a little too soon."""
+    if order.ndim or order not in (0, 1):
+        return np.asarray(_special("iv")(order, x))
+    is_finite = np.isfinite(y := np.asarray(_special("i1" if order else "i0")(x)))
+    return y if is_finite.all() else np.where(is_finite, y, _special("iv")(order, x))
+
+
 def _bessel(name: str, sign: int) -> Scalar:
     def derivative(g: Any, z: Any, v: Any, x: Any) -> Any:
         function = getattr(E, name)
         return NotImplemented, g * (function(v - 1, x) + sign * function(v + 1, x)) / 2
 
-    return Scalar(2, real, _special(name), derivative)
+    return Scalar(2, real, _iv if name == "iv" else _special(name), derivative)
 
 
 def _gamma_density(k: Any, x: Any) -> Any:

@@ -234,7 +234,9 @@ def test_large_matrices_are_factorised_in_blocks(n, columns, dtype):
 
 @pytest.mark.engine("llvm")
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
-@pytest.mark.parametrize("shape, order", [((131, 150), (1, 0)), ((5, 67, 70), (0, 2, 1)), ((33, 20, 41), (2, 1, 0))])
+@pytest.mark.parametrize(
+    "shape, order", [((131, 150), (1, 0)), ((7, 4001), (1, 0)), ((5, 67, 70), (0, 2, 1)), ((33, 20, 41), (2, 1, 0))]
+)
 def test_copies_that_transpose(dtype, shape, order):
     a = np.random.default_rng(0).integers(-3, 99, shape).astype(dtype)
     f = jit(lambda a: a[1:].transpose(order).copy(), backend="llvm")

@@ -96,3 +96,13 @@ def test_shared_variables_hold_it_and_arithmetic_gives_float32(backend, tmp_path
     Weights(y).load(tmp_path / "w.safetensors")
     same(w.get_value(), new)
     same(pickle.loads(pickle.dumps(w)).get_value(), new)
+
+
+@pytest.mark.engine("torch")
+def test_pytorchs_tensors_keep_it():
+    import torch
+
+    w = torch.tensor(A.astype("float32"), dtype=torch.bfloat16, requires_grad=True)
+    y = jit(lambda w: w * w, backend="numpy")(w)
+    y.sum().backward()
+    assert torch.equal(y, w * w) and torch.equal(w.grad, 2 * w)

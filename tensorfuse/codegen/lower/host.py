@@ -20,6 +20,7 @@ from tensorfuse.ops.primitive import Size
 #: Threads take whole groups of so many rows, so that a library's own vectors hold the same rows for any number of them.
 ROWS = 16
 _CALL = 400  # the cost of one that does nothing
+_LEAST_SHARE = 2**15  # elements: for fewer, threads mostly wait for the GIL
 
 
 class HostKernel(NamedTuple):
@@ -49,7 +50,8 @@ def call(steps: Steps, node: Apply, operands: Sequence[Array], results: Sequence
     count = -(-fixed_length(arrays[0].shape[0]) // ROWS) if by_rows else 1
     reads, writes = (buffers_of(x.element for x in each) for each in (arrays[: len(operands)], results))
     cost = _CALL + 2 * estimate(arrays[0].size)
-    steps.items.append(Call(kernel, arguments, count, cost, by_rows, reads, writes, steps.lines, may_fail=True))
+    grain = max(_LEAST_SHARE * estimate(count) // max(estimate(arrays[0].size), 1), 1)
+    steps.items.append(Call(kernel, arguments, count, cost, by_rows, reads, writes, steps.lines, None, grain, True))
 
 
 def _in_memory(steps: Steps, x: Array, variable: Variable) -> Array:

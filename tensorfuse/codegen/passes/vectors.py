@@ -130,12 +130,12 @@ class _Loops:
         if not is_copy or len(self.views) != 2 or len(axes) not in (2, 3) or varies(*nest.shape):
             return None
         down, across = (next((axis for axis in axes if estimate(axis.strides[k]) == 1), None) for k in (0, 1))
-        side = min(self.schedule.vector_bytes // SIZES[value.dtype], 16)
         if not down or not across or down is across or estimate(product(nest.shape)) < self.schedule.large_transpose:
             return None
-        if not (
-            down.strides[0] == 1 == across.strides[1] and at_most(side, down.length) and at_most(side, across.length)
-        ):
+        side = min(self.schedule.vector_bytes // SIZES[value.dtype], 16)
+        while not (at_most(side, down.length) and at_most(side, across.length)):
+            side //= 2
+        if side < 4 or not down.strides[0] == 1 == across.strides[1]:
             return None
         stack = next((axis for axis in axes if axis is not down and axis is not across), _Axis(_FREE, 1, (0, 0)))
         arguments: list[Length | Buffer] = [x for view in self.views[::-1] for x in view[:2] if x is not None]
