@@ -93,7 +93,7 @@ class _Strips:
         partials = {b: Array.of(x, (self.parts + 1, b.size)).window(0, 0, count) for b, x in self.partials.items()}
         for total, partial in partials.items():
             steps.assign(partial, number(neutral(run.totals[total], total.dtype), total.dtype).stretched(partial.shape))
-        part, strip = (Index([0], [n - 1], n // 2) for n in (self.parts, self.each))
+        part, strip = (Index([0], [n - 1], estimate(n) // 2) for n in (self.parts, self.each))
         start = part.value * self.each + (strip.value if self.each > 1 else 0)
         body, kept = self._strip(start * self.size, self.size, part.value, False)
         # If one position is too large, the next axis is cut too. Threads then take the one with enough strips.

@@ -35,6 +35,8 @@ def _widened(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> Block 
     if (found := independent(loop, users)) is None:
         return None
     private, lasts = found
+    if loop.writes <= private | lasts:  # with no array to fill, it may be longer than any memory or patience
+        return None
     if varies(*(b.size for b in private)) or not _pays(schedule, loop, private | lasts):
         return None
     wide = {b: Buffer(b.dtype, b.size * count) for b in sorted(private | lasts, key=lambda b: b.age)}
