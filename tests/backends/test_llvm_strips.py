@@ -156,3 +156,10 @@ def test_an_update_in_place_overtakes_nothing_that_it_reads(line):
     for i in range(1, 42):
         names["step"](expected, i)
     assert_array_equal(jit(lambda a: control.fori_loop(1, 42, lambda i, a: names["step"](a, i), a.copy()))(a), expected)
+
+
+def test_a_matrix_is_read_along_its_rows_from_either_side():
+    a, x = RNG.normal(size=(700, 700)), RNG.normal(size=700)
+    for f, kernels in ((lambda a, x: a @ x, 1), (lambda a, x: x @ a, 2)):  # the second adds up parts
+        assert_allclose(jit(f)(a, x), f(a, x), 1e-9, 1e-9)
+        assert (jit(f).explain(a, x).count("along axes") > 1) == (kernels > 1)
