@@ -118,7 +118,7 @@ class Steps:
         lengths, size, order = fixed(value.shape), estimate(value.size), value.order
         terms = estimate(product(lengths[axis] for axis in axes))
         large, count = self.schedule.large_reduction, self.schedule.reduction_parts
-        is_along_rows = [axis for axis in order or range(len(lengths)) if lengths[axis] != 1][-1] in axes
+        is_along_rows = next((k for k in (order or range(len(lengths)))[::-1] if lengths[k] != 1), 0) in axes
         is_wide = size > terms * self.schedule.small_nest
         if is_wide and not is_along_rows and size >= self.schedule.uncached // 4:  # each thread then reads whole rows
             count = min(count, terms // self.schedule.long_sum)
