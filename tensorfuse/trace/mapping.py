@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any
 
 from tensorfuse.graph.traversal import ancestors
@@ -23,9 +22,8 @@ def vmap(
     fun: Callable[..., Any],
     in_axes: Tree = 0,
     out_axes: Tree = 0,
-    axis_size: int | None = None,
-    *,
     axis_name: Hashable = None,
+    axis_size: int | None = None,
 ) -> Callable[..., Any]:
     """A function that applies ``fun`` to each slice of its arguments, as operations on all the slices at once.
 
@@ -79,7 +77,7 @@ def vmap(
             for y, axis in zip(results, wanted, strict=True)
         )
 
-    return always_traced(call, partial(vmap, axis_name=axis_name), fun, in_axes, out_axes, axis_size)
+    return always_traced(call, vmap, fun, in_axes, out_axes, axis_name, axis_size)
 
 
 def _like(axes: Tree, values: Tree) -> Tree:

@@ -158,7 +158,7 @@ class Engine(HostBackend):
     name = "llvm"
     checks_first = defers_writes = True
     splits_complex = True
-    dtypes = (SIZES.keys() - {"ptr", "" if jit.target().converts_halves else "float16"}).union(COMPLEX_DTYPES)
+    dtypes = (SIZES.keys() - {"ptr"}).union(COMPLEX_DTYPES)
     lowerings = LOWERINGS
 
     def __init__(self, device: str) -> None:
@@ -168,7 +168,9 @@ class Engine(HostBackend):
         machine.load(self.disk)
 
     def holds(self, x: Variable) -> bool:
-        return super().holds(x) or isinstance(x.type, GeneratorState)
+        if not super().holds(x):
+            return isinstance(x.type, GeneratorState)
+        return x.dtype != "float16" or jit.target().converts_halves
 
     def supports(self, node: Apply) -> bool:
         return super().supports(node) and can_lower(node)
