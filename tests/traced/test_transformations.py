@@ -218,7 +218,7 @@ def test_more_of_jaxs_arguments():
     for prevent_cse in (True, False):
         f = checkpoint(lambda a, n: (a**n).sum() * (type(n) is int), static_argnames="n", prevent_cse=prevent_cse)
         close(jit(grad(f))(V, 2), 2 * V)
-    for mapped in (vmap(lambda a: a, None, axis_name="cases", axis_size=2), vmap(lambda a: a, None, 0, 2)):
+    for mapped in (vmap(lambda a: a, None, axis_name="cases", axis_size=2), vmap(lambda a: a, None, 0, "cases", 2)):
         close(mapped(V), [V, V])
     with pytest.raises(ValueError, match="differs between the cases"):
         vmap(lambda a: np.random.rand(), out_axes=None)(V)
