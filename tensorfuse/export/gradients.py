@@ -13,7 +13,7 @@ from functools import partial
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import Graph, dependents, frontier, inputs, rebuild, toposort
-from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES, NullType, Type
+from tensorfuse.graph.types import COMPLEX_DTYPES, HELD_FLOATS, NullType, Type
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.control import GradMarker, Loop, map_bodies
@@ -132,7 +132,7 @@ def without_rules(graph: Graph) -> Graph:
 
 
 def _is_inexact(x: Variable) -> bool:
-    return is_tensor(x) and x.dtype in FLOAT_DTYPES + COMPLEX_DTYPES
+    return is_tensor(x) and x.dtype in HELD_FLOATS + COMPLEX_DTYPES
 
 
 def _marked(op: Stopped | Forbidden, variables: Sequence[Variable]) -> list[Variable]:

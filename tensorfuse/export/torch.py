@@ -18,7 +18,7 @@ from tensorfuse.backend.torch.lowering import QUIRKS, can_lower
 from tensorfuse.export.exportable import Exportable
 from tensorfuse.export.gradients import Forbidden, Ruled, Stopped, closed
 from tensorfuse.graph.errors import NullTypeGradError
-from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
+from tensorfuse.graph.types import kind_of
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.memory import with_own_outputs
@@ -127,7 +127,7 @@ class ExportedModule(torch.nn.Module):
                 name += "_"
             self._names.append(name)
             tensor = from_host(np.asarray(value)).clone()
-            if value.dtype.name in FLOAT_DTYPES + COMPLEX_DTYPES and i not in exportable.task.updated:
+            if kind_of(value.dtype) in "fc" and i not in exportable.task.updated:
                 self.register_parameter(name, torch.nn.Parameter(tensor))
             else:
                 self.register_buffer(name, tensor)

@@ -27,7 +27,7 @@ REAL_PART = {"float32": "float32", "float64": "float64", "complex64": "float32",
 ALL_DTYPES = DISCRETE_DTYPES + FLOAT_DTYPES + COMPLEX_DTYPES
 #: ml_dtypes has it. Arrays are kept and moved in it, and whatever computes casts them to float32.
 BFLOAT16 = "bfloat16"
-HELD_DTYPES = (*ALL_DTYPES, BFLOAT16)
+HELD_DTYPES, HELD_FLOATS = (*ALL_DTYPES, BFLOAT16), (*FLOAT_DTYPES, BFLOAT16)
 MAX_RANK = 32  # NumPy 1's own limit
 
 _NAMES: dict[object, str] = {key: name for name in ALL_DTYPES for key in (name, np.dtype(name))}
@@ -51,9 +51,13 @@ def dtype_name(dtype: DTypeLike) -> str:
     return name
 
 
+def is_bfloat16(dtype: np.dtype[np.generic]) -> bool:
+    return dtype.kind == "V" and dtype.name == BFLOAT16  # a dtype's name is slow to get
+
+
 def kind_of(dtype: np.dtype[Any]) -> str:
     """NumPy's letter for it, but that bfloat16 is a float too."""
-    return "f" if dtype.kind == "V" and dtype.name == BFLOAT16 else dtype.kind
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def to_numpy(data: Any) -> Any:

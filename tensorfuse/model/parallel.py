@@ -14,7 +14,7 @@ import numpy as np
 from tensorfuse import config, optim
 from tensorfuse.compile import function
 from tensorfuse.graph.storage import Storage
-from tensorfuse.graph.types import to_numpy
+from tensorfuse.graph.types import kind_of, to_numpy
 from tensorfuse.graph.variable import SharedVariable, Variable
 from tensorfuse.model.replica import Built, Model, Traced, distinct
 from tensorfuse.model.team import Step, Team, running_ray
@@ -228,7 +228,7 @@ def _backends(workers: int | None, backends: str | Sequence[str] | None) -> list
 
 def _parameter(x: object) -> Any:
     array = np.array(to_numpy(x))
-    if array.dtype.kind not in "fc":
+    if kind_of(array.dtype) not in "fc":
         raise TypeError(f"Each of params must be an array of floats; got {x!r:.60}. Let the loss capture the others.")
     return array
 

@@ -17,7 +17,7 @@ from tensorfuse.compile.compiled_function import Function
 from tensorfuse.gradient import grad
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.traversal import inputs as leaves
-from tensorfuse.graph.types import FLOAT_DTYPES
+from tensorfuse.graph.types import BFLOAT16, HELD_FLOATS
 from tensorfuse.graph.variable import SharedVariable
 from tensorfuse.model.state import is_random_state
 from tensorfuse.model.weights import Weights
@@ -29,7 +29,7 @@ from tensorfuse.trace.trees import Tree
 #: Values of variables, by their positions in ``Replica.variables``.
 Values = Mapping[int, Any]
 #: What the collective adds in place of a dtype that it lacks, or that would round the sum.
-_CARRIERS = {"float16": "float32", "float32": "float32", "float64": "float64"}
+_CARRIERS = {BFLOAT16: "float32", "float16": "float32", "float32": "float32", "float64": "float64"}
 
 
 class Model(Protocol):
@@ -79,7 +79,7 @@ class Built:
 def _trainable(loss: Any) -> list[SharedVariable]:
     states = [x for x in leaves([loss]) if isinstance(x, SharedVariable)]
     moving = {x.container for x in states if getattr(x, "default_update", None) is not None}
-    floats = [x for x in Weights(loss).variables.values() if x.dtype in FLOAT_DTYPES and x.container not in moving]
+    floats = [x for x in Weights(loss).variables.values() if x.dtype in HELD_FLOATS and x.container not in moving]
     found = grad(loss, floats, disconnected_inputs="ignore", return_disconnected="None")
     return [x for x, g in zip(floats, found, strict=True) if g is not None]
 

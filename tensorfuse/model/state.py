@@ -80,7 +80,7 @@ def _fitted(key: str, x: Any, value: Any, sess: Any) -> np.ndarray:
         dtype = tensorflow_models().dtype(x)
     if array.shape != shape:
         raise ValueError(f"The variable '{key}' has the shape {shape}; got a value of {array.shape}. Nothing was set.")
-    if kind_of(array.dtype) in "biuf" or array.dtype.kind == np.dtype(dtype).kind:
+    if kind_of(array.dtype) in "biuf" or kind_of(array.dtype) == kind_of(np.dtype(dtype)):
         with np.errstate(all="ignore"):
             result = np.array(array, dtype, order="C")
         if kind_of(result.dtype) in "fc" or np.array_equal(result, array):

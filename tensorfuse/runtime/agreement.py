@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
+from tensorfuse.graph.types import kind_of
 
 T = TypeVar("T")
 SHAKES = 3
@@ -26,7 +27,12 @@ _OF_NOISE = 16
 
 
 def _is_float(x: object) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype.kind in "fc"
+    return isinstance(x, np.ndarray) and kind_of(x.dtype) in "fc"
+
+
+def _eps(dtype: np.dtype[np.generic]) -> float:
+    """``np.finfo`` does not know bfloat16."""
+    return float(np.spacing(np.ones((), dtype).real))
 
 
 def largest(x: Array) -> float:
@@ -38,7 +44,7 @@ def shaken(value: T, generator: np.random.Generator) -> T:
     if not _is_float(x := cast("Array", value)):
         return value
     steps = generator.integers(-2, 3, x.shape, "int8").astype(x.dtype)
-    return cast(T, np.asarray(x * (1 + steps * np.finfo(x.dtype).eps), x.dtype))
+    return cast(T, np.asarray(x * (1 + steps * _eps(x.dtype)), x.dtype))
 
 
 def difference(a: Any, b: Any) -> float:
@@ -68,9 +74,10 @@ class Reference:
     atol: float | None = None
 
     @cached_property
-    def _narrowest(self) -> np.finfo[Any]:
+    def _narrowest(self) -> np.dtype[np.generic]:
         dtypes = [*map(np.dtype, self.dtypes), *(x.dtype for x in self.values if _is_float(x))]
-        return min((np.finfo(d) for d in dtypes if d.kind in "fc"), key=lambda i: i.bits, default=np.finfo("float64"))
+        reals = [np.zeros((), dtype).real.dtype for dtype in dtypes if kind_of(dtype) in "fc"]
+        return max(reals, key=_eps, default=np.dtype("float64"))
 
     @cached_property
     def _noise(self) -> list[float]:
@@ -81,19 +88,19 @@ class Reference:
             runs = []  # the inputs were at the edge of the valid
         gaps = ([difference(run[i], value) for run in runs] for i, value in enumerate(self.values))
         # More than this is no rounding error, but a decision that the shaking has turned.
-        most = 100 * float(self._narrowest.eps) * max(1.0, *(largest(x) for x in self.values if _is_float(x)))
+        most = 100 * _eps(self._narrowest) * max(1.0, *(largest(x) for x in self.values if _is_float(x)))
         return [min(_OF_NOISE * max(filter(np.isfinite, column), default=0), most) for column in gaps]
 
     def accepts(self, i: int, got: Any) -> bool:
         want, old = self.values[i], self.before[i]
         if not (gap := difference(got, want)) or not _is_float(want) or gap == np.inf:
             return not gap
-        rtol = _RTOL[self._narrowest.bits // 8] if self.rtol is None else self.rtol
+        rtol = _RTOL[self._narrowest.itemsize] if self.rtol is None else self.rtol
         if self.atol is not None:
             return bool(np.allclose(got, want, rtol, self.atol, equal_nan=True))
         allowed = 2 * rtol * largest(want)
         if _is_float(old) and old.shape == want.shape and self.rtol is None:
-            rounding = 4 * float(np.finfo(want.dtype).eps) * largest(want)
+            rounding = 4 * _eps(want.dtype) * largest(want)
             allowed = min(_OF_CHANGES * rtol, 0.05) * largest(want - old) + rounding
         return gap <= allowed or gap <= allowed + self._noise[i]
 

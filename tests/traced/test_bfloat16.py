@@ -1,6 +1,7 @@
 """bfloat16: NumPy's dtypes and roundings, with totals and products made in float32."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tensorfuse
 import tensorfuse.tensor as T
 from tensorfuse import Weights, grad, jit, optim, vmap
+from tensorfuse.model.replica import Built, Replica
+from tensorfuse.runtime.agreement import Reference
 
 bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
 RNG = np.random.default_rng(0)
@@ -106,3 +109,30 @@ def test_pytorchs_tensors_keep_it():
     y = jit(lambda w: w * w, backend="numpy")(w)
     y.sum().backward()
     assert torch.equal(y, w * w) and torch.equal(w.grad, 2 * w)
+
+
+def test_replicas_add_up_its_gradients():
+    def build():
+        w, x = tensorfuse.shared(A / 8, "w"), T.fmatrix("x")
+        return [x], T.tanh(T.dot(x, w)).mean()
+
+    model = Built(build, "float32", 0, "numpy")
+    (w,), g = model.parameters, model.parameters[0].type()
+    update = tensorfuse.function([g], [], updates={w: g}, backend="numpy")
+    recipe = pickle.dumps((partial(_made, model), update, [0]))
+    first, second = (Replica(recipe, rank, "numpy", "numpy") for rank in range(2))
+    for replica, shard in ((first, X[:4]), (second, X[4:])):
+        replica.set({})
+        replica.contribute(pickle.dumps((shard,)), len(shard) / len(X))
+    first.buffers[0] += second.buffers[0]
+    first.update()
+    assert_allclose(first.get([0])[0].astype("f4"), model.gradients(X)[1].astype("f4"), 0.02, 1e-4)
+
+
+def _made(model, rank, backend):
+    return model
+
+
+def test_engines_agree_though_they_round_it_apart():
+    reference = Reference([A], [None], lambda k: [A])
+    assert reference.agrees([np.nextafter(A, bfloat16(9))]) and not reference.agrees([A * bfloat16(1.25)])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tensorfuse.graph.types import BFLOAT16
+from tensorfuse.graph.types import BFLOAT16, is_bfloat16
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.operands import in_dtype, is_array, leaves, operand, result_type
 
@@ -22,17 +22,17 @@ _WIDE = ("clip", "matmul", "matvec", "vecdot", "vecmat", "histogram", "fft.", "l
 
 
 def is_narrow(x: object) -> bool:
-    return (is_array(x) or isinstance(x, (np.ndarray, np.generic))) and x.dtype.name == BFLOAT16  # type: ignore[attr-defined]
+    return (is_array(x) or isinstance(x, (np.ndarray, np.generic))) and is_bfloat16(x.dtype)  # type: ignore[attr-defined]
 
 
 def computes(path: str, given: Sequence[object]) -> bool:
     return path not in _AS_THEY_ARE and any(map(is_narrow, given))
 
 
-def converted(x: object, old: str, dtype: str) -> object:
+def _recast(x: object, old: str, dtype: str) -> object:
     """With each array of the ``old`` dtype in the new one, at any depth."""
     if isinstance(x, (list, tuple)):
-        items = [converted(item, old, dtype) for item in x]
+        items = [_recast(item, old, dtype) for item in x]
         return x._make(items) if hasattr(x, "_make") else items if isinstance(x, list) else tuple(items)
     if not (type(x) is Array or isinstance(x, (np.ndarray, np.generic))) or (a := operand(x)).dtype.name != old:
         return x
@@ -46,8 +46,8 @@ def widened_call(
     arrays = [operand(x) for x in leaves([*args, *options.values()]) if is_array(x) or isinstance(x, np.ndarray)]
     floats = [a for a in arrays if a.dtype.kind not in "biu"]
     dtype = np.dtype(asked) if asked is not None else result_type(*floats) if floats else np.dtype(BFLOAT16)  # type: ignore[call-overload]
-    named = {key: converted(x, BFLOAT16, wide) for key, x in options.items()}
+    named = {key: _recast(x, BFLOAT16, wide) for key, x in options.items()}
     if asked is not None and dtype.name == BFLOAT16:
         named["dtype"] = wide
-    result = function(*(converted(x, BFLOAT16, wide) for x in args), **named)
-    return converted(result, wide, BFLOAT16) if dtype.name == BFLOAT16 and not path.startswith(_WIDE) else result
+    result = function(*(_recast(x, BFLOAT16, wide) for x in args), **named)
+    return _recast(result, wide, BFLOAT16) if dtype.name == BFLOAT16 and not path.startswith(_WIDE) else result

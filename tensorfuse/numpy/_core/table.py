@@ -112,9 +112,10 @@ def implements(
             given = list(leaves([*args, *options.values()]))
             if current().symbols and prefix + name not in FOR_ANY_LENGTH:
                 fix(given)
-            if not always and any(map(_varies, given)) and narrow.computes(prefix + name, given):
+            varies = not always and any(map(_varies, given))
+            if varies and narrow.computes(prefix + name, given):
                 result = narrow.widened_call(prefix + name, entry, args, options)
-            elif always or any(map(_varies, given)) or (real := numpys(prefix + name)) is None:
+            elif always or varies or (real := numpys(prefix + name)) is None:
                 result = function(*args, **options)
                 if not always and order != "own":
                     doubt_order(result, given, order == "?")
