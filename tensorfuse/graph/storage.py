@@ -80,7 +80,7 @@ if hasattr(os, "register_at_fork"):
 
 
 #: The count of references to what only its container holds. It differs between versions of Python.
-_ALONE = (lambda holder: sys.getrefcount(holder[0]))([object()])
+ALONE = (lambda holder: sys.getrefcount(holder[0]))([object()])
 
 
 class Storage:
@@ -121,14 +121,14 @@ class Storage:
 
     def writable(self, place: Place | None) -> Any:
         """The copy at ``place``, which nothing else refers to, so that it may be overwritten."""
-        if sys.getrefcount(self.copies) > _ALONE:  # a call that only reads is at work on this value
+        if sys.getrefcount(self.copies) > ALONE:  # a call that only reads is at work on this value
             self.copies, self.lent = {None: np.array(self.read(None))}, False
         if self.lent:
             if None in self.copies:
                 flags = self.copies[None].flags
                 ordinary = flags.owndata and flags.writeable
                 del flags  # it refers to the array
-                if sys.getrefcount(self.copies[None]) > _ALONE or not ordinary:
+                if sys.getrefcount(self.copies[None]) > ALONE or not ordinary:
                     self.copies = {None: np.array(self.copies[None])}
             self.lent = False
         return self.read(place)

@@ -5,26 +5,20 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
 
 from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.hints import Array
+from tensorfuse.graph.storage import ALONE
 
 #: In bytes. The C library keeps smaller blocks by itself.
 _LEAST_REUSED, _MOST_REUSED = 2**22, 2**29
 _MOST_REMEMBERED = 6
 Shape = tuple[int, ...]
 Maker = Callable[[Shape, np.dtype], Array]
-
-
-def _references(held: Sequence[Array]) -> int:
-    return sys.getrefcount(held[0])
-
-
-_ALONE = _references([np.empty(1)])
 
 
 class Memory:
@@ -59,7 +53,7 @@ class Memory:
             except IndexError as error:
                 raise_if_from_handler(error)
                 continue
-            if _references(mine) == _ALONE and _is_as_new(mine[0], shape, dtype):
+            if sys.getrefcount(mine[0]) == ALONE and _is_as_new(mine[0], shape, dtype):
                 return self._remembered(mine[0])
             held += mine
         return self._remembered(np.empty(shape, dtype))

@@ -1,27 +1,21 @@
-"""Factorisations and solves, by the LAPACK that SciPy carries. A failure gives NaN, which the plan's checks notice.
-
-LAPACK runs on one thread. Ours share the matrices of a stack, or the blocks of a large one.
+"""Calls of the LAPACK that SciPy carries. It runs on one thread, and ours share the units of work.
 
 Integers are passed in 64 bits. A LAPACK whose own have 32 reads and writes the low half, which comes first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from tensorfuse.codegen.arrays import Array, Buffer, apply, constant, empty, number, positions, require
+from tensorfuse.codegen.arrays import Array, Buffer, apply, number
 from tensorfuse.codegen.builder import Builder
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
-from tensorfuse.codegen.kernels.elimination import SMALL, EliminationKernel
 from tensorfuse.codegen.kernels.frames import Given, Routine
-from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, product
-from tensorfuse.codegen.lower import products
+from tensorfuse.codegen.lengths import Length, product
 from tensorfuse.codegen.lower.writer import Steps
-from tensorfuse.codegen.steps import Branch, Call
+from tensorfuse.codegen.steps import Call
 
 
 class FortranKernel(NamedTuple):
@@ -41,21 +35,21 @@ class FortranKernel(NamedTuple):
             code.run(routine, [start.at(unit.index * stride, "int8") for start, stride in places])
 
 
-class _At(NamedTuple):
+class At(NamedTuple):
     """The first element of an array in memory, and how far on it is for each further unit of work."""
 
     array: Array
     step: Length = 0
 
 
-def _call(steps: Steps, name: str, count: Length, cost: Length, operands: Sequence[_At | bytes | Length]) -> None:
+def call(steps: Steps, name: str, count: Length, cost: Length, operands: Sequence[At | bytes | Length]) -> None:
     """Any array may be overwritten. The first that is no scalar says which precision is meant."""
-    kinds, dtype = [], next(x.array.dtype for x in operands if isinstance(x, _At) and x.array.shape)
+    kinds, dtype = [], next(x.array.dtype for x in operands if isinstance(x, At) and x.array.shape)
     library = "blas" if name == "trsm" else "lapack"
     arguments: list[Length | Buffer | Routine] = [Routine(library, ("s" if dtype == "float32" else "d") + name)]
     for x in operands:
-        kinds.append("array" if isinstance(x, _At) else "uint8" if isinstance(x, bytes) else "int64")
-        if isinstance(x, _At):
+        kinds.append("array" if isinstance(x, At) else "uint8" if isinstance(x, bytes) else "int64")
+        if isinstance(x, At):
             (buffer, offset, _), size = x.array.view, SIZES[x.array.dtype]
             assert buffer is not None
             arguments += [buffer, offset * size, x.step * size]
@@ -65,148 +59,17 @@ def _call(steps: Steps, name: str, count: Length, cost: Length, operands: Sequen
     steps.items.append(Call(FortranKernel(tuple(kinds)), arguments, count, cost, True, used, used, steps.lines))
 
 
-def _for_each(steps: Steps, name: str, a: Array, operands: Sequence[Array | bytes | Length]) -> None:
+def for_each(steps: Steps, name: str, a: Array, operands: Sequence[Array | bytes | Length]) -> None:
     """The arrays are stacks like ``a``, or scalars."""
     stack = a.shape[:-2]
 
-    def at(x: Array) -> _At:
-        return _At(Array.of(steps.buffer(x), x.shape), product(x.shape[len(stack) :]) if x.shape else 0)
+    def at(x: Array) -> At:
+        return At(Array.of(steps.buffer(x), x.shape), product(x.shape[len(stack) :]) if x.shape else 0)
 
     given = [at(x) if isinstance(x, Array) else x for x in operands]
-    _call(steps, name, product(stack), a.size * a.shape[-1], given)
+    call(steps, name, product(stack), a.size * a.shape[-1], given)
 
 
-def _in_bands(rows: Array) -> Iterator[tuple[int, int, _At]]:
-    """A matrix's rows as units of work: their count, the rows in each, and where they start."""
-    m, height = fixed_length(rows.shape[0]), 64
-    for first, count, size in ((0, m // height, height), (m - m % height, 1, m % height)):
-        if count and size:
-            yield count, size, _At(rows.window(0, first, size), size * rows.view.strides[0])
-
-
-def _divide(steps: Steps, rows: Array, triangle: Array, form: bytes) -> None:
-    """Solves a system for each of ``rows``, in place. ``form`` has the triangle and the diagonal, as Fortran's are."""
-    n, one, letters = rows.shape[1], _At(constant(np.ones((), rows.dtype))), [form[k : k + 1] for k in range(3)]
-    for count, height, start in _in_bands(rows):
-        given = [b"L", *letters, n, height, one, _At(triangle), triangle.view.strides[0], start, rows.view.strides[0]]
-        _call(steps, "trsm", count, count * height * estimate(n * n) // 8, given)
-
-
-def _part(x: Array, rows: slice, columns: slice) -> Array:
-    for axis, each in enumerate((rows, columns)):
-        start, stop, _ = each.indices(fixed_length(x.shape[axis]))
-        x = x.window(axis, start, stop - start)
-    return x
-
-
-def _subtract_product(steps: Steps, target: Array, a: Array, b: Array) -> None:
-    if a.size and b.size:
-        steps.assign(target, apply("neg", a.dtype, products.product(steps, a, b, 0)), "add")
-
-
-def _blocks(steps: Steps, a: Array) -> list[slice]:
-    """Of the columns of one large matrix; or none. They follow from its size alone, so the bits do too."""
-    if len(a.shape) > 2 or not at_most(steps.schedule.large_matrix, n := a.shape[0]):
-        return []
-    size = steps.schedule.factor_block
-    return [slice(start, start + size) for start in range(0, fixed_length(n), size)]
-
-
-def _any_failed(steps: Steps, statuses: Array) -> Array:
+def failed(statuses: Array) -> Array:
     low_halves = apply("and", "int64", statuses, number(2**32 - 1, "int64"))
-    return steps.reduced("maximum", low_halves, [0])
-
-
-def _unless_failed(status: Array, x: Array) -> Array:
-    low_half = apply("and", "int64", status, number(2**32 - 1, "int64"))
-    return apply("switch", x.dtype, apply("neq", "bool", low_half, number(0, "int64")), number(np.nan, x.dtype), x)
-
-
-def _swapped(x: Array) -> Array:
-    """Fortran reads our matrices as their transposes."""
-    rank = len(x.shape)
-    return x.transposed([*range(rank - 2), rank - 1, rank - 2])
-
-
-def cholesky(steps: Steps, a: Array) -> Array:
-    n, rank = a.shape[-1], len(a.shape)
-    require(a.shape[-2] == n)
-    if not a.size:
-        return a
-    factor, status = steps.stored(a), empty((*a.shape[:-2], 1, 1), "int64")
-    if blocks := _blocks(steps, a):
-        status = _cholesky_in_blocks(steps, factor, blocks)
-    else:
-        _for_each(steps, "potrf", a, [b"U", n, factor, n, status])
-    lower = apply("ge", "bool", positions(a.shape, rank - 2), positions(a.shape, rank - 1))
-    return _unless_failed(status, apply("switch", a.dtype, lower, factor, number(0, a.dtype)))
-
-
-def _cholesky_in_blocks(steps: Steps, a: Array, blocks: Sequence[slice]) -> Array:
-    """In place. Each block of columns first loses the product of those before it."""
-    statuses = empty((len(blocks),), "int64")
-    for k, own in enumerate(blocks):
-        done, here, below = slice(own.start), slice(own.start, None), slice(own.stop, None)
-        _subtract_product(steps, _part(a, here, own), _part(a, here, done), _swapped(_part(a, own, done)))
-        width = (corner := _part(a, own, own)).shape[0]
-        _call(steps, "potrf", 1, width * width * width, [b"U", width, _At(corner), a.shape[0], _At(statuses.pick(k))])
-        _divide(steps, _part(a, below, own), corner, b"UTN")
-    return _any_failed(steps, statuses)
-
-
-def _solve_in_blocks(steps: Steps, a: Array, b: Array, blocks: Sequence[slice]) -> Array:
-    """The columns of ``a`` and then of ``b`` lie as rows. Those of ``b`` are eliminated along with the others."""
-    (n, columns), every = fixed(b.shape), slice(None)
-    both, statuses = empty((n + columns, n), a.dtype), empty((len(blocks),), "int64")
-    pivots, x = _At(empty((n,), "int64")), both.window(0, n, columns)
-    steps.assign(both.window(0, 0, n), _swapped(a))
-    steps.assign(x, _swapped(b))
-    for k, own in enumerate(blocks):
-        here, later = slice(own.start, None), slice(own.stop, None)
-        width, height = (panel := _part(both, slice(own.start, min(own.stop, n)), here)).shape
-        given: list[_At | bytes | Length] = [height, width, _At(panel), n, pivots, _At(statuses.pick(k))]
-        _call(steps, "getrf", 1, panel.size * width, given)
-        others = both.window(0, min(own.stop, n), n + columns - min(own.stop, n))
-        for count, size, start in _in_bands(_part(others, every, here)):
-            _call(steps, "laswp", count, 8 * count * size * width, [size, start, n, 1, width, pivots, 1])
-        _divide(steps, _part(others, every, own), panel, b"LNU")
-        _subtract_product(steps, _part(others, every, later), _part(others, every, own), _part(both, own, later))
-    _divide(steps, x, both, b"UNN")
-    return _unless_failed(_any_failed(steps, statuses), _swapped(x))
-
-
-def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
-    """``lower`` says which triangle of ``a`` to read, if only one."""
-    n, columns = b.shape[-2:]
-    require(a.shape == (*b.shape[:-1], n))
-    if not b.size:
-        return b
-    if lower is not None:
-        x, triangle = steps.stored(b), b"U" if lower else b"L"
-        one = constant(np.ones((), a.dtype))
-        _for_each(steps, "trsm", a, [b"R", triangle, b"N", b"N", columns, n, one, a, n, x, columns])
-        return x
-    if blocks := _blocks(steps, a):
-        return _solve_in_blocks(steps, a, b, blocks)
-    if not (at_most(n, SMALL) and at_most(columns, SMALL)):
-        return _by_lapack(steps, a, b)
-    # Small systems are solved here. If one is nearly singular, LAPACK says whether it is, as it would for NumPy.
-    a, b, x, count = steps.dense(a), steps.dense(b), empty(b.shape, a.dtype), fixed_length(product(a.shape[:-2]))
-    lanes = steps.schedule.vector_bytes // SIZES[a.dtype]
-    lanes, flag = lanes if count >= lanes else 1, steps.buffer(steps.stored(number(True, "bool")))
-    left, right, result = map(steps.buffer, (a, b, x))
-    kernel, arguments = EliminationKernel(a.dtype, lanes), (left, right, result, flag, count, n, columns)
-    cost, again = fixed_length(x.size * n * n) // lanes + 1, Steps(steps.schedule, steps.lines)
-    steps.items.append(
-        Call(kernel, arguments, -(-count // lanes), cost, True, {left, right, flag}, {result, flag}, steps.lines)
-    )
-    again.assign(x, _by_lapack(again, a, b))
-    steps.items.append(Branch(flag, [], again.items, is_rare=True))
-    return x
-
-
-def _by_lapack(steps: Steps, a: Array, b: Array) -> Array:
-    n, columns = b.shape[-2:]
-    x, pivots, status = steps.stored(_swapped(b)), empty(b.shape[:-1], "int64"), empty((*a.shape[:-2], 1, 1), "int64")
-    _for_each(steps, "gesv", a, [n, columns, steps.stored(_swapped(a)), n, pivots, x, n, status])
-    return _unless_failed(status, _swapped(x))
+    return apply("neq", "bool", low_halves, number(0, "int64"))

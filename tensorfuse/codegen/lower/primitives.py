@@ -27,7 +27,7 @@ from tensorfuse.codegen.arrays import (
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
 from tensorfuse.codegen.kernels.running import RunningKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, varies
-from tensorfuse.codegen.lower import control, convolution, draws, host, integers, lapack, products, sorting
+from tensorfuse.codegen.lower import control, convolution, draws, factorisations, host, integers, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.forwarding import overwrites_own
@@ -265,7 +265,9 @@ def _matmul(t: Lowering, node: Apply, a: Array, b: Array) -> Array:
 def _factorised(t: Lowering, node: Apply, a: Array, *b: Array) -> Array | list[Array]:
     if varies(*a.shape, *(n for x in b for n in x.shape)):
         return host.called(t, node, a, *b)
-    return lapack.solve(t.steps, a, b[0], getattr(node.op, "lower", None)) if b else lapack.cholesky(t.steps, a)
+    if not b:
+        return factorisations.cholesky(t.steps, a)
+    return factorisations.solve(t.steps, a, b[0], getattr(node.op, "lower", None))
 
 
 def _pads(t: Lowering, node: Apply) -> tuple[list[tuple[int, int]], list[int]]:
