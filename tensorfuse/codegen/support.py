@@ -9,7 +9,7 @@ from tensorfuse.graph.traversal import Graph, toposort
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import tensor_type
-from tensorfuse.ops.control import Cond, Loop
+from tensorfuse.ops.control import Cond, Loop, resized
 from tensorfuse.ops.primitive import Dims, Primitive, Size, is_tensor
 
 _ONLY_FIXED = {"conv", "conv_input_grad", "conv_filter_grad", "rfft", "irfft", "fft"}
@@ -23,13 +23,13 @@ def is_called(node: Apply, supports: Test) -> bool:
     return node.op.name.endswith("fft") or not supports(node) and recipe_for(node) is None
 
 
-def runs_natively(node: Apply, supports: Test, can_call: Test | None = None) -> bool:
+def runs_natively(node: Apply, supports: Test, can_call: Test | None = None, can_resize: bool = False) -> bool:
     """Whether a loop or a conditional can be compiled whole, though lengths inside it may vary.
 
-    They may not leave the body that computes them, as the shape of a result or of a step's row. A primitive with no
-    lowering that the engine ``can_call`` on the host must have shapes that are known beforehand.
+    They may leave the body that computes them only in what is ``resizing``, if the engine ``can_resize``. A primitive
+    with no lowering that the engine ``can_call`` on the host must have shapes that are known beforehand.
     """
-    lengths = _Lengths(supports, can_call)
+    lengths = _Lengths(supports, can_call, can_resize)
     lengths.fixed.update(node.inputs)
     return lengths.visit(node)
 
@@ -39,8 +39,8 @@ class _Lengths:
 
     in_loop = 1
 
-    def __init__(self, supports: Test, can_call: Test | None) -> None:
-        self.supports, self.can_call, self.has_required = supports, can_call, False
+    def __init__(self, supports: Test, can_call: Test | None, can_resize: bool) -> None:
+        self.supports, self.can_call, self.can_resize, self.has_required = supports, can_call, can_resize, False
         self.steady, self.varying = tensor_type("int64", ())(), tensor_type("int64", ())()
         self.dims: dict[Variable, Dims] = {}
         #: The sizes that the host works out before the call.
@@ -69,12 +69,11 @@ class _Lengths:
             return True
         if not isinstance(op, Primitive) or not (self.supports(node) or self.can_call and self.can_call(node)):
             return False
-        if isinstance(op, Loop):
-            return self._loop(node)
-        if isinstance(op, Cond):
-            operands = node.inputs[1:]
-            shapes, sizes = list(map(self.of, operands)), [x in self.fixed or isinstance(x, Constant) for x in operands]
-            return op.uniform and all(self._body(body, shapes, sizes, body.outputs) for body in op.bodies)
+        if isinstance(op, (Loop, Cond)):
+            if op.resizing and not (self.can_resize and all(map(is_tensor, resized(node)))):
+                return False
+            self.dims.update((y, self._any_shape(y)) for y in resized(node))
+            return self._loop(node) if isinstance(op, Loop) else self._cond(node)
         given = [n for x in node.inputs for n in self.of(x)] + [self.value(node.inputs[i]) for i in op.sizes(node)]
         if not self.supports(node):
             return self._called(node, self.varies(given))
@@ -99,12 +98,25 @@ class _Lengths:
             self.dims[y] = tuple(self.same(n, n, "") for n in dims) if is_tensor(y) else (self.steady,)
         return True
 
+    def _any_shape(self, x: Variable) -> Dims:
+        return tuple(self.steady if is_one else self.varying for is_one in x.broadcastable)
+
+    def _cond(self, node: Apply) -> bool:
+        op, operands = node.op, node.inputs[1:]
+        shapes, sizes = list(map(self.of, operands)), [x in self.fixed or isinstance(x, Constant) for x in operands]
+        return bool(op.uniform or op.resizing) and all(
+            self._body(body, shapes, sizes, [y for k, y in enumerate(body.outputs) if k not in op.resizing])
+            for body in op.bodies
+        )
+
     def _loop(self, node: Apply) -> bool:
         op: Loop = node.op
         firsts, sequences, constants = op.split(node.inputs[1:])
-        shapes = [*map(self.of, firsts), *(self.of(x)[1:] for x in sequences), *map(self.of, constants)]
+        shapes = [self.of(node.outputs[k] if k in op.resizing else x) for k, x in enumerate(firsts)]
+        shapes += [*(self.of(x)[1:] for x in sequences), *map(self.of, constants)]
         sizes = [False] * (op.n_carry + op.n_seq) + [x in self.fixed or isinstance(x, Constant) for x in constants]
-        if op.resizing or op.until and not op.padded or not self._body(op.body, shapes, sizes, op.results):
+        is_counted = op.padded or not op.until or bool(op.resizing) and not op.results
+        if not is_counted or not self._body(op.body, shapes, sizes, op.results):
             return False
         stacks = [(self.value(node.inputs[0]), *self.of(y)) for y in op.results]
         self.dims.update(zip(node.outputs, shapes[: op.n_carry] + stacks, strict=True))

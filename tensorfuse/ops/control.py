@@ -243,12 +243,14 @@ class Cond(Primitive):
     """Operands: a boolean scalar, then the inputs of both branches. Only the chosen branch runs.
 
     ``uniform`` says that shapes are valid in both branches and that their results' agree: backends see only that form.
+    If shapes are valid in both, but some results' are not known to agree, those are in ``resizing``.
     """
 
     name = "cond"
     true: Graph
     false: Graph
     uniform: bool = False
+    resizing: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return "cond"
@@ -285,6 +287,11 @@ def rewrite_everywhere(rule: Callable[[Apply], Rewritten], graph: Graph) -> Grap
         return map_bodies(node, partial(rewrite_everywhere, rule)) if getattr(node.op, "bodies", ()) else rule(node)
 
     return graph.with_roots(rebuild(graph.roots, rule=visit))
+
+
+def resized(node: Apply) -> list[Variable]:
+    """The outputs of a loop or a conditional whose shapes only running it can tell."""
+    return [node.outputs[k] for k in node.op.resizing] if isinstance(node.op, (Loop, Cond)) else []
 
 
 def names_within(node: Apply) -> set[str]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tensorfuse.graph.traversal import Graph, dependents, frontier
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.axes import as_size, with_pattern
+from tensorfuse.ops.axes import Dim, as_size, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type, uniform_value
 from tensorfuse.ops.control import Carry, Cond, Loop, OpenLoop
-from tensorfuse.ops.elemwise import E
+from tensorfuse.ops.elemwise import E, Elemwise
 from tensorfuse.ops.index import concat, slice_axis
-from tensorfuse.ops.primitive import Dims
+from tensorfuse.ops.primitive import Dims, Size
+from tensorfuse.ops.reduce import Reduce
 from tensorfuse.ops.shape import reshape, zeros
 from tensorfuse.ops.subtensor import FULL, INDEX, Subtensor
 from tensorfuse.plan.patterns import made_by
@@ -57,13 +59,13 @@ def simplify_loop(s: Simplifier, node: Apply) -> list[Variable]:
     while True:
         mark, built, checked, known = s.mark(), len(s.nodes), len(s.checks), len(s.equal)
         loop = _built_step(s, node, resizing)
-        changing = _changing_carries(s, loop, resizing)
-        if not changing:
+        varying = dependents(_since(s.nodes, built), loop.placeholders)
+        if not (changing := _changing_carries(s, loop, resizing, varying)):
             break
         resizing |= changing
         s.roll_back(mark)
 
-    varying = dependents(_since(s.nodes, built), loop.placeholders)
+    varying = dependents(_since(s.nodes, built), loop.placeholders)  # with the checks that speculation has added
     loop.checks = [check for check in _since(s.checks, checked) if check in varying]
     for check in loop.checks:
         del s.checks[check]
@@ -120,9 +122,9 @@ def _built_step(s: Simplifier, node: Apply, resizing: set[int]) -> OpenLoop:
         s.declare(carry.inner, None if i in resizing else s.of(carry.first))
     for sequence, element in loop.sequences:
         s.declare(element, s.of(sequence)[1:])
-    s.in_loop += 1
+    s.in_loop, s.in_resizing = s.in_loop + 1, s.in_resizing + bool(resizing)
     outputs = s.add_checked(loop.outputs, loop.checks)
-    s.in_loop -= 1
+    s.in_loop, s.in_resizing = s.in_loop - 1, s.in_resizing - bool(resizing)
     loop.carries = [carry._replace(new=new) for carry, new in zip(loop.carries, outputs, strict=False)]
     loop.results = outputs[len(loop.carries) :]
     if loop.stop is not None:
@@ -130,18 +132,34 @@ def _built_step(s: Simplifier, node: Apply, resizing: set[int]) -> OpenLoop:
     return loop
 
 
-def _changing_carries(s: Simplifier, loop: OpenLoop, resizing: set[int]) -> set[int]:
-    """Carries that are not known to keep their shape. Speculation checks that they do, and so leaves none."""
-    found = set()
-    for i, carry in enumerate(loop.carries):
-        for before, after in zip(s.of(carry.inner), s.of(carry.new), strict=True):
-            if i in resizing or before == after:
-                continue
-            if s.speculate:
-                s.same(before, after)
-            else:
-                found.add(i)
+def _changing_carries(s: Simplifier, loop: OpenLoop, resizing: set[int], varying: set[Variable]) -> set[int]:
+    """Carries that are not known to keep their shape. Speculation checks that they do, where that is likely."""
+    doubts = [
+        (i, before, after)
+        for i, carry in enumerate(loop.carries)
+        for before, after in zip(s.of(carry.inner), s.of(carry.new), strict=True)
+        if i not in resizing and before != after
+    ]
+    found = {i for i, a, b in doubts if not s.speculate or _are_numbers(a, b) or _is_counted_anew(b, varying)}
+    for _, before, after in [] if found else doubts:
+        s.same(before, after)
     return found
+
+
+def _are_numbers(a: Size, b: Size) -> bool:
+    return isinstance(a, int) and isinstance(b, int)
+
+
+def _is_counted_anew(size: Size, varying: set[Variable]) -> bool:
+    """Whether each step finds it from a mask, or from an array whose shape changes."""
+    stack, seen = [size], set[Size]()
+    while stack:
+        if (x := stack.pop()) not in seen and isinstance(x, Variable) and x in varying and x.owner is not None:
+            if isinstance(x.owner.op, (Dim, Reduce)):
+                return True
+            seen.add(x)
+            stack += x.owner.inputs if isinstance(x.owner.op, Elemwise) else []
+    return False
 
 
 def _in_chunks(node: Apply, element_dims: list[Dims]) -> list[Variable]:
@@ -181,16 +199,24 @@ def simplify_cond(s: Simplifier, node: Apply) -> list[Variable]:
             if made_by(body.outputs[k], "unset"):
                 branch.fill(k, other.dims[k])
     outer = list(dict.fromkeys(item for branch in branches for item in branch.reads))
-    uniform = s.speculate and all(None not in branch.dims for branch in branches)
+    uniform = s.speculate and all(map(partial(_may_agree, s), *(branch.dims for branch in branches)))
     bodies = [Graph.cut(outer, branch.outputs, branch.checks) for branch in branches]
     for branch in branches:
         s.add_checks(branch.assumed)
     sizes = [_joint_dims(s, a, b, uniform) for a, b in zip(*(branch.dims for branch in branches), strict=True)]
     outputs = [output.type() for output in node.outputs]
-    closed = Apply(Cond(bodies[0], bodies[1], uniform), [condition, *s.add(outer)], outputs, node.origin)
+    resizing = tuple(k for k, dims in enumerate(sizes) if dims is None) if s.speculate and s.target else ()
+    closed = Apply(Cond(bodies[0], bodies[1], uniform, resizing), [condition, *s.add(outer)], outputs, node.origin)
     s.keep(closed, sizes)
     s.note_assumptions(node, closed)
     return list(outputs)
+
+
+def _may_agree(s: Simplifier, a: Dims | None, b: Dims | None) -> bool:
+    """Whether that is worth assuming."""
+    if a is None or b is None:
+        return False
+    return all(m == n or not (s.in_resizing or _are_numbers(m, n)) for m, n in zip(a, b, strict=True))
 
 
 def _joint_dims(s: Simplifier, a: Dims | None, b: Dims | None, assume: bool) -> Dims | None:

@@ -22,7 +22,7 @@ from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim, as_size, with_pattern
 from tensorfuse.ops.composite import Composite
-from tensorfuse.ops.control import Check, Cond, Loop
+from tensorfuse.ops.control import Check, Cond, Loop, resized
 from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.ops.evaluate import run_node
 from tensorfuse.ops.index import Wrap
@@ -93,7 +93,7 @@ class Simplifier:
         self.natural: dict[Variable, None] = {}  # integers that are not negative
         self.from_shapes: dict[Variable, None] = {}  # scalars that are computed from shapes alone
         self.assuming: list[Apply] = []
-        self.in_branch = self.in_loop = 0
+        self.in_branch = self.in_loop = self.in_resizing = 0
         self._guarding = False
         self._settled: Container[Apply] = ()
         self._copies: set[Variable] = set()  # built variables that are made as they were in the settled graph
@@ -125,7 +125,7 @@ class Simplifier:
 
     def _make_run(self, node: Apply) -> None:
         """Add a check that reads a result of ``node`` and always holds. No rule sees it, or it would be folded."""
-        for y in [y for y in node.outputs if is_tensor(y) and y.ndim][:1]:
+        for y in sorted((y for y in node.outputs if is_tensor(y) and y.ndim), key=resized(node).__contains__)[:1]:
             check = E.ge(self._read_dim(y, 0), self._leaf(as_size(0)))
             self.keep(check.owner, [()])
             self.checks[check] = None

@@ -9,7 +9,7 @@ from tensorfuse.backend.integers import is_int, is_scalar_step
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import Dim
-from tensorfuse.ops.control import Cond, Loop
+from tensorfuse.ops.control import Cond, Loop, resized
 from tensorfuse.ops.primitive import Primitive
 
 
@@ -46,6 +46,10 @@ class Schedule:
     def __init__(self, graph: Graph, backend: Backend, on_host: Collection[Variable]) -> None:
         self.nodes = graph.nodes()
         self.host = {node for node in self.nodes if not runs_on(backend, node)}
+        # A region's results must have shapes that are known beforehand.
+        if changing := {y for node in self.nodes for y in resized(node)}:
+            used = changing.intersection([*graph.roots, *(x for node in self.nodes for x in node.inputs)])
+            self.host.update(y.owner for y in used)
         #: Integers that are computed from shapes alone.
         self.from_shapes: set[Variable] = set()
         self._add_host_scalars(graph, on_host)

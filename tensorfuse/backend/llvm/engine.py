@@ -176,7 +176,10 @@ class Engine(HostBackend):
         return super().supports(node) and can_lower(node)
 
     def runs_whole(self, node: Apply) -> bool:
-        return runs_natively(node, self.supports, lambda each: all(map(self.holds, (*each.inputs, *each.outputs))))
+        def can_call(each: Apply) -> bool:
+            return all(map(self.holds, (*each.inputs, *each.outputs)))
+
+        return runs_natively(node, self.supports, can_call, can_resize=True)
 
     def calls_host(self, node: Apply) -> bool:
         return is_called(node, self.supports)

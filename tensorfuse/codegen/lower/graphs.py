@@ -22,7 +22,7 @@ from tensorfuse.plan.writes import reads_first
 
 #: From the lowering, a node and its operands: the node's results.
 Rule = Callable[..., Array | list[Array]]
-_LONGEST = 2**40  # of a length that is computed from data; offsets then stay far from wrapping around
+LONGEST = 2**40  # of a length that is computed from data; offsets then stay far from wrapping around
 
 
 class Lowering:
@@ -123,15 +123,15 @@ class Lowering:
         if n is not None and not varies(n):
             require(at_most(0, n))
             return n
-        if n is not None and at_most(0, n) and limits(n)[1] <= _LONGEST:
+        if n is not None and at_most(0, n) and limits(n)[1] <= LONGEST:
             return n
         value = self.steps.strided(cast(self.value(x), "int64"))
         typical = self.schedule.usual_length if n is None else estimate(n)
         same = [] if n is None else [n]
         unchecked = self.steps.let(value, [-(2**63)], [2**63 - 1], typical)
         self.steps.check(unchecked)
-        self.steps.check(_LONGEST - unchecked)
-        return self.steps.let(value, [0, *same], [_LONGEST, *same], typical)
+        self.steps.check(LONGEST - unchecked)
+        return self.steps.let(value, [0, *same], [LONGEST, *same], typical)
 
     def stretched(self, x: Array, shape: Shape) -> Array:
         repeats = x.shape != shape and any(a == 1 != b for a, b in zip(x.shape or [1] * len(shape), shape, strict=True))

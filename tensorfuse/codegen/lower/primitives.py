@@ -42,7 +42,7 @@ from tensorfuse.plan.complexes import has_complex
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
 #: The others are done in parts. A write in parts would have to join the whole array again.
-_OF_COMPLEX = "real imag complex broadcast rebroadcast copy loop cond fft slice_update scatter".split()
+_OF_COMPLEX = "real imag complex dim broadcast rebroadcast copy loop cond fft slice_update scatter".split()
 _NO_HALVES = ("matmul", "conv", "conv_input_grad", "conv_filter_grad")
 
 
@@ -312,8 +312,7 @@ LOWERINGS: dict[str, Rule] = {
         t.steps, node.op, x, g, *_pads(t, node)
     ),
     "dim": lambda t, node, x: scalar(x.shape[node.op.axis]),
-    "loop": control.loop,
-    "cond": control.cond,
+    **dict.fromkeys(("loop", "cond"), control.control),
 }
 
 
