@@ -21,6 +21,7 @@ from tensorfuse.codegen.passes.forwarding import forward
 from tensorfuse.codegen.passes.fusion import fuse
 from tensorfuse.codegen.passes.ranges import keep_in_range
 from tensorfuse.codegen.passes.sharing import share, users_of
+from tensorfuse.codegen.passes.shifts import join_shifted
 from tensorfuse.codegen.passes.strips import in_strips
 from tensorfuse.codegen.passes.triangles import multiply_whole
 from tensorfuse.codegen.passes.unread import drop_unread
@@ -57,6 +58,7 @@ class Program:
     def __init__(self, graph: Graph, key: Key, writes: Mapping[int, int], schedule: Schedule) -> None:
         self.schedule = schedule
         first, last = self._steps(graph, key, writes)
+        first = everywhere(partial(join_shifted, schedule), first)
         first = in_strips(schedule, first, set[Buffer]().union(*(step.reads for step in last)))
         block = buffers.reserve(share(schedule, expand(schedule, first + last)))
         for change in (keep_in_range, partial(vectorise, schedule), partial(outline, schedule)):

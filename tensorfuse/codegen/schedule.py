@@ -24,6 +24,7 @@ class Schedule:
     look_back: int = 12  # steps
     most_parts: int = 100  # of one nest's expressions: beyond it, code is slow to compile and runs out of registers
     small_nest: int = 256  # nests of this size are joined even if they have nothing in common, to save a call
+    most_shift: int = 4  # positions between the windows whose additions are joined
 
     # Strips.
     large_run: int = 2**23  # the bytes that a run of steps must move more than once, for strips to pay;

@@ -19,7 +19,7 @@ from tensorfuse.codegen.checker import Malformed, check
 from tensorfuse.codegen.kernels.frames import PARAMETERS
 from tensorfuse.codegen.lengths import Index, at_most, limits, terms_of
 from tensorfuse.codegen.printer import show
-from tests.fuzz import nests
+from tests.fuzz import nests, resizing
 
 pytestmark = pytest.mark.engine("llvm")
 RNG = np.random.default_rng(0)
@@ -353,3 +353,36 @@ def test_a_large_result_serves_again_only_once_nothing_refers_to_it():
     last = weakref.ref(f(x, 8.0))
     tensorfuse.reset_session("llvm")
     assert last() is None
+
+
+def test_arrays_that_shrink_and_grow_stay_in_native_code(guard_zones):
+    def steps_to_one(n):
+        taken, who = np.zeros(len(n), int), np.arange(len(n))
+        while len(who):
+            going = n != 1
+            n, who = n[going], who[going]
+            n = np.where(n % 2, 3 * n + 1, n // 2)
+            taken[who] += 1
+        return taken
+
+    f, starts = jit(steps_to_one), np.arange(1, 50)
+    assert_array_equal(f(starts), steps_to_one(starts))
+    assert "from Python" not in f.explain()
+    assert [resizing.verdict(seed, "llvm") for seed in range(4)] == [None] * 4
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_stencils_gradient_is_one_pass(guard_zones, seed):
+    draw, rank = random.Random(seed), seed % 3 + 1
+    windows = [tuple(slice(k, k - 3) for k in draw.choices(range(3), k=rank)) for _ in range(draw.randint(3, 6))]
+
+    def cost(u):
+        u = u.copy()
+        for _ in range(10):
+            u[windows[0]] = np.tanh(sum((k + 1) * u[window] for k, window in enumerate(windows)) / 20)
+        return (u * u).sum()
+
+    ours, plain = jit(tensorfuse.grad(cost)), tensorfuse.jit(tensorfuse.grad(cost), backend="numpy")
+    for side in ([300, 410, 511], [20, 26, 31], [11, 14, 19])[rank - 1]:
+        u = RNG.normal(size=[side + k for k in range(rank)])
+        assert_allclose(ours(u), plain(u), 1e-9, 1e-15)
