@@ -35,6 +35,8 @@ def in_double(x: Variable) -> Variable:
 
 
 def is_finite(x: Variable) -> Variable:
+    if is_complex(x):
+        return is_finite(E.real(x)) & is_finite(E.imag(x))
     return abs(x) < constant(np.inf, "float32")
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.linalg import solve_triangular
 
 from tensorfuse import jit
 from tensorfuse.ops.order_numpy import ranked_positions, ranked_values, stable_order
@@ -242,3 +243,20 @@ def test_copies_that_transpose(dtype, shape, order):
     f = jit(lambda a: a[1:].transpose(order).copy(), backend="llvm")
     np.testing.assert_array_equal(f(a), a[1:].transpose(order))
     assert "transposition" in f.explain(a)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(40, 150), (33, 128), (5, 2), (3, 20, 130)])
+def test_systems_with_many_right_hand_sides_or_complex_ones(dtype, shape):
+    *stack, n, _ = shape
+    rng, turn = np.random.default_rng(0), 1j if "complex" in dtype else 0
+    a, b = (rng.normal(size=s) + turn * rng.normal(size=s) for s in ((*stack, n, n), shape))
+    a, b = (a + n * np.eye(n)).astype(dtype), b.astype(dtype)
+    solve, tolerance = jit(np.linalg.solve, backend="llvm"), 500 * np.finfo(dtype).eps
+    np.testing.assert_allclose(solve(a, b), np.linalg.solve(a, b), tolerance, tolerance)
+    assert "host nodes: none" in solve.explain()
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        solve(a * 0, b)
+    for lower in () if stack else (True, False):
+        found = jit(lambda a, b, lower=lower: solve_triangular(a, b, lower=lower), backend="llvm")(a, b)
+        np.testing.assert_allclose(found, solve_triangular(a, b, lower=lower), tolerance, tolerance)

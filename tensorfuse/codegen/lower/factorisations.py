@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensorfuse.codegen.arrays import Array, apply, constant, empty, number, positions, require
+from tensorfuse.codegen.arrays import Array, Shape, apply, constant, empty, number, positions, require
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elimination import SMALL, EliminationKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, product
@@ -18,10 +18,12 @@ from tensorfuse.codegen.lower.lapack import At, call, failed, for_each
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Branch, Call
 
+_BAND = 64
+
 
 def _in_bands(rows: Array) -> Iterator[tuple[int, int, At]]:
     """A matrix's rows as units of work: their count, the rows in each, and where they start."""
-    m, height = fixed_length(rows.shape[0]), 64
+    m, height = fixed_length(rows.shape[0]), _BAND
     for first, count, size in ((0, m // height, height), (m - m % height, 1, m % height)):
         if count and size:
             yield count, size, At(rows.window(0, first, size), size * rows.view.strides[0])
@@ -59,10 +61,10 @@ def _unless(has_failed: Array, x: Array) -> Array:
     return apply("switch", x.dtype, has_failed, number(np.nan, x.dtype), x)
 
 
-def _swapped(x: Array) -> Array:
+def _swapped(x: Array, is_complex: bool = False) -> Array:
     """Fortran reads our matrices as their transposes."""
-    rank = len(x.shape)
-    return x.transposed([*range(rank - 2), rank - 1, rank - 2])
+    rank = len(x.shape) - is_complex
+    return x.transposed([*range(rank - 2), rank - 1, rank - 2, *range(rank, len(x.shape))])
 
 
 def cholesky(steps: Steps, a: Array) -> Array:
@@ -121,8 +123,13 @@ def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
         return b
     if lower is not None:
         x, triangle = steps.stored(b), b"U" if lower else b"L"
-        one = constant(np.ones((), a.dtype))
-        for_each(steps, "trsm", a, [b"R", triangle, b"N", b"N", columns, n, one, a, n, x, columns])
+        one, form = constant(np.ones((), a.dtype)), [b"R", triangle, b"N", b"N"]
+        if not _has_bands(a.shape[:-2], n, columns):
+            for_each(steps, "trsm", a, [*form, columns, n, one, a, n, x, columns])
+            return x
+        matrix = At(Array.of(steps.buffer(a), a.shape))
+        for count, width, start in _in_bands(_swapped(x)):
+            call(steps, "trsm", count, count * width * n * n // 8, [*form, width, n, At(one), matrix, n, start, columns])
         return x
     if blocks := _blocks(steps, a):
         return _solve_in_blocks(steps, a, b, blocks)
@@ -143,8 +150,25 @@ def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
     return x
 
 
-def _by_lapack(steps: Steps, a: Array, b: Array) -> Array:
-    n, columns = b.shape[-2:]
-    x, pivots, status = steps.stored(_swapped(b)), empty(b.shape[:-1], "int64"), empty((*a.shape[:-2], 1, 1), "int64")
-    for_each(steps, "gesv", a, [n, columns, steps.stored(_swapped(a)), n, pivots, x, n, status])
-    return _unless(failed(status), _swapped(x))
+def solve_complex(steps: Steps, a: Array, b: Array) -> Array:
+    require(a.shape == (*b.shape[:-2], b.shape[-3], 2))
+    return _by_lapack(steps, a, b, True) if b.size else b
+
+
+def _has_bands(stack: Shape, n: Length, columns: Length) -> bool:
+    """Whether threads share the right-hand sides of one system."""
+    return not stack and at_most(_BAND // 2, n) and at_most(2 * _BAND, columns)
+
+
+def _by_lapack(steps: Steps, a: Array, b: Array, is_complex: bool = False) -> Array:
+    *stack, n, columns = b.shape[: len(b.shape) - is_complex]
+    factors, x = (steps.stored(_swapped(each, is_complex)) for each in (a, b))
+    pivots, status = empty((*stack, n), "int64"), empty((*stack, *[1] * (2 + is_complex)), "int64")
+    if _has_bands(tuple(stack), n, columns):
+        call(steps, "getrf", 1, a.size * n, [n, n, At(factors), n, At(pivots), At(status)], is_complex)
+        for count, width, start in _in_bands(x):
+            given: list[At | bytes | Length] = [b"N", n, width, At(factors), n, At(pivots), start, n, 0]
+            call(steps, "getrs", count, count * width * fixed_length(a.size) // 4, given, is_complex)
+    else:
+        for_each(steps, "gesv", a, [n, columns, factors, n, pivots, x, n, status], is_complex)
+    return _unless(failed(status), _swapped(x, is_complex))

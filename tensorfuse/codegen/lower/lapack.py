@@ -42,11 +42,18 @@ class At(NamedTuple):
     step: Length = 0
 
 
-def call(steps: Steps, name: str, count: Length, cost: Length, operands: Sequence[At | bytes | Length]) -> None:
+def call(
+    steps: Steps,
+    name: str,
+    count: Length,
+    cost: Length,
+    operands: Sequence[At | bytes | Length],
+    is_complex: bool = False,
+) -> None:
     """Any array may be overwritten. The first that is no scalar says which precision is meant."""
     kinds, dtype = [], next(x.array.dtype for x in operands if isinstance(x, At) and x.array.shape)
-    library = "blas" if name == "trsm" else "lapack"
-    arguments: list[Length | Buffer | Routine] = [Routine(library, ("s" if dtype == "float32" else "d") + name)]
+    library, letter = "blas" if name == "trsm" else "lapack", ("cz" if is_complex else "sd")[dtype == "float64"]
+    arguments: list[Length | Buffer | Routine] = [Routine(library, letter + name)]
     for x in operands:
         kinds.append("array" if isinstance(x, At) else "uint8" if isinstance(x, bytes) else "int64")
         if isinstance(x, At):
@@ -59,15 +66,17 @@ def call(steps: Steps, name: str, count: Length, cost: Length, operands: Sequenc
     steps.items.append(Call(FortranKernel(tuple(kinds)), arguments, count, cost, True, used, used, steps.lines))
 
 
-def for_each(steps: Steps, name: str, a: Array, operands: Sequence[Array | bytes | Length]) -> None:
+def for_each(
+    steps: Steps, name: str, a: Array, operands: Sequence[Array | bytes | Length], is_complex: bool = False
+) -> None:
     """The arrays are stacks like ``a``, or scalars."""
-    stack = a.shape[:-2]
+    stack = a.shape[: -2 - is_complex]
 
     def at(x: Array) -> At:
         return At(Array.of(steps.buffer(x), x.shape), product(x.shape[len(stack) :]) if x.shape else 0)
 
     given = [at(x) if isinstance(x, Array) else x for x in operands]
-    call(steps, name, product(stack), a.size * a.shape[-1], given)
+    call(steps, name, product(stack), a.size * a.shape[len(stack)], given, is_complex)
 
 
 def failed(statuses: Array) -> Array:

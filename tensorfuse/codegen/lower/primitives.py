@@ -42,7 +42,7 @@ from tensorfuse.plan.complexes import has_complex
 _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "all": "and", "any": "or"}
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
 #: The others are done in parts. A write in parts would have to join the whole array again.
-_OF_COMPLEX = "real imag complex dim broadcast rebroadcast copy loop cond fft slice_update scatter".split()
+_OF_COMPLEX = "real imag complex dim broadcast rebroadcast copy loop cond fft solve slice_update scatter".split()
 _NO_HALVES = ("matmul", "conv", "conv_input_grad", "conv_filter_grad")
 
 
@@ -265,6 +265,8 @@ def _matmul(t: Lowering, node: Apply, a: Array, b: Array) -> Array:
 def _factorised(t: Lowering, node: Apply, a: Array, *b: Array) -> Array | list[Array]:
     if varies(*a.shape, *(n for x in b for n in x.shape)):
         return host.called(t, node, a, *b)
+    if has_complex(node):
+        return factorisations.solve_complex(t.steps, a, b[0])
     if not b:
         return factorisations.cholesky(t.steps, a)
     return factorisations.solve(t.steps, a, b[0], getattr(node.op, "lower", None))

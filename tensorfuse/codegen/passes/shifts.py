@@ -17,7 +17,6 @@ from tensorfuse.codegen.passes.sharing import ends_of
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.steps import Block, Call, Nest, Step, Store
 
-
 #: Where each axis starts and ends.
 Box = list[tuple[int, int]]
 
