@@ -85,6 +85,11 @@ def product(lengths: Iterable[Length]) -> Length:
     return reduce(mul, lengths, 1)
 
 
+def substituted(n: Length, index: Index, value: Length) -> Length:
+    terms = terms_of(n).items()
+    return sum((product([factor, *(value if x is index else x.value for x in term)]) for term, factor in terms), 0)
+
+
 def varies(*lengths: Length) -> bool:
     return Varying in map(type, lengths)
 

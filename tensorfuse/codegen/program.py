@@ -27,6 +27,7 @@ from tensorfuse.codegen.passes.triangles import multiply_whole
 from tensorfuse.codegen.passes.unread import drop_unread
 from tensorfuse.codegen.passes.updates import moved_in_place
 from tensorfuse.codegen.passes.vectors import vectorise
+from tensorfuse.codegen.passes.waves import in_waves
 from tensorfuse.codegen.passes.widening import widen
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.sizes import larger
@@ -60,6 +61,7 @@ class Program:
         first, last = self._steps(graph, key, writes)
         first = everywhere(partial(join_shifted, schedule), first)
         first = in_strips(schedule, first, set[Buffer]().union(*(step.reads for step in last)))
+        first = in_waves(schedule, first, last)
         block = buffers.reserve(share(schedule, expand(schedule, first + last)))
         for change in (keep_in_range, partial(vectorise, schedule), partial(outline, schedule)):
             block = everywhere(change, block)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Schedule:
     vector_bytes: int
+    threads: int = 1  # it bears only on choices that leave every bit as it is
 
     # What is stored.
     cheap: int = 2  # an expression that costs no more is computed again wherever it is read
@@ -35,6 +36,12 @@ class Schedule:
     least_stretch: int = 1024  # bytes that lie together,
     strip_rows: int = 96  # and rows of a product, which repay a copy of the right operand
     many_strips: int = 16  # enough for threads
+
+    # Waves.
+    long_evolution: int = 30_000_000  # the cost of a loop over time that repays the code of its tiling
+    few_sweeps: int = 2  # the least steps of a wave,
+    deepest_wave: int = 16  # and the most
+    wave_bytes: int = 2**15  # of the rows that it takes at once
 
     # Vectors and reductions.
     light: int = 30  # the cost up to which two vectors at a time still fit in the registers

@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 import tensorfuse
 import tensorfuse.tensor as T
@@ -19,7 +20,7 @@ from tensorfuse.codegen.checker import Malformed, check
 from tensorfuse.codegen.kernels.frames import PARAMETERS
 from tensorfuse.codegen.lengths import Index, at_most, limits, terms_of
 from tensorfuse.codegen.printer import show
-from tests.fuzz import nests, resizing
+from tests.fuzz import grids, nests, resizing
 
 pytestmark = pytest.mark.engine("llvm")
 RNG = np.random.default_rng(0)
@@ -386,3 +387,22 @@ def test_a_stencils_gradient_is_one_pass(guard_zones, seed):
     for side in ([300, 410, 511], [20, 26, 31], [11, 14, 19])[rank - 1]:
         u = RNG.normal(size=[side + k for k in range(rank)])
         assert_allclose(ours(u), plain(u), 1e-9, 1e-15)
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_a_stencil_is_tiled_over_time(monkeypatch, bands):
+    from tests.backends import guarded
+
+    def heat(u, source):
+        u = u.copy()
+        for t in range(len(source)):
+            u[1:-1, 1:-1] += (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]) / 8
+            u[0], u[1:, 0] = u[1], source[t]
+        return u
+
+    guarded.install(monkeypatch.setattr, strips=True)
+    with threadpool_limits(bands, "tensorfuse"):
+        f, arguments = jit(heat), (RNG.normal(size=(150, 19)), RNG.normal(size=45))
+        assert_array_equal(f(*arguments), heat(*arguments))
+        assert "loop over strips" in f.explain()
+        assert [grids.verdict(seed, "llvm") for seed in range(4 * bands, 4 * bands + 4)] == [None] * 4

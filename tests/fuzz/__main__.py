@@ -3,7 +3,7 @@
 import argparse
 import collections
 
-from tests.fuzz import extremes, nests, resizing, traced
+from tests.fuzz import extremes, grids, nests, resizing, traced
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
 from tests.fuzz.shrink import shrink
@@ -20,13 +20,15 @@ def main():
     parser.add_argument("--jit", action="store_true", help="views, writes and masks under jit, in place of programs")
     parser.add_argument("--nests", action="store_true", help="loops and branches that write, in place of programs")
     parser.add_argument("--resizing", action="store_true", help="loops whose arrays shrink and grow")
+    parser.add_argument("--grids", action="store_true", help="stencils over time")
     options = parser.parse_args()
+    written = nests if options.nests else resizing if options.resizing else grids if options.grids else None
     stats, agreed, judged, seed = collections.Counter(), 0, 0, options.seed
     while judged < options.count:
         if options.extremes or options.jit:
             found = (traced if options.jit else extremes).verdict(seed, options.backend)
-        elif options.nests or options.resizing:
-            found = (nests if options.nests else resizing).verdict(seed, options.backend)
+        elif written:
+            found = written.verdict(seed, options.backend)
         else:
             program = Program(seed, options.images)
             found = verdict(program, options.backend, stats)
@@ -34,8 +36,8 @@ def main():
         judged, agreed = judged + (found != "unjudged"), agreed + (found is None)
         if found not in (None, "unjudged"):
             print(f"seed {seed}: {' '.join(found.split())}", flush=True)
-            if options.nests or options.resizing:
-                print(nests.Nest(seed).source if options.nests else resizing.source(seed), flush=True)
+            if written:
+                print(nests.Nest(seed).source if options.nests else written.source(seed), flush=True)
             elif options.shrink and not (options.extremes or options.jit):
                 program, found = shrink(program, options.backend, found)
                 print(f"  shrunk: {found}\n{program.describe()}", flush=True)

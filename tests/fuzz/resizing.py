@@ -60,12 +60,16 @@ def source(seed):
 
 
 def verdict(seed, backend):
-    name, text, names = f"<resizing {seed}>", source(seed), {"np": np}
+    rng = np.random.default_rng(seed)
+    calls = [[rng.integers(0, 7, shape).astype(float) for shape in (n, (n, 3))] for n in rng.choice([5, 12, 70], 2)]
+    return compared(f"<resizing {seed}>", source(seed), calls, backend)
+
+
+def compared(name, text, calls, backend):
     linecache.cache[name] = len(text), None, text.splitlines(True), name
-    exec(compile(text, name, "exec"), names)
-    jitted, rng = tensorfuse.jit(names["f"], backend=backend), np.random.default_rng(seed)
-    for n in rng.choice([5, 12, 70], 2):
-        arguments = rng.integers(0, 7, n).astype(float), rng.integers(0, 7, (n, 3)).astype(float)
+    exec(compile(text, name, "exec"), names := {"np": np})
+    jitted = tensorfuse.jit(names["f"], backend=backend)
+    for arguments in calls:
         try:
             found = jitted(*arguments)
         except tensorfuse.TracingError:
@@ -73,5 +77,5 @@ def verdict(seed, backend):
         except Exception as error:
             return f"{type(error).__name__}: {error}"
         if not all(map(np.array_equal, found, names["f"](*arguments))):
-            return f"results differ, with n = {n}"
+            return f"results differ, for the shapes {[x.shape for x in arguments]}"
     return None

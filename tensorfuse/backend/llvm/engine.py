@@ -113,7 +113,7 @@ def _with_transposes(region: Region, turned: Collection[int]) -> Region:
 
 
 def _schedule() -> Schedule:
-    return Schedule(jit.target().vector_bytes)
+    return Schedule(jit.target().vector_bytes, threads.threads())
 
 
 def _caller(layout: Layout, memory: Memory, turned: _Turned | None) -> Callable[[Table, Key], Kernel]:

@@ -100,9 +100,7 @@ def _loop(t: Lowering, node: Apply) -> list[Array]:
             carries[k] = first if 1 + k in claimed else t.steps.stored(first)
     olds = [carries[k] if k in carries else resized[k].taken(start_of_step) for k in range(op.n_carry)]
     values = {x: start + counter.value * step for x, (start, step) in counters.items()}
-    inputs = [
-        scalar(values[x]) if x in values and is_tame(values[x]) else y for x, y in zip(inner, olds, strict=True)
-    ]
+    inputs = [scalar(values[x]) if x in values and is_tame(values[x]) else y for x, y in zip(inner, olds, strict=True)]
     for x in map(t.value, sequences):
         inputs.append((x if x.element.op == "index" else t.steps.strided(x)).pick(position))
     has_products = "matmul" in names_within(node)

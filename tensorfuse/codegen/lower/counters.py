@@ -44,7 +44,7 @@ def most_steps(
             distance = (end - start) * sign + slack
             if is_tame(distance) and (abs(step) == 1 or not varies(distance)):
                 count = distance if abs(step) == 1 else -(-fixed_length(distance) // abs(step))
-                n = _chosen(steps, "minimum", n, _chosen(steps, "maximum", count, 1))
+                n = chosen(steps, "minimum", n, chosen(steps, "maximum", count, 1))
     return n
 
 
@@ -60,7 +60,7 @@ def _orderings(x: Variable) -> Iterator[tuple[Variable, Variable, int]]:
             yield (a, b, int(name == "le")) if name in ("lt", "le") else (b, a, int(name == "ge"))
 
 
-def _chosen(steps: Steps, op: str, a: Length, b: Length) -> Length:
+def chosen(steps: Steps, op: str, a: Length, b: Length) -> Length:
     result = folded(steps, op, [scalar(a), scalar(b)])
     found = None if result is None else as_length(result)
     assert found is not None

@@ -156,7 +156,13 @@ class _Loops:
         is_update = bool(nest.combine and not own or nest.once and own)
         is_plain = target.dtype != "bool" and all(x.view == target.view and not x.operands for x in own)
         is_ragged = estimate(row.length) < 16 * lanes and (varies(row.length) or estimate(row.length) % lanes > 0)
-        return is_update and is_plain and is_ragged and row.strides[self.views.index(target.view)] == 1 and not os.environ.get("NA")
+        return (
+            is_update
+            and is_plain
+            and is_ragged
+            and row.strides[self.views.index(target.view)] == 1
+            and not os.environ.get("NA")
+        )
 
     def is_swept(self, lanes: int) -> bool:
         """For vectors along the last axis that is kept: whether a large operand has its rows along them."""
