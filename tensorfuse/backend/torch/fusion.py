@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tensorfuse.backend.eager import Lowering
-from tensorfuse.backend.torch import kernels
+from tensorfuse.backend.torch import attention, kernels
 from tensorfuse.backend.torch.lowering import METHODS, call, method
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
@@ -97,6 +97,8 @@ class _Patterns:
             return None
         if name in ("switch", "cast"):
             return self._mask(node)
+        if name == "matmul":
+            return attention.match(self.uses, node)
         if self.as_written:
             return None  # the others round two operations as one
         if name in ("add", "sub"):
@@ -120,6 +122,8 @@ class _Patterns:
         for found in self.uses.matches(_PRODUCT_ADDED, node.out):
             factor = [found["factor"]] if "factor" in found else []
             known = _number(factor[0]) if factor else None
+            if attention.match(self.uses, found["product"].owner):
+                return None
             if found["product"].type == node.out.type and (known is None or kernels.is_plain_factor(known)):
                 return Fused("addmm", _sign(node)), [found["base"], found["x"], found["y"], *factor]
         return None
@@ -214,5 +218,6 @@ CHAINS: dict[str, Lowering] = {
 LOWERINGS: dict[str, Lowering] = {
     **CHAINS,
     "addmm": _addmm,
+    "attention": attention.lowering,
     "select": lambda e, node, into: f"{e.value(node.inputs[0])}.select({node.op.detail}, {e.int(node.inputs[1])})",
 }

@@ -130,7 +130,11 @@ def solve(steps: Steps, a: Array, b: Array, lower: bool | None = None) -> Array:
         matrix = At(Array.of(steps.buffer(a), a.shape))
         for count, width, start in _in_bands(_swapped(x)):
             call(
-                steps, "trsm", count, count * width * fixed_length(a.size) // 8, [*form, width, n, At(one), matrix, n, start, columns]
+                steps,
+                "trsm",
+                count,
+                count * width * fixed_length(a.size) // 8,
+                [*form, width, n, At(one), matrix, n, start, columns],
             )
         return x
     if blocks := _blocks(steps, a):
