@@ -50,7 +50,8 @@ def _expressions() -> list[Any]:
     found = [v.astype("int32"), T.switch(v > 0, v, v[0])]
     for kind, rule in SCALARS.items():
         if kind not in ("cast", "switch"):
-            bits, parts = kind in ("and", "or", "xor", "invert"), kind in ("real", "imag", "conj", "angle")
+            bits = kind in ("and", "or", "xor", "invert", "left_shift", "right_shift")
+            parts = kind in ("real", "imag", "conj", "angle")
             found.append(Elemwise(kind)(*((i if bits else c if parts else v).type() for _ in range(rule.arity))))
     found += [f(m, axis=0) for f in (T.sum, T.prod, T.max, T.min, T.all, T.any, T.argmax, T.cumsum, T.cumprod, T.sort)]
     found += [T.argsort(v), T.nnet.softmax(m), T.nnet.logsoftmax(m), m @ m, m.T, m[::-1], m.flatten(), v.nonzero()[0]]

@@ -149,7 +149,14 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     count = y.shape[axis] if single else len(places)
     places = xp.arange(n + 1)[xp.broadcast_to(xp.where(places < 0, places - 1, places).ravel(), count)]
     y = xp.broadcast_to(y, (*a.shape[:axis], count, *a.shape[axis + 1 :]))
-    order = xp.argsort(xp.concatenate([2 * xp.arange(n) + 1, 2 * places]), kind="stable")
+    order = xp.arange(n + count)
+    if single and count:
+        order = xp.where(order < places[0] + count, order + (order >= places[0]) * (n - places[0]), order - count)
+    else:
+        ranks, is_new = xp.argsort(places, kind="stable"), xp.zeros(n + count, bool)
+        is_new[homes := places[ranks] + xp.arange(count)] = True
+        order = order - xp.cumsum(is_new)
+        order[homes] = n + ranks
     return xp.take(xp.concatenate([a, y], axis), order, axis)
 
 

@@ -116,7 +116,7 @@ def unpackbits(a: ArrayLike, /, axis: int | None = None, count: int | None = Non
     a, axis = along(a, axis)
     if a.dtype != "uint8":
         raise TypeError("Expected an input array of unsigned byte data type")
-    octets = xp.moveaxis(a, axis, -1)
+    octets = xp.moveaxis(a, axis, -1)[..., : None if count is None or count < 0 else count // 8 + 1]
     bits = (octets[..., None] & _bit_values(bitorder) != 0).reshape(*octets.shape[:-1], octets.shape[-1] * 8)
     bits = xp.pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, max((count or 0) - bits.shape[-1], 0))])[..., :count]
     return xp.array(xp.moveaxis(bits, -1, axis), "uint8", order="C")

@@ -29,6 +29,7 @@ _signed = _refusing(("bool",), "Use ^ or ~ on booleans, or cast them to an integ
 _ordered = _refusing(COMPLEX_DTYPES, "Take the real part or the absolute value first.")
 real = _refusing(COMPLEX_DTYPES, "Take the real part or the absolute value first.", floating)
 _bits = _refusing(FLOAT_DTYPES + COMPLEX_DTYPES, "Use it on booleans or integers, such as a comparison's result.")
+_integers = _refusing(("bool", *FLOAT_DTYPES, *COMPLEX_DTYPES), "Only integers can be shifted.")
 
 
 def _complex(*dtypes: str) -> str:
@@ -53,6 +54,25 @@ def _bool(dtype: str) -> str:
 
 def _part(dtype: str) -> str:
     return {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
+
+
+def _shift_count(x: Variable, count: Variable) -> tuple[Variable, Variable]:
+    """One that is valid, and whether this is. Any other shifts everything out."""
+    valid = (count >= 0) & (count < 8 * np.dtype(x.dtype).itemsize)
+    return E.switch(valid, count, constant(0, x.dtype)), valid
+
+
+def _left_shift(x: Variable, count: Variable) -> Variable:
+    count, valid = _shift_count(x, count)
+    return E.switch(valid, x * constant(2, x.dtype) ** count, constant(0, x.dtype))
+
+
+def _right_shift(x: Variable, count: Variable) -> Variable:
+    count, valid = _shift_count(x, count)
+    two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
+    first = E.minimum(count, most)  # in two steps, so that no divisor overflows
+    beyond = E.switch(x < 0, constant(-1 if x.dtype in INT_DTYPES else 0, x.dtype), constant(0, x.dtype))
+    return E.switch(valid, x // two**first // two ** (count - first), beyond)
 
 
 def like(value: float, x: Any) -> Any:
@@ -266,6 +286,8 @@ _ROWS = {
     "or": Scalar(2, _bits, np.bitwise_or, traits=Trait.WRAPS | Trait.COMMUTES),
     "xor": Scalar(2, _bits, np.bitwise_xor, traits=Trait.WRAPS | Trait.COMMUTES),
     "invert": Scalar(1, _bits, np.invert, None, lambda x: x ^ constant(-1, x.dtype), traits=Trait.WRAPS),
+    "left_shift": Scalar(2, _integers, np.left_shift, None, _left_shift),
+    "right_shift": Scalar(2, _integers, np.right_shift, None, _right_shift),
     # The dtypes of these two are settled in Elemwise.
     "switch": Scalar(
         3, upcast, np.where, lambda g, z, c, x, y: (None, E.switch(c, g, 0), E.switch(c, 0, g)), traits=Trait.COPIES

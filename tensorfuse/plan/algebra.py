@@ -215,3 +215,9 @@ def _compare(s: Simplifier, node: Apply) -> Rewritten:
     if x in s.natural and bound is not None and (bound < 0 or bound == 0 and kind in ("lt", "ge")):
         return _TRUE if kind in ("ge", "gt", "neq") else _FALSE
     return None
+
+
+@SIMPLIFYING.of("left_shift", "right_shift")
+def _known_shift(s: Simplifier, node: Apply) -> Rewritten:
+    """A product or a quotient, of which more can be proved."""
+    return node.op.decompose(*node.inputs) if isinstance(count := node.inputs[1], Constant) and not count.ndim else None

@@ -43,8 +43,8 @@ def delete(xp: Front, arr: TensorLike, obj: TensorLike | slice, axis: int | None
     a, axis = along(xp, arr, axis)
     n = xp.lengths(a)[axis]
     if not isinstance(obj, (slice, list, tuple)) and not xp.asarray(obj).ndim:  # the length depends on no value
-        places = xp.arange(n - 1)
-        return xp.take(a, places + (places >= xp.arange(n)[obj]), axis)
+        is_before = (xp.arange(n - 1) < xp.arange(n)[obj])[(ALL, *[None] * (a.ndim - axis - 1))]
+        return xp.where(is_before, a[(ALL,) * axis + (slice(-1),)], a[(ALL,) * axis + (slice(1, None),)])
     kept = xp.written(xp.ones([n], "int8"), list(obj) if isinstance(obj, tuple) else obj, 0)
     return xp.take(a, xp.flatnonzero(kept), axis)
 

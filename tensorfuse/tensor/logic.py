@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tensorfuse.graph.hints import TensorLike
-from tensorfuse.graph.types import DISCRETE_DTYPES, UINT_DTYPES
+from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Variable
-from tensorfuse.ops.constants import as_tensor, constant, upcast
-from tensorfuse.ops.elemwise import E, cast
+from tensorfuse.ops.constants import as_tensor, upcast
+from tensorfuse.ops.elemwise import E, Elemwise, cast
 from tensorfuse.routines import elementwise
 from tensorfuse.tensor.arithmetic import floating
 from tensorfuse.tensor.front import xp
@@ -62,27 +60,18 @@ def signbit(x: TensorLike) -> Variable:
     return E.signbit(floating(x))
 
 
-def _shift_operands(x1: TensorLike, x2: TensorLike) -> tuple[Variable, Variable, Variable]:
-    """Both in one dtype, and whether the count is valid. Any other shifts everything out."""
+def _shifted(op: Elemwise, x1: TensorLike, x2: TensorLike) -> Variable:
     dtype = upcast(as_tensor(x1).dtype, as_tensor(x2).dtype, "bool")
     if dtype not in DISCRETE_DTYPES:
         raise TypeError(f"Only integers can be shifted; got {x1} and {x2}, which combine to {dtype}.")
-    dtype = "int8" if dtype == "bool" else dtype
-    count = cast(x2, dtype)
-    valid = (count >= 0) & (count < 8 * np.dtype(dtype).itemsize)
-    return cast(x1, dtype), E.switch(valid, count, constant(0, dtype)), valid
+    return op(*(cast(x, "int8" if dtype == "bool" else dtype) for x in (x1, x2)))
 
 
 def left_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     """The bits of integers, moved up."""
-    x, count, valid = _shift_operands(x1, x2)
-    return E.switch(valid, x * constant(2, x.dtype) ** count, constant(0, x.dtype))
+    return _shifted(E.left_shift, x1, x2)
 
 
 def right_shift(x1: TensorLike, x2: TensorLike) -> Variable:
     """The bits of integers, moved down, keeping the sign."""
-    x, count, valid = _shift_operands(x1, x2)
-    two, most = constant(2, x.dtype), constant(int(np.iinfo(x.dtype).max).bit_length() - 1, x.dtype)
-    first = E.minimum(count, most)  # in two steps, so that no divisor overflows
-    beyond = constant(0, x.dtype) if x.dtype in UINT_DTYPES else -cast(x < 0, x.dtype)
-    return E.switch(valid, x // two**first // two ** (count - first), beyond)
+    return _shifted(E.right_shift, x1, x2)

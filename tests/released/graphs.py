@@ -28,7 +28,7 @@ ARGUMENTS = [[0.2, 0.7, 0.4], [2, 0, 1], [[4, 1, 0], [1, 3, 1], [0, 1, 2]], np.s
 def _elementwise():
     found = [v.astype("int32"), T.switch(v > 0.3, v, v[0])]
     for kind, rule in SCALARS.items():
-        if kind not in ("cast", "switch"):
+        if kind not in ("cast", "switch", "left_shift", "right_shift"):  # these came after the stored files
             x = i if kind in ("and", "or", "xor", "invert") else v + int(kind == "arccosh")
             x = T.complex(v, 2 * v) if kind in ("real", "imag", "conj", "angle") else x
             found.append(Elemwise(kind)(*[T.cast(i, "float64") if kind == "polygamma" else x[::-1], x][-rule.arity :]))

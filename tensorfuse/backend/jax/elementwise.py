@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from jax import lax
-from jax.numpy import signbit
+from jax.numpy import right_shift, signbit
 from jax.scipy import special
 
 from tensorfuse.graph.variable import Apply
@@ -150,6 +150,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "and": lax.bitwise_and,
     "or": lax.bitwise_or,
     "xor": lax.bitwise_xor,
+    "left_shift": lax.shift_left,
+    "right_shift": right_shift,
     "invert": lax.bitwise_not,
     "switch": where,
     "trunc": lambda x: lax.select(lax.lt(x, like(0, x)), lax.ceil(x), lax.floor(x)),

@@ -26,7 +26,7 @@ erfinv""".split()
 #: Methods of a tensor that are also functions of ``torch`` with an ``out``.
 METHODS = {
     **{name: name for name in _SAME_NAME},
-    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor", "left_shift", "right_shift")},
     "true_div": "div",
     "mod": "remainder",
     "inv": "reciprocal",
@@ -286,7 +286,7 @@ def can_lower(node: Apply, on_cpu: bool, pure: bool = False) -> bool:
         return not node.op.positions and dtype in (*FLOAT_DTYPES, "int32", "int64") and not pure
     if name in ("max", "min", "argmax", "sort", "argsort"):
         return dtype not in COMPLEX_DTYPES
-    if name in ("int_div", "mod"):
+    if name in ("int_div", "mod", "right_shift"):
         return dtype != "uint64"
     if name == "matmul":
         return on_cpu or dtype == "bool" or dtype not in DISCRETE_DTYPES

@@ -115,6 +115,22 @@ def _mod(x: Value, y: Value) -> Value:
     return _rounded_up(rest, y).where(rest + y, rest) if x.is_float or x.is_signed else rest
 
 
+def _shift_count(x: Value, count: Value) -> tuple[Value, Value]:
+    """LLVM leaves a shift undefined unless its count is valid. So one that is, and whether this is."""
+    valid = (count >= 0) & (count < 8 * SIZES[x.dtype])
+    return valid.where(count, 8 * SIZES[x.dtype] - 1), valid
+
+
+def _left_shift(x: Value, count: Value) -> Value:
+    count, valid = _shift_count(x, count)
+    return valid.where(x << count, 0)
+
+
+def _right_shift(x: Value, count: Value) -> Value:
+    count, valid = _shift_count(x, count)
+    return x >> count if x.is_signed else valid.where(x >> count, 0)
+
+
 def _chosen(better: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
     """A NaN wins."""
     if not x.is_float:
@@ -139,6 +155,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "or": operator.or_,
     "int_div": _int_div,
     "mod": _mod,
+    "left_shift": _left_shift,
+    "right_shift": _right_shift,
     "eq": Value.equals,
     "neq": Value.differs,
     "abs": lambda x: x.intrinsic("fabs") if x.is_float else (x < 0).where(-x, x),
