@@ -16,8 +16,10 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.op import Scan
 
 REQUIRED = ("minimum_compile", "tensorfuse_inner_graphs")
+#: This reads the lower triangle, whichever the op names. Our rule for ``Solve`` factors the matrix anyway.
+_FAULTY = ("psd_solve_to_chol_solve",)
 #: A call that fails is run again, so nothing may overwrite an argument, such as a generator's state.
-INCOMPATIBLE = ("inplace", "cxx_only", "BlasOpt", "scan_save_mem")
+INCOMPATIBLE = ("inplace", "cxx_only", "BlasOpt", "scan_save_mem", *_FAULTY)
 QUERY = RewriteDatabaseQuery(include=["fast_run"], exclude=["fusion", "add_mul_fusion", "scan"])
 
 

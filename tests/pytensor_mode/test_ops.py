@@ -123,6 +123,13 @@ def test_ops_on_each_engine(backend, group):
     agree(INPUTS, group(), values(4))
 
 
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_positive_definite_solve_reads_the_triangle_that_it_names(lower):
+    whole = np.array([[4.0, 1.0], [1.0, 3.0]])
+    f = our_function([x, y], pt.linalg.solve(x, y, assume_a="pos", lower=lower))
+    np.testing.assert_allclose(f(np.tril(whole) if lower else np.triu(whole), np.eye(2)), np.linalg.inv(whole))
+
+
 def test_the_linker_takes_what_all_of_pytensors_rewrites_make():
     outputs = [*recurrences(), pt.exp(x) * v + a, pt.sum(pt.log(v) * w)]
     fused = pytensor.function(INPUTS, outputs, mode=pytensor.Mode("tensorfuse", "fast_run"), on_unused_input="ignore")
