@@ -68,6 +68,7 @@ def _entry(x: Any) -> Any:
         and hasattr(x, "__index__")
     ):
         return operator.index(x)
+    x = as_array_of_rows(x)
     a = operand(np.zeros(0, int) if isinstance(x, (list, tuple, range)) and not len(x) else x)
     if a.dtype.kind not in "biu":
         raise IndexError(
@@ -197,6 +198,10 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
     if current().scope is not current().top and is_array(start) and is_array(stop) and step > 0:
         first, last = in_dtype(start, _INT64), in_dtype(stop, _INT64)
         (terms, low), (others, high) = affine(first), affine(last)
+        if (width := _whole_width(first, last)) is not None and is_static([n]) and 0 <= width <= n:
+            inside = (first >= 0) & (last <= size_of(n))
+            current().insist(inside, "A window that this loop collects runs over the array's end. Pad the array.")
+            return _Cut(E.switch(inside, first, 0), len(range(0, width, step)), step)
         if terms == others and 0 <= high - low and not (type(n) is int and high - low > n):
             if type(n) is int and bounds_of(start)[0] >= 0 and bounds_of(stop)[1] <= n:
                 return _Cut(first, len(range(low, high, step)), step)
@@ -211,6 +216,19 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
                 Check("IndexError", message)(E.switch(inside, first, 0), inside), len(range(low, high, step)), step
             )
     return None
+
+
+def _whole_width(first: Variable, last: Variable) -> int | None:
+    """Of a window whose place depends on data, if a loop around it needs it to keep its length."""
+    trace = current()
+    if not any(scope.site in trace.whole_windows for scope in trace.scope.outward()):
+        return None
+    terms, width = affine(last - first)
+    if affine(first)[0].keys() <= trace.counts.keys() | trace.lengths.keys():
+        return None
+    if any(k and y not in trace.lengths for y, k in terms.items()):
+        return None
+    return int(width + sum(k * pin(trace.lengths[y]) for y, k in terms.items() if k))
 
 
 def _bound(x: Any) -> Any:

@@ -25,7 +25,7 @@ from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.generators import set_state
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.trace import writes
-from tensorfuse.trace.flow import tables
+from tensorfuse.trace.flow import piles, tables
 from tensorfuse.trace.flow.context import may_share
 from tensorfuse.trace.flow.values import may_be_none
 from tensorfuse.trace.outside import containers, libraries, mirrors
@@ -237,6 +237,8 @@ class Ending:
             lines.append(f"{name} += {listed(map(self._item, list.__iter__(x)))}")
         elif kind is tables.Table:
             lines.append(f"{name} = {self._call(tables.as_lists, self._on_host(x.numbers._value), str(x.cell.weak))}")
+        elif issubclass(kind, piles.Held):
+            lines.append(f"{name} = {self._held(x)}")
         elif kind is dict:
             lines.append(f"{name} = {{}}")
             lines.append(f"{name} |= {{{', '.join(f'{self._text(k)}: {self._text(y)}' for k, y in x.items())}}}")
@@ -246,6 +248,14 @@ class Ending:
             self._function(x, name)
         else:
             lines.append(f"{name} = {self._other(x)}")
+
+    def _held(self, x: piles.Held) -> str:
+        if type(x) is piles.Bucket:
+            raise _cannot_leave("One of the lists that a traced index has chosen among")
+        columns = [self._on_host(column._value) for column in x.state.values()]
+        if type(x) is piles.Pile:
+            return self._call(x.holds.items, *columns)
+        return self._call(x.holds.rows, str(len(x)), *columns)
 
     def _made_by_scipy(self, x: Made) -> str:
         if x._recipe is None:

@@ -16,6 +16,7 @@ from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.texts import INVISIBLE
 from tensorfuse.numpy._core.tracing import NeedsValue, TracingError
 from tensorfuse.trace import trees
+from tensorfuse.trace.flow import piles
 from tensorfuse.trace.outside.containers import Change
 from tensorfuse.trace.outside.places import Place, Role
 from tensorfuse.trace.outside.world import Attempt
@@ -135,6 +136,9 @@ class Recording(Generic[T]):
         if tracer.refusal is not None and (sites := tracer.flow.optional):
             blamed = {code for code in sites if code is tracer.refusal.blames}
             return replace(attempt, plain=attempt.plain | (blamed or sites))
+        if tracer.refusal is not None and attempt.assumed is None:
+            if wanted := piles.wanted(tracer.flow.tables.growing.values()):
+                return replace(attempt, tables={**attempt.tables, **wanted}, plain=frozenset())
         if tracer.refusal is not None and tracer.captured and not attempt.fixes_arrays:
             return replace(attempt, fixes_arrays=True)
         if self.world.host.has_guessed and not (attempt.calls_at_once or attempt.for_export or is_from_handler(error)):

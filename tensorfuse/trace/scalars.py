@@ -154,6 +154,8 @@ def _sum(items: Any, /, start: Any = 0) -> object:
 
 
 def _len(x: Any, /) -> object:
+    if hasattr(type(x), "_traced_length"):
+        return x._traced_length
     return len(x) if (rows := _traced_rows(x)) is None else rows.shape[0]
 
 

@@ -65,6 +65,11 @@ class Tracer(Trace):
     def assumed(self, x: Variable, is_needed: bool = True) -> Array | None:
         return self.assumptions.value(x, is_needed)
 
+    def insist(self, holds: Variable, message: str) -> None:
+        refusal, text = self.refusal, str(TracingError(message))  # with the line that is being traced
+        self.refusal = refusal
+        self.flow.check(holds, lambda values: TracingError(text))
+
     def value_now(self, x: Variable, idle: bool = False, older: Container[Variable] | None = None) -> Any:
         return lazy.source("trace.present").value_now(self, x, idle, older)
 

@@ -135,3 +135,21 @@ def test_a_list_that_becomes_an_array_needs_no_assumption(backend):
     for graph in (np.eye(5, k=1) > 0, np.ones((5, 5), bool), np.eye(5) > 0):
         assert f(graph).tolist() == levels(graph).tolist()
     assert f.traces == 1
+
+
+def test_a_check_of_a_captured_array_needs_no_trace_for_each_value(backend):
+    weights = np.ones(3)
+
+    @jit
+    def weighted(x):
+        if weights.min() < 0:
+            raise ValueError("negative")
+        return weights @ x
+
+    for k in range(3):
+        weights[0] = k
+        assert weighted(np.ones(3)) == k + 2
+    weights[0] = -1
+    with pytest.raises(ValueError, match="negative"):
+        weighted(np.ones(3))
+    assert weighted.traces == 1

@@ -175,3 +175,22 @@ def test_a_library_never_sees_a_dict_as_it_was_before_the_call(view, read):
     with pytest.raises(TracingError, match="changes counts"):
         jit(f)(X)
     assert counts == {0: 1.0}
+
+
+@pytest.mark.parametrize("name", ["allclose", "almost_equal", "array_almost_equal", "array_equal"])
+def test_numpys_assertions_check_traced_values(backend, name):
+    check = getattr(np.testing, f"assert_{name}")
+
+    @jit
+    def total(rows):
+        for row in rows:
+            check(row, [1, np.nan, np.inf], err_msg=f"Starts with {row[0]}")
+        return rows[:, 0].sum()
+
+    rows = np.tile([1, np.nan, np.inf], (10, 1))
+    assert total(rows) == 10
+    rows[7, 0] = 1.25
+    with pytest.raises(AssertionError, match=r"Starts with 1\.25"):
+        total(rows)
+    with pytest.raises(AssertionError):
+        total(rows[:, :1])

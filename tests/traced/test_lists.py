@@ -202,6 +202,54 @@ def strided_views_and_broadcasts(a, b):
     return c, np.broadcast(a[:, None], b).shape
 
 
+def test_items_other_than_numbers_are_read_at_a_traced_index(backend):
+    steps, turns = [(0, 1), (1, 0), (0, -1), (-1, 0)], [[1, 2], [3, 0], [2, 2], [0, 1]]
+    weights = [np.arange(n + 1.0) for n in range(4)]
+
+    def walk(a, b):
+        x = y = total = 0
+        for i in range(len(a)):
+            dx, dy = steps[turns[a[i]][b[i] % 2]]
+            x, y, total = x + dx, y + dy, total + weights[-b[i]].sum()
+        return x, y, total, weights[a[0]]
+
+    compiled = jit(walk)
+    for a, b in CODES:
+        assert_same(compiled(a, b), walk(a, b))
+        assert compiled(a, b)[3] is weights[a[0]]
+    assert compiled.traces == 1
+    with pytest.raises(IndexError):
+        compiled(a + 4, b)
+
+
+def test_windows_are_collected_at_traced_places(backend):
+    def around(x, width):
+        return np.array([x[i : i + width : 2] for i in np.flatnonzero(x == 1)])
+
+    compiled = jit(around)
+    for a, _ in CODES:
+        assert_same(compiled(x := np.r_[1, a, 0, 0], 3), around(x, 3))
+    assert compiled.traces == 1
+    with pytest.raises(TracingError, match=r"(?s)runs over.*x\[i : i"):
+        compiled(np.ones(17, int), 3)
+
+
+def test_a_loop_that_makes_objects_has_its_count_assumed(backend):
+    def summaries(a, b):
+        found = []
+        for label in np.unique(a):
+            found.append({"mean": b[a == label].mean()})
+        return found
+
+    for a, b in CODES:
+        agrees(summaries, a % 3, b)
+
+
+def test_widths_from_an_argument_need_one_trace(backend):
+    padded = jit(lambda a, n: np.pad(a, ((n, n),)))
+    assert [len(padded(a, 2)) for a, _ in CODES] == [18] * 3 and padded.traces == 1
+
+
 @pytest.mark.parametrize("f", OTHERS)
 def test_programs(backend, f):
     for codes in CODES:

@@ -130,6 +130,8 @@ class Trace:
         self.factors: list[Number] = []
         #: For the counter of each Python loop, the most steps that the loop takes.
         self.counts: dict[Variable, Length] = {}
+        #: The codes of the loops that need a window at a traced place to keep its length.
+        self.whole_windows: set[object] = set()
         #: The least that a symbolic length in a shape may be at a call.
         self.least = 2
         #: The first, even if the function has caught it.
@@ -144,6 +146,10 @@ class Trace:
     def assumed(self, x: Variable, is_needed: bool = True) -> NumpyArray | None:
         """The value that a bool or an integer has now, if the trace may rest on that."""
         return None
+
+    def insist(self, holds: Variable, message: str) -> None:
+        """Refuse each call in which this is reached, and is false."""
+        raise TracingError(message)
 
     def fix_lengths(self) -> None:
         """Start again with no symbolic length, if there is one."""

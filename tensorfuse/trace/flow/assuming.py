@@ -13,10 +13,10 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Variable, user_line
-from tensorfuse.numpy._core.progress import CHECKS, state_now
+from tensorfuse.numpy._core.progress import CHECKS
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.constants import constant
-from tensorfuse.ops.control import Raise, Raised
+from tensorfuse.ops.control import Raised
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.reduce import reduce
 
@@ -53,9 +53,8 @@ class Assumptions:
             return None
         self._values[x] = value = np.asarray(now)
         holds, number = reduce("all", E.eq(x, constant(value))), len(tracer.flow.errors)
-        self._checked = tracer.top.states[CHECKS] = Raise(number=number)(state_now(CHECKS) & holds, holds)
         line = (user_line() or (None, "?"))[1]
-        tracer.flow.errors.append(partial(_unsteady, line))
+        self._checked = tracer.flow.check(holds, partial(_unsteady, line))
         self.errors.add(number)
         tracer.world.learnt.described[f"the value that line {line} needs"] = str(value)
         return value

@@ -14,11 +14,10 @@ from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, Memory, wrap
 from tensorfuse.numpy._core.loops import chosen
-from tensorfuse.numpy._core.operands import in_dtype, is_static
-from tensorfuse.numpy._core.progress import CHECKS, state_now
+from tensorfuse.numpy._core.operands import Literal, in_dtype, is_static
+from tensorfuse.numpy._core.progress import CHECKS
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import Scope, TracingError
-from tensorfuse.ops.control import Raise
 from tensorfuse.trace.flow import effects, values
 from tensorfuse.trace.flow.context import Flow, Site, may_share, refusal
 from tensorfuse.trace.flow.snapshot import Changes, Slot, Snapshot
@@ -194,7 +193,8 @@ def branch(
 
 def _raise_if(flow: Flow, site: Site, condition: Array, run: Run) -> None:
     assert run.error is not None
-    if site.optional or flow.catches(run.error):
+    # Python decides a test of its own numbers cheaply. For one of arrays it would need a trace for each value.
+    if site.optional and type(condition) is Literal or flow.catches(run.error):
         run.forget()
         raise refusal(
             f"{site} may raise {type(run.error).__name__}, depending on a traced value, and compiled code cannot catch "
@@ -209,9 +209,7 @@ def _raise_if(flow: Flow, site: Site, condition: Array, run: Run) -> None:
     for key in [key for key in run.scope.states if key is not CHECKS]:
         del run.scope.states[key]
     found = chosen(condition, [shown, [kind.unread() for kind in kinds]], [run.scope, Scope()])
-    flow.errors.append(make)
-    fine = ~in_dtype(condition, np.dtype(bool))
-    flow.trace.scope.states[CHECKS] = Raise(number=len(flow.errors) - 1)(state_now(CHECKS) & fine, fine, *found)
+    flow.check(~in_dtype(condition, np.dtype(bool)), make, *found)
 
 
 def _merge(flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapshot: Snapshot, dead: Dead) -> None:
@@ -227,7 +225,7 @@ def _merge(flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapsh
 
     merged: dict[Slot, tuple[object, dict[Path, int]] | Unlike] = {}
     for slot in dict.fromkeys(slot for run in runs for slot in run.changes.slots if slot not in dead.now):
-        a, b = (flow.unchecked(run.changes.slots.get(slot, slot.get())) for run in runs)
+        a, b = (_to_merge(flow, slot, run.changes.slots.get(slot, slot.get())) for run in runs)
         if slot in dead.after_loop and _are_unlike(a, b) and any(map(_leaves_loop, runs)):
             a, b = (_UNREAD, b) if _leaves_loop(runs[0]) else (a, _UNREAD)
         try:
@@ -261,6 +259,12 @@ def _merge(flow: Flow, site: Site, condition: Array, runs: Sequence[Run], snapsh
         flow.freeze(container, site)
     for side, item in enumerate(carried):
         item.finish(~condition.astype(bool) if side else condition.astype(bool), results)
+
+
+def _to_merge(flow: Flow, slot: Slot, x: object) -> object:
+    """Only a variable can be unset. An attribute that is given such a one keeps the check."""
+    found = flow.unchecked(x)
+    return found if slot.is_variable or values.may_be_none(found) else x
 
 
 def _leaves_loop(run: Run) -> bool:

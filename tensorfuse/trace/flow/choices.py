@@ -14,6 +14,7 @@ from tensorfuse.trace import scalars
 from tensorfuse.trace.flow import branches
 from tensorfuse.trace.flow.branches import NONE_DEAD, Dead
 from tensorfuse.trace.flow.context import Site, flow_of
+from tensorfuse.trace.flow.piles import Held
 from tensorfuse.trace.flow.snapshot import variables
 from tensorfuse.trace.flow.values import Maybe, may_be_none
 from tensorfuse.trace.outside.places import MISSING
@@ -37,6 +38,8 @@ def truth(x: Any) -> Any:
     """A bool, or a traced one."""
     if (maybe := or_none(x)) is not None:
         return both(truth(maybe.is_set), lambda: truth(maybe.value))
+    if hasattr(type(x), "_has_rows") and x._has_rows():
+        return truth((x._traced_length if issubclass(type(x), Held) else x._joined().selected.shape[0]) > 0)
     if type(x) is Number:
         return x if type(x._value) is bool else derive(bool, x)
     return scalars.as_bool(x) if is_array(x) and not x._concrete else bool(x)
@@ -74,8 +77,8 @@ def decide(
             except (TracingError, RecursionError) as error:
                 if not flow.gives_way(site, error):
                     raise
+            flow.optional |= {code} if site.optional and code not in flow.plain else set()
             if found is None:
-                flow.optional |= {code} if site.optional else set()
                 return
     yes() if found else no()
 

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from types import CodeType
 from typing import Any, NamedTuple, cast
 
+from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, entangle, new
 from tensorfuse.numpy._core.operands import operand
+from tensorfuse.numpy._core.progress import CHECKS, state_now
 from tensorfuse.numpy._core.tracing import Scope, TracingError, current
-from tensorfuse.ops.control import Check
+from tensorfuse.ops.control import Check, Raise
 from tensorfuse.trace.flow import values
 from tensorfuse.trace.flow.identities import Identities
 from tensorfuse.trace.flow.snapshot import Slot
@@ -55,7 +57,7 @@ class Flow:
         #: The sites that are being traced, outermost first, and all the optional ones that have been.
         self.open: list[Site] = []
         self.optional: set[CodeType] = set()
-        #: The codes of the other branches that have been traced.
+        #: The codes of the other branches that have been traced, and of the outermost loops with traced counts.
         self.branched: set[CodeType] = set()
         #: The sites that are left to Python, each with the reason.
         self.plain: dict[CodeType, str] = dict.fromkeys(world.attempt.plain, "")
@@ -73,7 +75,7 @@ class Flow:
         self._lost: dict[str, tuple[str, Site]] = {}
         self._unlike: dict[Slot, values.Unlike] = {}
         self._unsure: dict[int, tuple[object, Maybe]] = {}
-        self._frozen: list[tuple[object, list[object], Site]] = []
+        self._frozen: list[tuple[object, list[object], Site | None, str]] = []
 
     @contextmanager
     def inside(self, site: Site) -> Iterator[Scope]:
@@ -101,6 +103,13 @@ class Flow:
             return False
         self.plain[site.code], self.trace.refusal = str(error).partition("\n")[0], None
         return True
+
+    def check(self, holds: Variable, make: Callable[..., BaseException], *shown: Variable) -> Variable:
+        """A call in which it does not hold raises what ``make`` gives for the values of ``shown``."""
+        self.errors.append(make)
+        state = Raise(number=len(self.errors) - 1)(state_now(CHECKS) & holds, holds, *shown)
+        self.trace.scope.states[CHECKS] = state
+        return state
 
     def catches(self, error: Exception) -> bool:
         return any(kind is None or isinstance(error, kind) for kinds in self.handlers for kind in kinds())
@@ -149,7 +158,7 @@ class Flow:
             raise values.Unlike(*self._unlike[slot].args)
 
     def is_chosen(self, x: object) -> bool:
-        return any(x is container for container, _, _ in self._frozen)
+        return any(x is container for container, *_ in self._frozen)
 
     def explained(self, error: Exception) -> Exception:
         found = re.search("'(.*?)'", str(error)) if isinstance(error, NameError) else None
@@ -157,17 +166,15 @@ class Flow:
             return error
         return refusal(*self._lost[found[1]]).with_traceback(error.__traceback__)
 
-    def freeze(self, container: object, site: Site) -> None:
+    def freeze(self, container: object, site: Site | None, what: str = "") -> None:
         """It stands for another, or another for it, so a change would not reach both."""
-        self._frozen.append((container, _flat(container), site))
+        self._frozen.append((container, _flat(container), site, what or f"{site} chooses between two objects"))
 
     def check_frozen(self) -> None:
-        for container, contents, site in self._frozen:
+        for container, contents, site, what in self._frozen:
             if not containers.same(contents, _flat(container)):
                 kind = container.__class__.__name__
-                raise refusal(
-                    f"{site} chooses between two objects, and that {kind} is then changed. Copy it first.", site
-                )
+                raise refusal(f"{what}, and that {kind} is then changed. Copy it first.", site)
 
 
 def _named(slot: Slot) -> str:

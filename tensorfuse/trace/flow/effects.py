@@ -48,6 +48,7 @@ def _is_row(x: object) -> bool:
 
 def as_rows(growth: Growth) -> list[Rows]:
     if not all(type(x) is Rows or values.is_numeric(x) or _is_row(x) for x in growth.added):
+        growth.items._looks.append(None)  # a pile may hold it
         raise values.Unlike(f"appends something other than numbers, arrays and tuples of numbers to {growth.name}")
     return [x if type(x) is Rows else Rows.of(x if _is_row(x) else values.as_array(x)) for x in growth.added]
 

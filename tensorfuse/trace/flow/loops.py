@@ -20,7 +20,7 @@ from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.axes import Dim
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.control import Carry
-from tensorfuse.trace.flow import effects, values
+from tensorfuse.trace.flow import effects, piles, values
 from tensorfuse.trace.flow.branches import Run
 from tensorfuse.trace.flow.context import Flow, Hint, Site, may_share, refusal
 from tensorfuse.trace.flow.snapshot import Growth, Slot, Snapshot
@@ -90,7 +90,7 @@ class Loop:
                 try:
                     if run.error is not None:
                         raise run.error
-                    if self._has_settled(run):
+                    if self._has_settled(run) and not self._wants_whole_windows():
                         return self._close(run, count) if accepts(run) else self._decline()
                 except Unlike as why:
                     raise self._refusal(why) from None
@@ -98,6 +98,15 @@ class Loop:
                     if not self._is_closed:
                         run.forget()
         raise self._refusal("gives its variables new types at each step")
+
+    def _wants_whole_windows(self) -> bool:
+        """Whether to trace it again with those, as for ``[x[i : i + 3] for i in found]``, which cannot be unrolled."""
+        codes = self._flow.trace.whole_windows
+        appended = [x for growth in self._changes.growths.values() for x in _appended_arrays(growth)]
+        if self._site.optional or self._site.code in codes or all(is_static(x.shape) for x in appended):
+            return False
+        codes.add(self._site.code)
+        return True
 
     def _decline(self) -> bool:
         """Python will take the steps, so the tables that it could read before it still can."""
@@ -192,6 +201,8 @@ class Loop:
         for growth in self._changes.growths.values():
             if growth.looks:
                 if set(growth.looks) != {-1} or type(growth.added[-1]) is Rows:
+                    if any(type(x) is Rows and x.mask is not None for x in growth.added):
+                        piles.ask_for(growth.items)  # unrolled, each step would join all that came before
                     raise Unlike(f"both reads {growth.name} and appends to it. Use an array of the full length")
                 slots[_Last(id(growth.items), "last", growth.items, f"{growth.name}[-1]")] = growth.added[-1]
         skipped = {*self._dead, *self._results, *self._lost}

@@ -15,6 +15,7 @@ from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int, bounds_of, count_of_range
 from tensorfuse.numpy._core.operands import as_array_of_rows, is_array, operand
 from tensorfuse.trace import scalars
+from tensorfuse.trace.flow.piles import Held
 from tensorfuse.trace.outside.bars import Bar, trange
 
 
@@ -34,6 +35,8 @@ def source_of(x: Any) -> Source | None:
         return x
     if type(x) is Bar:
         return source_of(x.iterable)
+    if issubclass(type(x), Held):
+        return Source(x._traced_length, x.reader(), lambda: x)
     if type(x) is range:
         return _range(x.start, x.stop, x.step)
     rows = x if type(x) in (Array, np.ndarray) else as_array_of_rows(x)

@@ -16,12 +16,14 @@ from tensorfuse.numpy._core.integers import bounds_of
 from tensorfuse.numpy._core.numbers import is_symbolic
 from tensorfuse.numpy._core.operands import as_length, can_be_known, is_array, is_static, operand
 from tensorfuse.numpy._core.progress import checks_hold
+from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.ops.control import FOR_EVER
 from tensorfuse.trace.flow import branches, ranges
 from tensorfuse.trace.flow.choices import Body, both, decide, nothing, opposite, truth
 from tensorfuse.trace.flow.context import Flow, Site, flow_of
 from tensorfuse.trace.flow.loops import Loop
+from tensorfuse.trace.flow.piles import Pile
 from tensorfuse.trace.flow.snapshot import Slot, variables
 from tensorfuse.trace.flow.trees import BROKEN, CONTINUED, EXIT, GOING, RETURNED
 
@@ -126,16 +128,32 @@ def for_(
     exits: Sequence[int],
     code: CodeType | None = None,
 ) -> object:
+    if type(items) is Pile:
+        return _over_pile(_Steps(body, [items], dead, results, exits, code), items)
     steps = _Steps(body, [], dead, results, exits, code)
     rows, done = None if steps.flow is None else ranges.source_of(items), 0
     if rows is not None and (done := _rolled_for(steps, rows)) < 0:
         return steps.finish()
     with _unrolling(steps.flow, int(rows.length) if rows is not None else 1):
         for k, x in enumerate(items):
+            if type(x) is Rows:
+                raise TracingError("This loop goes over a list that it appends to, as traced values decide. Use while.")
             if k >= done:
                 steps.if_going(lambda x=x: steps.take(x))
             if steps.going() is False:
                 break
+    return steps.finish()
+
+
+def _over_pile(steps: _Steps, pile: Pile) -> object:
+    """Each step looks at its length anew, since the body may change that."""
+
+    def step(k: Array) -> object:
+        steps.take(pile[k])
+        return opposite(both(steps.going(), lambda: both(truth(k + 1 < pile._traced_length), checks_hold)))
+
+    roll = partial(steps.roll, Site(steps.code, "loop", False), step, FOR_EVER, FOR_EVER, None)
+    steps.if_going(roll, both(steps.going(), lambda: truth(pile)))
     return steps.finish()
 
 
@@ -146,6 +164,11 @@ def _rolled_for(steps: _Steps, rows: ranges.Source) -> int:
     site = Site(steps.code, "loop", not is_array(length) or can_be_known(length))
     if type(length) is int and length * flow.copies <= SHORT or type(length) is int and length < 2:
         return 0
+    # The last resort is to assume its count, unless that would be done anew in each step of an unrolled loop.
+    if not site.optional and flow.trace.scope is flow.trace.top and flow.copies == 1:
+        if site.code in (flow.world.attempt.assumed or ()):
+            return 0
+        flow.branched.add(site.code)
     first = 0
     while not (site.optional and site.code in flow.plain):
         try:

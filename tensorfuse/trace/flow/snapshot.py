@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorfuse.numpy._core.array import Array, Memory
+from tensorfuse.trace.flow.piles import Held
 from tensorfuse.trace.flow.tables import Table
 from tensorfuse.trace.flow.values import Unlike
 from tensorfuse.trace.outside import containers, mirrors
@@ -180,6 +181,8 @@ class Snapshot:
                 self.arrays.setdefault(x._memory, (name, x._root))
             elif kind is Table:
                 pending.append((name, x.numbers))
+            elif issubclass(kind, Held):
+                pending.append((name, x.state))
             elif is_near and hasattr(kind, "__next__") and not issubclass(kind, Foreign):
                 self.iterator = name
             elif kind is FunctionType:

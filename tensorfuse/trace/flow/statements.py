@@ -14,7 +14,7 @@ from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.texts import formatted as formatted
 from tensorfuse.numpy._core.tracing import TracingError
 from tensorfuse.trace import scalars
-from tensorfuse.trace.flow import ranges, sequences, tables
+from tensorfuse.trace.flow import lookups, piles, ranges, sequences, tables
 from tensorfuse.trace.flow.choices import Body, decide, nothing, or_none
 from tensorfuse.trace.flow.choices import both as both
 from tensorfuse.trace.flow.choices import branch as branch
@@ -57,6 +57,15 @@ def growing(items: list[object]) -> list[object]:
     made: Any = Items._of(world, world.constant([], "a list"))
     made += items
     return made
+
+
+def resized(items: Any, birth: int, is_nested: bool) -> object:
+    """A new list whose length a branch or a loop may change, or a list of such that are empty."""
+    if active.get() is None or type(items) not in (list, Items):
+        return items
+    if is_nested and not all(type(x) is list and not x for x in list.__iter__(items)):
+        return items
+    return piles.made([growing([]) for _ in items] if is_nested else growing(items), birth, is_nested)
 
 
 def listed(items: Any, birth: int, depth: int) -> object:
@@ -108,13 +117,15 @@ def item(items: Any, index: Any) -> object:
     """``items[index]``. A list of numbers takes a traced index."""
     if type(items) in (list, tuple, Items) and tables.is_unknown(index):
         flow_of().tables.ask_for(items, 2)
-        return scalars.looked_up(items, index)
+        return lookups.item_at(items, index)
     return items[index]
 
 
 def contains(x: Any, items: Any) -> object:
     if active.get() is None:
         return x in items
+    if issubclass(type(items), piles.Pile):
+        return truth(items.matches(x).any())
     if (found := scalars.matches(items, x)) is not None:
         return truth(found.any())
     return x in items if (found := sequences.has_sequence(items, x)) is None else found
@@ -123,7 +134,7 @@ def contains(x: Any, items: Any) -> object:
 def position(method: Any, x: object) -> object:
     """A call of a method that is named ``index``."""
     items = getattr(method, "__self__", None)
-    if active.get() is None or (found := scalars.matches(items, x)) is None:
+    if active.get() is None or isinstance(items, piles.Held) or (found := scalars.matches(items, x)) is None:
         return method(x)
     return as_int(scalars.require(found.argmax(), found.any(), "The value is not in list"))
 

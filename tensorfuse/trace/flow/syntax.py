@@ -14,7 +14,7 @@ from tensorfuse.trace.flow.trees import EXIT, LOOPS, RESULT, Function, assigned,
 
 _SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate", "tqdm", "trange")
 _LOOKS = ("isinstance", "type", "hasattr", "getattr")
-_GROWING = ("append", "extend")
+_GROWING = ("append", "extend", "insert", "pop", "remove")
 _ITEM = "@item"
 _births = count()
 
@@ -220,6 +220,8 @@ class _Outliner:
         calls = [node.func for node in trees.own(flows) if isinstance(node, ast.Call)]
         self._growing = {ast.unparse(x.value) for x in calls if isinstance(x, ast.Attribute) and x.attr in _GROWING}
         self._growing |= {ast.unparse(x.target) for x in trees.own(flows) if isinstance(x, ast.AugAssign)}
+        deleted = [x for x in trees.own(flows) if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Del)]
+        self._growing |= {ast.unparse(x.value) for x in deleted}
 
     def declarations(self, statements: Sequence[ast.stmt], top: bool = False) -> list[ast.stmt]:
         names = stored(statements) | {EXIT}
@@ -277,9 +279,12 @@ class _Outliner:
         """A new list is made to take what a traced branch or loop appends to it, or writes into it."""
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
             value.elts = list(map(self._assigned, target.elts, value.elts))
-        if isinstance(value, ast.List) and ast.unparse(target) in self._growing:
-            return ast.copy_location(flow("growing", value), value)
-        if depth := trees.depth_of_list(value):
+        depth, text = trees.depth_of_list(value), ast.unparse(target)
+        is_nested = trees.makes_empty_lists(value) and any(x.startswith(f"{text}[") for x in self._growing)
+        if is_nested or text in self._growing and (depth == 1 or isinstance(value, ast.List)):
+            birth = ast.Constant(next(_births))
+            return ast.copy_location(flow("resized", value, birth, ast.Constant(is_nested)), value)
+        if depth:
             return ast.copy_location(flow("listed", value, ast.Constant(next(_births)), ast.Constant(depth)), value)
         return value
 

@@ -7,7 +7,7 @@ makes a ``Table``. If that is then asked for what only a list can do, the trace 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.tracing import TracingError, current
 from tensorfuse.numpy._operators import as_pythons
 from tensorfuse.trace.scalars import is_number
+
+if TYPE_CHECKING:
+    from tensorfuse.trace.flow.piles import Holds
 
 
 class Cell(NamedTuple):
@@ -41,15 +44,17 @@ class Tables:
     """Of one trace. A *birth* numbers a place in the source that makes a list."""
 
     def __init__(self, cells: Mapping[int, Any]) -> None:
-        #: For each birth that makes a table, what that holds; None if it must stay a list.
-        self.cells: dict[int, Cell | None] = dict(cells)
+        #: For each birth that makes a table or a pile, what that holds; None if it must stay a list.
+        self.cells: dict[int, Cell | Holds | None] = dict(cells)
+        #: The lists that could be piles, each with its birth, and whether it is a list of lists.
+        self.growing: dict[int, tuple[list[Any], int, bool]] = {}
         self.must_restart = False
         self.memories: set[Memory] = set()
         self._born: dict[int, tuple[list[Any], int, int]] = {}
 
     def made(self, items: list[Any], birth: int, depth: int) -> object:
         """``items`` is a new list, and so are the lists in it to this depth."""
-        if (cell := self.cells.get(birth)) is not None:
+        if isinstance(cell := self.cells.get(birth), Cell):
             return self._table(items, birth, depth, cell)
         level = [] if birth in self.cells else [items]
         for left in range(depth, 0, -1):
@@ -65,7 +70,7 @@ class Tables:
             self.restart(birth, wider)
         varying = {k: x for k, x in enumerate(flat) if type(x) in (Array, Number)}
         known = [0 if k in varying else x for k, x in enumerate(flat)] if varying else flat
-        if (first := _exactly(known, cell.dtype)) is None:
+        if (first := exactly(known, cell.dtype)) is None:
             self.restart(birth, None)
         numbers = wrap(first.reshape(shape))
         for k, x in varying.items():
@@ -78,9 +83,9 @@ class Tables:
         if depth >= least_depth and not cast(Any, current()).world.once and (found := _numbers(items, depth)):
             self.restart(birth, _cell_of(found[1], like))
 
-    def restart(self, birth: int, cell: Cell | None) -> NoReturn:
+    def restart(self, birth: int, cell: Cell | Holds | None) -> NoReturn:
         self.cells[birth], self.must_restart = cell, True
-        raise TracingError("A list that is written at a traced index must hold only numbers. Use an array.")
+        raise TracingError("A list that traced values index or resize must hold only numbers. Use an array.")
 
 
 def tables_of() -> Tables:
@@ -109,7 +114,7 @@ def _cell_of(flat: list[Any], cell: Cell | None) -> Cell:
     return cell
 
 
-def _exactly(numbers: list[Any], dtype: DType) -> Any:
+def exactly(numbers: list[Any], dtype: DType) -> Any:
     """As an array, unless that would change one."""
     given = np.array(numbers)
     if given.dtype.hasobject:
@@ -194,7 +199,7 @@ class Table:
         if type(index) is slice or self.numbers.ndim > 1 or not is_number(value):
             self._stay_a_list()
         self.widen(Cell.of(value))
-        if not is_traced(value) and type(value) is not Number and _exactly([unwrapped(value)], self.cell.dtype) is None:
+        if not is_traced(value) and type(value) is not Number and exactly([unwrapped(value)], self.cell.dtype) is None:
             self._stay_a_list()
         self.numbers[as_int(index)] = value
 

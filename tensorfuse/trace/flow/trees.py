@@ -81,6 +81,12 @@ def depth_of_list(node: ast.AST) -> int:
     return int(called(node) == "list")
 
 
+def makes_empty_lists(node: ast.AST) -> bool:
+    """As ``[[] for _ in range(n)]`` and ``[[], []]`` do."""
+    items = [node.elt] if isinstance(node, ast.ListComp) else node.elts if isinstance(node, ast.List) else []
+    return bool(items) and all(isinstance(x, ast.List) and not x.elts for x in items)
+
+
 def _is_rewritten(node: ast.AST) -> bool:
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         return depth_of_list(node.value or node) > 0

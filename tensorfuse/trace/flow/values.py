@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tensorfuse.numpy._core.tracing import Scope
 from tensorfuse.ops.axes import Dim, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type
 from tensorfuse.ops.shape import broadcast
-from tensorfuse.trace.flow import tables
+from tensorfuse.trace.flow import piles, tables
 from tensorfuse.trace.outside import containers, mirrors
 from tensorfuse.trace.outside.places import MISSING, equal, is_plain
 
@@ -55,6 +55,8 @@ def as_array(x: object) -> Array:
 def parts_of(x: Any) -> dict[Hashable, object] | None:
     if type(x) is tables.Table:
         return {"numbers": x.numbers}
+    if isinstance(x, piles.Held):
+        return None if type(x) is piles.Bucket else {"state": x.state}
     if issubclass(type(x), (tuple, list)):
         return dict(enumerate(x))
     if issubclass(type(x), dict):
@@ -65,6 +67,8 @@ def parts_of(x: Any) -> dict[Hashable, object] | None:
 def _rebuilt(x: Any, parts: Mapping[Hashable, object]) -> object:
     if type(x) is tables.Table:
         return x.on(as_array(parts["numbers"]))
+    if isinstance(x, (piles.Pile, piles.Buckets)):
+        return x.on(cast(piles.Columns, parts["state"]))
     kind = x.__class__ if type(x) in containers.LAZY else type(x)
     made, base = mirrors.blank(kind, parts.values()), containers.base_of(kind)
     if base is object:
@@ -93,7 +97,7 @@ def differences(
         yield path, a, b
         return
     tables.agree(a, b)
-    ours, theirs = (parts_of(a), parts_of(b)) if a.__class__ is b.__class__ else (None, None)
+    ours, theirs = (parts_of(a), parts_of(b)) if a.__class__ is b.__class__ and piles.agree(a, b) else (None, None)
     if ours is None or theirs is None or list(ours) != list(theirs) or len(path) > _DEEPEST:
         raise Unlike(f"{described(a)} or {described(b)}")
     for x in () if isinstance(a, tuple) else (a, b):

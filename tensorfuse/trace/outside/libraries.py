@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorfuse import lazy
 from tensorfuse.numpy import _miscellany, _random
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.table import FUNCTIONS, xp
@@ -174,6 +175,8 @@ def adapted(world: World, x: Any, path: str | None = None) -> object:
             return lambda a, *args, **options: traced(path)(foreign.as_array(a), *args, **options)
         if not path.startswith("random.") or hasattr(np.random.RandomState, name):
             return traced(path)
+    if f"{module}".startswith("numpy.testing") and name in (assertions := lazy.source("trace.flow.assertions")).TESTS:
+        return wraps(x)(partial(assertions.asserted, x))
     if package_of(module) == "tqdm" and name in bars.STAND_INS:
         return bars.STAND_INS[name]
     if not is_pure(module, name) or isinstance(x, type) and is_polynomial(x):

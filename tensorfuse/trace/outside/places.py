@@ -60,6 +60,8 @@ def equal(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(x is y or equal(x, y) for x, y in zip(a, b, strict=True))
     if isinstance(b, (float, complex, np.inexact, decimal.Decimal, *_ZONED)):
         return repr(a) == repr(b)
+    if type(b) is np.ndarray:  # of numbers that Python has gathered
+        return (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes())
     return bool(a == b)
 
 
