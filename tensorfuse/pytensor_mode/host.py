@@ -76,7 +76,10 @@ class Performed(Op):
             given[i][0] = convert(inputs[i])
         try:
             thunk()
-            for ours, cell in zip(output_storage, made, strict=True):
+            for y, ours, cell in zip(node.outputs, output_storage, made, strict=True):
+                # PyTensor 2 declares a complex matrix's QR factors real. Its own code then answers the call.
+                if isinstance(cell[0], np.ndarray) and cell[0].dtype.kind == "c" and "complex" not in y.dtype:
+                    raise ValueError(f"{self} declares a result of {y.dtype}, and gives {cell[0].dtype}.")
                 ours[0] = cell[0]
         finally:
             for cell in (*given, *made):  # or the op would write its next result into this one

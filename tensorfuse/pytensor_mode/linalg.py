@@ -74,7 +74,7 @@ def _eigenvalues(node: Node, a: Variable, *b: Variable) -> Rewritten:
 
 @rule("QR")
 def _qr(node: Node, a: Variable) -> Rewritten:
-    if node.op.pivoting or node.op.mode == "raw":
+    if node.op.pivoting or node.op.mode == "raw" or a.dtype != node.outputs[0].dtype and "complex" in a.dtype:
         return None
     q, r = linalg.qr(a, "reduced" if node.op.mode == "economic" else "complete")
     return r if node.op.mode == "r" else [q, r]

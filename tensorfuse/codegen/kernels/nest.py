@@ -1,8 +1,7 @@
 """The code of a loop nest.
 
 There are no masks and no remainder loops: the last vector of an axis is moved back so that it ends with the axis.
-Where doing an element twice would matter, the lanes that have been done already are left out; or the last vector's old
-values are set aside first, since a load of half a fresh store must wait for it.
+Where doing an element twice would matter, the lanes that have been done already are left out.
 """
 
 from __future__ import annotations
@@ -47,7 +46,6 @@ class NestKernel(NamedTuple):
     wide: bool  # the total is kept in float64
     once: bool
     swept: bool  # the totals of many vectors wait in memory, so that the operands are read along their rows
-    aside: bool  # the old values of the target's last vector are set aside
 
     def write(self, code: Builder, given: Given) -> None:
         _Writer(self, code, given).write()
@@ -70,7 +68,6 @@ class _Writer:
             self.levels.append(max([0, *own, *(self.levels[i] for i in part.operands)]))
         self.values: dict[int, Value] = {}
         self.fresh: Value | None = None  # the lanes that no earlier vector has covered
-        self.olds: Value | None = None  # where the target's old values are, if they may have been set aside
 
     def write(self) -> None:
         kernel, (target, value) = self.kernel, self.kernel.stores[0]
@@ -85,10 +82,10 @@ class _Writer:
             else:
                 for target, value in kernel.stores:
                     new = self.values[value]
-                    if kernel.combine:
-                        new = operation(kernel.combine, target.dtype, self.load(target), new)
-                    if (kernel.combine or kernel.once) and self.fresh is not None and not kernel.aside:
-                        new = self.fresh.where(new, self.load(target))
+                    if kernel.combine or kernel.once:
+                        old = self.load(target)
+                        new = operation(kernel.combine, old.dtype, old, new) if kernel.combine else new
+                        new = new if self.fresh is None else self.fresh.where(new, old)
                     self.store(target, new)
 
     def sweep(self, target: Part, value: int) -> None:
@@ -125,7 +122,6 @@ class _Writer:
         code, kernel, length = self.code, self.kernel, self.lengths[k]
         lanes = kernel.lanes if k == kernel.along else 1
         start, stop = extent or self.extent(k)
-        aside = self.set_aside(length - lanes) if kernel.aside and k == kernel.along else None
         iteration = loops.enter_context(code.loop(start, stop, carried))
         position = iteration.index
         if lanes > 1:
@@ -135,16 +131,8 @@ class _Writer:
             if pattern[k]:
                 step = position * self.strides[i][k] if pattern[k] == ANY else position
                 self.places[i] = self.places[i].at(step, dtype) if dtype else self.places[i] + step
-        if aside is not None:
-            self.olds = position.equals(length - lanes).where(aside, self.places[kernel.stores[0][0].view])
         self.compute(k + 1)
         return iteration
-
-    def set_aside(self, position: Value) -> Value:
-        target, lanes = self.kernel.stores[0][0], self.kernel.lanes
-        memory = self.code.alloc(target.dtype, lanes)
-        memory.store(self.places[target.view].at(position, target.dtype).load(target.dtype, lanes))
-        return memory
 
     def vectors(self, length: Value) -> tuple[Value, Value]:
         """The share of the outermost loop, in vectors. One that is moved back goes with the one that it overlaps."""
@@ -217,8 +205,6 @@ class _Writer:
         return [p if shift is None else p.at(shift.lane(k), part.dtype) for k, p in enumerate(found)], 1
 
     def load(self, part: Part) -> Value:
-        if self.olds is not None and part.view == self.kernel.stores[0][0].view:
-            return self.olds.load(part.dtype, self.kernel.lanes)
         pointers, lanes = self.pointers(part)
         return self.code.pack([pointer.load(part.dtype, lanes) for pointer in pointers])
 

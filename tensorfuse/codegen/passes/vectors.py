@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 from tensorfuse.codegen.arrays import Buffer, Expression, Shape, View, walk
@@ -114,9 +113,8 @@ class _Loops:
         combine = "" if nest.reduced and kept == len(axes) else nest.combine  # a total of one term
         size = product(nest.shape)
         swept = 0 <= along == kept - 1 < len(axes) - 1 and self.is_swept(lanes)
-        aside = lanes > 1 and self.sets_aside(lanes)
         kernel = NestKernel(
-            len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once, swept, aside
+            len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once, swept
         )
         cost = size * -(-self.cost // self.width) if varies(size) else fixed_length(size) * self.cost // self.width + 1
         parallel = bool(axes) and axes[0].role in (_APART, _FREE)
@@ -145,24 +143,6 @@ class _Loops:
         count = stack.length * -(-fixed_length(down.length) // (side * BAND))
         kernel, cost = TurningKernel(value.dtype, side), fixed_length(product(nest.shape)) // 2
         return Call(kernel, arguments, count, cost, True, nest.reads, nest.writes, nest.lines)
-
-    def sets_aside(self, lanes: int) -> bool:
-        """For an update in place along short rows, each of which would wait for its last vector."""
-        nest, (target, _), row = self.nest, self.nest.stores[0], self.axes[-1]
-        if len(nest.stores) > 1 or nest.reduced or target.operands or self.along < len(self.axes) - 1:
-            return False
-        assert target.view is not None
-        own = [x for x in self.parts if x.view and x.view.buffer is target.view.buffer]
-        is_update = bool(nest.combine and not own or nest.once and own)
-        is_plain = target.dtype != "bool" and all(x.view == target.view and not x.operands for x in own)
-        is_ragged = estimate(row.length) < 16 * lanes and (varies(row.length) or estimate(row.length) % lanes > 0)
-        return (
-            is_update
-            and is_plain
-            and is_ragged
-            and row.strides[self.views.index(target.view)] == 1
-            and not os.environ.get("NA")
-        )
 
     def is_swept(self, lanes: int) -> bool:
         """For vectors along the last axis that is kept: whether a large operand has its rows along them."""
