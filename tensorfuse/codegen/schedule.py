@@ -42,6 +42,8 @@ class Schedule:
     few_sweeps: int = 2  # the least steps of a wave,
     deepest_wave: int = 16  # and the most
     wave_bytes: int = 2**15  # of the rows that it takes at once
+    near_wave: int = 2**19  # the bytes of all its rows: a part of the second cache,
+    far_wave: int = 2**22  # or of the third if rows are long
 
     # Vectors and reductions.
     light: int = 30  # the cost up to which two vectors at a time still fit in the registers

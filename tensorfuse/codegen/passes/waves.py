@@ -19,7 +19,7 @@ from tensorfuse.codegen.passes.footprints import loads_of
 from tensorfuse.codegen.passes.sharing import users_of, work_of
 from tensorfuse.codegen.passes.sweeps import Sweep, as_sweeps, lags_of, moved, without_swaps
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Check, Nest, Repeat, Step, Store, Swap, everywhere, within
+from tensorfuse.codegen.steps import Block, Check, Nest, Repeat, Step, Store, everywhere, within
 
 #: From a sweep's lag, the rows that it takes.
 Reach = Callable[[Steps, Length], tuple[Length, Length]]
@@ -47,19 +47,13 @@ def _tiled(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> Block | 
     if (found := without_swaps(loop, time.value)) is None:
         return None
     body, period = found
-    nests = [step for step in body if isinstance(step, Nest)]
-    if any(
-        x.reduced or x.ordered or varies(*x.shape, *(n for _, v, _ in loads_of(x) for n in v.strides)) for x in nests
-    ):
+    own, nests = _made_anew(schedule, loop, users), [step for step in body if isinstance(step, Nest)]
+    written, large = loop.writes - own, [nest for nest in nests if own.isdisjoint(nest.writes)]
+    if not all(map(_is_regular, nests)) or any(written & step.reads for step in body if isinstance(step, Check)):
         return None
-    own = _made_anew(schedule, loop, users)
-    written = loop.writes - own
-    if any(not written.isdisjoint(step.reads) for step in body if isinstance(step, Check)):
-        return None
-    large = [nest for nest in nests if own.isdisjoint(nest.writes)]
     if not large or (sweeps := as_sweeps(schedule, large, written)) is None:
         return None
-    waves = _Waves(schedule, loop, [sweeps.get(step, step) for step in body], time, own)  # type: ignore[arg-type]
+    waves = _Waves(schedule, loop, [sweeps.get(x, x) if isinstance(x, Nest) else x for x in body], time, own)
     periods = fixed_length(loop.count) // period
     if min(waves.depth, estimate(periods)) * period < schedule.few_sweeps:
         return None
@@ -67,6 +61,11 @@ def _tiled(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> Block | 
         return None
     rest = loop.count - periods * period
     return [waves.loop(periods), *([_last_steps(loop, rest)] if rest else [])]
+
+
+def _is_regular(nest: Nest) -> bool:
+    strides = [stride for _, view, _ in loads_of(nest) for stride in view.strides]
+    return not (nest.reduced or nest.ordered or varies(*nest.shape, *strides))
 
 
 def _made_anew(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> set[Buffer]:
@@ -84,7 +83,7 @@ def _made_anew(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> set[
 def _last_steps(loop: Repeat, count: Length) -> Repeat:
     counter = Index([0], [count - 1], 0)
     value = loop.count - count + counter.value
-    body: Block = [x if isinstance(x, Swap) else moved(x, {}, loop.counter, value) for x in loop.body]  # type: ignore[arg-type]
+    body: Block = [moved(x, {}, loop.counter, value) if isinstance(x, (Nest, Check)) else x for x in loop.body]
     return replace(loop, counter=counter, count=count, body=body)
 
 
@@ -103,10 +102,8 @@ class _Waves:
         self.rows = max(x.first + fixed_length(x.nest.shape[0]) for x in sweeps) - self.first
         row = max(sum(estimate(b.size) * SIZES[b.dtype] for b in old.reads | old.writes) // estimate(self.rows), 1)
         self.height = max(schedule.wave_bytes // row, 1)
-        # Rows that are too long for the second cache are kept in the third.
-        held = (
-            schedule.strip_bytes * (2 if row * (4 * self.lag + self.height) <= 2 * schedule.strip_bytes else 16) // row
-        )
+        is_short = row * (4 * self.lag + self.height) <= schedule.near_wave
+        held = (schedule.near_wave if is_short else schedule.far_wave) // row
         self.bands = schedule.threads
         most = min(held - self.height, estimate(self.rows) // (4 * self.bands)) - max(lags)
         self.depth = min(most // self.lag, schedule.deepest_wave)
@@ -127,20 +124,20 @@ class _Waves:
         def in_band(inner: Steps, lag: Length) -> tuple[Length, Length]:
             return chosen(inner, "maximum", front - lag, edge + lag), front + self.height - lag
 
-        inner = self._in_time(done, depth, count, in_band)
+        inner = self._in_time(done, depth, in_band)
         passage = Repeat(move, moves, [inner], None, self.kept, self.lines, is_strips=True)
         steps.items.append(self._shared(band, self.bands, passage))
         if self.bands > 1:
             gap = Index([0], [self.bands - 2], 0)
             middle = top + (gap.value + 1) * width
-            filling = self._in_time(done, depth, count, lambda _, lag: (middle - lag, middle + lag))
+            filling = self._in_time(done, depth, lambda _, lag: (middle - lag, middle + lag))
             steps.items.append(self._shared(gap, self.bands - 1, filling))
         return Repeat(wave, waves, steps.items, None, self.kept, self.lines, is_strips=True)
 
     def _shared(self, counter: Index, count: int, step: Step) -> Repeat:
         return Repeat(counter, count, [step], None, self.kept, self.lines, is_strips=True, is_apart=True)
 
-    def _in_time(self, done: Length, depth: Length, count: int, reach: Reach) -> Repeat:
+    def _in_time(self, done: Length, depth: Length, reach: Reach) -> Repeat:
         counter, steps = Index([0], [depth - 1], self.depth // 2), Steps(self.schedule, self.lines)
         names = {b: Buffer(b.dtype, b.size) for b in sorted(self.own, key=lambda b: b.age)}
         for item in self.body:
