@@ -38,7 +38,7 @@ from tensorfuse.numpy._core.operands import (
     unwrapped,
 )
 from tensorfuse.numpy._core.table import by_numpy, fill, xp
-from tensorfuse.numpy._core.tracing import current
+from tensorfuse.numpy._core.tracing import current, limit
 from tensorfuse.numpy._core.windows import past_writes
 from tensorfuse.numpy._ufuncs import whole_of
 from tensorfuse.ops.axes import DimShuffle, Rebroadcast, as_size, dimshuffle
@@ -180,7 +180,10 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
             return _Cut(in_dtype(entry, _INT64), None)
         if is_static([n]) and is_array(entry) and _lies_within(index := in_dtype(entry, _INT64), n - 1):
             return _Cut(index, None)
-        return _Cut(Wrap()(in_dtype(operand(entry), _INT64), as_size(size_of(n))), None)
+        place = Wrap()(in_dtype(operand(entry), _INT64), as_size(size_of(n)))
+        if current().handlers:  # the view may be read only after the try
+            current().watch(place)
+        return _Cut(place, None)
     start, stop, step = map(_bound, leaves(entry))
     step = 1 if step is None else operator.index(step)
     if start is None and stop is None and step in (1, -1):
@@ -211,7 +214,7 @@ def _cut(entry: Any, axis: int, n: Length) -> _Cut | None:
                 fix([n])  # so that its bounds may show that it does not
                 return None
             inside = (first >= 0) & (last <= size_of(n))
-            message = "A window that moves in a loop or under vmap must lie inside the array. Pad the array."
+            message = limit("A window that moves in a loop or under vmap must lie inside the array. Pad the array.")
             return _Cut(
                 Check("IndexError", message)(E.switch(inside, first, 0), inside), len(range(low, high, step)), step
             )

@@ -9,6 +9,7 @@ from tensorfuse.numpy._core.integers import as_int, bounds_after, bounds_of
 from tensorfuse.numpy._core.numbers import PYTHON
 from tensorfuse.numpy._core.operands import is_array, operand
 from tensorfuse.numpy._core.table import FUNCTIONS, xp
+from tensorfuse.numpy._core.tracing import current, limit
 from tensorfuse.ops.control import Check
 
 #: The most that a checked int may be. It leaves room for any number of small steps, which are not checked.
@@ -45,7 +46,8 @@ def apply(name: str, *operands: Any) -> Any:
     if name not in _ON_BOOLS:
         operands = tuple(as_int(x) if x.__class__ is bool else x for x in operands)
     are_ints = len(operands) == 2 and all(x.__class__ is int for x in operands)
-    if name in _DIVISIONS and not (are_ints and name != "divide"):  # the graph checks those itself
+    # The graph checks a division of ints itself, where no handler would learn of it.
+    if name in _DIVISIONS and (not are_ints or name == "divide" or current().handlers):
         divisor = checked(operands[1], operands[1] != 0, "ZeroDivisionError", "division by zero")
         operands = operands[0], divisor
     if name == "power" and are_ints and bounds_of(operands[1])[1] < 0:
@@ -57,7 +59,7 @@ def apply(name: str, *operands: Any) -> Any:
     if name == "power" and result.dtype.kind == "f":
         fine = xp.isfinite(result) | ~(xp.isfinite(operands[0]) & xp.isfinite(operands[1]))
         message = "The power of two Python floats is not a finite real number. Use np.power for NumPy's meaning."
-        return checked(result, fine, "ArithmeticError", message)
+        return checked(result, fine, "ArithmeticError", limit(message))
     return _never_wrapped(result, name, *operands) if are_ints and result.dtype.kind == "i" else result
 
 
@@ -73,4 +75,4 @@ def _never_wrapped(result: Array, name: str, a: Any, b: Any) -> Array:
     x, y = (xp.astype(z, float) for z in (a, b))
     size = x * 2.0 ** xp.minimum(y, 64) if name == "left_shift" else FUNCTIONS[name](x, y)
     message = "A Python int that is traced has outgrown 64 bits. Use a float, or take a remainder."
-    return checked(result, abs(size) < float(LIMIT), "OverflowError", message)
+    return checked(result, abs(size) < float(LIMIT), "OverflowError", limit(message))

@@ -11,7 +11,7 @@ from tensorfuse.numpy._composites import checked
 from tensorfuse.numpy._core.array import Array, ArrayLike
 from tensorfuse.numpy._core.operands import asarray, axes_of, inexact, is_differentiated, operand, result_type
 from tensorfuse.numpy._core.table import implements, linalg, xp
-from tensorfuse.numpy._core.tracing import current
+from tensorfuse.numpy._core.tracing import current, limit
 
 
 @implements()
@@ -187,7 +187,8 @@ def roots(p: ArrayLike) -> Array:
     if _may_ask_numpy(asarray(p)):
         return _by_numpy(np.roots, asarray(p))
     p = xp.asarray(p, inexact(asarray(p)))
-    p = checked(p, (p[0] != 0) & (p[-1] != 0), "roots is traced only for polynomials with no leading or trailing zero.")
+    message = limit("roots is traced only for polynomials with no leading or trailing zero.")
+    p = checked(p, (p[0] != 0) & (p[-1] != 0), message)
     companion = xp.eye(len(p) - 1, k=-1, dtype=p.dtype)
     companion[:1] = -p[1:] / p[0]
     return linalg.eigvals(companion)

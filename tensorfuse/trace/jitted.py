@@ -17,6 +17,7 @@ from tensorfuse.graph.tracing import active
 from tensorfuse.trace.dynamic import DynamicAxes
 from tensorfuse.trace.ending import Ending
 from tensorfuse.trace.exporting import export, stand_ins
+from tensorfuse.trace.flow.failures import Step, failed_step
 from tensorfuse.trace.outside.host import Surprise, is_repeatable
 from tensorfuse.trace.outside.places import OTHER
 from tensorfuse.trace.outside.world import Attempt, Learnt, Static
@@ -119,6 +120,8 @@ class Jitted(_Wrapper, Generic[P, R]):
     def _another_way(self, error: Exception) -> Callable[[Sequence[Any], dict[str, Any]], R] | None:
         """To make a call that has failed, if it has changed nothing."""
         is_of_lengths = needs_fixed_lengths(error)
+        if (step := failed_step(error)) is not None:
+            return partial(self._with_failing, frozenset([step]))
         if is_repeatable(error):
             return self._afresh if isinstance(error, Surprise) else self._with_calls_at_once
         return self._with_fixed_lengths if is_of_lengths else None
@@ -131,6 +134,18 @@ class Jitted(_Wrapper, Generic[P, R]):
         """The function may catch an error from the host, so it must meet it."""
         replay, first = self._traced(call := self._call(args, kwargs), calls_at_once=True, fixes_lengths=True)
         return replay.run(call.args, call.kwargs, replay.function, first)
+
+    def _with_failing(self, steps: frozenset[Step], args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+        """Its handlers must meet the errors of these steps. Such a trace serves only this call."""
+        call = self._call(args, kwargs)
+        while True:
+            replay, first = self._traced(call, fixes_lengths=True, failing=steps)
+            try:
+                return replay.run(call.args, call.kwargs, replay.function, first)
+            except Exception as error:
+                if (step := failed_step(error)) is None:
+                    raise
+                steps |= {step}
 
     def _with_fixed_lengths(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
         try:
@@ -187,7 +202,11 @@ class Jitted(_Wrapper, Generic[P, R]):
         self._quick = None if replay.once or any(self._static) else replay
 
     def _traced(
-        self, call: Call, calls_at_once: bool = False, fixes_lengths: bool = False
+        self,
+        call: Call,
+        calls_at_once: bool = False,
+        fixes_lengths: bool = False,
+        failing: frozenset[Step] = frozenset(),
     ) -> tuple[Replay, list[object]]:
         """Also what the call has read."""
         for name, x in call.labelled():
@@ -199,7 +218,7 @@ class Jitted(_Wrapper, Generic[P, R]):
         attempt = Attempt(
             self._learnt, once=self._once, calls_at_once=calls_at_once, backend=self._backend, native=self._native
         )
-        attempt = replace(attempt, fixed=None) if fixes_lengths else attempt
+        attempt = replace(attempt, fixed=None if fixes_lengths else attempt.fixed, failing=failing)
         recording = record(call, attempt, partial(Ending, native=self._native))
         try:
             replay = Replay(recording, get_session(self._backend), self._native, self._name)

@@ -32,6 +32,7 @@ from tensorfuse.ops.generators import bits_of, set_state, state_of
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.build import rewriting
 from tensorfuse.trace.ending import Ending
+from tensorfuse.trace.flow import failures
 from tensorfuse.trace.outside.places import Place, Role
 from tensorfuse.trace.outside.reach import Reach, check_unwritten, stale
 from tensorfuse.trace.outside.world import dtype_of
@@ -114,7 +115,7 @@ class Replay:
             *_write_checks(recording, read),
             *_host_checks(recording),
             *copies,
-            *_giving_way(recording, _raising(recording, _call(recording, operands))),
+            *_giving_way(recording, _catching(recording, _raising(recording, _call(recording, operands)))),
             *ending.lines,
         ]
         guards = _guards(recording) if is_kept else []
@@ -234,6 +235,19 @@ def _raising(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str
     if assumed := recording.tracer.assumptions.errors:
         yield f"    if first is None and raised.number in {ref(assumed)}: return OTHER"
     yield f"    raise {ref(errors)}[raised.number](raised.values) from None"
+
+
+def _catching(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str]:
+    """Marks an error that one of the function's handlers would have caught."""
+    world, ref = recording.world, recording.world.code.ref
+    if not (steps := recording.tracer.failures.steps):
+        yield from lines
+        return
+    yield from ("try:", *(f"    {line}" for line in lines), "except Exception as error:")
+    yield from (
+        f"    {ref(failures.note)}(error, {ref(steps)}, {not (world.host.effects or world.caller)})",
+        "    raise",
+    )
 
 
 def _giving_way(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str]:

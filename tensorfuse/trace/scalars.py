@@ -20,6 +20,7 @@ from tensorfuse.numpy._core.operands import (
     unwrapped,
 )
 from tensorfuse.numpy._core.table import xp
+from tensorfuse.numpy._core.tracing import current, limit
 from tensorfuse.numpy._operators import LIMIT, as_pythons, checked
 from tensorfuse.trace.outside.containers import Items
 
@@ -51,10 +52,14 @@ def as_bool(x: Array) -> Any:
 
 def truncated(x: Array) -> Any:
     if x.dtype.kind in "iu":
-        return as_int(x if x.dtype != "uint64" else checked(x, x < LIMIT, "OverflowError", "The int is beyond 64 bits"))
+        message = limit("The int is beyond 64 bits")
+        return as_int(x if x.dtype != "uint64" else checked(x, x < LIMIT, "OverflowError", message))
     if x.dtype.kind == "f":
         x = require(x, x == x, "cannot convert float NaN to integer")
-        x = checked(x, abs(xp.astype(x, float)) < float(LIMIT), "OverflowError", "The float is beyond a 64-bit integer")
+        if current().handlers:
+            x = checked(x, ~xp.isinf(x), "OverflowError", "cannot convert float infinity to integer")
+        message = limit("The float is beyond a 64-bit integer")
+        x = checked(x, abs(xp.astype(x, float)) < float(LIMIT), "OverflowError", message)
     return _cast(x, int)
 
 
@@ -201,7 +206,7 @@ def _sorted(items: Any, /, *, key: Callable[[Any], Any] | None = None, reverse: 
         return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)]
     step = -1 if reverse else 1  # equal items keep their order either way
     weights = xp.array(keys[::step])
-    weights = require(weights, xp.all(weights == weights), "sorted() has no order for NaN. Use np.sort.")
+    weights = require(weights, xp.all(weights == weights), limit("sorted() has no order for NaN. Use np.sort."))
     return [_as_item(x, found[0]) for x in xp.array(found[::step])[xp.argsort(weights, kind="stable")][::step]]
 
 

@@ -32,6 +32,7 @@ from tensorfuse.trace import trees
 from tensorfuse.trace.flow import statements
 from tensorfuse.trace.flow.assuming import Assumptions
 from tensorfuse.trace.flow.context import Flow
+from tensorfuse.trace.flow.failures import Failures
 from tensorfuse.trace.flow.sources import converted
 from tensorfuse.trace.flow.trees import FLOW
 from tensorfuse.trace.outside import host
@@ -52,7 +53,7 @@ class Tracer(Trace):
         super().__init__()
         self.world, self.marks_numbers = World(self, attempt, _rewritten), attempt.marks_numbers
         self.flow, self.least = Flow(self.world), attempt.least
-        self.assumptions = Assumptions(self)
+        self.assumptions, self.failures = Assumptions(self), Failures(self)
         if attempt.for_export:
             self.for_export = True
             self.differentiating.append(())
@@ -64,6 +65,10 @@ class Tracer(Trace):
 
     def assumed(self, x: Variable, is_needed: bool = True) -> Array | None:
         return self.assumptions.value(x, is_needed)
+
+    def watch(self, x: Variable) -> None:
+        if not self.for_export:
+            self.failures.watch(x)
 
     def insist(self, holds: Variable, message: str) -> None:
         refusal, text = self.refusal, str(TracingError(message))  # with the line that is being traced

@@ -184,7 +184,9 @@ class Array(Methods):
 
     def _remember(self, value: Variable) -> Variable:
         value = with_pattern(value, [type(n) is int and n == 1 for n in self._shape])
-        self._cached, current().shapes[value] = (self._memory.version, value), self._shape
+        if (trace := current()).handlers:
+            trace.watch(value)
+        self._cached, trace.shapes[value] = (self._memory.version, value), self._shape
         return value
 
     def _as_TensorVariable(self) -> Variable:  # noqa: N802  (Theano's name)

@@ -132,6 +132,10 @@ class Trace:
         self.counts: dict[Variable, Length] = {}
         #: The codes of the loops that need a window at a traced place to keep its length.
         self.whole_windows: set[object] = set()
+        #: For each ``try`` that is open, what its handlers catch.
+        self.handlers: list[Callable[[], tuple[type | None, ...]]] = []
+        #: The messages of the checks that only compiled code needs, whose errors no handler may take for Python's.
+        self.limits: set[str] = set()
         #: The least that a symbolic length in a shape may be at a call.
         self.least = 2
         #: The first, even if the function has caught it.
@@ -146,6 +150,9 @@ class Trace:
     def assumed(self, x: Variable, is_needed: bool = True) -> NumpyArray | None:
         """The value that a bool or an integer has now, if the trace may rest on that."""
         return None
+
+    def watch(self, x: Variable) -> None:
+        """Of a value that is computed inside a ``try``."""
 
     def insist(self, holds: Variable, message: str) -> None:
         """Refuse each call in which this is reached, and is false."""
@@ -180,6 +187,12 @@ def current() -> Trace:
     if (trace := active.get()) is None:
         raise escaped()
     return cast(Trace, trace)
+
+
+def limit(message: str) -> str:
+    """For the check of something that Python and NumPy could do."""
+    current().limits.add(message)
+    return message
 
 
 def escaped() -> TracingError:

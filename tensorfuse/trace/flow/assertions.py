@@ -1,4 +1,4 @@
-"""``numpy.testing``'s comparisons, which numerical code uses to check itself. On traced values each is an ``assert``."""
+"""``numpy.testing``'s comparisons, with which numerical code checks itself. On traced values each is an assert."""
 
 from __future__ import annotations
 

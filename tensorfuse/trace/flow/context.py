@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import CodeType
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, entangle, new
@@ -67,8 +67,6 @@ class Flow:
         self.copies = 1
         self.tables = Tables(world.attempt.tables)
         self.identities = Identities()
-        #: For each ``try`` that is open, what its handlers catch.
-        self.handlers: list[Callable[[], tuple[Any, ...]]] = []
         #: Each makes an exception that the function may raise, from the values in it.
         self.errors: list[Callable[..., BaseException]] = []
         #: The variables that have been deleted since they could be two unlike things, each with the message.
@@ -112,7 +110,7 @@ class Flow:
         return state
 
     def catches(self, error: Exception) -> bool:
-        return any(kind is None or isinstance(error, kind) for kinds in self.handlers for kind in kinds())
+        return any(kind is None or isinstance(error, kind) for kinds in self.trace.handlers for kind in kinds())
 
     # Variables.
 

@@ -84,7 +84,7 @@ def catching(kinds: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
     """Around the body of a ``try``. ``kinds`` gives what each handler names, or None for one that is bare."""
     flow = None if active.get() is None else flow_of()
     if flow is not None:
-        flow.handlers.append(kinds)
+        flow.trace.handlers.append(kinds)
     try:
         yield
     except Exception:
@@ -93,7 +93,7 @@ def catching(kinds: Callable[[], tuple[Any, ...]]) -> Iterator[None]:
         raise
     finally:
         if flow is not None:
-            flow.handlers.pop()
+            flow.trace.handlers.pop()
 
 
 def identical(a: Any, b: Any) -> object:

@@ -101,7 +101,9 @@ class Attempt:
     #: If values may be assumed, the branches whose tests are to be: see ``flow.assuming``.
     assumed: frozenset[object] | None = None
     assumes_dtypes: bool = True
-    #: What the lists hold that are made tables: see ``flow.tables``.
+    #: The steps in a ``try`` that have failed in this call, and are computed when reached: see ``flow.failures``.
+    failing: frozenset[Hashable] = frozenset()
+    #: What the lists hold that are made tables or piles: see ``flow.tables`` and ``flow.piles``.
     tables: Mapping[int, object] = dataclasses.field(default_factory=dict)
     #: It is made for one call, and need not serve the next.
     once: bool = False
