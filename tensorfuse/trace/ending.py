@@ -253,8 +253,8 @@ class Ending:
         if type(x) is piles.Bucket:
             raise _cannot_leave("One of the lists that a traced index has chosen among")
         columns = [self._on_host(column._value) for column in x.state.values()]
-        if type(x) is piles.Pile:
-            return self._call(x.holds.items, *columns)
+        if isinstance(x, piles.Pile):
+            return self._call(x.__class__, self._call(x.holds.items, *columns))
         return self._call(x.holds.rows, str(len(x)), *columns)
 
     def _made_by_scipy(self, x: Made) -> str:

@@ -120,10 +120,11 @@ class Jitted(_Wrapper, Generic[P, R]):
     def _another_way(self, error: Exception) -> Callable[[Sequence[Any], dict[str, Any]], R] | None:
         """To make a call that has failed, if it has changed nothing."""
         is_of_lengths = needs_fixed_lengths(error)
-        if (step := failed_step(error)) is not None:
-            return partial(self._with_failing, frozenset([step]))
+        step = failed_step(error)
         if is_repeatable(error):
             return self._afresh if isinstance(error, Surprise) else self._with_calls_at_once
+        if step is not None:
+            return partial(self._with_failing, frozenset([step]))
         return self._with_fixed_lengths if is_of_lengths else None
 
     def _afresh(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
@@ -132,14 +133,15 @@ class Jitted(_Wrapper, Generic[P, R]):
 
     def _with_calls_at_once(self, args: Sequence[Any], kwargs: dict[str, Any]) -> R:
         """The function may catch an error from the host, so it must meet it."""
-        replay, first = self._traced(call := self._call(args, kwargs), calls_at_once=True, fixes_lengths=True)
-        return replay.run(call.args, call.kwargs, replay.function, first)
+        return self._with_failing(frozenset(), args, kwargs, calls_at_once=True)
 
-    def _with_failing(self, steps: frozenset[Step], args: Sequence[Any], kwargs: dict[str, Any]) -> R:
+    def _with_failing(
+        self, steps: frozenset[Step], args: Sequence[Any], kwargs: dict[str, Any], calls_at_once: bool = False
+    ) -> R:
         """Its handlers must meet the errors of these steps. Such a trace serves only this call."""
         call = self._call(args, kwargs)
         while True:
-            replay, first = self._traced(call, fixes_lengths=True, failing=steps)
+            replay, first = self._traced(call, calls_at_once, fixes_lengths=True, failing=steps)
             try:
                 return replay.run(call.args, call.kwargs, replay.function, first)
             except Exception as error:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import inspect
 import re
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from tensorfuse.graph.handlers import is_from_handler
-from tensorfuse.graph.variable import _PACKAGE
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.texts import INVISIBLE
-from tensorfuse.numpy._core.tracing import NeedsValue, TracingError
+from tensorfuse.numpy._core.tracing import NeedsValue, TracingError, users_line
 from tensorfuse.trace import trees
 from tensorfuse.trace.flow import piles
 from tensorfuse.trace.outside.containers import Change
@@ -141,6 +139,10 @@ class Recording(Generic[T]):
                 return replace(attempt, tables={**attempt.tables, **wanted}, plain=frozenset())
         if tracer.refusal is not None and tracer.captured and not attempt.fixes_arrays:
             return replace(attempt, fixes_arrays=True)
+        # Calls that are made at once would not mend a branch, and no trace could follow theirs.
+        is_of_branch = tracer.refusal is not None and tracer.refusal.blames in tracer.flow.branched
+        if is_of_branch and self.world.host.has_guessed and not tracer.symbols and (assuming := self._assuming()):
+            return assuming
         if self.world.host.has_guessed and not (attempt.calls_at_once or attempt.for_export or is_from_handler(error)):
             return replace(attempt, calls_at_once=True, fixes_arrays=False)
         if any(attempt.tables.values()):
@@ -191,7 +193,7 @@ def _record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T])
             if tracer.needs is not None and not is_from_handler(error):
                 raise tracer.needs from None
             if following is None and tracer.symbols and not is_from_handler(error):
-                raise NeedsValue(frozenset(tracer.symbols), _users_line(error)) from None
+                raise NeedsValue(frozenset(tracer.symbols), users_line(error)) from None
             # NumPy words its own error if an element cannot be converted.
             cause = error.__cause__ if isinstance(error.__cause__, TracingError) else error
             if following is None:
@@ -200,11 +202,6 @@ def _record(call: Call, attempt: Attempt, conclude: Callable[[Recording[T]], T])
                 raise _readable(shown) from shown.__cause__
             refusal = (refusal or cause) if following.fixes_arrays or following.assumed is not None else None
             attempt = following
-
-
-def _users_line(error: Exception) -> tuple[str, int] | None:
-    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return next((line for line in reversed(lines) if not line[0].startswith(_PACKAGE)), None)
 
 
 def _readable(error: Exception) -> Exception:

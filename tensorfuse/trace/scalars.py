@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse import lazy
 from tensorfuse.numpy._core.array import Array
 from tensorfuse.numpy._core.integers import as_int, bounds_of
 from tensorfuse.numpy._core.numbers import PYTHON, Number, derive, pin
@@ -128,12 +129,23 @@ def _like_items(result: Array, items: Any) -> object:
     return as_pythons(result) if isinstance(items, list) and items._joined().weak else result  # type: ignore[attr-defined]
 
 
+def _place_of(function: Callable[..., Any], weights: Array) -> Array:
+    return (xp.argmax if function is max else xp.argmin)(xp.where(weights == weights, weights, weights[:1]))
+
+
+def _row_by_key(function: Callable[..., Any], items: Any, key: Callable[[Any], Any]) -> object:
+    """Of a list whose length may be traced."""
+    weights = _traced_rows(lazy.source("trace.flow.statements").collect(items, lambda x: key(x), None, False))
+    if weights is None or weights.ndim != 1:
+        return _by_key(function, list(items), key)
+    return items[_place_of(function, weights)]
+
+
 def _by_key(function: Callable[..., Any], items: list[Any], key: Callable[[Any], Any]) -> object:
     keys = list(map(key, items))
     if not (any(map(is_traced, keys)) and all(map(is_number, keys))):
         return items[function(range(len(items)), key=keys.__getitem__)]
-    weights = xp.array(keys)
-    place = (xp.argmax if function is max else xp.argmin)(xp.where(weights == weights, weights, weights[:1]))
+    place = _place_of(function, xp.array(keys))
     if all(type(x) is tuple and len(x) == len(items[0]) for x in items):
         return tuple(looked_up(column, place) for column in zip(*items, strict=True))
     return looked_up(items, place)
@@ -141,6 +153,8 @@ def _by_key(function: Callable[..., Any], items: list[Any], key: Callable[[Any],
 
 def _extreme(function: Callable[..., Any], *args: Any, **options: Any) -> object:
     if args and options.keys() == {"key"} and options["key"] is not None:
+        if len(args) == 1 and hasattr(type(args[0]), "_has_rows") and args[0]._has_rows():
+            return _row_by_key(function, args[0], options["key"])
         return _by_key(function, list(args[0] if len(args) == 1 else args), options["key"])
     if options or not args:
         return function(*args, **options)
@@ -192,22 +206,35 @@ def matches(items: Any, x: object) -> Any:
     """Where a list of numbers equals a number, if that is traced; else None."""
     if not is_number(x) or not (items.__class__ in (list, tuple) or type(items) is Array):
         return None
-    if (rows := _traced_rows(items)) is not None or type(items) is Array:
+    if (rows := _traced_rows(items)) is not None and rows.ndim > 1 and type(items) is not Array:
+        return None
+    if rows is not None or type(items) is Array:
         return (items if rows is None else rows) == x if is_traced(x) or rows is not None else None
     if not (is_traced(x) or any(map(is_traced, list.__iter__(items) if type(items) is Items else items))):
         return None
     return xp.stack([y == x for y in items]) if items and all(map(is_number, items)) else None
 
 
+def _columns(items: Sequence[Any]) -> list[Sequence[Any]] | None:
+    """Of numbers, or of equally long tuples of them, if each column loses nothing as an array."""
+    are_tuples = all(type(x) is tuple and len(x) == len(items[0]) > 0 for x in items)
+    columns: list[Sequence[Any]] = list(zip(*items, strict=True)) if are_tuples else [items]
+    return columns if all(map(_are_alike, columns)) else None
+
+
 def _sorted(items: Any, /, *, key: Callable[[Any], Any] | None = None, reverse: bool = False) -> list[object]:
     found = list(items)
     keys = found if key is None else list(map(key, found))
-    if len(found) < 2 or not (any(map(is_traced, keys)) and all(map(is_number, keys)) and _are_alike(found)):
+    ranks = [keys] if all(map(is_number, keys)) else _columns(keys)
+    is_ordered_by_data = ranks is not None and any(is_traced(x) for column in ranks for x in column)
+    if len(found) < 2 or ranks is None or not is_ordered_by_data or (columns := _columns(found)) is None:
         return [found[i] for i in sorted(range(len(found)), key=keys.__getitem__, reverse=reverse)]
     step = -1 if reverse else 1  # equal items keep their order either way
-    weights = xp.array(keys[::step])
-    weights = require(weights, xp.all(weights == weights), limit("sorted() has no order for NaN. Use np.sort."))
-    return [_as_item(x, found[0]) for x in xp.array(found[::step])[xp.argsort(weights, kind="stable")][::step]]
+    order, message = xp.arange(len(found))[::step], limit("sorted() has no order for NaN. Use np.sort.")
+    for weights in map(xp.array, reversed(ranks)):
+        order = order[xp.argsort(require(weights, xp.all(weights == weights), message)[order], kind="stable")]
+    moved = [[_as_item(x, column[0]) for x in xp.array(column)[order[::step]]] for column in columns]
+    return list(zip(*moved, strict=True)) if type(found[0]) is tuple else moved[0]
 
 
 BUILTINS: dict[Callable[..., object], Callable[..., object]] = {

@@ -19,12 +19,12 @@ from tensorfuse.graph.hints import Array
 from tensorfuse.graph.op import without_test_values
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import TensorType
-from tensorfuse.graph.variable import SharedVariable, Variable
+from tensorfuse.graph.variable import SharedVariable, Variable, user_line
 from tensorfuse.numpy._core.array import new
 from tensorfuse.numpy._core.lifting import arrays_of, as_variable, shared_value, update_shared
 from tensorfuse.numpy._core.operands import in_dtype, operand, result_type, unwrapped
 from tensorfuse.numpy._core.table import xp
-from tensorfuse.numpy._core.tracing import Scope, Trace, TracingError, current
+from tensorfuse.numpy._core.tracing import Scope, Trace, TracingError, current, located
 from tensorfuse.ops.axes import with_pattern
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.plan.stabilise import stable_forms
@@ -71,8 +71,7 @@ class Tracer(Trace):
             self.failures.watch(x)
 
     def insist(self, holds: Variable, message: str) -> None:
-        refusal, text = self.refusal, str(TracingError(message))  # with the line that is being traced
-        self.refusal = refusal
+        text = located(message, user_line())
         self.flow.check(holds, lambda values: TracingError(text))
 
     def value_now(self, x: Variable, idle: bool = False, older: Container[Variable] | None = None) -> Any:

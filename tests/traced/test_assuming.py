@@ -153,3 +153,17 @@ def test_a_check_of_a_captured_array_needs_no_trace_for_each_value(backend):
     with pytest.raises(ValueError, match="negative"):
         weighted(np.ones(3))
     assert weighted.traces == 1
+
+
+def test_a_string_is_chosen_beside_a_call_on_the_host(backend):
+    stats = pytest.importorskip("scipy.stats")
+
+    def verdict(v):
+        if stats.norm.cdf(v.sum()) > 0.5:
+            word = "high"
+        else:
+            word = "low"
+        return word
+
+    compiled = jit(verdict)
+    assert [compiled(v) for v in VECTORS] == [verdict(v) for v in VECTORS] and compiled.traces == 2

@@ -1,5 +1,6 @@
 """Handlers for errors that only the values bring about."""
 
+import contextlib
 import math
 import random
 
@@ -54,6 +55,13 @@ def only_tried(a):
     return 1
 
 
+def of_nothing(a):
+    place = -1
+    with contextlib.suppress(ValueError):
+        place = int(np.argmax(a[a < 4]))
+    return place
+
+
 def in_a_branch(a):
     return inverse(a) if a[0, 0] > 0 else a
 
@@ -62,7 +70,7 @@ def after_an_effect(a):
     return inverse(a + 0 * random.random())
 
 
-FUNCTIONS = [is_definite, inverse, with_jitter, one_after_another, only_tried, in_a_branch, after_an_effect]
+FUNCTIONS = [is_definite, inverse, with_jitter, one_after_another, only_tried, of_nothing, in_a_branch, after_an_effect]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

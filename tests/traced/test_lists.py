@@ -161,6 +161,35 @@ def sequences_are_compared(a, b):
 
 
 @other
+def pairs_are_sorted(a, b):
+    pairs = [(a[i], b[i] / 2) for i in range(14)]
+    return (
+        sorted(pairs),
+        sorted(pairs, key=lambda x: x[1], reverse=True),
+        sorted(range(14), key=lambda i: (b[i], -a[i])),
+    )
+
+
+@other
+def swapped_lists_keep_their_other_names(a, b):
+    first, second = [a[0], a[1]], [b[0], b[1]]
+    kept = first
+    for _ in range(10):
+        first, second = second, first
+    first[0] = -1
+    return kept, second
+
+
+@other
+def a_loop_of_no_steps_leaves_the_list_itself(a, b):
+    kept = pair = [a[0], a[1]]
+    for _ in range(b[0] // 3):
+        pair = [pair[1], pair[0]]
+    pair[0] = -1
+    return kept, pair
+
+
+@other
 def none_in_a_tuple(a, b):
     def best(x):
         if x[0] > 1:

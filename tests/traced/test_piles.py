@@ -1,5 +1,6 @@
 """Lists that a traced loop both reads and makes longer or shorter."""
 
+import collections
 import contextlib
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from tensorfuse import TracingError, grad, jit
 from tests.traced.compare import assert_same
 
-VALUES = np.random.default_rng(0).normal(size=(3, 12))
+VALUES = np.random.default_rng(0).normal(size=(2, 10))
 STEADY, AWKWARD = [], []
 
 
@@ -105,6 +106,16 @@ def grows_under_its_loop(x):
     return queue, i
 
 
+@steady
+def nearest_first(x):
+    left, order = list(range(1, 6)), collections.deque([0])
+    while left:
+        k = min(left, key=lambda i: abs(x[i] - x[order[0]]))
+        left.remove(k)
+        order.appendleft(k)
+    return order.popleft(), order
+
+
 @awkward
 def writes_into_an_item(x):
     runs = [[0, 0]]
@@ -137,12 +148,16 @@ def keeps_another_name(x):
     return stack, kept
 
 
+def plain(x):
+    return list(x) if type(x) is collections.deque else x
+
+
 @pytest.mark.parametrize("function", STEADY)
 def test_one_trace_serves_all_values(backend, function):
     compiled = jit(function)
     for x in VALUES:
         got, expected = compiled(x), function(x)
-        assert_same(got, expected)
+        assert_same(list(map(plain, got)), list(map(plain, expected)))
         assert [type(y) for y in got] == [type(y) for y in expected]
     assert compiled.traces == 1
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,13 +13,25 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.tracing import active
-from tensorfuse.graph.variable import SharedVariable, Variable, user_line
+from tensorfuse.graph.variable import _PACKAGE, SharedVariable, Variable, user_line
 
 if TYPE_CHECKING:
     from tensorfuse.numpy._core.array import Array, Length, Memory, Shape
     from tensorfuse.numpy._core.numbers import Number
 
 Generator = np.random.Generator | np.random.RandomState
+
+
+def located(message: str, origin: tuple[str, int] | None) -> str:
+    """With the user's line, unless it has one."""
+    if origin is None or "\n  at File" in message:
+        return message
+    return f'{message}\n  at File "{origin[0]}", line {origin[1]}\n    {linecache.getline(*origin).strip()}'
+
+
+def users_line(error: Exception) -> tuple[str, int] | None:
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return next((line for line in reversed(lines) if not line[0].startswith(_PACKAGE)), None)
 
 
 class TracingError(TypeError):
@@ -32,9 +45,7 @@ class TracingError(TypeError):
     inside: Sequence[object] = ()
 
     def __init__(self, message: str) -> None:
-        if "\n  at File" not in message and (origin := user_line()):
-            message += f'\n  at File "{origin[0]}", line {origin[1]}\n    {linecache.getline(*origin).strip()}'
-        super().__init__(message)
+        super().__init__(located(message, user_line()))
         if (trace := active.get()) is not None:
             cast(Trace, trace).refusal = self
             self.inside = [scope.site for scope in cast(Trace, trace).scope.outward()]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType
 from typing import NamedTuple, cast
 
+from tensorfuse.graph.handlers import tolerating
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._core.array import Array, entangle, new
-from tensorfuse.numpy._core.operands import operand
+from tensorfuse.numpy._core.operands import leaves, operand
 from tensorfuse.numpy._core.progress import CHECKS, state_now
-from tensorfuse.numpy._core.tracing import Scope, TracingError, current
+from tensorfuse.numpy._core.tracing import Scope, TracingError, current, located, users_line
 from tensorfuse.ops.control import Check, Raise
 from tensorfuse.trace.flow import values
 from tensorfuse.trace.flow.identities import Identities
@@ -25,6 +26,8 @@ from tensorfuse.trace.outside.places import MISSING
 from tensorfuse.trace.outside.world import World
 
 _DEEPEST = 40
+#: What a handler names; None if it is bare.
+Caught = type | None
 
 
 class Site(NamedTuple):
@@ -43,6 +46,10 @@ class Hint(NamedTuple):
 
     arrays: set[str]
     numbers: dict[Slot, Kind]
+
+
+def is_caught(error: Exception, kinds: Iterable[Caught]) -> bool:
+    return any(kind is None or isinstance(error, kind) for kind in kinds)
 
 
 def refusal(message: str, site: Site | None) -> TracingError:
@@ -110,7 +117,16 @@ class Flow:
         return state
 
     def catches(self, error: Exception) -> bool:
-        return any(kind is None or isinstance(error, kind) for kinds in self.trace.handlers for kind in kinds())
+        return is_caught(error, self.caught())
+
+    def caught(self) -> Iterator[Caught]:
+        """By the handlers that are open. Python looks their names up only after an error, so those may be missing."""
+        for kinds in self.trace.handlers:
+            with tolerating(NameError, AttributeError):
+                yield from (self._real(kind) for kind in leaves(kinds()))
+
+    def _real(self, kind: Caught) -> Caught:
+        return kind if (place := self.world.origin(kind)) is None else cast(Caught, place.value)
 
     # Variables.
 
@@ -162,7 +178,8 @@ class Flow:
         found = re.search("'(.*?)'", str(error)) if isinstance(error, NameError) else None
         if found is None or found[1] not in self._lost:
             return error
-        return refusal(*self._lost[found[1]]).with_traceback(error.__traceback__)
+        message, site = self._lost[found[1]]
+        return refusal(located(message, users_line(error)), site).with_traceback(error.__traceback__)
 
     def freeze(self, container: object, site: Site | None, what: str = "") -> None:
         """It stands for another, or another for it, so a change would not reach both."""

@@ -7,7 +7,7 @@ step is computed when it is reached. The function then meets the exception where
 from __future__ import annotations
 
 import builtins
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
@@ -16,12 +16,13 @@ from tensorfuse.graph.handlers import raise_if_from_handler
 from tensorfuse.graph.traversal import toposort
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.numpy._core.progress import CHECKS, state_now
-from tensorfuse.numpy._core.tracing import TracingError, current
+from tensorfuse.numpy._core.tracing import TracingError, located
 from tensorfuse.ops import linalg
 from tensorfuse.ops.control import Check, Raise, Raised
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Wrap
 from tensorfuse.ops.reduce import reduce
+from tensorfuse.trace.flow.context import Caught, is_caught
 
 if TYPE_CHECKING:
     from tensorfuse.trace.tracer import Tracer
@@ -37,12 +38,9 @@ _FAILED = "_tensorfuse_to_be_caught"
 
 
 def _error_of(node: Apply) -> type[Exception] | None:
+    """If it is the kind of step that is taken to see whether it fails."""
     if isinstance(node.op, Check):
-        return (
-            None
-            if isinstance(node.op, Raise) or node.op.message in current().limits
-            else getattr(builtins, node.op.error)
-        )
+        return getattr(builtins, node.op.error)
     return IndexError if isinstance(node.op, Wrap) else LinAlgError if isinstance(node.op, _FACTORISATIONS) else None
 
 
@@ -54,19 +52,24 @@ def _is_from(error: Exception, step: Step) -> bool:
 class Failures:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._seen, self._computed = tracer, set[Apply](), 0
-        self.steps: set[Step] = set()
+        #: All that has been traced in a ``try``, with what the handlers around it catch.
+        self.steps: dict[Step, set[Caught]] = {}
 
     def watch(self, x: Variable) -> None:
         """Of each new value, while a ``try`` is open."""
         tracer = self._tracer
         for node in toposort([x], tracer.shapes):
-            kind = None if node in self._seen or node.origin is None else _error_of(node)
-            if kind is not None and node.origin is not None and tracer.flow.catches(kind()):
-                self._seen.add(node)
-                if (step := (str(node.op), *node.origin)) in tracer.world.attempt.failing or self._is_last_chance:
-                    self._compute(node.outputs[0], step)
-                else:
-                    self.steps.add(step)
+            is_ours = isinstance(node.op, Raise) or isinstance(node.op, Check) and node.op.message in tracer.limits
+            if node in self._seen or node.origin is None or is_ours:
+                continue
+            self._seen.add(node)
+            step, kind = (str(node.op), *node.origin), _error_of(node)
+            is_probe = kind is not None and tracer.flow.catches(kind())
+            if step in tracer.world.attempt.failing or is_probe and self._is_last_chance:
+                self._compute(node.outputs[0], step)
+            else:
+                self.steps.setdefault(step, set()).update(tracer.flow.caught())
+            if is_probe:
                 self._keep(node.outputs[0])
 
     @property
@@ -97,11 +100,12 @@ class Failures:
             raise
 
 
-def note(error: Exception, steps: Collection[Step], can_repeat: bool) -> None:
+def note(error: Exception, steps: Mapping[Step, Iterable[Caught]], can_repeat: bool) -> None:
     """Of an error of the compiled work."""
-    if (step := next((step for step in steps if _is_from(error, step)), None)) is not None:
+    step = next((step for step in steps if _is_from(error, step)), None)
+    if step is not None and not isinstance(error, TracingError) and is_caught(error, steps[step]):
         if not can_repeat:
-            raise TracingError(f'{_REFUSAL}\n  at File "{step[1]}", line {step[2]}') from error
+            raise TracingError(located(_REFUSAL, step[1:])) from error
         vars(error)[_FAILED] = step
 
 

@@ -70,7 +70,9 @@ class Loop:
         self._lost: dict[Slot, Unlike] = {}
         self._arrays: dict[Memory, Array] = {}
         self._stale: dict[Memory, str | None] = {}
-        self._is_closed = False
+        #: The lists and other objects that a carried variable has been, and whether a step may leave it an older one.
+        self._objects: list[object] = []
+        self._keeps_objects = self._is_closed = False
 
     def _refusal(self, why: object, is_of_first_step: bool = False) -> TracingError:
         error = refusal(f"To stay a loop, {self._site} is traced once; but it {why}.", self._site)
@@ -173,7 +175,7 @@ class Loop:
             self._start_carries()
             with Snapshot(flow.world, self._roots) as start:
                 self._stop = self._step(self._counter)
-                self._changes = start.changes()
+                self._changes, self._start = start.changes(), start
 
         self._older = Older()
         return Run(flow, self._site, self._snapshot, body, False)
@@ -258,6 +260,10 @@ class Loop:
         carries = self._carries.setdefault(slot, {})
         ends = {path: carry.inner for path, carry in carries.items()}
         ends |= {path: y for path, _, y in values.differences(start, end, self._seen)}
+        holders = {
+            id(x): x for path in ends for k in range(len(path)) if not isinstance(x := values.at(end, path[:k]), tuple)
+        }
+        self._keeps_objects |= type(slot) is not _Last and any(map(self._is_older, holders.values()))
         for path, y in ends.items():
             if path not in carries:
                 a = values.as_array(values.at(first, path))
@@ -275,7 +281,12 @@ class Loop:
                 kind = kind._replace(shape=tuple(old if n is m else other for n, m, old, other in kept))
             carry.kind = carry.kind.joined(kind)
 
+    def _is_older(self, container: object) -> bool:
+        """Than the step, or perhaps so."""
+        return self._start.is_old(container) or self._flow.is_chosen(container)
+
     def _seen(self, container: object) -> None:
+        self._objects.append(container)
         if any(slot.where == id(container) for slot in self._changes.slots) or id(container) in self._changes.growths:
             raise Unlike(f"another {container.__class__.__name__}, and also changes the one that it was")
 
@@ -365,11 +376,15 @@ class Loop:
         self, finals: dict[_Carry, Array], lasts: dict[Slot, tuple[object, dict[Path, Array]]], rest: Iterator[Array]
     ) -> None:
         flow = self._flow
+        copies = list[object]()
         found = {
-            slot: values.replaced(self._firsts[slot], {path: finals[carry] for path, carry in carries.items()})
+            slot: values.replaced(self._firsts[slot], {path: finals[c] for path, c in carries.items()}, copies.append)
             for slot, carries in self._carries.items()
             if type(slot) is not _Last
         }
+        if self._keeps_objects or not is_static([self._count]):  # the second may take no step
+            for container in (*copies, *filter(self._snapshot.is_old, self._objects)):
+                flow.freeze(container, self._site)
         found |= {
             slot: values.replaced(x, {path: next(rest) for path in leaves}) for slot, (x, leaves) in lasts.items()
         }

@@ -7,6 +7,7 @@ why. One that is then asked for what only a list can do is a list in the next.
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -126,10 +127,14 @@ class Held:
         if holds.cells and cells != ours.cells:
             tables_of().restart(self.birth, Holds(holds.model, cells))
 
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(name)
+        self._stay_a_list()
+
     def _stay_a_list(self, *_: object, **options: object) -> NoReturn:
         tables_of().restart(self.birth, None)
 
-    append = extend = insert = pop = remove = clear = sort = reverse = index = count = copy = _stay_a_list
     __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _stay_a_list
     __setitem__ = __delitem__ = __reduce_ex__ = __array__ = __repr__ = _stay_a_list
 
@@ -208,19 +213,19 @@ class Pile(Held):
             return xp.zeros(self._traced_length, bool)
         return reduce(operator.and_, map(operator.eq, self.columns(), leaves(x)))
 
-    def index(self, x: object) -> object:  # type: ignore[override]
+    def index(self, x: object) -> object:
         found = xp.append(self.matches(x), True).argmax()
         return as_int(require(found, found < self._traced_length, "The value is not in list"))
 
-    def count(self, x: object) -> object:  # type: ignore[override]
+    def count(self, x: object) -> object:
         return as_int(self.matches(x).sum())
 
-    def copy(self) -> Pile:  # type: ignore[override]
+    def copy(self) -> Pile:
         return self.on(dict(enumerate(self.columns())))
 
     __copy__ = copy
 
-    def __add__(self, other: object) -> Pile:  # type: ignore[override]
+    def __add__(self, other: object) -> Pile:
         if not isinstance(other, list):
             self._stay_a_list()
         return self.copy().__iadd__(other)
@@ -235,43 +240,58 @@ class Pile(Held):
         i, n = operand(as_int(index)), self._traced_length
         return as_int(checked(xp.where(i < 0, i + n, i)[()], (-n <= i) & (i < n), "IndexError", "No such list index"))
 
-    def extend(self, items: Iterable[object]) -> None:  # type: ignore[override]
+    def extend(self, items: Iterable[object]) -> None:
         added = self._columns_of(items)
         self._set([xp.concatenate(pair) for pair in zip(self.columns(), added, strict=True)])
 
-    def __iadd__(self, items: Iterable[object]) -> Pile:  # type: ignore[override]
+    def __iadd__(self, items: Iterable[object]) -> Pile:
         self.extend(items)
         return self
 
-    def append(self, x: object) -> None:  # type: ignore[override]
+    def append(self, x: object) -> None:
         self.extend([x])
 
-    def insert(self, index: object, x: object) -> None:  # type: ignore[override]
+    def insert(self, index: object, x: object) -> None:
         self._splice(as_int(index), as_int(index), [x])
 
-    def __setitem__(self, index: object, x: object) -> None:  # type: ignore[override]
+    def __setitem__(self, index: object, x: object) -> None:
         if type(index) is slice:
             self._stay_a_list()
         self._splice(place := self._place(index), place + 1, [x])
 
-    def __delitem__(self, index: object) -> None:  # type: ignore[override]
+    def __delitem__(self, index: object) -> None:
         if type(index) is slice:
             self._stay_a_list()
         self._splice(place := self._place(index), place + 1, [])
 
-    def pop(self, index: object = -1) -> object:  # type: ignore[override]
+    def pop(self, index: object = -1) -> object:
         found = self[index]
         del self[index]
         return found
 
-    def remove(self, x: object) -> None:  # type: ignore[override]
+    def remove(self, x: object) -> None:
         del self[self.index(x)]
 
-    def clear(self) -> None:  # type: ignore[override]
+    def clear(self) -> None:
         self._set([x[:0] for x in self.columns()])
 
-    def reverse(self) -> None:  # type: ignore[override]
+    def reverse(self) -> None:
         self._set([x[::-1] for x in self.columns()])
+
+
+class Deque(Pile):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return deque
+
+    def on(self, state: Columns) -> Deque:
+        return Deque(self.birth, self.holds, state)
+
+    def appendleft(self, x: object) -> None:
+        self.insert(0, x)
+
+    def popleft(self) -> object:
+        return self.pop(0)
 
 
 class Buckets(Held):
@@ -314,17 +334,18 @@ class Bucket(Pile):
     def _set(self, columns: Iterable[Array]) -> None:
         self._stay_a_list()
 
-    def extend(self, items: Iterable[object]) -> None:  # type: ignore[override]
+    def extend(self, items: Iterable[object]) -> None:
         added = self._columns_of(items)
         pairs = zip(self.state.values(), [xp.full(added[0].shape, self._owner), *added], strict=True)
         super()._set([xp.concatenate(pair) for pair in pairs])
 
 
-def made(items: list[Any], birth: int, is_nested: bool) -> object:
+def made(items: Sequence[object], birth: int, is_nested: bool) -> object:
     """A new list that may change its length in a traced branch or loop, or whose lists may; or what stands for it."""
     tables = tables_of()
     if isinstance(holds := tables.cells.get(birth), Holds):
-        return Buckets.of(len(items), birth, holds) if is_nested else Pile.of(items, birth, holds)
+        kind = Deque if type(items) is deque else Pile
+        return Buckets.of(len(items), birth, holds) if is_nested else kind.of(items, birth, holds)
     if birth not in tables.cells:
         tables.growing[id(items)] = items, birth, is_nested
     return items
@@ -339,7 +360,7 @@ def ask_for(items: object) -> None:
 
 def wanted(growing: Iterable[tuple[Any, int, bool]]) -> dict[int, Holds]:
     """The births of the lists that may be why a trace was refused. One that is only appended to is not."""
-    return {birth: Holds() for items, birth, is_nested in growing if is_nested or items._looks}
+    return {birth: Holds() for items, birth, _ in growing if getattr(items, "_looks", True)}
 
 
 def agree(a: object, b: object) -> bool:
@@ -351,4 +372,4 @@ def agree(a: object, b: object) -> bool:
             ask_for(other)
     if not (isinstance(a, Held) or isinstance(b, Held)):
         return True
-    return type(a) is type(b) and (type(a) is Pile or len(cast(Held, a)) == len(cast(Held, b)))
+    return type(a) is type(b) and (isinstance(a, Pile) or len(cast(Held, a)) == len(cast(Held, b)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -60,7 +61,9 @@ def growing(items: list[object]) -> list[object]:
 
 
 def resized(items: Any, birth: int, is_nested: bool) -> object:
-    """A new list whose length a branch or a loop may change, or a list of such that are empty."""
+    """A new list or deque whose length a branch or a loop may change, or a list of such that are empty."""
+    if active.get() is not None and type(items) is deque and items.maxlen is None:
+        return piles.made(items, birth, False)
     if active.get() is None or type(items) not in (list, Items):
         return items
     if is_nested and not all(type(x) is list and not x for x in list.__iter__(items)):

@@ -12,9 +12,9 @@ from tensorfuse.trace.flow.exits import without_exits
 from tensorfuse.trace.flow.liveness import Liveness
 from tensorfuse.trace.flow.trees import EXIT, LOOPS, RESULT, Function, assigned, called, flow, has, name, stored
 
-_SOURCES = ("range", "enumerate", "zip", "reversed", "ndindex", "ndenumerate", "tqdm", "trange")
+_SOURCES = ("range", "xrange", "enumerate", "zip", "reversed", "ndindex", "ndenumerate", "tqdm", "trange")
 _LOOKS = ("isinstance", "type", "hasattr", "getattr")
-_GROWING = ("append", "extend", "insert", "pop", "remove")
+_GROWING = ("append", "extend", "insert", "pop", "remove", "appendleft", "popleft")
 _ITEM = "@item"
 _births = count()
 
@@ -269,8 +269,7 @@ class _Outliner:
         self._expressions.generic_visit(node)
         for part, key, block in blocks:
             setattr(part, key, self.block(block))
-        if getattr(node, "handlers", None):
-            kinds = [copy.deepcopy(handler.type) or ast.Constant(None) for handler in node.handlers]  # type: ignore[attr-defined]
+        if kinds := [copy.deepcopy(x) for x in trees.caught_by(node)]:
             caught = flow("catching", _later(ast.Tuple(kinds, ast.Load())))
             node.body = [ast.With([ast.withitem(caught)], node.body)]  # type: ignore[attr-defined]
         return [node]
@@ -281,7 +280,7 @@ class _Outliner:
             value.elts = list(map(self._assigned, target.elts, value.elts))
         depth, text = trees.depth_of_list(value), ast.unparse(target)
         is_nested = trees.makes_empty_lists(value) and any(x.startswith(f"{text}[") for x in self._growing)
-        if is_nested or text in self._growing and (depth == 1 or isinstance(value, ast.List)):
+        if is_nested or text in self._growing and (depth == 1 or isinstance(value, ast.List) or trees.is_deque(value)):
             birth = ast.Constant(next(_births))
             return ast.copy_location(flow("resized", value, birth, ast.Constant(is_nested)), value)
         if depth:

@@ -47,7 +47,7 @@ class Tables:
         #: For each birth that makes a table or a pile, what that holds; None if it must stay a list.
         self.cells: dict[int, Cell | Holds | None] = dict(cells)
         #: The lists that could be piles, each with its birth, and whether it is a list of lists.
-        self.growing: dict[int, tuple[list[Any], int, bool]] = {}
+        self.growing: dict[int, tuple[object, int, bool]] = {}
         self.must_restart = False
         self.memories: set[Memory] = set()
         self._born: dict[int, tuple[list[Any], int, int]] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard
 
 Function = ast.FunctionDef | ast.Lambda
 #: The module ``statements``; why the statements that follow are skipped, if they are; and the function's result.
@@ -81,6 +82,21 @@ def depth_of_list(node: ast.AST) -> int:
     return int(called(node) == "list")
 
 
+def _calls(node: ast.AST, name: str) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and name in (called(node), getattr(node.func, "attr", None))
+
+
+def is_deque(node: ast.AST) -> bool:
+    return _calls(node, "deque")
+
+
+def caught_by(node: ast.AST) -> list[ast.expr]:
+    """The exceptions that a ``try`` or a ``with suppress(...)`` names. A bare handler has None."""
+    if isinstance(node, ast.With):
+        return [x for item in node.items if _calls(call := item.context_expr, "suppress") for x in call.args]
+    return [handler.type or ast.Constant(None) for handler in getattr(node, "handlers", ())]
+
+
 def makes_empty_lists(node: ast.AST) -> bool:
     """As ``[[] for _ in range(n)]`` and ``[[], []]`` do."""
     items = [node.elt] if isinstance(node, ast.ListComp) else node.elts if isinstance(node, ast.List) else []
@@ -91,7 +107,7 @@ def _is_rewritten(node: ast.AST) -> bool:
     if isinstance(node, (ast.Assign, ast.AnnAssign)):
         return depth_of_list(node.value or node) > 0
     return isinstance(node, _FLOWS) or any(
-        test(node) for test in (is_conversion, is_lookup, is_formatting, ranges_in_key)
+        test(node) for test in (is_conversion, is_lookup, is_formatting, ranges_in_key, caught_by)
     )
 
 
