@@ -26,7 +26,7 @@ def _close(a: Array, b: Array, options: Options) -> Array:
 
 
 def _almost_equal(a: Array, b: Array, options: Options) -> Array:
-    gap = abs(a - b.astype(xp.result_type(b, 1.0)))  # type: ignore[arg-type]
+    gap = abs(a - b.astype(xp.result_type(b, 1.0)))
     return _or_both_nan((a == b) | (gap < 1.5 * 10.0 ** -options["decimal"]), a, b)
 
 

@@ -87,7 +87,7 @@ class Failures:
     def _compute(self, y: Variable, step: Step) -> None:
         tracer = self._tracer
         self._computed += 1
-        if tracer.scope is not tracer.top or self._computed > _MOST_COMPUTED:
+        if tracer.scope is not tracer.top or max(self._computed, tracer.flow.copies) > _MOST_COMPUTED:
             raise TracingError(_REFUSAL)
         try:
             tracer.value_now(y)

@@ -135,8 +135,8 @@ class Held:
     def _stay_a_list(self, *_: object, **options: object) -> NoReturn:
         tables_of().restart(self.birth, None)
 
-    __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _stay_a_list
-    __setitem__ = __delitem__ = __reduce_ex__ = __array__ = __repr__ = _stay_a_list
+    __radd__ = __mul__ = __rmul__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _stay_a_list
+    __reduce_ex__ = __array__ = __repr__ = _stay_a_list
 
 
 class Pile(Held):
@@ -244,7 +244,7 @@ class Pile(Held):
         added = self._columns_of(items)
         self._set([xp.concatenate(pair) for pair in zip(self.columns(), added, strict=True)])
 
-    def __iadd__(self, items: Iterable[object]) -> Pile:
+    def __iadd__(self, items: Any) -> Pile:
         self.extend(items)
         return self
 
@@ -317,6 +317,8 @@ class Buckets(Held):
         if type(index) is slice:
             self._stay_a_list()
         return Bucket(self, _column(range(self._count), _POSITION)[as_int(index)])
+
+    __add__ = __iadd__ = __setitem__ = __delitem__ = Held._stay_a_list
 
 
 class Bucket(Pile):
