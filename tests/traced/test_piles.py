@@ -184,6 +184,13 @@ def test_an_empty_stack_raises(backend):
         depth(np.array([1.0, -1, -1] * 4))
 
 
+def test_a_list_may_outgrow_its_room(backend):
+    compiled = jit(records)
+    for x in (np.arange(70.0) % 5, np.arange(70.0), -np.arange(70.0)):
+        assert compiled(x) == records(x)
+    assert compiled.traces == 2
+
+
 def test_a_gradient_passes_through(backend):
     x = VALUES[0]
     assert_same(jit(grad(lambda x: records(x)[2]))(x), 1.0 * (x == np.maximum.accumulate(x)))

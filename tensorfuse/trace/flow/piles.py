@@ -2,21 +2,24 @@
 
 They come about as tables do. If a trace is refused, it is made again with piles in the place of the lists that may be
 why. One that is then asked for what only a list can do is a list in the next.
+
+The arrays have room to spare, so that a loop keeps its shapes. A call that needs more fails a check, having changed
+nothing, and is made again on a trace with more.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NoReturn, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, NoReturn, SupportsIndex, cast
 
 import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
-from tensorfuse.numpy._core.array import Array, Length, new
+from tensorfuse.numpy._core.array import Array, Length, new, weak
 from tensorfuse.numpy._core.integers import as_int
 from tensorfuse.numpy._core.numbers import Number
 from tensorfuse.numpy._core.operands import is_traced, leaves, operand, unwrapped
@@ -24,11 +27,17 @@ from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import current
 from tensorfuse.numpy._operators import as_pythons, checked
+from tensorfuse.ops.constants import constant
 from tensorfuse.trace.flow.tables import Cell, exactly, tables_of
-from tensorfuse.trace.scalars import is_number, require
+from tensorfuse.trace.outside.host import Surprise
+from tensorfuse.trace.scalars import is_number, require, smallest
 
-#: An array for each number in an item. None is ever written, so a branch or a loop sees only new values of this dict.
-Columns = dict[int, Array]
+#: An array for each number in an item, by its position there; and the "count" of items. None of them is ever written,
+#: so a branch or a loop sees only new values of this dict.
+State = dict[int | str, Array]
+_FIRST_ROOM, _GROWTH = 64, 8
+#: So many items are appended one by one.
+_FEW = 8
 _POSITION = Cell(np.dtype("int64"), True)
 
 
@@ -39,20 +48,30 @@ class Holds:
     #: An item with None for each number.
     model: object = None
     cells: tuple[Cell, ...] = ()
+    #: For so many items.
+    room: int = 0
 
     def filled(self, numbers: Iterable[object]) -> object:
         return _filled(self.model, iter(numbers))
 
-    def items(self, *columns: NumpyArray) -> list[object]:
+    def items(self, count: SupportsIndex, *columns: NumpyArray) -> list[object]:
         """After the call."""
-        numbers = (x.tolist() if cell.weak else x for x, cell in zip(columns, self.cells, strict=False))
+        used = (x[: operator.index(count)] for x in columns)
+        numbers = (x.tolist() if cell.weak else x for x, cell in zip(used, self.cells, strict=False))
         return list(map(self.filled, zip(*numbers, strict=True)))
 
-    def rows(self, count: int, owners: NumpyArray, *columns: NumpyArray) -> list[list[object]]:
-        found: list[list[object]] = [[] for _ in range(count)]
-        for owner, x in zip(owners.tolist(), self.items(*columns), strict=True):
+    def rows(self, lists: int, count: SupportsIndex, owners: NumpyArray, *columns: NumpyArray) -> list[list[object]]:
+        found: list[list[object]] = [[] for _ in range(lists)]
+        for owner, x in zip(owners.tolist(), self.items(count, *columns), strict=False):
             found[owner].append(x)
         return found
+
+    def empty(self, *others: str) -> State:
+        """``others`` name further arrays of positions."""
+        state: State = {"count": weak(constant(0, "int64"))}
+        state.update((name, _fresh(xp.zeros(self.room, _POSITION.dtype))) for name in others)
+        state.update(enumerate(_fresh(xp.zeros(self.room, cell.dtype)) for cell in self.cells or [_POSITION]))
+        return state
 
 
 def _filled(model: object, numbers: Iterator[object]) -> object:
@@ -66,9 +85,19 @@ def _model_of(x: object) -> object:
     return None if is_number(x) else ...
 
 
-def _column(numbers: Sequence[object], cell: Cell) -> Array:
-    a = xp.array(list(numbers), cell.dtype)
+def _fresh(a: Array) -> Array:
     return new(a._value, a.shape)
+
+
+def _checked_place(index: object, n: Length) -> Array:
+    i = operand(as_int(index))
+    place = checked(xp.where(i < 0, i + n, i)[()], (-n <= i) & (i < n), "IndexError", "list index out of range")
+    return as_int(place)
+
+
+def _outgrown(rooms: dict[int, int], birth: int, room: int, effects: Sequence[str], values: object) -> Surprise:
+    rooms[birth] = room * _GROWTH
+    return Surprise.of(f"a list of over {room} items", effects)
 
 
 def _freeze(x: object, what: str) -> None:
@@ -84,7 +113,7 @@ class Held:
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, birth: int, holds: Holds, state: Columns) -> None:
+    def __init__(self, birth: int, holds: Holds, state: State) -> None:
         self.birth, self.holds, self.state = birth, holds, state
 
     @property  # type: ignore[misc]
@@ -124,8 +153,9 @@ class Held:
         if ... in leaves(holds.model) or ours.cells and holds.cells and ours.model != holds.model:
             self._stay_a_list()
         cells = tuple(map(Cell.joined, ours.cells, holds.cells)) if ours.cells else holds.cells
-        if holds.cells and cells != ours.cells:
-            tables_of().restart(self.birth, Holds(holds.model, cells))
+        wider = Holds(holds.model, cells, ours.room) if holds.cells else ours
+        if wider != ours or holds.room > ours.room:
+            tables_of().restart(self.birth, replace(wider, room=max(ours.room, holds.room)))
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_") or not hasattr(self.__class__, name):
@@ -142,22 +172,33 @@ class Held:
 class Pile(Held):
     @classmethod
     def of(cls, items: Iterable[object], birth: int, holds: Holds) -> Pile:
-        pile = cls(birth, holds, {})
-        pile._set(pile._columns_of(items))
-        return pile
+        return cls(birth, holds, holds.empty()).__iadd__(items)
 
-    def on(self, state: Columns) -> Pile:
+    def on(self, state: State) -> Pile:
         return Pile(self.birth, self.holds, state)
 
-    def columns(self) -> list[Array]:
-        return list(self.state.values())
-
-    def _set(self, columns: Iterable[Array]) -> None:
-        self.state.update(enumerate(new(x._value, x.shape) for x in columns))
+    @property
+    def _count(self) -> Array:
+        count = weak(self.state["count"]._value)
+        count._range = 0, self.holds.room
+        return count
 
     @property
     def _traced_length(self) -> Length:
-        return self.columns()[0].shape[0]
+        return self._count
+
+    def _arrays(self) -> list[Array]:
+        return [x for key, x in self.state.items() if type(key) is int]
+
+    def _used(self) -> Array:
+        return xp.arange(self.holds.room) < self._count
+
+    def _place(self, index: object) -> Array:
+        """In the arrays."""
+        return _checked_place(index, self._count)
+
+    def columns(self) -> list[Array]:
+        return [x[: self._count] for x in self._arrays()]
 
     def _columns_of(self, items: Any) -> list[Array]:
         if isinstance(items, Pile):
@@ -178,7 +219,7 @@ class Pile(Held):
             known = [unwrapped(x[i]) for x in numbers if not is_traced(x[i]) and type(x[i]) is not Number]
             if exactly(known, cell.dtype) is None:
                 self._stay_a_list()
-        return [_column([x[i] for x in numbers], cell) for i, cell in enumerate(cells)]
+        return [xp.array([x[i] for x in numbers], cell.dtype) for i, cell in enumerate(cells)]
 
     # Reads.
 
@@ -196,32 +237,36 @@ class Pile(Held):
 
     def __getitem__(self, index: Any) -> object:
         if type(index) is slice:
-            return self.on(dict(enumerate(xp.copy(x[index]) for x in self.columns())))
+            part = self.on(self.holds.empty())
+            part._add(dict(enumerate(x[index] for x in self.columns())))
+            return part
         if not self.holds.cells:
             raise IndexError("list index out of range")
-        numbers: list[Any] = [x[as_int(index)] for x in self.columns()]
+        place = self._place(index)
+        numbers: list[Any] = [x[place] for x in self._arrays()]
         pairs = zip(numbers, self.holds.cells, strict=True)
         found = self.holds.filled(as_pythons(x) if cell.weak else x for x, cell in pairs)
         _freeze(found, "A list is taken from another whose length depends on traced values")
         return found
 
     def matches(self, x: object) -> Array:
-        """Where an item equals it."""
+        """Where in the arrays an item equals it."""
         if ... in leaves(model := _model_of(x)):
             self._stay_a_list()
-        if model != self.holds.model:
-            return xp.zeros(self._traced_length, bool)
-        return reduce(operator.and_, map(operator.eq, self.columns(), leaves(x)))
+        return reduce(
+            operator.and_, map(operator.eq, self._arrays(), leaves(x)), self._used() & (model == self.holds.model)
+        )
 
     def index(self, x: object) -> object:
-        found = xp.append(self.matches(x), True).argmax()
-        return as_int(require(found, found < self._traced_length, "The value is not in list"))
+        found = self.matches(x)
+        before = self._used() & (xp.arange(self.holds.room) < found.argmax())
+        return as_int(require(before.sum(), found.any(), "The value is not in list"))
 
     def count(self, x: object) -> object:
         return as_int(self.matches(x).sum())
 
     def copy(self) -> Pile:
-        return self.on(dict(enumerate(self.columns())))
+        return self.on(dict(self.state))
 
     __copy__ = copy
 
@@ -232,37 +277,63 @@ class Pile(Held):
 
     # Changes.
 
-    def _splice(self, start: object, stop: object, items: Iterable[object]) -> None:
-        pairs = zip(self.columns(), self._columns_of(items), strict=True)
-        self._set([xp.concatenate([x[:start], y, x[stop:]]) for x, y in pairs])
+    def _resize(self, change: Length) -> None:
+        world, room, count = cast(Any, current()).world, self.holds.room, self._count + change
+        if type(change) is not int or change > 0:
+            error = partial(_outgrown, world.learnt.rooms, self.birth, room, world.host.effects)
+            fits = world.trace.flow.check((count <= room)._value, error)
+            count = xp.where(new(fits, ()), count, 0)[()]  # so that no error comes of the items that are missing
+        self.state["count"] = weak(count._value)
 
-    def _place(self, index: object) -> Any:
-        i, n = operand(as_int(index)), self._traced_length
-        return as_int(checked(xp.where(i < 0, i + n, i)[()], (-n <= i) & (i < n), "IndexError", "No such list index"))
+    def _write(self, place: object, numbers: Mapping[int | str, Array]) -> None:
+        for key, x in numbers.items():
+            self.state[key] = changed = xp.copy(self.state[key])
+            changed[place] = x
+
+    def _splice(self, start: Length, removed: int, added: Mapping[int | str, Array]) -> None:
+        """With ``added`` in the place of some items."""
+        k, n = xp.arange(self.holds.room), next(iter(added.values())).shape[0]
+        for key, y in added.items():
+            x = self.state[key]
+            later = x[xp.clip(k - n + removed, 0, len(k) - 1)]
+            middle = xp.concatenate([y, x[:1]])[xp.clip(k - start, 0, n)]
+            self.state[key] = _fresh(xp.where(k < start, x, xp.where(k < start + n, middle, later)))
+        self._resize(n - removed)
+
+    def _add(self, added: Mapping[int | str, Array]) -> None:
+        n = next(iter(added.values())).shape[0]
+        if type(n) is not int or n > _FEW:
+            return self._splice(self._count, 0, added)
+        for i in range(n):
+            self._write(smallest(self._count, self.holds.room - 1), {key: y[i] for key, y in added.items()})
+            self._resize(1)
 
     def extend(self, items: Iterable[object]) -> None:
-        added = self._columns_of(items)
-        self._set([xp.concatenate(pair) for pair in zip(self.columns(), added, strict=True)])
+        self._add(dict(enumerate(self._columns_of(items))))
 
-    def __iadd__(self, items: Any) -> Pile:
-        self.extend(items)
+    def __iadd__(self, items: object) -> Pile:
+        self.extend(cast(Iterable[object], items))
         return self
 
     def append(self, x: object) -> None:
         self.extend([x])
 
     def insert(self, index: object, x: object) -> None:
-        self._splice(as_int(index), as_int(index), [x])
+        i, n = operand(as_int(index)), self._count
+        self._splice(xp.clip(xp.where(i < 0, i + n, i), 0, n), 0, dict(enumerate(self._columns_of([x]))))
 
     def __setitem__(self, index: object, x: object) -> None:
         if type(index) is slice:
             self._stay_a_list()
-        self._splice(place := self._place(index), place + 1, [x])
+        self._write(self._place(index), {key: y[0] for key, y in enumerate(self._columns_of([x]))})
 
     def __delitem__(self, index: object) -> None:
         if type(index) is slice:
             self._stay_a_list()
-        self._splice(place := self._place(index), place + 1, [])
+        if type(index) is int and index == -1:
+            self._resize(self._place(-1) - self._count)
+        else:
+            self._splice(self._place(index), 1, dict(enumerate(self._columns_of([]))))
 
     def pop(self, index: object = -1) -> object:
         found = self[index]
@@ -273,10 +344,11 @@ class Pile(Held):
         del self[self.index(x)]
 
     def clear(self) -> None:
-        self._set([x[:0] for x in self.columns()])
+        self._resize(-self._count)
 
     def reverse(self) -> None:
-        self._set([x[::-1] for x in self.columns()])
+        order = xp.maximum(self._count - 1 - xp.arange(self.holds.room), 0)
+        self.state.update(enumerate(x[order] for x in self._arrays()))
 
 
 class Deque(Pile):
@@ -284,7 +356,7 @@ class Deque(Pile):
     def __class__(self) -> type:
         return deque
 
-    def on(self, state: Columns) -> Deque:
+    def on(self, state: State) -> Deque:
         return Deque(self.birth, self.holds, state)
 
     def appendleft(self, x: object) -> None:
@@ -295,28 +367,23 @@ class Deque(Pile):
 
 
 class Buckets(Held):
-    """``[[] for _ in range(n)]``. The first column says which of those lists each item is in."""
+    """``[[] for _ in range(n)]``. Each item has an "owner", which says in which of those lists it is."""
 
-    def __init__(self, birth: int, holds: Holds, state: Columns, count: int) -> None:
+    def __init__(self, birth: int, holds: Holds, state: State, count: int) -> None:
         super().__init__(birth, holds, state)
-        self._count = count
+        self._lists = count
 
-    @classmethod
-    def of(cls, count: int, birth: int, holds: Holds) -> Buckets:
-        cells = (_POSITION, *(holds.cells or [_POSITION]))
-        return cls(birth, holds, dict(enumerate(_column([], cell) for cell in cells)), count)
-
-    def on(self, state: Columns) -> Buckets:
-        return Buckets(self.birth, self.holds, state, self._count)
+    def on(self, state: State) -> Buckets:
+        return Buckets(self.birth, self.holds, state, self._lists)
 
     @property
     def _traced_length(self) -> int:
-        return self._count
+        return self._lists
 
     def __getitem__(self, index: Any) -> Bucket:
         if type(index) is slice:
             self._stay_a_list()
-        return Bucket(self, _column(range(self._count), _POSITION)[as_int(index)])
+        return Bucket(self, _checked_place(index, self._lists))
 
     __add__ = __iadd__ = __setitem__ = __delitem__ = Held._stay_a_list
 
@@ -328,27 +395,42 @@ class Bucket(Pile):
         super().__init__(whole.birth, whole.holds, whole.state)
         self._owner = owner
 
-    def columns(self) -> list[Array]:
-        owners, *columns = self.state.values()
-        mask = owners == self._owner
-        return [x[mask] for x in columns]
+    def _used(self) -> Array:
+        return super()._used() & (self.state["owner"] == self._owner)
 
-    def _set(self, columns: Iterable[Array]) -> None:
-        self._stay_a_list()
+    @property
+    def _traced_length(self) -> Length:
+        return as_int(self._used().sum())
+
+    def _place(self, index: object) -> Array:
+        return (xp.cumsum(self._used()) > _checked_place(index, self._traced_length)).argmax()
+
+    def columns(self) -> list[Array]:
+        used = self._used()
+        return [x[used] for x in self._arrays()]
+
+    def copy(self) -> Pile:
+        return cast(Pile, self[:])
+
+    __copy__ = copy
 
     def extend(self, items: Iterable[object]) -> None:
         added = self._columns_of(items)
-        pairs = zip(self.state.values(), [xp.full(added[0].shape, self._owner), *added], strict=True)
-        super()._set([xp.concatenate(pair) for pair in pairs])
+        self._add({"owner": xp.full(added[0].shape, self._owner), **dict(enumerate(added))})
+
+    insert = __delitem__ = clear = reverse = Held._stay_a_list
 
 
 def made(items: Sequence[object], birth: int, is_nested: bool) -> object:
     """A new list that may change its length in a traced branch or loop, or whose lists may; or what stands for it."""
-    tables = tables_of()
+    tables, world = tables_of(), cast(Any, current()).world
     if isinstance(holds := tables.cells.get(birth), Holds):
-        kind = Deque if type(items) is deque else Pile
-        return Buckets.of(len(items), birth, holds) if is_nested else kind.of(items, birth, holds)
-    if birth not in tables.cells:
+        holds = replace(holds, room=max(holds.room, world.learnt.rooms.get(birth, _FIRST_ROOM)))
+        if is_nested:
+            return Buckets(birth, holds, holds.empty("owner"), len(items))
+        return (Deque if type(items) is deque else Pile).of(items, birth, holds)
+    can_start_again = not (world.attempt.for_export or world.caller and world.caller.framework.STAGES)
+    if birth not in tables.cells and can_start_again:
         tables.growing[id(items)] = items, birth, is_nested
     return items
 

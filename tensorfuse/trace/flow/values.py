@@ -68,7 +68,7 @@ def _rebuilt(x: Any, parts: Mapping[Hashable, object]) -> object:
     if type(x) is tables.Table:
         return x.on(as_array(parts["numbers"]))
     if isinstance(x, (piles.Pile, piles.Buckets)):
-        return x.on(cast(piles.Columns, parts["state"]))
+        return x.on(cast(piles.State, parts["state"]))
     kind = x.__class__ if type(x) in containers.LAZY else type(x)
     made, base = mirrors.blank(kind, parts.values()), containers.base_of(kind)
     if base is object:

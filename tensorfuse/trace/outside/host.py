@@ -99,6 +99,13 @@ def before_an_effect(world: World, function: object, args: Sequence[object], lab
 class Surprise(TracingError):
     """A call has given what the trace did not expect. The next trace will."""
 
+    @classmethod
+    def of(cls, what: str, effects: Sequence[str]) -> Surprise:
+        why = f", and cannot start again, since it uses {effects[0]}" if effects else ""
+        error = cls(f"The function was not traced for {what}{why}. Call it again.")
+        vars(error)["_tensorfuse_repeatable"] = not effects
+        return error
+
 
 def is_repeatable(error: Exception) -> bool:
     """Whether it came from a call on the host, before anything had been changed."""
@@ -318,10 +325,7 @@ class Site:
         return [*results, *(copies[i] for i in sorted(expected.written)), *[0.0] * expected.has_objects]
 
     def _surprise(self, what: str) -> Surprise:
-        why = f", and cannot start again, since it uses {self.effects[0]}" if self.effects else ""
-        error = Surprise(f"The function was not traced for {what}, which {self.label} gives{why}. Call it again.")
-        vars(error)["_tensorfuse_repeatable"] = not self.effects
-        return error
+        return Surprise.of(f"{what}, which {self.label} gives", self.effects)
 
 
 def _node(world: World, label: str, function: Callable[..., object], given: Arguments) -> object:

@@ -84,6 +84,8 @@ class Learnt:
     described: dict[str, str] = dataclasses.field(default_factory=dict)
     #: What calls on the host have given. All of a function's traces share it.
     seen: host.Seen = dataclasses.field(default_factory=dict)
+    #: For how many items each pile must have room, by its birth. They share that too.
+    rooms: dict[int, int] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,7 +158,7 @@ class World(Reads):
         self.listeners: list[Callable[[], None]] = []
         self._depth = 0
         self.trace, self.attempt, self.earlier = trace, attempt, attempt.learnt
-        self.learnt = Learnt(varying=set(attempt.learnt.varying), seen=attempt.learnt.seen)
+        self.learnt = Learnt(varying=set(attempt.learnt.varying), seen=attempt.learnt.seen, rooms=attempt.learnt.rooms)
         self.learnt.lengths, self.lengths = dict(attempt.learnt.lengths), Lengths(self)
         #: Whether an array has been reached by two ways, and whether the function could tell by using ``is``.
         self.has_twins = self.asks_identity = False
