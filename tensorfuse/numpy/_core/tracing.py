@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import linecache
+import os
+import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from tensorfuse.numpy._core.numbers import Number
 
 Generator = np.random.Generator | np.random.RandomState
+_NUMPY = os.path.dirname(np.__file__) + os.sep
 
 
 def located(message: str, origin: tuple[str, int] | None) -> str:
@@ -30,8 +34,12 @@ def located(message: str, origin: tuple[str, int] | None) -> str:
 
 
 def users_line(error: Exception) -> tuple[str, int] | None:
-    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return next((line for line in reversed(lines) if not line[0].startswith(_PACKAGE)), None)
+    return _first_of_user(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def _first_of_user(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | None:
+    lines = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return next((line for line in lines if not line[0].startswith((_PACKAGE, _NUMPY))), None)
 
 
 class TracingError(TypeError):
@@ -45,7 +53,9 @@ class TracingError(TypeError):
     inside: Sequence[object] = ()
 
     def __init__(self, message: str) -> None:
-        super().__init__(located(message, user_line()))
+        if (origin := user_line()) and origin[0].startswith(_NUMPY):
+            origin = _first_of_user(traceback.walk_stack(sys._getframe()))
+        super().__init__(located(message, origin))
         if (trace := active.get()) is not None:
             cast(Trace, trace).refusal = self
             self.inside = [scope.site for scope in cast(Trace, trace).scope.outward()]
