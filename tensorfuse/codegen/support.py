@@ -42,6 +42,7 @@ class _Lengths:
     def __init__(self, supports: Test, can_call: Test | None, can_resize: bool) -> None:
         self.supports, self.can_call, self.can_resize, self.has_required = supports, can_call, can_resize, False
         self.steady, self.varying = tensor_type("int64", ())(), tensor_type("int64", ())()
+        self.tokens = {self.varying}  # all that stand for one that varies
         self.dims: dict[Variable, Dims] = {}
         #: The sizes that the host works out before the call.
         self.fixed: set[Variable] = set()
@@ -61,7 +62,7 @@ class _Lengths:
 
     def varies(self, dims: Sequence[Size]) -> bool:
         sizes = [n for n in dims if isinstance(n, Variable)]
-        return any(n is self.varying for n in (*sizes, *(x for node in toposort(sizes) for x in node.inputs)))
+        return not self.tokens.isdisjoint([*sizes, *(x for node in toposort(sizes) for x in node.inputs)])
 
     def visit(self, node: Apply) -> bool:
         op = node.op
@@ -87,16 +88,23 @@ class _Lengths:
 
     def _called(self, node: Apply, is_varying: bool) -> bool:
         """Lengths that vary cannot be compared or divided as they are lowered, so the rule must only pass them on."""
-        self.has_required = False
+        outer, self.has_required = self.dims, False
+        # A token for each, or the rule would take them for equal.
+        self.dims = {x: tuple(self._token() if n is self.varying else n for n in self.of(x)) for x in node.inputs}
         found = node.op.shape(self, *node.inputs)
+        self.dims = outer
         shapes = found if isinstance(found, list) else [found]
         if None in shapes or node.op.bodies or is_varying and self.has_required:
             return False
         for y, dims in zip(node.outputs, shapes, strict=True):
-            if is_varying and not all(type(n) is int or n is self.steady or n is self.varying for n in dims):
+            if is_varying and not all(type(n) is int or n is self.steady or n in self.tokens for n in dims):
                 return False
             self.dims[y] = tuple(self.same(n, n, "") for n in dims) if is_tensor(y) else (self.steady,)
         return True
+
+    def _token(self) -> Variable:
+        self.tokens.add(token := self.varying.type())
+        return token
 
     def _any_shape(self, x: Variable) -> Dims:
         return tuple(self.steady if is_one else self.varying for is_one in x.broadcastable)

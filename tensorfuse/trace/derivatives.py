@@ -166,7 +166,7 @@ def _by(
 
 
 def _check_output(y: Array, holomorphic: bool, what: str) -> None:
-    if y.dtype.kind != ("c" if holomorphic else "f"):
+    if kind_of(y.dtype) != ("c" if holomorphic else "f"):
         fix = "Pass holomorphic=True, or use vjp." if y.dtype.kind == "c" else "Convert it."
         raise TypeError(
             f"{what} needs a function with {'complex' if holomorphic else 'real float'} results; got {y.dtype}. {fix}"

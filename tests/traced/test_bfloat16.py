@@ -136,3 +136,7 @@ def _made(model, rank, backend):
 def test_engines_agree_though_they_round_it_apart():
     reference = Reference([A], [None], lambda k: [A])
     assert reference.agrees([np.nextafter(A, bfloat16(9))]) and not reference.agrees([A * bfloat16(1.25)])
+
+
+def test_a_loss_may_be_in_it():
+    same(grad(lambda a: (a * a).sum())(A), A * bfloat16(2))

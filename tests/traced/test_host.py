@@ -474,3 +474,14 @@ def test_with_scipys_array_api_switched_on():
     settings = os.environ | {"SCIPY_ARRAY_API": "1", "TENSORFUSE_MODE": "numpy"}
     done = subprocess.run([sys.executable, "-c", code], env=settings, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_factorisation_of_a_block_whose_sides_vary_apart(backend):
+    def total(a):
+        found = 0.0
+        for i in range(2, len(a)):
+            found += np.linalg.svd(a[:i, : i - 1], compute_uv=False)[0]
+        return found
+
+    a = np.random.default_rng(0).normal(size=(11, 11))
+    assert np.isclose(tensorfuse.jit(total)(a), total(a))
