@@ -252,7 +252,7 @@ class Ending:
     def _held(self, x: piles.Held) -> str:
         if type(x) is piles.Bucket:
             raise _cannot_leave("One of the lists that a traced index has chosen among")
-        columns = [self._on_host(column._value) for column in x.state.values()]
+        columns = [self._on_host(column._value) for column in x.in_order().values()]
         if isinstance(x, piles.Pile):
             return self._call(x.__class__, self._call(x.holds.items, *columns))
         return self._call(x.holds.rows, str(len(x)), *columns)

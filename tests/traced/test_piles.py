@@ -194,3 +194,19 @@ def test_a_list_may_outgrow_its_room(backend):
 def test_a_gradient_passes_through(backend):
     x = VALUES[0]
     assert_same(jit(grad(lambda x: records(x)[2]))(x), 1.0 * (x == np.maximum.accumulate(x)))
+
+
+def test_a_queue_goes_round_its_room(backend):
+    def churn(x):
+        queue, total = collections.deque([0.0, 1.0]), 0.0
+        for i in range(len(x)):
+            queue.append(x[i])
+            if len(queue) > 5:
+                total += queue.popleft() * queue[1]
+            if i % 70 == 69:
+                queue.appendleft(total)
+                queue[2] = min(queue, key=abs)
+        return queue, total
+
+    x = np.arange(150.0) % 7
+    assert jit(churn)(x) == churn(x)

@@ -27,13 +27,13 @@ from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.table import xp
 from tensorfuse.numpy._core.tracing import current
 from tensorfuse.numpy._operators import as_pythons, checked
-from tensorfuse.ops.constants import constant
+from tensorfuse.ops.constants import constant, uniform_value
 from tensorfuse.trace.flow.tables import Cell, exactly, tables_of
 from tensorfuse.trace.outside.host import Surprise
 from tensorfuse.trace.scalars import is_number, require, smallest
 
-#: An array for each number in an item, by its position there; and the "count" of items. None of them is ever written,
-#: so a branch or a loop sees only new values of this dict.
+#: An array for each number in an item, by its position there; the "count" of items; and where the "first" lies, from
+#: which they go round. None of them is ever written, so a branch or a loop sees only new values of this dict.
 State = dict[int | str, Array]
 _FIRST_ROOM, _GROWTH = 64, 8
 #: So many items are appended one by one.
@@ -68,7 +68,7 @@ class Holds:
 
     def empty(self, *others: str) -> State:
         """``others`` name further arrays of positions."""
-        state: State = {"count": weak(constant(0, "int64"))}
+        state: State = {"count": _zero(), "first": _zero()}
         state.update((name, _fresh(xp.zeros(self.room, _POSITION.dtype))) for name in others)
         state.update(enumerate(_fresh(xp.zeros(self.room, cell.dtype)) for cell in self.cells or [_POSITION]))
         return state
@@ -83,6 +83,10 @@ def _model_of(x: object) -> object:
     if type(x) is tuple or type(x) is list:
         return type(x)(map(_model_of, x)) if x else ...
     return None if is_number(x) else ...
+
+
+def _zero() -> Array:
+    return weak(constant(0, "int64"))
 
 
 def _fresh(a: Array) -> Array:
@@ -147,6 +151,14 @@ class Held:
 
         return item
 
+    def in_order(self) -> State:
+        """The state, as if the first item lay at the start."""
+        first = self.state["first"]
+        places = None if uniform_value(first._value) == 0 else (xp.arange(self.holds.room) + first) % self.holds.room
+        return {
+            key: x if places is None or key == "count" else x[places] for key, x in self.state.items() if key != "first"
+        }
+
     def widen(self, holds: Holds) -> None:
         """Start again, if it cannot hold such items as well."""
         ours = self.holds
@@ -188,14 +200,18 @@ class Pile(Held):
         return self._count
 
     def _arrays(self) -> list[Array]:
-        return [x for key, x in self.state.items() if type(key) is int]
+        return [x for key, x in self.in_order().items() if type(key) is int]
 
     def _used(self) -> Array:
         return xp.arange(self.holds.room) < self._count
 
     def _place(self, index: object) -> Array:
-        """In the arrays."""
+        """Among the items that the arrays hold."""
         return _checked_place(index, self._count)
+
+    def _where(self, place: object) -> object:
+        """In the state's arrays."""
+        return (xp.add(self.state["first"], place) % self.holds.room)[()]
 
     def columns(self) -> list[Array]:
         return [x[: self._count] for x in self._arrays()]
@@ -242,8 +258,8 @@ class Pile(Held):
             return part
         if not self.holds.cells:
             raise IndexError("list index out of range")
-        place = self._place(index)
-        numbers: list[Any] = [x[place] for x in self._arrays()]
+        place = self._where(self._place(index))
+        numbers: list[Any] = [x[place] for key, x in self.state.items() if type(key) is int]
         pairs = zip(numbers, self.holds.cells, strict=True)
         found = self.holds.filled(as_pythons(x) if cell.weak else x for x, cell in pairs)
         _freeze(found, "A list is taken from another whose length depends on traced values")
@@ -288,11 +304,12 @@ class Pile(Held):
     def _write(self, place: object, numbers: Mapping[int | str, Array]) -> None:
         for key, x in numbers.items():
             self.state[key] = changed = xp.copy(self.state[key])
-            changed[place] = x
+            changed[self._where(place)] = x
 
     def _splice(self, start: Length, removed: int, added: Mapping[int | str, Array]) -> None:
         """With ``added`` in the place of some items."""
         k, n = xp.arange(self.holds.room), next(iter(added.values())).shape[0]
+        self.state.update(self.in_order(), first=_zero())
         for key, y in added.items():
             x = self.state[key]
             later = x[xp.clip(k - n + removed, 0, len(k) - 1)]
@@ -332,6 +349,9 @@ class Pile(Held):
             self._stay_a_list()
         if type(index) is int and index == -1:
             self._resize(self._place(-1) - self._count)
+        elif type(index) is int and index == 0:
+            self.state["first"] = weak(operand(self._where(self._place(0) + 1))._value)
+            self._resize(-1)
         else:
             self._splice(self._place(index), 1, dict(enumerate(self._columns_of([]))))
 
@@ -348,7 +368,7 @@ class Pile(Held):
 
     def reverse(self) -> None:
         order = xp.maximum(self._count - 1 - xp.arange(self.holds.room), 0)
-        self.state.update(enumerate(x[order] for x in self._arrays()))
+        self.state.update(list(enumerate(x[order] for x in self._arrays())), first=_zero())
 
 
 class Deque(Pile):
