@@ -309,7 +309,7 @@ class Pile(Held):
     def _splice(self, start: Length, removed: int, added: Mapping[int | str, Array]) -> None:
         """With ``added`` in the place of some items."""
         k, n = xp.arange(self.holds.room), next(iter(added.values())).shape[0]
-        self.state.update(self.in_order(), first=_zero())
+        self.state.update(self.in_order() | {"first": _zero()})
         for key, y in added.items():
             x = self.state[key]
             later = x[xp.clip(k - n + removed, 0, len(k) - 1)]
@@ -368,7 +368,8 @@ class Pile(Held):
 
     def reverse(self) -> None:
         order = xp.maximum(self._count - 1 - xp.arange(self.holds.room), 0)
-        self.state.update(list(enumerate(x[order] for x in self._arrays())), first=_zero())
+        self.state.update(enumerate([x[order] for x in self._arrays()]))
+        self.state["first"] = _zero()
 
 
 class Deque(Pile):
