@@ -79,7 +79,8 @@ class IRFFT(Primitive):
         return (*leading, length)
 
     def compute(self, x: Array, n: Any) -> Array:
-        z = np.ascontiguousarray(x).view(np.promote_types(x.dtype, "complex64"))[..., 0]
+        pairs = x if x.strides[-1] == x.itemsize else np.ascontiguousarray(x)
+        z = pairs.view(np.promote_types(x.dtype, "complex64"))[..., 0]
         return import_module("scipy.fft").irfftn(z, (*x.shape[1:-2], int(n)), range(1, x.ndim - 1))
 
     batch = by_merging(1)

@@ -260,3 +260,12 @@ def test_systems_with_many_right_hand_sides_or_complex_ones(dtype, shape):
     for lower in () if stack else (True, False):
         found = jit(lambda a, b, lower=lower: solve_triangular(a, b, lower=lower), backend="llvm")(a, b)
         np.testing.assert_allclose(found, solve_triangular(a, b, lower=lower), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("n", [2, 5, 16, 37])
+def test_every_other_element_is_moved_in_vectors(check, n):
+    def f(z, x, flags):
+        return z * z[::-1] + x[:, ::2], x[:, 1::2] * flags[::2], np.arange(0, 2 * n, 2) + z.imag, x[:, ::2].sum(1)
+
+    z = RNG.normal(size=(3, n)) + 1j * RNG.normal(size=(3, n))
+    check(f, z, RNG.normal(size=(3, 2 * n)), RNG.random(2 * n - 1) < 0.5)

@@ -17,7 +17,7 @@ from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral, operation
 from tensorfuse.codegen.kernels.frames import Given
 
-NONE, UNIT, ANY = range(3)  # what is known of a stride
+NONE, UNIT, PAIR, ANY = range(4)  # what is known of a stride; a complex array's parts have a stride of 2
 _STRIP, _BAND = 64, 8  # of a sweep: the vectors whose totals wait, and the rows that are read side by side
 Extent = tuple[Value, Value]
 
@@ -46,6 +46,7 @@ class NestKernel(NamedTuple):
     wide: bool  # the total is kept in float64
     once: bool
     swept: bool  # the totals of many vectors wait in memory, so that the operands are read along their rows
+    paired: tuple[int, ...]  # the stores whose elements lie between those of the next, so that both are made as one
 
     def write(self, code: Builder, given: Given) -> None:
         _Writer(self, code, given).write()
@@ -80,8 +81,12 @@ class _Writer:
             elif kernel.kept < kernel.depth:
                 self.store(target, cast(self.total(value, self.nothing(value)), target.dtype))
             else:
-                for target, value in kernel.stores:
+                for k, (target, value) in enumerate(kernel.stores):
                     new = self.values[value]
+                    if k in kernel.paired:
+                        self.store_pairs(target, new, self.values[kernel.stores[k + 1][1]])
+                    if k in kernel.paired or k - 1 in kernel.paired:
+                        continue
                     if kernel.combine or kernel.once:
                         old = self.load(target)
                         new = operation(kernel.combine, old.dtype, old, new) if kernel.combine else new
@@ -129,7 +134,7 @@ class _Writer:
             self.fresh = cast(code.lane_numbers(lanes), "int32") >= cast(due - position, "int32")
         for i, (dtype, pattern) in enumerate(kernel.views):
             if pattern[k]:
-                step = position * self.strides[i][k] if pattern[k] == ANY else position
+                step = position if pattern[k] == UNIT else position * self.strides[i].get(k, 2)
                 self.places[i] = self.places[i].at(step, dtype) if dtype else self.places[i] + step
         self.compute(k + 1)
         return iteration
@@ -189,7 +194,7 @@ class _Writer:
     def lane_stride(self, part: Part) -> Value | int | None:
         along = self.kernel.along
         kind = self.kernel.views[part.view][1][along] if along >= 0 else NONE
-        return None if kind == NONE else 1 if kind == UNIT else self.strides[part.view][along]
+        return self.strides[part.view][along] if kind == ANY else kind or None
 
     def pointers(self, part: Part) -> tuple[list[Value], int]:
         """One pointer to so many elements, or a pointer for each lane."""
@@ -197,7 +202,7 @@ class _Writer:
         shift = self.values[part.operands[0]] if part.operands else None
         if shift is not None and shift.lanes == 1:
             place, shift = place.at(shift, part.dtype), None
-        if shift is None and not isinstance(stride, Value):
+        if shift is None and not isinstance(stride, Value) and stride != PAIR:
             return [place], 1 if stride is None else lanes
         found = [place]
         for _ in range(lanes - 1):
@@ -205,8 +210,21 @@ class _Writer:
         return [p if shift is None else p.at(shift.lane(k), part.dtype) for k, p in enumerate(found)], 1
 
     def load(self, part: Part) -> Value:
+        if not part.operands and self.lane_stride(part) == PAIR:
+            return self.every_other(part)
         pointers, lanes = self.pointers(part)
         return self.code.pack([pointer.load(part.dtype, lanes) for pointer in pointers])
+
+    def every_other(self, part: Part) -> Value:
+        """From two vectors that overlap by one element, so that nothing is read beyond the last."""
+        n, place = self.kernel.lanes, self.places[part.view]
+        first, second = (place.at(start, part.dtype).load(part.dtype, n) for start in (0, n - 1))
+        return first.shuffled([k + (k >= n) for k in range(0, 2 * n, 2)], second)
+
+    def store_pairs(self, part: Part, first: Value, second: Value) -> None:
+        n = self.kernel.lanes
+        order = [k + half for k in range(n) for half in (0, n)]
+        self.places[part.view].store(first.spread(n).shuffled(order, second.spread(n)))
 
     def store(self, part: Part, value: Value) -> None:
         pointers, lanes = self.pointers(part)

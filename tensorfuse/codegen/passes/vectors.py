@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from tensorfuse.codegen.arrays import Buffer, Expression, Shape, View, walk
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import COSTS
-from tensorfuse.codegen.kernels.nest import ANY, NONE, UNIT, NestKernel, Part
+from tensorfuse.codegen.kernels.nest import ANY, NONE, PAIR, UNIT, NestKernel, Part
 from tensorfuse.codegen.kernels.turning import BAND, TurningKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fitting, fixed_length, product, varies
 from tensorfuse.codegen.schedule import Schedule
@@ -44,13 +45,19 @@ def _time(axis: _Axis, views: list[View], loads: list[Expression], cost: int, wi
     """For each element, roughly, if this is the axis of the vectors."""
     stride = dict(zip(views, axis.strides, strict=True))
     scattered = sum(
-        stride[x.view] not in (0, 1) or any(y.view and stride[y.view] for y in walk(x.operands))
+        stride[x.view] not in (0, 1, 2) or any(y.view and stride[y.view] for y in walk(x.operands))
         for x in loads
         if x.view
     )
     at_end = 8 * (axis.role == _REDUCED)  # the lanes of a total must be added up
     length = estimate(axis.length)
     return (-(-length // width) * cost + at_end + 4) / length + scattered
+
+
+def _known(stride: Length, is_along: bool, lanes: int) -> int:
+    if not stride or is_along and stride == 1:
+        return UNIT if stride else NONE
+    return PAIR if is_along and lanes > 1 and type(stride) is int and stride == 2 else ANY
 
 
 def vectorise(schedule: Schedule, block: Block) -> Block:
@@ -101,7 +108,7 @@ class _Loops:
         patterns = []
         for k, view in enumerate(self.views):
             strides = [axis.strides[k] for axis in axes]
-            pattern = tuple(NONE if not s else UNIT if i == along and s == 1 else ANY for i, s in enumerate(strides))
+            pattern = tuple(_known(stride, i == along, lanes) for i, stride in enumerate(strides))
             arguments += [view.buffer] if view.buffer else []
             arguments += [view.offset, *(s for s, kind in zip(strides, pattern, strict=True) if kind == ANY)]
             patterns.append((view.buffer.dtype if view.buffer else "", pattern))
@@ -113,8 +120,9 @@ class _Loops:
         combine = "" if nest.reduced and kept == len(axes) else nest.combine  # a total of one term
         size = product(nest.shape)
         swept = 0 <= along == kept - 1 < len(axes) - 1 and self.is_swept(lanes)
+        paired = self.pairs([view for view, (_, kinds) in zip(self.views, patterns, strict=True) if PAIR in kinds])
         kernel = NestKernel(
-            len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once, swept
+            len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once, swept, paired
         )
         cost = size * -(-self.cost // self.width) if varies(size) else fixed_length(size) * self.cost // self.width + 1
         parallel = bool(axes) and axes[0].role in (_APART, _FREE)
@@ -143,6 +151,14 @@ class _Loops:
         count = stack.length * -(-fixed_length(down.length) // (side * BAND))
         kernel, cost = TurningKernel(value.dtype, side), fixed_length(product(nest.shape)) // 2
         return Call(kernel, arguments, count, cost, True, nest.reads, nest.writes, nest.lines)
+
+    def pairs(self, spaced: list[View]) -> tuple[int, ...]:
+        """The stores that the next one fills the gaps of. ``spaced`` are the views that take every other element."""
+        views, found = [None if target.operands else target.view for target, _ in self.nest.stores], list[int]()
+        for k, (one, other) in enumerate(pairwise([] if self.nest.once else views)):
+            if one in spaced and other == one._replace(offset=one.offset + 1) and k - 1 not in found:
+                found.append(k)
+        return tuple(found)
 
     def is_swept(self, lanes: int) -> bool:
         """For vectors along the last axis that is kept: whether a large operand has its rows along them."""
