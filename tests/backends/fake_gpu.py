@@ -25,6 +25,7 @@ def torch():
     class Far(torch.Tensor):
         __torch_function__ = torch._C._disabled_torch_function_impl
         is_cpu, device = False, meta
+        __module__ = "torch"  # jit takes other subclasses for foreign objects
 
     def far(x):
         if type(x) is torch.Tensor:
