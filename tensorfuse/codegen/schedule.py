@@ -38,7 +38,7 @@ class Schedule:
     many_strips: int = 16  # enough for threads
 
     # Waves.
-    long_evolution: int = 30_000_000  # the cost of a loop over time that repays the code of its tiling
+    long_evolution: int = 400_000_000  # the cost of a loop over time whose tiling repays its code in a few calls
     few_sweeps: int = 2  # the least steps of a wave,
     deepest_wave: int = 16  # and the most
     wave_bytes: int = 2**15  # of the rows that it takes at once
