@@ -35,7 +35,7 @@ class Errands(ExitStack):
         """Gives a function that waits for the result."""
         self._waiting.append((work, future := Future[object]()))
         self._helpers = [helper for helper in self._helpers if helper.is_alive()]
-        if len(self._helpers) < self._most:
+        if len(self._waiting) > 1 and len(self._helpers) < self._most:  # a lone errand does not repay a thread
             with tolerating(RuntimeError):  # the process may start no more
                 (helper := threading.Thread(target=self._help, name="tensorfuse-compiler")).start()
                 self._helpers.append(helper)
