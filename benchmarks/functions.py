@@ -40,7 +40,7 @@ np.linalg.inv(t.reshape(-1, 4, 4) + 9 * np.eye(4))
 np.linalg.det(t.reshape(-1, 4, 4)); np.fft.fft(m); np.fft.rfft(v); np.repeat(v, i); np.take(m, i[:300], 1); v ** 2.3
 """
 #: Calls that take NumPy minutes, or make a Python object of each element.
-_TOO_LONG = ("polyval(v", "polymul", "polydiv", "poly(v", "tolist", "list(v", "vectorize", "np.correlate(v, w")
+_TOO_LONG = "polyval(v polymul polydiv poly(v tolist list(v vectorize convolve(np.tile".split() + ["np.correlate(v, w"]
 _SHORTEST = 2e-5  # seconds: NumPy's time for a view or a scalar, which says nothing about an algorithm
 
 
