@@ -405,4 +405,5 @@ def test_a_stencil_is_tiled_over_time(monkeypatch, bands):
         f, arguments = jit(heat), (RNG.normal(size=(150, 19)), RNG.normal(size=45))
         assert_array_equal(f(*arguments), heat(*arguments))
         assert "loop over strips" in f.explain()
-        assert [grids.verdict(seed, "llvm") for seed in range(4 * bands, 4 * bands + 4)] == [None] * 4
+        seeds = [*range(4 * bands, 4 * bands + 3), 3411012]  # the last has strips within strips
+        assert [grids.verdict(seed, "llvm") for seed in seeds] == [None] * 4

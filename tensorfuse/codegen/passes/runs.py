@@ -9,10 +9,10 @@ from itertools import islice
 
 from tensorfuse.codegen.arrays import Array, Buffer
 from tensorfuse.codegen.ir import SIZES
-from tensorfuse.codegen.lengths import estimate, fixed, fixed_length, product, varies
+from tensorfuse.codegen.lengths import Index, estimate, fixed, fixed_length, product, terms_of, varies
 from tensorfuse.codegen.passes.footprints import Cut, Footprint, are_apart, footprints, is_tidy, loads_of
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Call, Check, Nest, Repeat, Reserve, Step, Swap, touched_by, within
+from tensorfuse.codegen.steps import Block, Call, Check, Let, Nest, Repeat, Reserve, Step, Swap, touched_by, within
 
 
 class Run:
@@ -29,6 +29,7 @@ class Run:
         self.totals: dict[Buffer, str] = {}
         self.written, self.uniform, self.swapped = set[Buffer](), set[Buffer](), set[Buffer]()
         self._read_whole: set[Buffer] = set()
+        self._indices: set[Index] = set()  # those that its own steps set
 
     def joined(self, step: Step, cut: Cut | None = None) -> Run | None:
         """With one more step, if that can be."""
@@ -48,6 +49,8 @@ class Run:
         if isinstance(step, Swap):
             self.swapped |= step.writes
             return self._swap(step)
+        if isinstance(step, (Repeat, Let)):
+            self._indices.add(step.counter if isinstance(step, Repeat) else step.index)
         if not isinstance(step, Nest):
             self._read_whole |= touched_by(step).difference(step.kept if isinstance(step, Repeat) else ())
             return True
@@ -56,7 +59,8 @@ class Run:
         if (cut := cut or self._cut(step)) is None:
             self.uniform |= step.writes
             self._read_whole |= step.reads
-            return not is_outermost and estimate(product(step.shape)) <= self.schedule.small_copy
+            is_small = estimate(product(step.shape)) <= self.schedule.small_copy
+            return not is_outermost and is_small and self._writes_own_places(step)
         found = list(footprints(step, cut))
         if step.stack is not None and not (is_outermost and self._suits_product(step, cut)):
             return False
@@ -70,6 +74,11 @@ class Run:
             self.prints[x.buffer] = (*self.prints.get(x.buffer, ()), x)
         self.cuts[step] = cut
         return True
+
+    def _writes_own_places(self, nest: Nest) -> bool:
+        """What is uniform is copied back whole, which would undo the writes of an outer strip on another thread."""
+        offsets = [target.view.offset for target, _ in nest.stores if target.view]
+        return self._indices.issuperset(index for n in offsets for term in terms_of(n) for index in term)
 
     def _swap(self, step: Swap) -> bool:
         """What is known of either is known of both."""
