@@ -70,6 +70,16 @@ def timed(function, given, clock):
     return clock() - start
 
 
+def least_time(function, given, clock, budget):
+    """After a pause, if OpenBLAS's threads are still spinning: they would take a core from the other side."""
+    while timed(time.sleep, [0.002], time.process_time) > 0.001:
+        pass
+    times = [timed(function, given, clock)]
+    while len(times) < 30 and sum(times) < budget:
+        times.append(timed(function, given, clock))
+    return min(times)
+
+
 def peak(function, given):
     tracemalloc.start()
     function(*given)
@@ -90,6 +100,8 @@ def measure(text, everything, options):
         return None
     if not _SHORTEST < clock() - start < 0.5 or timed(function, [x.copy("K") for x in theirs], clock) < _SHORTEST:
         return None
+    if getattr(expected, "nbytes", 0) > 2**28:  # checking it would take more memory than there is
+        return None
     with tensorfuse.Session(options.backend) as session:
         compiled = tensorfuse.jit(function)
         try:
@@ -99,9 +111,8 @@ def measure(text, everything, options):
             return {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:90]}"}
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        pairs = [(timed(compiled, ours, clock), timed(function, theirs, clock))]
-        while len(pairs) < 30 and sum(map(sum, pairs)) < options.budget:
-            pairs.append((timed(compiled, ours, clock), timed(function, theirs, clock)))
+        sides = [(compiled, ours), (function, theirs)]
+        pairs = [[least_time(*side, clock, options.budget / 4) for side in sides] for _ in range(2)]
         kept = sum(map(len, session.engine.memory.idle)) if options.backend == "llvm" else 0
         memory = peak(compiled, ours) + kept, peak(function, theirs)
     return {"seconds": [min(side) for side in zip(*pairs, strict=True)], "bytes": memory}

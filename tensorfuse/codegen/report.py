@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from tensorfuse.codegen.kernels.control import ControlCode, SharedCall, most_pieces
 from tensorfuse.codegen.kernels.elimination import EliminationKernel
+from tensorfuse.codegen.kernels.fourier import FourierKernel
 from tensorfuse.codegen.kernels.frames import Routine, function_of
 from tensorfuse.codegen.kernels.nest import NestKernel
 from tensorfuse.codegen.kernels.panels import PackKernel
@@ -27,6 +28,7 @@ _KERNELS = {
     PackKernel: "a product's operand, packed",
     TurningKernel: "transposition",
     RunningKernel: "running total",
+    FourierKernel: "Fourier transforms",
     FortranKernel: "LAPACK",
     EliminationKernel: "elimination",
     DrawKernel: "draw",

@@ -67,6 +67,9 @@ class Schedule:
     large_matrix: int = 384  # rows, from which on most of the work is left to our products
     factor_block: int = 128  # the columns that LAPACK then takes at a time
 
+    # Fourier transforms.
+    long_transform: int = 8192  # points: with more, a vector of transforms is far beyond the second cache
+
     # Sorting.
     short_row: int = 16  # is merged in less time than NumPy takes to start
     sparse_best: int = 100  # the first few are picked from a row that is so many times as long

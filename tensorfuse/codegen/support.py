@@ -20,7 +20,7 @@ def is_called(node: Apply, supports: Test) -> bool:
     """Whether the host computes this node of a region."""
     if isinstance(node.op, (Dim, Loop, Cond)):
         return False
-    return node.op.name.endswith("fft") or not supports(node) and recipe_for(node) is None
+    return not supports(node) and recipe_for(node) is None
 
 
 def runs_natively(node: Apply, supports: Test, can_call: Test | None = None, can_resize: bool = False) -> bool:

@@ -130,16 +130,16 @@ _VIEWS: list[Callable[..., object]] = [
 _BY_ORDER: dict[str, list[Callable[..., object]]] = {
     "own": [
         averages.count_nonzero, averages.mean, averages.ptp, averages.std, averages.var, elementwise.clip,
-        elementwise.isneginf, elementwise.isposinf, products.outer, searching.isclose,
+        elementwise.isneginf, elementwise.isposinf, joining.append, products.outer, searching.isclose, series.diff,
     ],
     "C": [
         averages.average, averages.corrcoef, averages.cov, averages.nanargmax, averages.nanargmin, averages.nanmax,
         averages.nanmean, averages.nanmin, averages.nanprod, averages.nanstd, averages.nansum, averages.nanvar,
-        joining.append, joining.delete, joining.diagflat, joining.identity, joining.linspace, joining.logspace,
+        joining.delete, joining.diagflat, joining.identity, joining.linspace, joining.logspace,
         joining.select, joining.take_along_axis, products.cross, products.inner, products.trace, products.vdot,
         quantiles.median, quantiles.nanmedian, searching.allclose, searching.array_equal, searching.bincount,
         searching.digitize, searching.isin, searching.lexsort, searching.searchsorted, series.convolve,
-        series.correlate, series.diff, series.interp, series.polyval,
+        series.correlate, series.interp, series.polyval,
     ],
     "?": [quantiles.nanpercentile, quantiles.nanquantile, quantiles.percentile, quantiles.quantile, searching.unique],
 }  # fmt: skip

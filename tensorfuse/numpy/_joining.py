@@ -111,8 +111,15 @@ def concatenate(
     shape[axis] = sum((x.shape[axis] for x in parts[1:]), first.shape[axis])
     strides: Any = True
     if not all(layout.is_row_major(x.shape, x._strides) for x in parts):
-        strides = None
+        strides = _joined_order(parts, axis, tuple(shape))
     return new(concat([in_dtype(x, kind) for x in parts], axis), tuple(shape), strides)
+
+
+def _joined_order(parts: Sequence[Array], axis: int, shape: Shape) -> layout.Strides:
+    if any(x._strides is None or 0 in layout.nominal(x.shape) for x in parts):
+        return None
+    small = np.concatenate([layout.miniature(x.shape, x._strides or ()) for x in parts], axis)
+    return layout.dense(shape, layout.order_of(small.strides))
 
 
 @implements(order="own")
@@ -137,7 +144,7 @@ def block(arrays: Any) -> Array:
     return xp.copy(through(spellings.block, arrays_in(arrays)))
 
 
-@implements()
+@implements(order="A")
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     a, axis = along(arr, axis)
     n, y = operator.index(a.shape[axis]), asarray(values).astype(a.dtype)
@@ -200,20 +207,20 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     return new(extra_ops.repeat(a._value, size_of(n), axis), shape)
 
 
-@implements()
+@implements(order="own")
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
     a = asarray(a)
     if axis is None:
-        return roll(a.ravel(), shift, 0).reshape(a.shape)
+        return roll(a.flatten(), shift, 0).reshape(a.shape)
     steps, axes = (list(x) if np.ndim(x) else [x] for x in (shift, axis))
     count = np.broadcast_shapes((len(steps),), (len(axes),))[0]
     for step, i in zip((steps * count)[:count], (axes * count)[:count], strict=True):
         rolled = shapes.roll(a._value, in_dtype(operand(step), np.dtype(int)), one_axis(i, a.ndim))
-        a = new(rolled, a.shape)
-    return a if count else a.copy()
+        a = new(rolled, a.shape, a._strides and layout.dense(a.shape, layout.order_of(a._strides)))
+    return a if count else a.copy("K")
 
 
-@implements()
+@implements(order="A")
 def pad(array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any) -> Array:
     a = asarray(array)
     if isinstance(pad_width, dict):

@@ -44,7 +44,8 @@ class RFFT(Primitive):
         return (*sizes[:-1], sizes[-1] // 2 + 1, 2)
 
     def compute(self, x: Array) -> Array:
-        z = np.ascontiguousarray(import_module("scipy.fft").rfftn(x, axes=range(1, x.ndim)))
+        library = import_module("scipy.fft")
+        z = np.ascontiguousarray(library.rfft(x) if x.ndim == 2 else library.rfftn(x, axes=range(1, x.ndim)))
         return z[..., None].view(z.real.dtype)
 
     batch = by_merging(1)
@@ -81,7 +82,8 @@ class IRFFT(Primitive):
     def compute(self, x: Array, n: Any) -> Array:
         pairs = x if x.strides[-1] == x.itemsize else np.ascontiguousarray(x)
         z = pairs.view(np.promote_types(x.dtype, "complex64"))[..., 0]
-        return import_module("scipy.fft").irfftn(z, (*x.shape[1:-2], int(n)), range(1, x.ndim - 1))
+        library, shape = import_module("scipy.fft"), (*x.shape[1:-2], int(n))
+        return library.irfft(z, *shape) if z.ndim == 2 else library.irfftn(z, shape, range(1, z.ndim))
 
     batch = by_merging(1)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from tensorfuse.backend.source import listed
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.types import to_numpy
 from tensorfuse.graph.variable import Constant, SharedVariable, Variable
+from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ViewStep
 from tensorfuse.numpy._core.lifting import as_variable, lift
 from tensorfuse.numpy._core.numbers import Number
@@ -22,6 +24,7 @@ from tensorfuse.numpy._core.progress import CALLS, CHECKS
 from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.texts import MARK
 from tensorfuse.numpy._core.tracing import TracingError
+from tensorfuse.ops.axes import dimshuffle
 from tensorfuse.ops.generators import set_state
 from tensorfuse.ops.primitive import is_tensor
 from tensorfuse.trace import writes
@@ -34,6 +37,8 @@ from tensorfuse.trace.outside.places import MISSING, Place, is_plain
 from tensorfuse.trace.outside.world import Later, Several
 from tensorfuse.trace.recording import Recording
 from tensorfuse.trace.wrapping import Decorated
+
+_LARGE = 2**14  # elements
 
 
 class Kept:
@@ -141,6 +146,23 @@ class Ending:
             return self._call(self._caller.on_host(), self._output(value))
         return self._call(to_numpy, self._output(value)) if self._native else self._output(value)
 
+    def _laid_out(self, value: Variable, a: Array) -> str:
+        """A large result has its axes in memory as NumPy would have those of ``a``. That saves a transposing copy."""
+        if not self._is_large(a) or a._strides is None or layout.is_row_major(a.shape, a._strides) or 0 in a._strides:
+            return self._output(value)
+        order = layout.order_of(a._strides)
+        # Then arguments in C's order get a trace of their own, and results in that order.
+        self._tracer.read_layout |= any(not layout.is_row_major(x.shape, x._strides) for _, x, _ in self._world.arrays)
+        return f"{self._output(dimshuffle(value, order))}.transpose({np.argsort(order).tolist()})"
+
+    def _is_large(self, a: Array) -> bool:
+        return not self._native and self._caller is None and math.prod(layout.nominal(a.shape)) >= _LARGE
+
+    def _repeats(self, a: Array) -> bool:
+        """Whether it is a view with far more elements than it looks at, such as sliding windows."""
+        is_fixed = all(type(n) is int for n in (*a.shape, *a._root.shape))
+        return self._is_large(a) and is_fixed and a.size > 2 * a._root.size and a._replay is not None
+
     def _viewed(self, root: str, steps: Iterable[ViewStep]) -> str:
         for function, where in steps:
             root = self._call(function, root, *map(self._on_host, where))
@@ -148,7 +170,9 @@ class Ending:
 
     def _stores(self, place: Place, a: Array) -> Iterable[tuple[str, str]]:
         for view, value, mask, axes, indices, somewhere in writes.writes_of(a):
-            target, text = self._viewed(self.name(place), view._steps or ()), self._on_host(value)
+            target = self._viewed(self.name(place), view._steps or ())
+            is_whole = value.owner is not None and not indices and self._is_large(view)
+            text = self._laid_out(value, view) if is_whole else self._on_host(value)
             if somewhere:
                 before = self.steadied[target] = self._code.fresh()
                 found = self._let(self._call(writes.changed, target, before, text))
@@ -172,12 +196,12 @@ class Ending:
             root, steps, place = a._root, a._steps, self._world.origin(a._root)
             if self._caller is not None and (place is None or not isinstance(place.value, np.ndarray) or steps is None):
                 text = self._output(a._value)
-            elif steps is None or place is None and sharers[id(a._memory)] < 2:
-                text = self._output(a._value)
+            elif steps is None or place is None and sharers[id(a._memory)] < 2 and not self._repeats(a):
+                text = self._laid_out(a._value, a)
                 text += ".item()" if a._weak else "[()]" if a._scalar and not self._native else ""
             else:
                 if id(root) not in roots:
-                    roots[id(root)] = self._output(root._value) if place is None else self.name(place)
+                    roots[id(root)] = self._laid_out(root._value, root) if place is None else self.name(place)
                 text = roots[id(root)]
                 text = self._viewed(self._call(_as_numpys, text), steps) if steps else text
             lines.append(f"{name} = {text}")

@@ -110,7 +110,34 @@ def test_the_host_is_called_from_inside_a_loop(check):
         return out
 
     text = check(f, RNG.normal(size=(12, 12)) + 5 * np.eye(12), RNG.normal(size=20))
-    assert "driven" not in text and "host node: fft" in text
+    assert "driven" not in text and "by NumPy or SciPy" in text
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(4, 4), (33, 64), (19, 90), (5, 7, 143), (3, 50, 6), (6, 17), (20, 3)])
+def test_stacks_of_fourier_transforms(check, shape, dtype):
+    def f(x, z):
+        spectra = np.fft.fft(z), np.fft.ifft2(z[..., ::-1]), np.fft.fft(z.T, axis=1), np.fft.rfft2(x), np.fft.rfft(x.T)
+        return *(y / x.size for y in spectra), np.fft.irfft(z, shape[-1]), np.fft.irfft(z, shape[-1] + 1)
+
+    x, y = RNG.normal(size=(2, *shape)).astype(dtype)
+    assert "Fourier transforms" in check(f, x, x + 1j * y)
+
+
+@pytest.mark.engine("llvm")
+def test_a_nan_stays_in_its_own_transform(check):
+    x = RNG.normal(size=(21, 40))
+    x[[3, 20], 5] = np.nan
+    check(lambda x: (np.isnan(np.fft.rfft(x)), np.isnan(np.fft.irfft(x + 1j))), x)
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99, 1])
+def test_the_positions_of_true_elements(check, share):
+    flags = (RNG.random(5003) < share) * RNG.choice(np.array([1, 2, 128, 255], "uint8"), 5003)
+    check(lambda mask: (np.flatnonzero(mask.astype(bool)), np.flatnonzero(mask[:200] != 0)), flags)
+    np.testing.assert_array_equal(jit(np.flatnonzero, backend="llvm")(flags.view(bool)), np.flatnonzero(flags))
 
 
 @pytest.mark.engine("llvm")

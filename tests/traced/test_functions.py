@@ -127,3 +127,17 @@ def test_a_ufunc_promotes_and_computes_as_numpy_does(name, arity, request):
 def test_every_function_has_a_case():
     names = {path.rpartition(".")[2] for path in FUNCTIONS.keys() - UFUNCS.keys()} - {"round_", "row_stack", "trapz"}
     assert [name for name in names if f".{name}(" not in LINES] == []
+
+
+def test_large_results_lie_in_memory_as_numpys_do(backend):
+    def f(x, out):
+        out[...] = 2 * x
+        windows = numpy.lib.stride_tricks.sliding_window_view(x[:, 0] + 1, 100)
+        return x + 1, x.copy(), (x * 2).T, numpy.pad(x, 1), numpy.vstack([x, x]), numpy.roll(x, 3, 0), windows
+
+    compiled, x = tensorfuse.jit(f), numpy.random.default_rng(0).normal(size=(500, 40))
+    for given in (numpy.asfortranarray(x), x):
+        ours, theirs = numpy.empty_like(given), numpy.empty_like(given)
+        got, expected = compiled(given, ours), f(given, theirs)
+        assert_same([got, ours], [expected, theirs])
+        assert [y.strides for y in got] == [y.strides for y in expected]

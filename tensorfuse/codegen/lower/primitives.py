@@ -27,7 +27,7 @@ from tensorfuse.codegen.arrays import (
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
 from tensorfuse.codegen.kernels.running import RunningKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, varies
-from tensorfuse.codegen.lower import control, convolution, draws, factorisations, host, integers, products, sorting
+from tensorfuse.codegen.lower import control, convolution, draws, factorisations, fourier, host, integers, products, sorting
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.forwarding import overwrites_own
@@ -164,7 +164,8 @@ def _complex(t: Lowering, node: Apply, *parts: Array) -> Array:
         real, imag = (x.view for x in parts)
         if imag == real._replace(offset=real.offset + 1):  # they lie side by side already
             return Array((*shape, 2), Expression("load", parts[0].dtype, (), real._replace(strides=(*real.strides, 1))))
-    result = empty((*shape, 2), parts[0].dtype)
+    order = apply("", "", *parts).order
+    result = empty((*shape, 2), parts[0].dtype, order and (*order, len(shape)))
     targets = (result.window(len(shape), k, 1).transposed(range(len(shape))).element for k in (0, 1))
     t.steps.nest(
         shape, [Store(target, t.stretched(x, shape).element) for target, x in zip(targets, parts, strict=True)]
@@ -304,7 +305,7 @@ LOWERINGS: dict[str, Rule] = {
     "sort": sorting.sort,
     "ranked": sorting.ranked,
     "nonzero": lambda t, node, mask, count: sorting.nonzero(t.steps, mask, *t.sizes(node.inputs[1:])),
-    **dict.fromkeys(("fft", "rfft", "irfft"), host.by_rows),
+    **dict.fromkeys(("fft", "rfft", "irfft"), fourier.transform),
     "matmul": _matmul,
     "conv": lambda t, node, x, w, *sizes: convolution.forward(t.steps, node.op, x, w, _pads(t, node)[0]),
     "conv_input_grad": lambda t, node, g, w, *sizes: convolution.input_gradient(

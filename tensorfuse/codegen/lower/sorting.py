@@ -6,9 +6,12 @@ Short rows are merged here. Long ones go to NumPy's vector code, with threads sh
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
-from tensorfuse.codegen.arrays import Array, Expression, empty, positions, require, shifted
+import numpy as np
+
+from tensorfuse.codegen.arrays import Array, Expression, constant, empty, positions, require, shifted
 from tensorfuse.codegen.builder import Builder, Value
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
@@ -18,6 +21,7 @@ from tensorfuse.codegen.lower import host
 from tensorfuse.codegen.lower.graphs import Lowering
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.steps import Call
+from tensorfuse.graph import hints
 from tensorfuse.graph.variable import Apply
 
 MOST_BEST = 32
@@ -91,17 +95,28 @@ class BestKernel(NamedTuple):
 
 
 class NonzeroKernel(NamedTuple):
-    """Every position is stored, and the next takes its place unless it is true. Empty stretches are passed over."""
+    """A table has the true positions of each pattern of eight flags, and their count. All eight places are stored, and
+    the next group overwrites the spare ones; so the last few are stored one by one. Empty stretches are passed over."""
 
     def write(self, code: Builder, given: Given) -> None:
-        mask, result, n, count = given.buffer(), given.buffer(), given.number(), given.number()
+        mask, table, result = given.buffer(), given.buffer(), given.buffer()
+        n, count = given.number(), given.number()
         with code.when((n > 0) & (count > 0)), code.loop(0, (n + 63) / 64, [code.integer(0)]) as block:
             first, (found,) = block.index * 64, block.carried
             end = (first + 64).intrinsic("smin", n)
             is_whole = (end - first).equals(64)
             has_any = code.unless(is_whole, is_whole.like(1), lambda: mask.at(first, "bool").load("bool", 64).any())
+            has_room = is_whole & (found + 64 <= count)
 
-            def scanned() -> Value:
+            def in_groups() -> Value:
+                with code.loop(0, code.integer(8), [found]) as group:
+                    start = first + group.index * 8
+                    row = table.at(_as_bits(mask.at(start, "bool").load("uint64")) * 9, "uint8")
+                    result.at(group.carried[0]).store(cast(row.load("uint8", 8), "int64") + start)
+                    group.carried = [group.carried[0] + cast(row.at(8, "uint8").load("uint8"), "int64")]
+                return group.carried[0]
+
+            def one_by_one() -> Value:
                 with code.loop(first, end, [found]) as step:
                     (k,) = step.carried
                     result.at(k).store(step.index)
@@ -109,8 +124,22 @@ class NonzeroKernel(NamedTuple):
                     step.until = step.carried[0] >= count
                 return step.carried[0]
 
-            block.carried = [code.unless(has_any, found, scanned)]
+            so_far = code.unless(has_any & has_room, found, in_groups)
+            block.carried = [code.unless(has_any & has_room.equals(0), so_far, one_by_one)]
             block.until = block.carried[0] >= count
+
+
+def _as_bits(flags: Value) -> Value:
+    """A bit for each byte that is not 0. The product moves each to its place in the top byte."""
+    ones = 0x0101010101010101
+    lowest = (((flags & 0x7F * ones) + 0x7F * ones | flags) >> 7) & ones
+    return cast((lowest * 0x0102040810204080) >> 56, "int64")
+
+
+@cache
+def _patterns() -> hints.Array:
+    flags = np.unpackbits(np.arange(256, dtype="uint8")[:, None], 1, bitorder="little")
+    return np.column_stack([np.argsort(1 - flags, kind="stable"), flags.sum(1)]).astype("uint8")
 
 
 def _precedes(a: Value, b: Value) -> Value:
@@ -119,8 +148,9 @@ def _precedes(a: Value, b: Value) -> Value:
 
 def nonzero(steps: Steps, mask: Array, count: Length) -> Array:
     source, target = steps.buffer(mask), steps.buffer(result := empty((count,), "int64"))
-    arguments = source, target, mask.size, count
-    steps.items.append(Call(NonzeroKernel(), arguments, 1, mask.size, False, {source}, {target}, steps.lines, 30))
+    table = steps.buffer(constant(_patterns()))
+    arguments, reads = (source, table, target, mask.size, count), {source, table}
+    steps.items.append(Call(NonzeroKernel(), arguments, 1, mask.size, False, reads, {target}, steps.lines, 50))
     return result
 
 

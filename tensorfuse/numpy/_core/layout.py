@@ -1,4 +1,5 @@
-"""Where NumPy would put an array's elements. It decides no value, only whether a reshape is a view or a copy.
+"""Where NumPy would put an array's elements. It decides no value: only whether a reshape is a view or a copy, and how
+a result lies.
 
 Strides count elements. None stands for strides that are not known.
 """
@@ -62,6 +63,11 @@ def order_of(strides: Sequence[int]) -> list[int]:
 def is_dense(shape: Sequence[object], strides: Sequence[int], fortran: bool = False) -> bool:
     lengths, wanted = nominal(shape), dense(shape, range(len(shape))[:: -1 if fortran else 1])
     return 0 in lengths or all(n == 1 or a == b for n, a, b in zip(lengths, strides, wanted, strict=True))
+
+
+def is_fortran(shape: Sequence[object], strides: Sequence[int]) -> bool:
+    """As NumPy's flag ``fnc``: in Fortran's order, and not also in C's."""
+    return is_dense(shape, strides, True) and not is_dense(shape, strides)
 
 
 def is_row_major(shape: Sequence[object], strides: Strides) -> bool:

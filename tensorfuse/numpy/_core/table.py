@@ -13,7 +13,7 @@ import numpy as np
 from tensorfuse.graph.tracing import active
 from tensorfuse.graph.types import kind_of
 from tensorfuse.numpy._core import layout, narrow
-from tensorfuse.numpy._core.array import Array, entangle, wrap
+from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, wrap
 from tensorfuse.numpy._core.lengths import fix
 from tensorfuse.numpy._core.numbers import Number, is_symbolic
 from tensorfuse.numpy._core.operands import (
@@ -92,7 +92,7 @@ def implements(
 
     NumPy does the work if nothing is traced, unless ``always``, as a view or a write needs. A parameter ``out`` is
     dealt with here. ``order`` is that of NumPy's result in memory: "C" if the operands have it, "?" if it is not
-    known even then, or "own" if the function has seen to it.
+    known even then, "own" if the function has seen to it, or "A" if it is Fortran's where the first operand's is.
     """
 
     def enter(function: FunctionT) -> FunctionT:
@@ -117,7 +117,9 @@ def implements(
                 result = narrow.widened_call(prefix + name, entry, args, options)
             elif always or varies or (real := numpys(prefix + name)) is None:
                 result = function(*args, **options)
-                if not always and order != "own":
+                if order == "A":
+                    _in_first_order(result, args[0] if args else options[positional[0]])
+                elif not always and order != "own":
                     doubt_order(result, given, order == "?")
             else:
                 result = by_numpy(real, args, options)
@@ -141,6 +143,14 @@ def doubt_order(result: Any, given: Sequence[Any], always: bool) -> None:
         for y in leaves(result):
             if type(y) is Array and y.ndim > 1 and not y._concrete and not any(y is x for x in operands):
                 y._root._strides = y._strides = None
+
+
+def _in_first_order(y: Array, first: ArrayLike) -> None:
+    a = operand(first)
+    if y.ndim > 1 and not y._concrete and not layout.is_row_major(a.shape, a._strides):
+        y._root._strides = y._strides = None
+        if a._strides is not None and layout.is_fortran(a.shape, a._strides):
+            y._strides = layout.dense(y.shape, range(y.ndim)[::-1])
 
 
 def by_numpy(function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
