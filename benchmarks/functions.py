@@ -70,10 +70,13 @@ def timed(function, given, clock):
     return clock() - start
 
 
-def least_time(function, given, clock, budget):
-    """After a pause, if OpenBLAS's threads are still spinning: they would take a core from the other side."""
-    while timed(time.sleep, [0.002], time.process_time) > 0.001:
+def rest():
+    """Until OpenBLAS's threads have stopped spinning: they would take a core from ours."""
+    while timed(time.sleep, [0.01], time.process_time) > 0.003:
         pass
+
+
+def least_time(function, given, clock, budget):
     times = [timed(function, given, clock)]
     while len(times) < 30 and sum(times) < budget:
         times.append(timed(function, given, clock))
@@ -111,11 +114,14 @@ def measure(text, everything, options):
             return {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:90]}"}
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        sides = [(compiled, ours), (function, theirs)]
-        pairs = [[least_time(*side, clock, options.budget / 4) for side in sides] for _ in range(2)]
+        sides, pairs = [(compiled, ours), (function, theirs)], []
+        for _ in range(2):
+            rest()
+            pairs.append([least_time(*side, clock, options.budget / 4) for side in sides])
         kept = sum(map(len, session.engine.memory.idle)) if options.backend == "llvm" else 0
         memory = peak(compiled, ours) + kept, peak(function, theirs)
-    return {"seconds": [min(side) for side in zip(*pairs, strict=True)], "bytes": memory}
+    seconds = [min(side) for side in zip(*pairs, strict=True)]
+    return {"seconds": seconds, "bytes": memory} if seconds[1] > _SHORTEST else None
 
 
 def too_long(*_):

@@ -58,6 +58,7 @@ class Schedule:
     long_sum: int = 64  # and so many terms, whose vectors then run along those
     large_product: int = 256  # with more terms and columns, it repays a copy of a left operand with scattered rows
     few_rows: int = 64  # do not repay a copy of the right operand
+    wide_row: int = 2048  # bytes of the result, among which a last wide tile that is moved back repeats little
     uncached: int = 2**20  # a right operand of this size comes from memory
     product_units: int = 16  # long sums are split until there are so many units of work for threads
     few_channels: int = 8  # fewer leave most of a vector idle

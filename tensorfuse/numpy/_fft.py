@@ -104,13 +104,13 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None =
     return xp.conjugate(_transform(a, n, axis, _OPPOSITE.get(norm, norm), True, False))
 
 
-@fourier
+@implements(prefix="fft.", order="own")
 def fftshift(x: ArrayLike, axes: Any = None) -> Array:
     axes = axes_of(axes, (x := asarray(x)).ndim)
     return xp.roll(x, [x.shape[i] // 2 for i in axes], axes)
 
 
-@fourier
+@implements(prefix="fft.", order="own")
 def ifftshift(x: ArrayLike, axes: Any = None) -> Array:
     axes = axes_of(axes, (x := asarray(x)).ndim)
     return xp.roll(x, [-(x.shape[i] // 2) for i in axes], axes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -211,7 +211,7 @@ def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
     a = asarray(a)
     if axis is None:
-        return roll(a.flatten(), shift, 0).reshape(a.shape)
+        return roll(a.ravel(), shift, 0).reshape(a.shape)
     steps, axes = (list(x) if np.ndim(x) else [x] for x in (shift, axis))
     count = np.broadcast_shapes((len(steps),), (len(axes),))[0]
     for step, i in zip((steps * count)[:count], (axes * count)[:count], strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuse.graph.variable import Variable
 from tensorfuse.numpy._composites import traced
 from tensorfuse.numpy._core import layout
-from tensorfuse.numpy._core.array import Array, ArrayLike, entangle, new
+from tensorfuse.numpy._core.array import Array, ArrayLike, Length, entangle, new
 from tensorfuse.numpy._core.lifting import through
 from tensorfuse.numpy._core.operands import (
     asarray,
@@ -61,7 +61,16 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, out: None = None, *, dtype: Any = No
         return xp.correlate(found[0], b.conj(), "valid")
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:])
     ordered = all(x.ndim < 3 or layout.is_row_major(x.shape[:-2], x._strides and x._strides[:-2]) for x in (a, b))
+    if a.ndim <= 2 < b.ndim and _is_wide(b, a.shape[0] if a.ndim == 2 else 1):
+        rows = xp.matmul(a[(None,) * (b.ndim - a.ndim)], b)
+        return rows if a.ndim == 2 else xp.copy(rows[..., 0, :])
     return new(_product(products.matmul, a, b), shape, ordered or None)
+
+
+def _is_wide(stack: Array, rows: Length) -> bool:
+    """Whether its matrices are better multiplied one by one than copied side by side for a single product."""
+    columns = stack.shape[-1]
+    return type(rows) is int and type(columns) is int and columns >= max(rows, 64)
 
 
 @implements("linalg.vecdot")

@@ -296,3 +296,23 @@ def test_every_other_element_is_moved_in_vectors(check, n):
 
     z = RNG.normal(size=(3, n)) + 1j * RNG.normal(size=(3, n))
     check(f, z, RNG.normal(size=(3, 2 * n)), RNG.random(2 * n - 1) < 0.5)
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("order", "CF")
+def test_joins_of_joins(check, order):
+    def f(a, b):
+        kept = np.hstack([a, b])
+        nested = np.block(
+            [[np.vstack([a[:7] + 1, b[7:]]), b[:, :0]], [a[::-1, :1], np.hstack([b[:, 1:50], a[:, 50:]])]]
+        )
+        return nested, np.pad(a, (2, 3), "edge"), np.vstack([kept, kept * 2]), kept.sum(0)
+
+    check(f, *(np.asarray(x, order=order) for x in RNG.normal(size=(2, 170, 100))))
+
+
+@pytest.mark.engine("llvm")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_in_wide_tiles(check, dtype):
+    a, b = RNG.uniform(size=(67, 530)).astype(dtype), RNG.uniform(size=(2, 530, 523)).astype(dtype)
+    check(lambda a, b: (a @ b, a[0] @ b, a[:, :523] @ b[0].T, b[0] @ b[0].T, b[1].T @ b[0]), a, b)

@@ -45,7 +45,10 @@ class FourierKernel(NamedTuple):
         groups, half = (count + (self.lanes - 1)) / self.lanes, (n / 2 + 1) * 2
         given_width, width = {REAL: (n, half), HALF: (half, n)}.get(self.form, (n * 2, n * 2))
         with code.loop(given.start, given.stop) as unit:
-            matrix, first = unit.index / groups, (unit.index % groups * self.lanes).intrinsic("smin", count - self.lanes)
+            matrix, first = (
+                unit.index / groups,
+                (unit.index % groups * self.lanes).intrinsic("smin", count - self.lanes),
+            )
             if self.form == COLUMNS:
                 start = (matrix * n * count + first) * 2
                 self._columns_in(memory, source.at(start, self.dtype), n, count)
@@ -102,8 +105,8 @@ class FourierKernel(NamedTuple):
                 else:
                     self._at(memory, j + k).store(line)
         if self.form == HALF:
-            for k in (code.integer(0), (n % 2).equals(0).where(n / 2, 0)):  # NumPy ignores their imaginary parts
-                self._at(memory, k * 2 + 1).store(zero)
+            for end in (code.integer(0), (n % 2).equals(0).where(n / 2, 0)):  # NumPy ignores their imaginary parts
+                self._at(memory, end * 2 + 1).store(zero)
             with code.loop(n / 2 + 1, n) as mirrored:
                 real, imag = self._point(memory, n - mirrored.index)
                 self._put(memory, mirrored.index, (real, -imag))

@@ -160,7 +160,8 @@ class _Writer:
         def from_loop(k: int, total: Value) -> Value:
             if k == kernel.depth:
                 term = cast(self.values[value], dtype).spread(kernel.lanes)
-                return combine(total, self.fresh.where(term, nothing) if across and self.fresh else term)
+                # A maximum tests its first operand for NaN, which the next step then need not wait for.
+                return combine(self.fresh.where(term, nothing) if across and self.fresh else term, total)
             with ExitStack() as loop:
                 iteration = self.enter(loop, k, [total], extent if k == kernel.kept else None)
                 if kernel.swept and k == kernel.kept:

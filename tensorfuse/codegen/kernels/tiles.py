@@ -92,9 +92,14 @@ def _offsets(given: Given, is_table: bool) -> Callable[[Value], Value]:
     return lambda position: spacing.at(position).load() if is_table else position * spacing
 
 
-def tile_shape(dtype: str, vector_bytes: int) -> tuple[int, int]:
-    """The most rows and columns: 12 registers of AVX2's 16, and 16 or 24 of the 32 that AVX-512 and NEON have."""
-    return 8 if vector_bytes == 64 else 6, max(64, 2 * vector_bytes) // SIZES[dtype]
+def tile_shape(dtype: str, vector_bytes: int, is_large: bool) -> tuple[int, int]:
+    """The most rows and columns: 12 registers of AVX2's 16, and 16 or 24 of the 32 that AVX-512 and NEON have.
+
+    A wider tile reads the left operand less often, which pays in a large product.
+    """
+    if vector_bytes == 64:
+        return (6, 256 // SIZES[dtype]) if is_large else (8, 128 // SIZES[dtype])
+    return 6, 64 // SIZES[dtype]
 
 
 class SweepKernel(NamedTuple):

@@ -80,7 +80,8 @@ def _complex(steps: Steps, z: Array, axis: int, inverse: bool) -> Array:
     if form == ROWS:
         order, count = [*(k for k in order if k != axis), axis], product(replaced(z.shape[:-1], axis, 1))
     result = empty(z.shape, z.dtype, (*order, rank))
-    _call(steps, form, inverse, *(x.transposed([*order, rank]) for x in (z, result)), z.shape[axis], count)
+    source, target = (x.transposed([*order, rank]) for x in (z, result))
+    _call(steps, form, inverse, source, target, z.shape[axis], count)
     return result
 
 

@@ -45,6 +45,8 @@ class Lowering:
         self.pending = {x: self._readers[x] for x in graph.inputs if self._readers[x]}
         #: The lines whose work is still in a variable's expression.
         self.lines: dict[Variable, Lines] = {}
+        #: For the result of a concatenation, the places of its nests among the steps, and their first positions in it.
+        self.joined: dict[Variable, list[tuple[int, Shape]]] = {}
         self._lengths: dict[Variable, Length] = {}
 
     def body(self, graph: Graph, inputs: Sequence[Array], owned: Collection[Variable], is_step: bool) -> Lowering:

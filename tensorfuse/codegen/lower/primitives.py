@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from tensorfuse.codegen import lengths
@@ -27,11 +28,21 @@ from tensorfuse.codegen.arrays import (
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, neutral
 from tensorfuse.codegen.kernels.running import RunningKernel
 from tensorfuse.codegen.lengths import Length, at_most, estimate, fixed, fixed_length, varies
-from tensorfuse.codegen.lower import control, convolution, draws, factorisations, fourier, host, integers, products, sorting
+from tensorfuse.codegen.lower import (
+    control,
+    convolution,
+    draws,
+    factorisations,
+    fourier,
+    host,
+    integers,
+    products,
+    sorting,
+)
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.forwarding import overwrites_own
-from tensorfuse.codegen.steps import Call, Store
+from tensorfuse.codegen.steps import Call, Nest, Store
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.generators import GeneratorDraw
@@ -188,14 +199,27 @@ def _flip(t: Lowering, node: Apply, x: Array) -> Array:
 
 
 def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
-    axis = getattr(node.op, "axis", 0)
+    """A part that was itself joined only for this is made in its place here, as when a padding has several axes."""
+    axis, items = getattr(node.op, "axis", 0), t.steps.items
     start: Length = 0
     parts = tuple(part if part.shape else part.stretched((1,)) for part in parts)  # the scalars of a pack
     shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    result = empty(shape, node.out.dtype, parts[0].order)
-    for part in parts:
-        t.steps.assign(result.window(axis, start, part.shape[axis]), part)
+    result, made = empty(shape, node.out.dtype, max(parts, key=lambda part: estimate(part.size)).order), []
+    for x, part in zip(node.inputs, parts, strict=True):
+        place, first = result.window(axis, start, part.shape[axis]), len(items)
+        is_own = x in t.joined and t.uses.is_private(x)
+        if is_own and not varies(*shape, *part.shape):
+            require(place.shape == part.shape)
+            for k, corner in t.joined.pop(x):
+                assert isinstance(nest := items[k], Nest)
+                target = place.restrided(nest.shape, tuple, corner).element
+                items[k] = replace(nest, stores=[Store(target, nest.stores[0].value)])
+                made.append((k, replaced(corner, axis, corner[axis] + start)))
+        else:
+            t.steps.assign(place, part)
+            made += [(k, replaced((0,) * len(shape), axis, start)) for k in range(first, len(items))]
         start += part.shape[axis]
+    t.joined[node.out] = made
     return result
 
 

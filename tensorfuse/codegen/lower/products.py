@@ -43,8 +43,12 @@ from tensorfuse.codegen.steps import Branch, Call
 def gram(steps: Steps, a: Array) -> Array:
     """``a @ a.T``. Of a large one only the upper half is computed."""
     a, (n, k) = steps.strided(a), a.shape
-    tile = tile_shape(a.dtype, steps.schedule.vector_bytes) if a.dtype[0] == "f" else None
-    if tile is None or varies(n, k) or not (at_most(4 * tile[1], n) and at_most(64, k) and at_most(k, DEPTH**2)):
+    tile = _tile(steps, a.dtype, n, n) if a.dtype[0] == "f" and at_most(16, n) else None
+    if (
+        tile is None
+        or varies(n, k)
+        or not (at_most(max(4 * tile[1], 64), n) and at_most(64, k) and at_most(k, DEPTH**2))
+    ):
         return matmul(steps, a, a.transposed([1, 0]))
     units = -(-fixed_length(n) // (tile[0] * BLOCK)) * -(-fixed_length(n) // tile[1])
     left = a if a.view.strides[1] == 1 else steps.stored(a)
@@ -86,7 +90,9 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
 
 
 def _tile(steps: Steps, dtype: str, m: Length, n: Length) -> tuple[int, int]:
-    rows, columns = tile_shape(dtype, steps.schedule.vector_bytes)
+    schedule = steps.schedule
+    is_large = not varies(m, n) and at_most(schedule.few_rows, m) and at_most(schedule.wide_row, n * SIZES[dtype])
+    rows, columns = tile_shape(dtype, schedule.vector_bytes, is_large)
     if fitting(n, columns) < columns:
         columns = fitting(n, columns // 2)  # an odd width over a vector spills
     return fitting(m, rows), columns

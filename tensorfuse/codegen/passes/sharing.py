@@ -7,7 +7,7 @@ steps in different places. A total that the loop carries is neither, so it keeps
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +16,18 @@ from tensorfuse.codegen.kernels.elementwise import COSTS
 from tensorfuse.codegen.lengths import Index, Length, Varying, at_most, estimate, limits, product, terms_of, varies
 from tensorfuse.codegen.passes.fusion import place
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Call, Nest, Repeat, Step, blocks_of, touched_by, with_blocks, within
+from tensorfuse.codegen.steps import (
+    Block,
+    Call,
+    Nest,
+    Repeat,
+    Step,
+    blocks_of,
+    everywhere,
+    touched_by,
+    with_blocks,
+    within,
+)
 
 
 class _Access(NamedTuple):
@@ -41,6 +52,20 @@ def share(schedule: Schedule, block: Block) -> Block:
         ]
 
     return marked(block)
+
+
+def with_loops_replaced(
+    change: Callable[[Repeat, Counter[Buffer]], Block | None], block: Block, others: Block
+) -> Block:
+    """At any depth, wherever ``change`` gives steps. It is told ``users_of`` these and the program's ``others``."""
+    if not any(isinstance(step, Repeat) for step in within(block)):
+        return block
+    users = users_of(block + others)
+
+    def changed(step: Step) -> Block:
+        return isinstance(step, Repeat) and change(step, users) or [step]
+
+    return everywhere(lambda inner: [new for step in inner for new in changed(step)], block)
 
 
 def users_of(block: Block) -> Counter[Buffer]:

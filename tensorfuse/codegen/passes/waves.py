@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tensorfuse.codegen.arrays import Array, Buffer
 from tensorfuse.codegen.ir import SIZES
@@ -16,25 +17,17 @@ from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, fixed_l
 from tensorfuse.codegen.lower.counters import chosen
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.footprints import loads_of
-from tensorfuse.codegen.passes.sharing import users_of, work_of
+from tensorfuse.codegen.passes.sharing import users_of, with_loops_replaced, work_of
 from tensorfuse.codegen.passes.sweeps import Sweep, as_sweeps, lags_of, moved, without_swaps
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Check, Nest, Repeat, Step, Store, everywhere, within
+from tensorfuse.codegen.steps import Block, Check, Nest, Repeat, Step, Store
 
 #: From a sweep's lag, the rows that it takes.
 Reach = Callable[[Steps, Length], tuple[Length, Length]]
 
 
 def in_waves(schedule: Schedule, block: Block, others: Block) -> Block:
-    """``others`` are the program's other steps."""
-    if not any(isinstance(step, Repeat) for step in within(block)):
-        return block
-    users = users_of(block + others)
-
-    def tiled(step: Step) -> Block:
-        return isinstance(step, Repeat) and _tiled(schedule, step, users) or [step]
-
-    return everywhere(lambda inner: [new for step in inner for new in tiled(step)], block)
+    return with_loops_replaced(partial(_tiled, schedule), block, others)
 
 
 def _tiled(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> Block | None:

@@ -6,26 +6,19 @@ That pays where a step walks down a column, carries a total through an inner loo
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 
 from tensorfuse.codegen.arrays import Array, Buffer, Expression, View, rewritten, walk
 from tensorfuse.codegen.kernels.elementwise import COSTS
 from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, terms_of, varies
 from tensorfuse.codegen.passes.footprints import loads_of
-from tensorfuse.codegen.passes.sharing import independent, users_of
+from tensorfuse.codegen.passes.sharing import independent, with_loops_replaced
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Branch, Nest, Repeat, Step, Store, everywhere, renamed, within
+from tensorfuse.codegen.steps import Block, Branch, Nest, Repeat, Step, Store, renamed, within
 
 
 def widen(schedule: Schedule, block: Block, others: Block) -> Block:
-    """``others`` are the program's other steps."""
-    if not any(isinstance(step, Repeat) for step in within(block)):
-        return block
-    users = users_of(block + others)
-
-    def widened(step: Step) -> Block:
-        return isinstance(step, Repeat) and _widened(schedule, step, users) or [step]
-
-    return everywhere(lambda inner: [new for step in inner for new in widened(step)], block)
+    return with_loops_replaced(partial(_widened, schedule), block, others)
 
 
 def _widened(schedule: Schedule, loop: Repeat, users: Counter[Buffer]) -> Block | None:
