@@ -25,6 +25,7 @@ from tensorfuse.plan.writes import handed_on, reads_first
 #: view, the result must not share memory with any other operand.
 Lowering = Callable[[Any, Apply, "str | None"], str]
 Position = int  # of an operand or an output; in the class, ``int`` is a method
+_PIECE = 500  # nodes
 
 
 def _window_ops(op: SliceUpdate) -> tuple[Slice, SliceUpdate]:
@@ -49,6 +50,7 @@ class Emitter:
         self._free: list[str] = []
         #: The operands that the node which is being written may overwrite.
         self._spare: list[Variable] = []
+        self._starts: list[Position] = []  # each node's first line
 
     def constant(self, x: Constant) -> Any:
         """The engine's value for a constant."""
@@ -104,7 +106,9 @@ class Emitter:
                 self.download(self.value(x), x) if form is Form.HOST else self.value(x)
                 for x, form in zip(graph.outputs, region.wants, strict=True)
             ]
-            self.code.line(f"return {listed(results)}")
+            is_long = len(self._starts) > 10 * _PIECE and self.overwrites  # pure code is read by other compilers
+            value = self.code.in_pieces(self._starts[::_PIECE], listed(results)) if is_long else listed(results)
+            self.code.line(f"return {value}")
 
         with self.code.block(f"def kernel({', '.join(names)})"):
             self.guarded(emit)
@@ -122,6 +126,7 @@ class Emitter:
         checks = set(graph.checks)
         self._check(x for x in graph.checks if x.owner is None)
         for node, self._spare, dead in lifetimes(nodes, aliases, kept, owned, self._targets):  # noqa: B020
+            self._starts.append(len(self.code.lines))
             into = self.value(self._spare[0]) if self._spare else None
             if into is not None and isinstance(node.op, Elemwise) and self._spare[0] in dead:
                 dead.remove(self._spare[0])  # the result takes its name, which halves the lines of a long chain

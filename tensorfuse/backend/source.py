@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 
@@ -46,6 +46,19 @@ class Source:
         if len(self.lines) == size:
             self.line("pass")
         self._indent = self._indent[:-4]
+
+    def in_pieces(self, starts: Sequence[int], result: str) -> str:
+        """Compile the lines from ``starts[0]`` on in pieces that begin there, and give ``result`` after them.
+
+        Python takes three times as long over one function of 100,000 lines, and hundreds of megabytes.
+        """
+        lines, depth = self.lines, len(self._indent)
+        texts = ("\n".join(line[depth:] for line in lines[a:b]) for a, b in pairwise([*starts, len(lines)]))
+        pieces = self.ref([compile(text, "<tensorfuse piece>", "exec") for text in texts])
+        del lines[starts[0] :]
+        scope = self.let("globals() | locals()")
+        self.line(f"for piece in {pieces}: exec(piece, {scope})")
+        return f"eval({self.ref(compile(result, '<tensorfuse piece>', 'eval'))}, {scope})"
 
     def function(self, name: str) -> Callable[..., Any]:
         exec(compile("\n".join(self.lines), f"<tensorfuse {name}>", "exec"), self.namespace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Variable
@@ -38,6 +38,11 @@ class Aliases:
 
     def __getitem__(self, x: Variable) -> frozenset[Variable]:
         return self._roots.get(x) or frozenset((x,))
+
+    @property
+    def views(self) -> KeysView[Variable]:
+        """The variables that may not have memory of their own."""
+        return self._roots.keys()
 
     def owns(self, x: Variable) -> bool:
         return x.owner is not None and x not in self._roots
@@ -134,10 +139,10 @@ def lifetimes(
     The ``kept`` values outlive the nodes. Of the inputs, only the ``owned`` may be overwritten.
     """
     last_read = {x: i for i, node in enumerate(nodes) for x in node.inputs} | dict.fromkeys(kept, len(nodes))
-    last_view: dict[Variable, int] = {}
-    for x, i in last_read.items():
+    last_view = dict(last_read)
+    for x in filter(last_read.__contains__, aliases.views):
         for root in aliases[x]:
-            last_view[root] = max(i, last_view.get(root, i))
+            last_view[root] = max(last_read[x], last_view.get(root, 0))
     for i, node in enumerate(nodes):
         spare = (
             x
@@ -152,6 +157,8 @@ def lifetimes(
 
 def _alone(x: Variable, node: Apply, aliases: Aliases) -> bool:
     """No other operand looks at ``x``'s memory, unless element for element."""
+    if aliases.views.isdisjoint(node.inputs) and isinstance(node.op, Elemwise):
+        return True
     others = [y for y in node.inputs if y is not x]
     is_once = len(others) == len(node.inputs) - 1 or isinstance(node.op, Elemwise)
     return is_once and all(aliases[x].isdisjoint(aliases[y]) for y in others)
