@@ -91,7 +91,7 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
 
 def _tile(steps: Steps, dtype: str, m: Length, n: Length) -> tuple[int, int]:
     schedule = steps.schedule
-    is_large = not varies(m, n) and at_most(schedule.few_rows, m) and at_most(schedule.wide_row, n * SIZES[dtype])
+    is_large = not varies(m, n) and estimate(m) >= schedule.few_rows and estimate(n) * SIZES[dtype] >= schedule.wide_row
     rows, columns = tile_shape(dtype, schedule.vector_bytes, is_large)
     if fitting(n, columns) < columns:
         columns = fitting(n, columns // 2)  # an odd width over a vector spills
