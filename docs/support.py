@@ -33,7 +33,7 @@ Support table
 
 How each backend runs each primitive, on float32 or its nearest kind. **native**: the backend lowers it.
 **decomposed**: it is written in simpler primitives, which the engine runs. **host**: all or part of it runs through
-NumPy, and ``f.explain()`` says so. Other dtypes may differ; each backend's page says where.
+NumPy, and ``f.explain()`` says so. Other dtypes and sizes may differ; each backend's page says where.
 
 On every backend, sparse matrices, the ufuncs that are not listed here, users' own ops and, but in llvm's loops, draws
 from NumPy's generators run on the host, and ``dim`` and other arithmetic on sizes runs in Python.

@@ -69,7 +69,10 @@ class Schedule:
     factor_block: int = 128  # the columns that LAPACK then takes at a time
 
     # Fourier transforms.
-    long_transform: int = 8192  # points: with more, a vector of transforms is far beyond the second cache
+    lone_transform: int = 200  # points: with more, one by itself is folded into a matrix
+    long_transform: int = 4096  # and so is a stack, since a vector of them is beyond the second cache
+    longest_folded: int = 2**15  # SciPy is as fast for more,
+    longest_real: int = 2**11  # or for more that are real, with which it has half the work
 
     # Sorting.
     short_row: int = 16  # is merged in less time than NumPy takes to start

@@ -115,11 +115,18 @@ def test_the_host_is_called_from_inside_a_loop(check):
 
 @pytest.mark.engine("llvm")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("shape", [(4, 4), (33, 64), (19, 90), (5, 7, 143), (3, 50, 6), (6, 17), (20, 3)])
+@pytest.mark.parametrize(
+    "shape", [(4, 4), (33, 64), (19, 90), (5, 7, 143), (3, 50, 6), (6, 17), (20, 3), (2, 630), (1, 1001), (4, 4200)]
+)
 def test_stacks_of_fourier_transforms(check, shape, dtype):
     def f(x, z):
         spectra = np.fft.fft(z), np.fft.ifft2(z[..., ::-1]), np.fft.fft(z.T, axis=1), np.fft.rfft2(x), np.fft.rfft(x.T)
-        return *(y / x.size for y in spectra), np.fft.irfft(z, shape[-1]), np.fft.irfft(z, shape[-1] + 1)
+        return (
+            *(y / x.size for y in spectra),
+            np.fft.irfft(z, shape[-1]),
+            np.fft.irfft(z, shape[-1] + 1),
+            np.fft.ifft(z[0]),
+        )
 
     x, y = RNG.normal(size=(2, *shape)).astype(dtype)
     assert "Fourier transforms" in check(f, x, x + 1j * y)

@@ -169,12 +169,19 @@ def _part(t: Lowering, node: Apply, z: Array) -> Array:
     return z.window(rank, int(node.op.kind == "imag"), 1).transposed(range(rank))
 
 
+def _side_by_side(parts: Sequence[Array]) -> Array | None:
+    """Two arrays along a new last axis, if they lie so already."""
+    if len(parts) != 2 or any(x.shape != parts[0].shape or x.element.op != "load" or x.element.operands for x in parts):
+        return None
+    (first, second), x = (x.view for x in parts), parts[0]
+    both = Expression("load", x.dtype, (), first._replace(strides=(*first.strides, 1)))
+    return Array((*x.shape, 2), both) if second == first._replace(offset=first.offset + 1) else None
+
+
 def _complex(t: Lowering, node: Apply, *parts: Array) -> Array:
+    if (both := _side_by_side(parts)) is not None:
+        return both
     shape = apply("", "", *parts).shape
-    if all(x.shape == shape and x.element.op == "load" and not x.element.operands for x in parts):
-        real, imag = (x.view for x in parts)
-        if imag == real._replace(offset=real.offset + 1):  # they lie side by side already
-            return Array((*shape, 2), Expression("load", parts[0].dtype, (), real._replace(strides=(*real.strides, 1))))
     order = apply("", "", *parts).order
     result = empty((*shape, 2), parts[0].dtype, order and (*order, len(shape)))
     targets = (result.window(len(shape), k, 1).transposed(range(len(shape))).element for k in (0, 1))
@@ -201,6 +208,9 @@ def _flip(t: Lowering, node: Apply, x: Array) -> Array:
 def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
     """A part that was itself joined only for this is made in its place here, as when a padding has several axes."""
     axis, items = getattr(node.op, "axis", 0), t.steps.items
+    if 0 < axis == len(parts[0].shape) - 1 and all(type(n := x.shape[axis]) is int and n == 1 for x in parts):
+        if (both := _side_by_side([x.transposed(range(axis)) for x in parts])) is not None:
+            return both
     start: Length = 0
     parts = tuple(part if part.shape else part.stretched((1,)) for part in parts)  # the scalars of a pack
     shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
