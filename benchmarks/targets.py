@@ -17,12 +17,12 @@ def _comparisons(results):
     def own(backend):
         return [name for name in peers if name.split()[0] == backend and name != "torch compiled"]
 
-    yield "llvm / best peer", "llvm", peers, "median", STANDARD, 0.5, 1.15
+    yield "llvm / best peer", "llvm", peers, "median", STANDARD, 0.42, 1.0
     yield "auto / our best backend", "auto", ours, "median", STANDARD, 1.05, None
     yield "auto / best peer", "auto", peers, "median", STANDARD, None, None
-    yield "jax / hand-written", "jax", own("jax"), "median", STANDARD, 0.95, 1.2
+    yield "jax / hand-written", "jax", own("jax"), "median", STANDARD, 1.0, 1.3
     for backend in ("torch", "tensorflow"):
-        yield f"{backend} / hand-written", backend, own(backend), "median", STANDARD, 0.7, 1.2
+        yield f"{backend} / hand-written", backend, own(backend), "median", STANDARD, 0.7, 1.3
     for backend, peer in (("theano", "Theano"), ("pytensor", "PyTensor"), ("mxnet", "Gluon")):
         yield f"{backend} / {peer}", backend, own(backend), "median", STANDARD, 1.0, None
     yield "numpy / Theano's C code", "numpy", THEANO, "median", STANDARD, 0.33, 1.0

@@ -96,13 +96,14 @@ def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
     return [values[output] for output in graph.outputs]
 
 
-def run_node(node: Apply, operands: Sequence[Any]) -> list[Any]:
+def run_node(node: Apply, operands: Sequence[Any], checks_shapes: bool = True) -> list[Any]:
     """One node's results on the host, with its shapes checked and any error explained."""
     try:
         if not isinstance(node.op, Primitive):
             return _run_user_op(node, operands)
-        given = dict(zip(node.inputs, operands, strict=True))
-        node.op.shape(ConcreteShapes(lambda x: np.shape(given[x]), given.__getitem__), *node.inputs)
+        if checks_shapes:
+            given = dict(zip(node.inputs, operands, strict=True))
+            node.op.shape(ConcreteShapes(lambda x: np.shape(given[x]), given.__getitem__), *node.inputs)
         return perform(node, operands)
     except Exception as error:
         raise_if_from_handler(error)

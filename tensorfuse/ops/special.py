@@ -53,12 +53,20 @@ def _iv(order: Array, x: Array) -> Array:
     return y if is_finite.all() else np.where(is_finite, y, _special("iv")(order, x))
 
 
+def _jv(order: Array, x: Array) -> Array:
+    """So too here; they lose digits for large arguments."""
+    if order.ndim or order not in (0, 1):
+        return np.asarray(_special("jv")(order, x))
+    y, is_near = np.asarray(_special("j1" if order else "j0")(x)), abs(x) < 100
+    return y if is_near.all() else np.where(is_near, y, _special("jv")(order, x))
+
+
 def _bessel(name: str, sign: int) -> Scalar:
     def derivative(g: Any, z: Any, v: Any, x: Any) -> Any:
         function = getattr(E, name)
         return NotImplemented, g * (function(v - 1, x) + sign * function(v + 1, x)) / 2
 
-    return Scalar(2, real, _iv if name == "iv" else _special(name), derivative)
+    return Scalar(2, real, _iv if name == "iv" else _jv, derivative)
 
 
 def _gamma_density(k: Any, x: Any) -> Any:

@@ -141,3 +141,10 @@ def test_large_results_lie_in_memory_as_numpys_do(backend):
         got, expected = compiled(given, ours), f(given, theirs)
         assert_same([got, ours], [expected, theirs])
         assert [y.strides for y in got] == [y.strides for y in expected]
+
+
+def test_the_first_bessel_functions_near_and_far(backend):
+    x = numpy.array([-3e9, -99.5, 0, 2.404825557695773, 100, 5e4, numpy.nan])
+    for given in (x, x[1:4]):
+        got = tensorfuse.jit(lambda x: (scipy.special.jv(0, x), scipy.special.jv(1, x)))(given)
+        numpy.testing.assert_allclose(got, scipy.special.jv([[0], [1]], given), 1e-12, 1e-15)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 
 import numpy as np
@@ -54,16 +54,20 @@ def _on_host(node: Apply, by_rows: bool) -> Callable[[int, int, int], None]:
         rank, unit = x.ndim + (dtype.kind == "c"), np.dtype(REAL_PART.get(x.dtype, x.dtype)).itemsize
         forms.append((dtype, unit, count, slice(count + 1, count + 1 + x.ndim), slice(count + 1 + rank, None), x.ndim))
         count += 1 + 2 * rank
-    frame = (ctypes.c_int64 * count).from_address
+    frame, n_operands = (ctypes.c_char * (8 * count)).from_address, node.nin
     into = _IN_PLACE.get(node.op.name) or partial(_computed, node)
 
-    def call(address: int, start: int, stop: int) -> None:
-        words = frame(address)[:]
-        arrays = [
+    @lru_cache(4)  # a loop gives the same places in every step, or in every other
+    def arrays_at(place: bytes) -> list[Array]:
+        words = memoryview(place).cast("q").tolist()
+        return [
             np.ndarray(words[shape], dtype, _ALL_MEMORY, words[at] - 1, [unit * n for n in words[strides][:rank]])  # type: ignore[arg-type]
             for dtype, unit, at, shape, strides, rank in forms
         ]
-        operands, results = arrays[: node.nin], arrays[node.nin :]
+
+    def call(address: int, start: int, stop: int) -> None:
+        arrays = arrays_at(frame(address).raw)
+        operands, results = arrays[:n_operands], arrays[n_operands:]
         if by_rows:
             rows = slice(start * ROWS, stop * ROWS)
             operands[0], results = operands[0][rows], [y[rows] for y in results]
@@ -73,7 +77,8 @@ def _on_host(node: Apply, by_rows: bool) -> Callable[[int, int, int], None]:
 
 
 def _computed(node: Apply, operands: list[Array], results: list[Array]) -> None:
-    for target, value in zip(results, run_node(node, operands), strict=True):
+    """The shapes have been checked, as the node was lowered."""
+    for target, value in zip(results, run_node(node, operands, False), strict=True):
         target[...] = value
 
 
