@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Region:
     node, and shapes are known to be valid.
     Only an eager backend's region has checks. The kernel takes its inputs in ``forms`` and returns a sequence of its
     outputs in ``wants``. Output ``k`` of ``writes`` replaces the STATE input ``writes[k]`` and has its shape, so the
-    kernel may overwrite or donate that input. ``as_written`` is the task's: no two operations may round as one.
+    kernel may overwrite or donate that input. ``in_part`` are those of them that are an ``Overwrite`` of that kind.
+    ``as_written`` is the task's: no two operations may round as one.
     """
 
     graph: Graph
@@ -55,6 +56,19 @@ class Region:
     wants: list[Form]
     writes: dict[int, int] = field(default_factory=dict)
     as_written: bool = False
+    in_part: frozenset[int] = frozenset()
+
+
+class Overwrite(NamedTuple):
+    """The caller stores that result in that argument, so the call may make it there and return the argument.
+
+    Signals then wait for the caller's ``interrupts.release``. If it is written ``in_part``, the other elements are not
+    to be touched: another thread may be writing them.
+    """
+
+    result: int
+    argument: int
+    in_part: bool
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,7 @@ class Natives:
 
     arguments: tuple[int, ...] = ()
     results: bool = False
+    overwrites: tuple[Overwrite, ...] = ()
 
 
 Kernel = Callable[..., Sequence[Any]]
@@ -83,6 +98,8 @@ class Backend:
     writes_at_once: ClassVar[bool] = False
     #: Its kernels leave whole updates, and unless it is eager all of their writes, to ``interrupts.at_last``.
     defers_writes: ClassVar[bool] = False
+    #: It may be given an ``Overwrite``.
+    overwrites_arguments: ClassVar[bool] = False
     #: Each new set of shapes costs it a long compile, so users are warned if those keep coming.
     compiles_each_shape: ClassVar[bool] = False
     #: The error of its sum of a whole array grows only as the logarithm of the size.

@@ -89,9 +89,16 @@ class Value(ir.Name):
         """Into the second cache. The address need not be valid."""
         self.code.run("llvm.prefetch.p0", [self, *(self.code.constant(n, "int32") for n in (0, 2, 1))])
 
-    def store(self, x: Value) -> None:
-        x = x.converted("zext", "uint8") if x.dtype == "bool" else x
-        self.code.block.append(ir.Store(self, x))
+    def store(self, x: Value, mask: Value | None = None) -> None:
+        x, size = x.converted("zext", "uint8") if x.dtype == "bool" else x, ir.SIZES[x.dtype]
+        if mask is None:
+            self.code.block.append(ir.Store(self, x))
+        elif x.lanes == 1:
+            with self.code.when(mask):
+                self.store(x)
+        else:
+            name = f"llvm.masked.store.v{x.lanes}{'f' if x.is_float else 'i'}{8 * size}.p0"
+            self.code.run(name, [x, self, self.code.constant(size, "int32"), mask])
 
 
 Operand = Value | float

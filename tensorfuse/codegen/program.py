@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from tensorfuse.codegen.passes.shifts import join_shifted
 from tensorfuse.codegen.passes.strips import in_strips
 from tensorfuse.codegen.passes.triangles import multiply_whole
 from tensorfuse.codegen.passes.unread import drop_unread
-from tensorfuse.codegen.passes.updates import moved_in_place
+from tensorfuse.codegen.passes.updates import ended_in_place, moved_in_place, without_copies
 from tensorfuse.codegen.passes.vectors import vectorise
 from tensorfuse.codegen.passes.waves import in_waves
 from tensorfuse.codegen.passes.widening import widen
@@ -52,18 +52,32 @@ class Program:
     """A call's arrays are the arena, the inputs that are no sizes, and a new one for each of ``new_arrays``.
 
     ``results`` has the position of each output among them. Output ``k`` may overwrite the input ``writes[k]``, but
-    only in ``last_parts``, which cannot fail. ``bases``, at the start of the arena, has ``RESERVED`` words and then
-    the address of each of ``buffers``, of which those whose size varies come first.
+    only in ``last_parts``, which cannot fail; and if it is among ``in_part``, only where the graph writes. ``bases``,
+    at the start of the arena, has ``RESERVED`` words and then the address of each of ``buffers``, of which those whose
+    size varies come first.
     """
 
-    def __init__(self, graph: Graph, key: Key, writes: Mapping[int, int], schedule: Schedule) -> None:
+    def __init__(
+        self, graph: Graph, key: Key, writes: Mapping[int, int], in_part: Collection[int], schedule: Schedule
+    ) -> None:
         self.schedule = schedule
         first, last = self._steps(graph, key, writes)
+        sparing = {self._outputs[k] for k in in_part}
+        olds = {new: old for new, old in self._olds.items() if new not in sparing}
+        first, moved, placed = moved_in_place(schedule, first, olds, set().union(*(step.reads for step in last)))
+        last = moved + last
         first = everywhere(partial(join_shifted, schedule), first)
         first = in_strips(schedule, first, set[Buffer]().union(*(step.reads for step in last)))
         first = in_waves(schedule, first, last)
         block = buffers.reserve(share(schedule, expand(schedule, first + last)))
-        for change in (keep_in_range, partial(vectorise, schedule), partial(outline, schedule)):
+        block = everywhere(keep_in_range, block)
+        olds, cut = {new: old for new, old in self._olds.items() if new not in placed}, len(block) - len(last)
+        first, last, late = ended_in_place(schedule, block[:cut], block[cut:], olds, sparing)
+        olds = {new: self._olds[new] for new in placed | late}
+        first, last = without_copies(schedule, first, last, olds)
+        self._number_arrays(olds)
+        block = first + last
+        for change in (partial(vectorise, schedule), partial(outline, schedule)):
             block = everywhere(change, block)
         users = Counter(buffer for step in block for buffer in step.reads | step.writes)
         shared = {buffer for buffer, count in users.items() if count > 1}
@@ -74,8 +88,8 @@ class Program:
         self.buffers = sorted(used, key=lambda buffer: not varies(buffer.size))
         self.n_growing = sum(varies(buffer.size) for buffer in used)
         spans = buffers.lifetimes(block, (part.control.copied if part.control else () for part in parts))
-        placed = [buffer for buffer in used if buffer.is_temporary and not varies(buffer.size)]
-        self.offsets, self.arena_bytes = buffers.places(placed, spans, 8 * (RESERVED + len(used)))
+        in_arena = [buffer for buffer in used if buffer.is_temporary and not varies(buffer.size)]
+        self.offsets, self.arena_bytes = buffers.places(in_arena, spans, 8 * (RESERVED + len(used)))
         calls = [step for step in within(block) if isinstance(step, Call)]
         #: How many threads the program could keep busy.
         self.pieces = reduce(larger, (most_pieces(call, schedule) for call in calls), 0)
@@ -93,7 +107,7 @@ class Program:
             outputs.append(
                 steps.buffer(finals[y]) if y in finals else _output(steps, lowering.value(y), y.dtype, fresh)
             )
-        # Parts of shared variables are written from copies, since an operand may look at one of them.
+        # Parts of inputs are written from copies, since an operand may look at one of them.
         operands = {node: [steps.stored(lowering.value(x)) for x in node.inputs[1:]] for node in in_place}
         lowering.steps = parts = Steps(self.schedule)
         for node, old in in_place.items():
@@ -106,17 +120,19 @@ class Program:
         first, last = (everywhere(partial(fuse, self.schedule), each) for each in (first, last))
         read = set[Buffer]().union(*(step.reads for step in first + last))
         first = everywhere(partial(drop_unread, read), first)
-        olds = {outputs[k]: steps.buffer(inputs[i]) for k, i in writes.items() if outputs[k] in fresh}
-        first, moved, placed = moved_in_place(self.schedule, first, olds, set().union(*(step.reads for step in last)))
+        self._olds = {outputs[k]: steps.buffer(inputs[i]) for k, i in writes.items() if outputs[k] in fresh}
+        self.n_inputs, self._outputs, self._fresh = given, outputs, fresh
+        return first, last
 
-        for new in placed:
-            new.position = olds[new].position
-            del fresh[new]
-        for position, buffer in enumerate(fresh, 1 + given):
+    def _number_arrays(self, olds: Mapping[Buffer, Buffer]) -> None:
+        """``olds`` has the outputs that lie in inputs."""
+        fresh = {buffer: form for buffer, form in self._fresh.items() if buffer not in olds}
+        for new, old in olds.items():
+            new.position = old.position
+        for position, buffer in enumerate(fresh, 1 + self.n_inputs):
             buffer.position = position
-        self.n_inputs, self.results = given, [buffer.position or 0 for buffer in outputs]
+        self.results = [buffer.position or 0 for buffer in self._outputs]
         self.new_arrays = [(fixed(shape), dtype) for shape, dtype in fresh.values()]
-        return first, moved + last
 
     def _part(self, step: Step, shared: set[Buffer]) -> Part:
         if isinstance(step, Call) and not isinstance(step, SharedCall):

@@ -18,7 +18,7 @@ class Schedule:
     repeated: int = 20  # and so is one of this cost that no cache would hold
     costly: int = 120  # one that costs more, or is deeper, is stored even for one reader
     small_copy: int = 256  # a copy of this size is not worth avoiding
-    large_update: int = 2**15  # for a smaller shared variable, a new array costs less than holding the signals
+    large_update: int = 2**15  # for a smaller update, a new array costs less than holding the signals
     large_transpose: int = 2**14  # its copy is made in squares
 
     # Fusion.
@@ -92,4 +92,5 @@ class Schedule:
     trivial: int = 24  # with no more than this, which is less than one exp, its own speed does not matter
     call: int = 20  # the cost of calling a kernel
     patience: int = 50_000_000  # the cost between two looks for signals, which is some tens of milliseconds
+    last_loops: int = 500_000_000  # the cost of the loops that signals may be kept waiting for, to update in place
     usual_length: int = 64  # what is expected of a length that depends on data

@@ -17,7 +17,7 @@ from weakref import WeakMethod
 import numpy as np
 
 from tensorfuse import config
-from tensorfuse.backend.contract import Natives
+from tensorfuse.backend.contract import Natives, Overwrite
 from tensorfuse.backend.registry import available_backends, install_hint
 from tensorfuse.backend.session import Session, get_session
 from tensorfuse.backend.source import Source
@@ -64,6 +64,7 @@ class Function:
         self._defaults = [default_of(argument) for argument in self._arguments()]
         self._group = join_locks(state.container for state in states)
         self._count = len(specs)
+        self._overwrites: tuple[Overwrite, ...] = ()  # jit's
         self._program: Program | None = None
         self._native_calls: dict[tuple[int, ...], Callable[..., Any]] = {}
         self._call = _weakly(self._recompile)
@@ -195,7 +196,7 @@ class Function:
 
     def _new_program(self, native: tuple[int, ...]) -> Program:
         start = time.perf_counter()
-        natives = Natives(native, self._options["native_outputs"])
+        natives = Natives(native, self._options["native_outputs"], self._overwrites)
         program = self._session.engine.program(self._task, self._storages, natives)
         self._session.functions.add(self)
         if self.profile:

@@ -60,10 +60,14 @@ def build(
     driver.wants |= {x: Form.ENGINE for x in results if natives.results and backend.holds(x)}
     driver.updates, driver.results = updates, results
     driver.in_place = {old: value for (old, value), same in zip(updates.items(), plan.keeps_shape, strict=True) if same}
+    driver.in_place |= {arguments[i]: results[k] for k, i, _ in natives.overwrites}
+    driver.in_part = {results[k] for k, _, in_part in natives.overwrites if in_part}
     code = driver.code
     with code.block(f"def run({', '.join(driver.parameters)})"):
         if not updates:
             driver.run_reading()
+            if driver.writes:
+                code.line("writing.last()")
             code.line(f"return {listed(map(driver.final, results))}")
         else:
             with code.block("try"):
@@ -94,6 +98,7 @@ class _Driver:
         self.declared: dict[Variable, tuple[int, ...]] = {}
         self.wants: dict[Variable, Form] = {}
         self.in_place: dict[Variable, Variable] = {}
+        self.in_part: set[Variable] = set()
         self.updates: dict[Variable, Variable] = {}
         self.results: list[Variable] = []
         self.writes = self.committed = False
@@ -267,13 +272,15 @@ class _Driver:
         forms = [Form.SIZE if x in sizes else self.home(x) for x in inputs]
         wants = [self._want(x, x in used_later, level) for x in outputs]
         position = {x: i for group in (inputs, outputs) for i, x in enumerate(group)}
-        pairs = {position[new]: position[old] for old, new in writes.items() if forms[position[old]] is Form.STATE}
+        held = [old for old in writes if old not in self.storages or forms[position[old]] is Form.STATE]
+        pairs = {position[writes[old]]: position[old] for old in held}
         is_closed = all(x.owner is None and x.type.unsized is x.type for x in inputs)
         graph = (Graph if is_closed else Graph.cut)(inputs, outputs, checks)
         flagged = not self.raises and has_checks(graph)
         if flagged:
             graph, wants = with_flag(graph, pairs), [*wants, Form.HOST]
-        region = Region(graph, forms, wants, pairs, self.as_written)
+        in_part = frozenset(k for k in pairs if outputs[k] in self.in_part)
+        region = Region(graph, forms, wants, pairs, self.as_written, in_part)
         kernel = self.backend.compile(region)
         self.report.kernels.append((region, kernel))
         self.report.host_nodes += filter(self.backend.calls_host, graph.all_nodes())
@@ -283,7 +290,7 @@ class _Driver:
         ref, written = self.code.ref, {inputs[i]: outputs[k] for k, i in pairs.items()}
         operands = [
             self.code.let(f"{ref(self.storages[x])}.writable({ref(self.backend.place)})")
-            if x in written
+            if x in written and x in self.storages
             else self.get(x, form)
             for x, form in zip(inputs, forms, strict=True)
         ]

@@ -134,7 +134,7 @@ class Program:
             lines.append(f"region {number}: {counts.total()} nodes" + (f", {how}" if how else ""))
             lines.append("  " + ", ".join(f"{name} x{count}" for name, count in counts.most_common()))
             if region.writes:
-                lines.append(f"  may update {len(region.writes)} shared variables in place")
+                lines.append(f"  may update {len(region.writes)} arrays in place")
             lines += [f"  {line}" for line in self.backend.details(kernel, report.shapes.get(region), ir)]
         lines.append(f"shape and index arithmetic in Python: {report.scalar_steps} steps")
         lines += [f"driven step by step from Python: {_where(node)}" for node in report.driven]

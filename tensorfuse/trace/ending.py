@@ -49,9 +49,12 @@ class Kept:
 
 
 class Ending:
-    """``lines`` follow the call, whose results are ``r``. They read the names in ``used``, now of those values."""
+    """``lines`` and then ``last_lines`` follow the call, whose results are ``r``.
 
-    def __init__(self, recording: Recording[Ending], native: bool) -> None:
+    They read the names in ``used``, now of those values. With ``in_place``, the engine can write into arguments.
+    """
+
+    def __init__(self, recording: Recording[Ending], native: bool, in_place: bool) -> None:
         self._tracer, self._world, self._native = recording.tracer, recording.world, native
         self._code, tracer, world = recording.world.code, recording.tracer, recording.world
         self.outputs: list[Variable] = []
@@ -62,6 +65,9 @@ class Ending:
         self._lines: list[str] = []
         #: For each array that is written somewhere, the name of what the graph is given in its stead.
         self.steadied: dict[str, str] = {}
+        #: For each input that the call may overwrite, the output that is its new value, and whether only a part is new.
+        self.overwritten: dict[Variable, tuple[int, bool]] = {}
+        self._in_place = in_place and not tracer.shared  # whose updates end the wait of signals
 
         #: Another framework's arrays are results of their own, which are neither views nor Python's numbers.
         self._caller = world.caller
@@ -76,7 +82,7 @@ class Ending:
             else:
                 calls.append(self._call(function, self.name(place), self._text(key), self._text(value)))
         self.written = [place for place, a, _ in world.arrays if a._memory.writes]
-        stores += [pair for place, a, _ in world.arrays if a._memory.writes for pair in self._stores(place, a)]
+        stores += [pair for place, a, x in world.arrays if a._memory.writes for pair in self._stores(place, a, x)]
         later = list(self._later(world.later))
         if not tracer.shown.issuperset(tracer.texts):
             raise TracingError(
@@ -90,7 +96,7 @@ class Ending:
         self.lines = [*self._array_lines(), *self._lines, *calls]
         if stores:  # in one statement, so that no signal's handler comes between two
             self.lines.append(f"{listed(target for target, _ in stores)} = {listed(value for _, value in stores)}")
-        self.lines += [*later, f"return {result}"]
+        self.last_lines = [*later, f"return {result}"]
         outliving = {a._memory for a in self.arrays.values()} | {a._memory for _, a, _ in world.arrays}
         if any(len(outliving & {memory, *memory.twins}) > 1 for memory in tracer.doubted):
             tracer.fix_lengths()  # the caller could tell a view from a copy
@@ -168,17 +174,26 @@ class Ending:
             root = self._call(function, root, *map(self._on_host, where))
         return root
 
-    def _stores(self, place: Place, a: Array) -> Iterable[tuple[str, str]]:
-        for view, value, mask, axes, indices, somewhere in writes.writes_of(a):
+    def _stores(self, place: Place, a: Array, given: Variable) -> Iterable[tuple[str, str]]:
+        parts, final = writes.writes_of(a), None
+        if self._in_place and self._is_large(a) and writes.suit_engine(parts, a, given, place.value):
+            self.overwritten[given] = len(self.outputs), parts[0].view is not a or parts[0].mask is not None
+            final = self._output(a._value)  # if it is the array itself, NumPy sees that there is nothing to store
+        for view, value, mask, axes, indices, somewhere in parts:
             target = self._viewed(self.name(place), view._steps or ())
-            is_whole = value.owner is not None and not indices and self._is_large(view)
-            text = self._laid_out(value, view) if is_whole else self._on_host(value)
+            if final is not None:
+                text = self._viewed(final, view._steps or ())
+            elif value.owner is not None and not indices and self._is_large(view):
+                text = self._laid_out(value, view)
+            else:
+                text = self._on_host(value)
             if somewhere:
                 before = self.steadied[target] = self._code.fresh()
                 found = self._let(self._call(writes.changed, target, before, text))
                 yield f"{target}[{found}[0]]", f"{found}[1]"
             elif mask is not None:
                 where = self._code.ref(mask._known) if mask._concrete else self._let(self._on_host(mask._value))
+                where = where if final is None else self._let(f"... if {final} is {self.name(place)} else {where}")
                 yield f"{self._let(target)}[{where}]", f"{text}[{where}]"
             elif indices:
                 key = self._let(f"tuple({listed(self._on_host(index._value) for index in indices)})")

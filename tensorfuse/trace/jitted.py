@@ -221,9 +221,11 @@ class Jitted(_Wrapper, Generic[P, R]):
             self._learnt, once=self._once, calls_at_once=calls_at_once, backend=self._backend, native=self._native
         )
         attempt = replace(attempt, fixed=None if fixes_lengths else attempt.fixed, failing=failing)
-        recording = record(call, attempt, partial(Ending, native=self._native))
+        session = get_session(self._backend)
+        ending = partial(Ending, native=self._native, in_place=session.engine.overwrites_arguments)
+        recording = record(call, attempt, ending)
         try:
-            replay = Replay(recording, get_session(self._backend), self._native, self._name)
+            replay = Replay(recording, session, self._native, self._name)
         finally:
             recording.world.close()
         replay.example = None if self._once else stand_ins(call)

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorfuse.backend.contract import Overwrite
+from tensorfuse.backend.interrupts import release
 from tensorfuse.backend.session import Session
 from tensorfuse.backend.source import listed
 from tensorfuse.compile.collect import collect, declared_shapes
@@ -68,6 +70,7 @@ def compiled(
 def reused(f: Function) -> Function:
     task, storages = f._task, (x.container for x in f._states)
     key = (f._session, f._options["native_outputs"], fingerprint(task.graph), task.declared, task.updated, *storages)
+    key += f._overwrites
     _recent[key] = f = _recent.pop(key, f)
     for old in list(_recent)[:-_RECENT]:
         _recent.pop(old, None)
@@ -87,12 +90,15 @@ class Replay:
         self.effects = list(dict.fromkeys(world.host.effects))
         #: For an export of the latest call.
         self.example: Call | None = None
-        needed = set(ancestors([*ending.outputs, *ending.updates.values()]))
+        needed = set(ancestors([*ending.outputs, *ending.updates.values(), *ending.overwritten]))
         arrays = {x: place for place, _, x in world.arrays if x in needed}
         feeds = {x: number for x, number in tracer.feeds.items() if x in needed}
         inputs = [*arrays, *feeds, *(tracer.top.entered[g] for g in ending.drawn)]
         self.function = compiled(tracer, inputs, ending.outputs, ending.updates, session, native_outputs)
         self.function.name = name
+        self.function._overwrites = tuple(
+            Overwrite(k, inputs.index(x), in_part) for x, (k, in_part) in ending.overwritten.items()
+        )
         is_kept = not (self.once or recording.attempt.once)
         values = [*(place.value for place in arrays.values()), *(number._value for number in feeds.values())]
         if is_kept:
@@ -108,15 +114,19 @@ class Replay:
             f"{world.code.ref(np.asarray)}({name})" if isinstance(x, np.generic) else ending.steadied.get(name, name)
             for name, x in zip(names, values, strict=True)
         ]
+        for _, i, _ in self.function._overwrites:
+            if operands[i] != names[i]:  # the result is compared with that copy
+                operands[i] = f"{names[i]} if {operands[i]} is {names[i]} else {operands[i]}.copy()"
         copies = [f"{before} = {world.code.ref(steady)}({name})" for name, before in ending.steadied.items()]
         self.bridge = bridge = None if world.caller is None else world.caller.bridge(recording, inputs, self.function)
+        calling = _giving_way(recording, _catching(recording, _raising(recording, _call(recording, operands))))
         work = [
             *([] if bridge is None else [f"call = {world.code.ref(bridge.instead_of)}(call)"]),
             *_write_checks(recording, read),
             *_host_checks(recording),
             *copies,
-            *_giving_way(recording, _catching(recording, _raising(recording, _call(recording, operands)))),
-            *ending.lines,
+            *_releasing(recording, [*calling, *ending.lines]),
+            *ending.last_lines,
         ]
         guards = _guards(recording) if is_kept else []
         code = world.code
@@ -224,6 +234,13 @@ def _check_apart(arrays: Sequence[NumpyArray], written: int, labels: Sequence[st
                     f"The function writes into {labels[i]}, which overlaps {labels[k]}. "
                     "Use the whole array and slice it inside, or use a .copy()."
                 )
+
+
+def _releasing(recording: Recording[Ending], lines: list[str]) -> list[str]:
+    """Once the call has written into an argument, signals wait for the other effects."""
+    if not recording.conclusion.overwritten:
+        return lines
+    return ["try:", *(f"    {line}" for line in lines), "finally:", f"    {recording.world.code.ref(release)}()"]
 
 
 def _raising(recording: Recording[Ending], lines: Iterator[str]) -> Iterator[str]:

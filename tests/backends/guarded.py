@@ -14,6 +14,7 @@ from tensorfuse.backend.llvm import engine, machine, threads
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.frames import NO_MEMORY
 from tensorfuse.codegen.passes import buffers
+from tensorfuse.trace import ending, writes
 
 ZONE = 256
 _blocks = []
@@ -85,6 +86,8 @@ def install(replace, strips=False):
     replace(engine, "_caller", _caller)
     replace(engine, "_LEAST_TURNED", 0)
     replace(engine, "Schedule", partial(engine.Schedule, **_EAGER, **_STRIPS if strips else {}))
+    replace(writes, "_LEAST_IN_PLACE", 1)
+    replace(ending, "_LARGE", 1)
     replace(buffers, "places", places)
     replace(machine, "address", address)
 

@@ -70,7 +70,7 @@ class _Layouts(ByShapes):
     def program(self, key: Key) -> Program:
         with rewriting():
             plain = [item if isinstance(item, tuple) else int(item) for item in key]
-            return Program(self.region.graph, plain, self.region.writes, _schedule())
+            return Program(self.region.graph, plain, self.region.writes, self.region.in_part, _schedule())
 
     def _timed(self, key: Key, *inputs: Array) -> Sequence[Array]:
         program, layout = self.program(key), Layout(self.region, key, {}, _schedule(), self.disk)
@@ -156,7 +156,7 @@ def _unusual(status: int, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
 
 class Engine(HostBackend):
     name = "llvm"
-    checks_first = defers_writes = True
+    checks_first = defers_writes = overwrites_arguments = True
     splits_complex = True
     dtypes = (SIZES.keys() - {"ptr"}).union(COMPLEX_DTYPES)
     lowerings = LOWERINGS

@@ -25,7 +25,7 @@ from tensorfuse.graph.hints import Array
 
 
 class Table(NamedTuple):
-    """``last_words``, if there are any, run on the same arrays. They write into shared variables, and cannot fail."""
+    """``last_words``, if there are any, run on the same arrays. They write into inputs, and cannot fail."""
 
     words: Array
     last_words: Array | None
@@ -64,7 +64,7 @@ class Layout:
     ) -> None:
         self._disk, self._derivation, self._given = disk, Derivation(), list[int]()
         self._alive: list[object] = []  # the routines and the constants
-        program = Program(region.graph, self._followed(key, moving), region.writes, schedule)
+        program = Program(region.graph, self._followed(key, moving), region.writes, region.in_part, schedule)
         self.n_inputs, self.results = program.n_inputs, program.results
         self.dtypes = [dtype for _, dtype in program.new_arrays]
         self._ranks = [len(shape) for shape, _ in program.new_arrays]

@@ -68,7 +68,7 @@ def operation(op: str, dtype: str, *operands: Value) -> Value:
     """As in NumPy, float16 is computed in float32 and rounded."""
     if op == "cast":
         return cast(operands[0], dtype)
-    if op == "switch" or all(x.dtype not in _HALVES for x in operands):
+    if op in ("switch", "masked") or all(x.dtype not in _HALVES for x in operands):
         return OPERATIONS[op](*operands)
     return cast(OPERATIONS[op](*(cast(x, "float32") if x.dtype in _HALVES else x for x in operands)), dtype)
 
@@ -166,6 +166,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "switch": lambda condition, x, y: cast(condition, "bool").where(x, y),
     # Not a primitive: a position that is at most ``last``, even if it was negative.
     "confine": lambda position, last: position.intrinsic("umin", last),
+    # Nor is this: a value that is to be stored only where the mask holds.
+    "masked": lambda mask, x: x,
 }
 
 

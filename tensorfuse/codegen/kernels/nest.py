@@ -1,6 +1,6 @@
 """The code of a loop nest.
 
-There are no masks and no remainder loops: the last vector of an axis is moved back so that it ends with the axis.
+There are no remainder loops: the last vector of an axis is moved back so that it ends with the axis.
 Where doing an element twice would matter, the lanes that have been done already are left out.
 """
 
@@ -86,6 +86,10 @@ class _Writer:
                     if k in kernel.paired:
                         self.store_pairs(target, new, self.values[kernel.stores[k + 1][1]])
                     if k in kernel.paired or k - 1 in kernel.paired:
+                        continue
+                    if kernel.parts[value].op == "masked":
+                        mask = self.values[kernel.parts[value].operands[0]]
+                        self.store(target, new, mask if self.fresh is None else mask & self.fresh)
                         continue
                     if kernel.combine or kernel.once:
                         old = self.load(target)
@@ -227,7 +231,11 @@ class _Writer:
         order = [k + half for k in range(n) for half in (0, n)]
         self.places[part.view].store(first.spread(n).shuffled(order, second.spread(n)))
 
-    def store(self, part: Part, value: Value) -> None:
+    def store(self, part: Part, value: Value, mask: Value | None = None) -> None:
         pointers, lanes = self.pointers(part)
+
+        def share(x: Value, k: int) -> Value:
+            return x.spread(lanes) if len(pointers) == 1 else x.lane(k)
+
         for k, pointer in enumerate(pointers):
-            pointer.store(value.spread(lanes) if len(pointers) == 1 else value.lane(k))
+            pointer.store(share(value, k), None if mask is None else share(mask, k))

@@ -14,14 +14,15 @@ from tensorfuse.codegen.steps import Block, Nest, Step, Store
 def forward(users: Counter[Buffer], block: Block) -> Block:
     done: Block = []
     for step in block:
-        if done and (joined := _joined(users, done[-1], step)) is not None:
-            done[-1] = joined
+        if done and (both := joined(users, done[-1], step)) is not None:
+            done[-1] = both
         else:
             done.append(step)
     return done
 
 
-def _joined(users: Counter[Buffer], first: Step, second: Step) -> Nest | None:
+def joined(users: Counter[Buffer], first: Step, second: Step) -> Nest | None:
+    """If the second only copies what the first has made for it."""
     if not (isinstance(first, Nest) and isinstance(second, Nest) and first.is_plain and second.is_plain):
         return None
     (between, value), (target, copied), shape = first.stores[0], second.stores[0], first.shape
