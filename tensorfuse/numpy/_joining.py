@@ -154,8 +154,11 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     y = xp.array(y, ndmin=a.ndim)
     y = xp.moveaxis(y, 0, axis) if not places.ndim else y
     count = y.shape[axis] if single else len(places)
-    places = xp.arange(n + 1)[xp.broadcast_to(xp.where(places < 0, places - 1, places).ravel(), count)]
     y = xp.broadcast_to(y, (*a.shape[:axis], count, *a.shape[axis + 1 :]))
+    if single and places._concrete and -n <= (place := places._known.item()) <= n:
+        before, after = xp.split(a, [place], axis)
+        return xp.concatenate([before, y, after], axis)
+    places = xp.arange(n + 1)[xp.broadcast_to(xp.where(places < 0, places - 1, places).ravel(), count)]
     order = xp.arange(n + count)
     if single and count:
         order = xp.where(order < places[0] + count, order + (order >= places[0]) * (n - places[0]), order - count)

@@ -110,9 +110,10 @@ def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
 
 def cbrt(x: TensorLike) -> Variable:
     """The real cube root."""
-    root = E.sgn(x := floating(x)) * abs(x) ** like(1 / 3, x)
-    better = root - (root - x / E.sqr(root)) / 3  # a step of Newton's method makes whole cubes exact
-    return E.switch(E.eq(x, 0) | E.isinf(x), signed_as(root, x), better)
+    third = like(1 / 3, x := floating(x))
+    root = E.sgn(x) * E.exp(E.log(abs(x)) * third)
+    better = root - (root - x / E.sqr(root)) * third  # a step of Newton's method gives the last digits
+    return E.switch(E.eq(x, 0), signed_as(root, x), E.switch(E.isinf(x), E.sgn(x) * like(math.inf, x), better))
 
 
 def hypot(x1: TensorLike, x2: TensorLike) -> Variable:

@@ -35,7 +35,7 @@ np.unravel_index(i * 3, (2, 4)); np.ravel_multi_index((i, i[::-1]), (3, 3), orde
 np.put(m, i * 2, v); np.put_along_axis(m, i[:3, None], 1, 1); np.putmask(m, n != 0, m[0]); np.place(m, n != 0, v); np.copyto(m, n, where=m != 0); np.fill_diagonal(m, v); np.fill_diagonal(m, 1)
 np.concatenate([m, n], 1); np.concatenate([a, v], None); np.concat((v, [1.5])); np.stack([a, b], -1); np.hstack([v, 1]); np.vstack([m, n[0]]); np.dstack([m, n]); np.column_stack([v, w])
 np.block([[m, n], [n, m]]); np.append(m, 3); np.append(m, n, 0); np.delete(m, 1, 1); np.delete(v, i); np.delete(v, i[0]); np.delete(t, slice(1, None, 2), 2)
-np.insert(m, 1, 5, 1); np.insert(v, [1, -1, 1], w[:3]); np.insert(m, i[0], n[0], 0); np.resize(m, (5, 3)); np.tile(a, 2); np.tile(m, (2, 1, 2)); np.repeat(a, 2); np.repeat(m, [1, 0, 2], 0); np.repeat(v, i[:5])
+np.insert(m, 1, 5, 1); np.insert(m, -1, m[0], 0); np.insert(v, [len(v)], w[:3]); np.insert(v, [1, -1, 1], w[:3]); np.insert(m, i[0], n[0], 0); np.resize(m, (5, 3)); np.tile(a, 2); np.tile(m, (2, 1, 2)); np.repeat(a, 2); np.repeat(m, [1, 0, 2], 0); np.repeat(v, i[:5])
 np.roll(a, 1); np.roll(t, (1, -1), (0, 2)); np.roll(m, i[0], 1); np.r_[v, 1, 0:3]; np.c_[v, w]; np.r_["0,2", v, w]
 np.pad(m, 1); np.pad(m, ((0, 1), (2, 0)), constant_values=v[0]); [np.pad(m, (2, 5), k) for k in ("edge", "wrap", "reflect", "symmetric")]; f: [np.pad(m, 1, k) for k in ("mean", "maximum", "linear_ramp")]
 np.reshape(t, (4, -1)); np.reshape(m, (2, 6), order="F"); np.ravel(a); np.ravel(t, "K"); t.flatten("F"); np.transpose(t, (1, 0, 2)); np.permute_dims(m, (1, 0)); np.swapaxes(t, 0, -1); np.matrix_transpose(t)
