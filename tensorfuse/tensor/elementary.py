@@ -111,8 +111,9 @@ def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
 def cbrt(x: TensorLike) -> Variable:
     """The real cube root."""
     third = like(1 / 3, x := floating(x))
-    root = E.sgn(x) * E.exp(E.log(abs(x)) * third)
-    better = root - (root - x / E.sqr(root)) * third  # a step of Newton's method gives the last digits
+    finite = E.switch(E.isinf(x), 1, x)  # so that the gradient there is 0
+    root = E.sgn(finite) * E.exp(E.log(abs(finite)) * third)
+    better = root - (root - finite / E.sqr(root)) * third  # a step of Newton's method gives the last digits
     return E.switch(E.eq(x, 0), signed_as(root, x), E.switch(E.isinf(x), E.sgn(x) * like(math.inf, x), better))
 
 
