@@ -46,9 +46,9 @@ class Region:
     Outside the nodes that it ``runs_whole``, every size operand is a constant or a SIZE input, there is no ``dim``
     node, and shapes are known to be valid.
     Only an eager backend's region has checks. The kernel takes its inputs in ``forms`` and returns a sequence of its
-    outputs in ``wants``. Output ``k`` of ``writes`` replaces the STATE input ``writes[k]`` and has its shape, so the
-    kernel may overwrite or donate that input. ``in_part`` are those of them that are an ``Overwrite`` of that kind.
-    ``as_written`` is the task's: no two operations may round as one.
+    outputs in ``wants``. Output ``k`` of ``writes`` replaces the input ``writes[k]`` and has its shape, so the
+    kernel may overwrite or donate that input: a STATE, or the argument of an ``Overwrite``. ``in_part`` has the ``k``
+    of those that are written in part. ``as_written`` is the task's: no two operations may round as one.
     """
 
     graph: Graph

@@ -1,4 +1,4 @@
-"""Keep a call all or nothing while it writes into shared variables' own memory.
+"""Keep a call all or nothing while it writes into the own memory of shared variables, or of jit's arguments.
 
 Signal handlers wait until the variables are rebound. An eager kernel also notes how to undo each write, for the
 exceptions that cannot wait, or leaves its writes to one last call. The driver ends all of that in the statement that
