@@ -19,7 +19,7 @@ from tensorfuse.ifelse import ifelse
 from tensorfuse.ops.axes import as_size
 from tensorfuse.ops.elemwise import SCALARS, Elemwise
 from tensorfuse.ops.fft import FFT
-from tensorfuse.ops.lapack import LapackBasis, LapackEigh, LapackSVD, Spectrum
+from tensorfuse.ops.lapack import EigValues, LapackBasis, LapackEigh, LapackSVD, Spectrum
 from tensorfuse.ops.norms import root_mean_square_norm
 from tensorfuse.ops.order import Ranked
 from tensorfuse.ops.shape import Copy
@@ -68,7 +68,14 @@ def _expressions() -> list[Any]:
         T.addbroadcast(m, 0),
         Copy()(v),
     ]
-    found += [m[i], T.inc_subtensor(m[i], 1), T.set_subtensor(v[1:], 0), ifelse(v[0] > 0, v, -v)]
+    found += [
+        T.roll(v, i[0]),
+        EigValues()(m)[0],
+        m[i],
+        T.inc_subtensor(m[i], 1),
+        T.set_subtensor(v[1:], 0),
+        ifelse(v[0] > 0, v, -v),
+    ]
     found.append(tensorfuse.scan(lambda item, total: total + item, v, v[0])[0])
     w = t.type()
     for y in (T.nnet.conv2d(t, w), *(T.signal.pool.pool_2d(t, (2, 2), True, mode=mode) for mode in ("max", "sum"))):

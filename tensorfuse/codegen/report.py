@@ -16,7 +16,7 @@ from tensorfuse.codegen.kernels.tiles import ProductKernel, SweepKernel
 from tensorfuse.codegen.kernels.turning import TurningKernel
 from tensorfuse.codegen.lower.draws import DrawKernel
 from tensorfuse.codegen.lower.lapack import FortranKernel
-from tensorfuse.codegen.lower.sorting import BestKernel, MergeKernel, NonzeroKernel
+from tensorfuse.codegen.lower.sorting import BestKernel, NonzeroKernel
 from tensorfuse.codegen.printer import show
 from tensorfuse.codegen.program import Program
 from tensorfuse.codegen.steps import Block, Branch, Call, Check, Lines, Repeat, Step, blocks_of, within
@@ -32,7 +32,6 @@ _KERNELS = {
     FortranKernel: "LAPACK",
     EliminationKernel: "elimination",
     DrawKernel: "draw",
-    MergeKernel: "sort",
     BestKernel: "selection",
     NonzeroKernel: "nonzero",
 }

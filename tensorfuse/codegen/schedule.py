@@ -75,7 +75,7 @@ class Schedule:
     longest_real: int = 2**11  # or for more that are real, with which it has half the work
 
     # Sorting.
-    short_row: int = 16  # is merged in less time than NumPy takes to start
+    short_row: int = 16  # is ordered in less time than NumPy takes to start
     sparse_best: int = 100  # the first few are picked from a row that is so many times as long
 
     # Threads.

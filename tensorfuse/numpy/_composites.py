@@ -17,7 +17,7 @@ from tensorfuse.numpy._core.loops import loop
 from tensorfuse.numpy._core.operands import asarray, operand
 from tensorfuse.numpy._indexing import add_at
 from tensorfuse.ops.axes import dims
-from tensorfuse.ops.control import Check
+from tensorfuse.ops.control import Check, IfElse
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.scalars import like
@@ -69,6 +69,11 @@ class _Traced:
 
     def widened(self, dtype: DType, other: ArrayLike | str) -> DType:
         return operands.result_type(dtype, other if isinstance(other, str) else operand(other))
+
+    def either(self, condition: Array, a: Array, b: Array) -> Array:
+        if (condition := asarray(condition))._concrete:
+            return a if condition._known else b
+        return new(IfElse()(condition._value, a._value, b._value), a.shape)
 
     def written(self, a: Array, key: object, values: ArrayLike, add: bool = False) -> Array:
         if add:

@@ -46,7 +46,7 @@ def _bins_of(a: Array, edges: Array, even: bool) -> Array:
         index = guess - (a < edges[guess]) + (a >= edges[guess + 1])
     else:
         index = xp.searchsorted(edges, a, "right") - 1
-    return xp.where(inside, xp.minimum(index, count - 1), count)
+    return xp.where(inside, index.clip(0, count - 1), count)
 
 
 def _counted(

@@ -159,6 +159,8 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         before, after = xp.split(a, [place], axis)
         return xp.concatenate([before, y, after], axis)
     places = xp.arange(n + 1)[xp.broadcast_to(xp.where(places < 0, places - 1, places).ravel(), count)]
+    if count == 1 and n:
+        return _with_slice(a, y, places[0], axis)
     order = xp.arange(n + count)
     if single and count:
         order = xp.where(order < places[0] + count, order + (order >= places[0]) * (n - places[0]), order - count)
@@ -168,6 +170,16 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         order = order - xp.cumsum(is_new)
         order[homes] = n + ranks
     return xp.take(xp.concatenate([a, y], axis), order, axis)
+
+
+def _with_slice(a: Array, y: Array, place: Array, axis: int) -> Array:
+    """``a``, which is not empty along the axis, with one more slice."""
+    first, ahead, behind, last = (
+        a[(slice(None),) * axis + (slice(*ends),)] for ends in ((1,), (1, None), (-1,), (-1, None))
+    )
+    k = xp.arange(1, a.shape[axis])[(..., *[None] * (a.ndim - axis - 1))]
+    middle = xp.where(k < place, ahead, xp.where(k == place, y, behind))
+    return xp.concatenate([xp.where(place == 0, y, first), middle, xp.where(place == a.shape[axis], y, last)], axis)
 
 
 @implements()
@@ -217,10 +229,11 @@ def roll(a: ArrayLike, shift: Any, axis: Any = None) -> Array:
         return roll(a.ravel(), shift, 0).reshape(a.shape)
     steps, axes = (list(x) if np.ndim(x) else [x] for x in (shift, axis))
     count = np.broadcast_shapes((len(steps),), (len(axes),))[0]
-    for step, i in zip((steps * count)[:count], (axes * count)[:count], strict=True):
-        rolled = shapes.roll(a._value, in_dtype(operand(step), np.dtype(int)), one_axis(i, a.ndim))
-        a = new(rolled, a.shape, a._strides and layout.dense(a.shape, layout.order_of(a._strides)))
-    return a if count else a.copy("K")
+    steps = [in_dtype(operand(step), np.dtype(int)) for step in (steps * count)[:count]]
+    if not count:
+        return a.copy("K")
+    rolled = shapes.roll(a._value, steps, [one_axis(i, a.ndim) for i in (axes * count)[:count]])
+    return new(rolled, a.shape, a._strides and layout.dense(a.shape, layout.order_of(a._strides)))
 
 
 @implements(order="A")

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tensorfuse.numpy._core.array import Array, new
-from tensorfuse.numpy._core.integers import as_int, bounds_after, bounds_of
+from tensorfuse.numpy._core.integers import as_int, bounds_of
 from tensorfuse.numpy._core.numbers import PYTHON
 from tensorfuse.numpy._core.operands import is_array, operand
 from tensorfuse.numpy._core.table import FUNCTIONS, xp
 from tensorfuse.numpy._core.tracing import current, limit
 from tensorfuse.ops.control import Check
+from tensorfuse.plan.intervals import bounds_after
 
 #: The most that a checked int may be. It leaves room for any number of small steps, which are not checked.
 LIMIT = 9_200_000_000_000_000_000

@@ -36,6 +36,7 @@ _ASSOCIATIVE = {
     *_PRIMITIVES,
     *"bitwise_and bitwise_or bitwise_xor fmax fmin gcd hypot lcm logaddexp logaddexp2 logical_xor".split(),
 }
+_FEW_PARTS = 8  # are each summed where they lie
 Binary = Callable[[Array, Array], Array]
 
 
@@ -122,6 +123,9 @@ def accumulate(ufunc: np.ufunc, array: ArrayLike, axis: int = 0, dtype: Any = No
     if not a.ndim:
         raise TypeError("cannot accumulate on a scalar")
     kind, axis = _dtype_of(ufunc, a, dtype), one_axis(axis, a.ndim)
+    if name == "subtract" and kind.kind in "iuf":
+        is_first = (xp.arange(a.shape[axis]) == 0)[(..., *[None] * (a.ndim - axis - 1))]
+        a, name = xp.where(is_first, a.astype(kind), -a.astype(kind)), "add"
     if name in ("add", "multiply") and kind != bool:
         return new(Cumulative("cumsum" if name == "add" else "cumprod", axis)(in_dtype(a, kind)), a.shape)
     rows, pair = xp.moveaxis(a.astype(kind), axis, 0), partial(_pair, ufunc)
@@ -137,7 +141,7 @@ def reduceat(ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: int = 
     starts = known(asarray(indices), "as the indices of reduceat", "Use ufunc.at with a label for each element.")
     np.add.reduceat(np.zeros(len(rows)), starts)  # for its errors
     lengths = np.maximum(np.diff(starts, append=len(rows)), 1)
-    if ufunc.__name__ == "add":
+    if ufunc.__name__ == "add" and not 0 < len(starts) <= _FEW_PARTS:
         totals = xp.zeros((len(starts), *rows.shape[1:]), _dtype_of(ufunc, rows, dtype))
         sources = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         add_at(totals, np.repeat(np.arange(len(starts)), lengths), rows[sources])

@@ -14,7 +14,17 @@ from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.axes import as_size, dims, dimshuffle, pad_left, restore_axes, with_pattern
 from tensorfuse.ops.constants import constant, tensor_type, upcast
 from tensorfuse.ops.elemwise import E, cast
-from tensorfuse.ops.primitive import EVERY_OPERAND, PRIMITIVES, Dims, Primitive, Rewritten, Shapes, Size, operands_of
+from tensorfuse.ops.primitive import (
+    EVERY_OPERAND,
+    PRIMITIVES,
+    Dims,
+    Primitive,
+    Rewritten,
+    SameShape,
+    Shapes,
+    Size,
+    operands_of,
+)
 from tensorfuse.ops.shape import broadcast, for_each, full_like, iota, reshape
 from tensorfuse.ops.traits import Trait
 
@@ -415,6 +425,32 @@ class Concat(Primitive):
 
     def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
         return Concat(self.axis + 1)(*(for_each(x, m, n) for x, m in zip(operands, mapped, strict=True)))
+
+
+@dataclass(frozen=True)
+class Roll(SameShape):
+    """``numpy.roll``. Operands: x, and a shift from 0 to the axis's length, which is known only when it runs."""
+
+    name = "roll"
+    traits = Trait.COPIES | Trait.KEEPS_ERROR
+    linear = (0,)
+    axis: int
+
+    def compute(self, x: Array, shift: Array) -> Array:
+        return np.roll(x, int(shift), self.axis)
+
+    def offsets(self, node: Apply) -> Sequence[int]:
+        return (1,)
+
+    def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
+        return [self(g, dims(node.inputs[0])[self.axis] - node.inputs[1])]
+
+    def decompose(self, x: Variable, shift: Variable) -> Rewritten:
+        n = dims(x)[self.axis]  # a window that moves, so that no size depends on the shift
+        return slice_axis(concat([x, x], self.axis), self.axis, n - shift, n)
+
+    def batch(self, node: Apply, operands: Sequence[Variable], mapped: Sequence[bool], n: Variable) -> Rewritten:
+        return None if mapped[1] else Roll(self.axis + 1)(*operands)
 
 
 def concat(parts: Sequence[Variable], axis: int) -> Variable:

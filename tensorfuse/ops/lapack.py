@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Apply, Variable
-from tensorfuse.ops.linalg import SVD, Complement, Eigh, Iterative, OnMatrices, matrix_type, require_finite
+from tensorfuse.ops.linalg import SVD, Complement, Eig, Eigh, Iterative, OnMatrices, matrix_type, require_finite
 from tensorfuse.ops.primitive import Dims, Shapes
 
 
@@ -72,3 +72,20 @@ class Spectrum(Iterative):
     def compute(self, x: Array) -> Array:
         require_finite(x)
         return np.linalg.eigvalsh(x) if self.hermitian else np.linalg.svd(x, compute_uv=False)
+
+
+@dataclass(frozen=True)
+class EigValues(OnMatrices):
+    """The first two results of ``eig``. Only the plan makes it."""
+
+    name = "eigvals"
+
+    def _types(self, *inputs: Variable) -> object:
+        return [matrix_type(inputs[0], 1, real=True)] * 2
+
+    def shape(self, s: Shapes, *inputs: Variable) -> Dims:
+        return cast(Dims, Eig().shape(s, *inputs)[:2])
+
+    def compute(self, x: Array) -> list[Array]:
+        values = np.linalg.eigvals(x)
+        return [np.array(values.real), np.array(values.imag)]

@@ -320,6 +320,8 @@ class Eig(OnMatrices):
     """
 
     name = "eig"
+    #: It stands for ``eigvals``, whose order may differ.
+    for_values: bool = False
 
     def _types(self, *inputs: Variable) -> Any:
         return [matrix_type(inputs[0], rank, real=True) for rank in (1, 1, 2, 2)]

@@ -39,6 +39,8 @@ def _is_plain(x: Array) -> bool:
 def stable_order(x: Array) -> Array:
     if _is_plain(x):
         return np.argsort(x, -1, kind="stable")
+    if x.dtype.kind != "f" and x.shape[-1] >= _SMALL and int(x.max()) - int(least := x.min()) < 256:
+        return np.argsort((x - least).astype("uint8"), -1, kind="stable")
     tagged, width, keys = _tagged(x)
     tagged.sort()
     order = tagged & ((1 << width) - 1)

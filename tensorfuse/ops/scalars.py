@@ -124,6 +124,15 @@ def _hypot(x: Variable, y: Variable) -> Variable:
     return cast(E.switch(E.isinf(x) | E.isinf(y), like(math.inf, x), length), dtype)
 
 
+def _cbrt(x: Variable) -> Variable:
+    z = cast(x, upcast(x.dtype, "float32"))
+    third, is_own_root = like(1 / 3, z), E.eq(z, 0) | E.isinf(z)
+    usual = E.switch(is_own_root, 1, z)
+    root = E.sgn(usual) * E.exp(E.log(abs(usual)) * third)
+    better = root - (root - usual / E.sqr(root)) * third  # a step of Newton's method gives the last digits
+    return E.switch(is_own_root, x, cast(better, x.dtype))
+
+
 def _over_length(x: Variable, length: Variable) -> Variable:
     """The slope of a length by one coordinate. At the origin it is 0, as abs's is, and has no slope itself: NaN."""
     origin = E.eq(length, 0)
@@ -257,6 +266,7 @@ _ROWS = {
     ),
     "inv": Scalar(1, floating, np.reciprocal, lambda g, z, x: -g * E.sqr(z), lambda x: like(1, x) / x),
     "sqrt": Scalar(1, floating, np.sqrt, lambda g, z, x: g / (2 * z)),
+    "cbrt": Scalar(1, real, np.cbrt, lambda g, z, x: g / (3 * E.sqr(z)), _cbrt),
     "maximum": Scalar(
         2,
         _ordered,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.constants import upcast
+from tensorfuse.ops.constants import uniform_value, upcast
 from tensorfuse.ops.elemwise import SCALARS, E, Scalar, cast
 from tensorfuse.ops.scalars import exactly, like, real
 from tensorfuse.ops.ufuncs import Ufunc
@@ -53,6 +53,26 @@ def _iv(order: Array, x: Array) -> Array:
     return y if is_finite.all() else np.where(is_finite, y, _special("iv")(order, x))
 
 
+def _iv_by_series(order: Variable, x: Variable) -> Variable | None:
+    """For a small whole order: the power series, whose terms have one sign, and from 20 on the asymptotic one."""
+    if (known := uniform_value(order)) is None or known not in range(-2, 3) or order.ndim:
+        return None
+    n, z = abs(int(known)), cast(x, "float64")
+    is_near, (powers, inverses) = abs(z) < 20, (35, 26) if x.dtype == "float64" else (27, 8)
+    near, far = E.switch(is_near, z, 1) / 2, E.switch(is_near, 20, abs(z))
+    series = [1 / (math.factorial(k) * math.factorial(k + n)) for k in range(powers)]
+    ratios = [((2 * k - 1) ** 2 - 4 * n * n) / (8 * k) for k in range(1, inverses)]
+    root = E.exp(far / 2)  # the result is finite a little beyond where exp(far) is
+    large = _polynomial(E.inv(far), np.cumprod([1, *ratios])) * root / E.sqrt(far * like(2 * math.pi, z)) * root
+    small = E.mul(_polynomial(E.sqr(near), series), *[near] * n)
+    return cast(E.switch(is_near, small, large * E.sgn(z) if n % 2 else large), x.dtype)
+
+
+def _polynomial(x: Variable, coefficients: Iterable[float]) -> Variable:
+    """The constant term comes first."""
+    return reduce(lambda total, c: total * x + c, [like(c, x) for c in coefficients][::-1])
+
+
 def _jv(order: Array, x: Array) -> Array:
     """So too here; they lose digits for large arguments."""
     if order.ndim or order not in (0, 1):
@@ -66,7 +86,7 @@ def _bessel(name: str, sign: int) -> Scalar:
         function = getattr(E, name)
         return NotImplemented, g * (function(v - 1, x) + sign * function(v + 1, x)) / 2
 
-    return Scalar(2, real, _iv if name == "iv" else _jv, derivative)
+    return Scalar(2, real, _iv, derivative, _iv_by_series) if name == "iv" else Scalar(2, real, _jv, derivative)
 
 
 def _gamma_density(k: Any, x: Any) -> Any:

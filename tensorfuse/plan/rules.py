@@ -20,6 +20,7 @@ from tensorfuse.ops.shape import Flip, broadcast, reshape, zeros
 from tensorfuse.ops.traits import Trait
 from tensorfuse.plan import algebra as algebra  # its rules
 from tensorfuse.plan import vectors
+from tensorfuse.plan.intervals import is_inside
 from tensorfuse.plan.patterns import is_zero, made_by, unmarked, unstretched
 from tensorfuse.plan.rewrites import SIMPLIFYING
 from tensorfuse.transform.parts import changes_nothing
@@ -254,6 +255,8 @@ def _wrap(s: Simplifier, node: Apply) -> Rewritten:
         return index
     if made_by(index, "wrap") and s.size(index.owner.inputs[1]) == s.size(n):
         return index
+    if is_inside(s, index, s.size(n)):
+        return cast(index, "int64")
     if made_by(index, "cast") and np.can_cast(index.owner.inputs[0].dtype, index.dtype):
         return node.op(index.owner.inputs[0], n) if index.owner.inputs[0].dtype != "bool" else None
     if index.ndim and (has(index.owner, Trait.WHOLE) or made_by(index, "flip")):

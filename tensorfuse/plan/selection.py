@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tensorfuse.graph.traversal import Graph, rebuild
+from tensorfuse.graph.traversal import Graph, as_list, rebuild
 from tensorfuse.graph.variable import Apply, Variable
 from tensorfuse.ops.axes import DimShuffle, as_size
 from tensorfuse.ops.control import map_bodies
 from tensorfuse.ops.index import Slice
-from tensorfuse.ops.lapack import Spectrum
-from tensorfuse.ops.linalg import SVD, Eigh
+from tensorfuse.ops.lapack import EigValues, Spectrum
+from tensorfuse.ops.linalg import SVD, Eig, Eigh
 from tensorfuse.ops.order import ArgSort, Ranked, Sort
 from tensorfuse.ops.primitive import Primitive
 from tensorfuse.ops.shape import Flip
@@ -17,7 +17,7 @@ from tensorfuse.plan.simplify import Supports
 
 
 def with_selections(graph: Graph, supports: Supports) -> Graph:
-    if not any(isinstance(node.op, (Sort, ArgSort, Eigh, SVD)) for node in graph.all_nodes()):
+    if not any(isinstance(node.op, (Sort, ArgSort, Eig, Eigh, SVD)) for node in graph.all_nodes()):
         return graph
 
     def in_bodies(node: Apply) -> list[Variable] | None:
@@ -27,7 +27,7 @@ def with_selections(graph: Graph, supports: Supports) -> Graph:
     for node in graph.nodes():
         if isinstance(node.op, (Sort, ArgSort)):
             better.update(filter(None, [_selected(uses, node)]))
-        elif isinstance(node.op, (Eigh, SVD)):
+        elif isinstance(node.op, (Eigh, SVD)) or node.op == Eig(for_values=True):
             better.update(_values_alone(graph, uses, node, supports))
         for y in filter(better.__contains__, node.outputs):
             done[y] = rebuild([better[y]], rule=in_bodies, memo=done)[0]
@@ -36,11 +36,11 @@ def with_selections(graph: Graph, supports: Supports) -> Graph:
 
 def _values_alone(graph: Graph, uses: Uses, node: Apply, supports: Supports) -> dict[Variable, Variable]:
     """Unless that would move the work from the engine to the host."""
-    values = node.outputs[isinstance(node.op, SVD)]
-    if any(uses.readers(y) or y in graph.roots for y in node.outputs if y is not values):
+    values = node.outputs[:2] if isinstance(node.op, Eig) else [node.outputs[isinstance(node.op, SVD)]]
+    if any(uses.readers(y) or y in graph.roots for y in node.outputs if y not in values):
         return {}
-    new = Spectrum(isinstance(node.op, Eigh))(*node.inputs)
-    return {values: new} if supports(new.owner) or not supports(node) else {}
+    new = as_list((EigValues() if isinstance(node.op, Eig) else Spectrum(isinstance(node.op, Eigh)))(*node.inputs))
+    return dict(zip(values, new, strict=True)) if supports(new[0].owner) or not supports(node) else {}
 
 
 def _selected(uses: Uses, sort: Apply) -> tuple[Variable, Variable] | None:

@@ -31,6 +31,7 @@ from tensorfuse.ops.reduce import reduce
 from tensorfuse.ops.shape import Broadcast
 from tensorfuse.ops.user_op import UserRules
 from tensorfuse.plan import bodies, complexes, rules
+from tensorfuse.plan.intervals import Bounds
 from tensorfuse.plan.signs import reads_signs
 
 Supports = Callable[[Apply], bool]
@@ -91,6 +92,7 @@ class Simplifier:
         self.equal: dict[Variable, Size] = {}  # a size, and an older one that it is checked to equal
         self.age: dict[Variable, int] = {}
         self.natural: dict[Variable, None] = {}  # integers that are not negative
+        self.bounds: dict[Variable, Bounds] = {}  # of integers, as far as they have been asked for
         self.from_shapes: dict[Variable, None] = {}  # scalars that are computed from shapes alone
         self.assuming: list[Apply] = []
         self.in_branch = self.in_loop = self.in_resizing = 0
@@ -140,7 +142,7 @@ class Simplifier:
                 table.popitem()
 
     def _tables(self) -> tuple[dict[Any, Any], ...]:
-        return self.dims, self.merged, self.checks, self.nodes, self.equal, self.natural, self.from_shapes
+        return self.dims, self.merged, self.checks, self.nodes, self.equal, self.natural, self.from_shapes, self.bounds
 
     # What shape rules ask.
 

@@ -45,6 +45,9 @@ class Front(Protocol):
     def checked(self, a: TensorLike, valid: TensorLike, message: str, error: type[Exception] = ValueError) -> Variable:
         """``a``; the error is raised unless all of ``valid`` holds."""
 
+    def either(self, condition: Variable, a: Variable, b: Variable) -> Variable:
+        """``a`` if the scalar holds, and else ``b``, of the same shape and dtype. Only that one need be computed."""
+
     def written(self, a: Variable, key: object, values: TensorLike, add: bool = False) -> Variable:
         """``a``, which nothing else may read, with the values set or added at the key."""
 

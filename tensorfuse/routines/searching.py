@@ -12,6 +12,7 @@ from tensorfuse.graph.variable import Variable
 from tensorfuse.routines.front import Front, along, differ, is_known, kind
 
 _FEW = 32  # so many values are quicker to compare with than to search
+_LEAST_TABLE = 2**16
 
 
 def lexsort(xp: Front, keys: Any, axis: int = -1) -> Variable:
@@ -121,10 +122,20 @@ def isin(
         found = xp.any(xp.equal(x[..., None], wanted), -1)
     else:
         x, wanted = (v.astype("int8" if dtype == bool else dtype) for v in (x, wanted))
-        wanted = xp.sort(wanted)
-        place = xp.searchsorted(wanted, x)
-        found = (place < n) & xp.equal(xp.concatenate([wanted, xp.zeros(1, wanted.dtype)])[place], x)
+        ordered = xp.sort(wanted)
+        place = xp.searchsorted(ordered, x)
+        found = (place < n) & xp.equal(xp.concatenate([ordered, xp.zeros(1, wanted.dtype)])[place], x)
+        if type(n) is int and dtype.kind in "iu":
+            found = xp.either(*_by_table(xp, x, wanted, max(4 * n, _LEAST_TABLE)), found)
     return xp.asarray(~found if invert else found)
+
+
+def _by_table(xp: Front, x: Variable, wanted: Variable, size: int) -> tuple[Variable, Variable]:
+    """Whether so many flags span the integers that are wanted; and if they do, which of ``x`` are among them."""
+    low, high = xp.min(wanted), xp.max(wanted)
+    span, ours, theirs = (y.astype("int64") - low.astype("int64") for y in (high, x, wanted))  # they may wrap around
+    flags = xp.written(xp.zeros(size, "int8"), xp.clip(theirs, 0, size - 1), np.int8(1))
+    return (span >= 0) & (span < size), (x >= low) & (x <= high) & (flags[xp.clip(ours, 0, size - 1)] > 0)
 
 
 def digitize(xp: Front, x: TensorLike, bins: TensorLike, right: bool = False) -> Variable:

@@ -259,7 +259,9 @@ class _Driver:
             else:
                 self.report.host_nodes.append(node)
             operands = listed(self.result(x) if is_tensor(x) else self.get(x, Form.HOST) for x in node.inputs)
-            self._bind(node.outputs, [Form.HOST] * node.nout, f"{self.code.ref(partial(run_node, node))}({operands})")
+            may_not_fit = bool(self.checks) or not self.declared  # or else the plan has proved that the shapes do
+            run = f"{self.code.ref(run_node)}({self.code.ref(node)}, {operands}, {may_not_fit})"
+            self._bind(node.outputs, [Form.HOST] * node.nout, run)
 
     def _region(self, nodes: list[Apply], used_later: set[Variable], level: int) -> None:
         made = dict.fromkeys(x for node in nodes for x in node.outputs)

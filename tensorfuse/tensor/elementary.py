@@ -110,11 +110,7 @@ def float_power(x1: TensorLike, x2: TensorLike) -> Variable:
 
 def cbrt(x: TensorLike) -> Variable:
     """The real cube root."""
-    third = like(1 / 3, x := floating(x))
-    finite = E.switch(E.isinf(x), 1, x)  # so that the gradient there is 0
-    root = E.sgn(finite) * E.exp(E.log(abs(finite)) * third)
-    better = root - (root - finite / E.sqr(root)) * third  # a step of Newton's method gives the last digits
-    return E.switch(E.eq(x, 0), signed_as(root, x), E.switch(E.isinf(x), E.sgn(x) * like(math.inf, x), better))
+    return E.cbrt(floating(x))
 
 
 def hypot(x1: TensorLike, x2: TensorLike) -> Variable:

@@ -13,9 +13,9 @@ import numpy as np
 from tensorfuse.graph.hints import Axes, DTypeLike, Size, TensorLike
 from tensorfuse.graph.types import DISCRETE_DTYPES
 from tensorfuse.graph.variable import Constant, Variable
-from tensorfuse.ops.axes import as_size, dims
+from tensorfuse.ops.axes import as_size, dims, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, upcast
-from tensorfuse.ops.control import Carry, Check, OpenLoop
+from tensorfuse.ops.control import Carry, Check, IfElse, OpenLoop
 from tensorfuse.ops.elemwise import E
 from tensorfuse.ops.scalars import like
 from tensorfuse.ops.subtensor import subtensor, update_subtensor
@@ -70,6 +70,9 @@ class _Symbolic:
         if not known:
             raise error(message)
         return as_tensor(a)
+
+    def either(self, condition: Variable, a: Variable, b: Variable) -> Variable:
+        return IfElse()(condition, a, with_pattern(b, a.broadcastable))
 
     def written(self, a: Variable, key: object, values: TensorLike, add: bool = False) -> Variable:
         return update_subtensor(subtensor(a, key), as_tensor(values), "add" if add else "set")

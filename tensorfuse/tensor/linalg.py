@@ -141,7 +141,7 @@ def eig(a: TensorLike) -> EigResult:
 
 
 def eigvals(a: TensorLike) -> Variable:
-    return eig(a).eigenvalues
+    return E.complex(*M.on_stacks(L.Eig(True), M.matrices(a, "eigvals"))[:2])
 
 
 def svd(a: TensorLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:

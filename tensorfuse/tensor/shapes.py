@@ -16,7 +16,7 @@ from tensorfuse.ops.axes import Dim, DimShuffle, as_size, dims, with_pattern
 from tensorfuse.ops.constants import as_tensor, constant, is_integer
 from tensorfuse.ops.control import Check
 from tensorfuse.ops.elemwise import E
-from tensorfuse.ops.index import Shape, concat, slice_axis
+from tensorfuse.ops.index import Roll, Shape, concat, slice_axis
 from tensorfuse.ops.index import stack as stacked
 from tensorfuse.ops.shape import Reshape, broadcast
 from tensorfuse.routines import axes as routines
@@ -257,14 +257,21 @@ def roll(x: TensorLike, shift: Any, axis: Axes = None) -> Variable:
         return roll(x, shift, 0) if x.ndim == 1 else primitives.reshape(roll(flatten(x), shift, 0), dims(x))
     axes = axis_list(x, axis)
     shifts = as_sizes(shift)
-    for axis, step in zip(axes, shifts * len(axes) if len(shifts) == 1 else shifts, strict=True):
-        n = Dim(axis)(x)
-        moved = step % E.maximum(n, 1)
-        if known_value(step) is None:  # a window that moves, so that no size depends on the shift
-            x = slice_axis(concat([x, x], axis), axis, n - moved, n)
-        else:
-            x = concat([slice_axis(x, axis, n - moved, moved), slice_axis(x, axis, 0, n - moved)], axis)
-    return x
+    return _rolled(x, list(zip(axes, shifts * len(axes) if len(shifts) == 1 else shifts, strict=True)))
+
+
+def _rolled(x: Variable, moves: list[tuple[int, Variable]]) -> Variable:
+    if not moves:
+        return x
+    (axis, step), *rest = moves
+    n = Dim(axis)(x)
+    moved = step % E.maximum(n, 1)
+    if known_value(step) is None:
+        return _rolled(Roll(axis)(x, moved), rest)
+    parts = slice_axis(x, axis, n - moved, moved), slice_axis(x, axis, 0, n - moved)
+    if len(rest) > 2 or axis in dict(rest):
+        return _rolled(concat(parts, axis), rest)
+    return concat([_rolled(part, rest) for part in parts], axis)  # so that each corner is copied once
 
 
 def tile(x: TensorLike, reps: ShapeLike, ndim: int | None = None) -> Variable:

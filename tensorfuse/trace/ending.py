@@ -206,7 +206,7 @@ class Ending:
         sharers: dict[int, int] = {}
         for a in self.arrays.values():
             sharers[id(a._memory)] = sharers.get(id(a._memory), 0) + 1
-        lines, roots = [], dict[int, str]()
+        lines, roots, parents = [], dict[int, str](), dict[int, str]()
         for name, a in self.arrays.items():
             root, steps, place = a._root, a._steps, self._world.origin(a._root)
             if self._caller is not None and (place is None or not isinstance(place.value, np.ndarray) or steps is None):
@@ -218,7 +218,13 @@ class Ending:
                 if id(root) not in roots:
                     roots[id(root)] = self._laid_out(root._value, root) if place is None else self.name(place)
                 text = roots[id(root)]
-                text = self._viewed(self._call(_as_numpys, text), steps) if steps else text
+                if steps:  # many views may have one parent, as an array's rows do
+                    if id(a._parent) not in parents:
+                        parents[id(a._parent)] = self._code.fresh()
+                        lines.append(
+                            f"{parents[id(a._parent)]} = {self._viewed(self._call(_as_numpys, text), steps[:-1])}"
+                        )
+                    text = self._viewed(parents[id(a._parent)], steps[-1:])
             lines.append(f"{name} = {text}")
         if self._caller is not None:
             return lines
@@ -366,6 +372,8 @@ class Ending:
             raise _cannot_leave(f"A {type(x).__name__}") from None
         if isinstance(recipe, str):
             return ref(x)
+        if not any(part is not None for part in recipe[2:]):  # as of a named tuple: there is nothing to fill in
+            return f"{self._text(recipe[0])}(*{self._text(recipe[1])})"
         parts: list[Any] = [*recipe, None, None, None]
         return self._call(_rebuilt, *map(self._text, (*parts[:3], list(parts[3] or ()), list(parts[4] or ()))))
 

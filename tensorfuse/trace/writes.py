@@ -26,9 +26,17 @@ def writes_of(root: Array) -> list[Write]:
             return [Write(root, root._value)]
         latest.pop(key := _part(write), None)
         latest[key] = write
-    if len(latest) <= _MOST and all(x.view._steps is not None and not x.somewhere for x in latest.values()):
+    indexed = sum(_count(x) for x in latest.values() if x.indices)
+    is_little = len(latest) <= _MOST and indexed < max(_LEAST_IN_PLACE, math.prod(nominal(root.shape)) // 4)
+    if is_little and all(x.view._steps is not None and not x.somewhere for x in latest.values()):
         return list(latest.values())
     return [Write(root, root._value, somewhere=True)]
+
+
+def _count(write: Write) -> int:
+    """Of the elements that a write by indices stores."""
+    rest = [write.view.shape[axis] for axis in write.axes[len(write.indices) :]]
+    return math.prod(nominal((*write.indices[0].shape, *rest)))
 
 
 def _spans(view: Array) -> bool:

@@ -41,7 +41,8 @@ def awkward(shape, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint64"])
 def test_orders_by_tagged_keys(dtype):
-    for x in (awkward((3, 900), dtype), awkward(5000, dtype), RNG.permutation(4000).astype(dtype)):
+    few = (RNG.integers(0, 256, (2, 3000)) - 100 * (dtype[0] != "u")).astype(dtype)
+    for x in (awkward((3, 900), dtype), awkward(5000, dtype), RNG.permutation(4000).astype(dtype), few):
         order, n = np.argsort(x, kind="stable"), x.shape[-1]
         np.testing.assert_array_equal(stable_order(x), order)
         for first, count in ((0, 5), (n - 7, 7), (n // 2, 1), (3, n // 2), (9, 0)):
@@ -303,6 +304,37 @@ def test_every_other_element_is_moved_in_vectors(check, n):
 
     z = RNG.normal(size=(3, n)) + 1j * RNG.normal(size=(3, n))
     check(f, z, RNG.normal(size=(3, 2 * n)), RNG.random(2 * n - 1) < 0.5)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32", "float64"])
+def test_elements_a_few_apart_are_picked_from_vectors(check, dtype):
+    rows = [(4 * RNG.random(size) ** 3).astype(dtype) for size in (3 * 40 - 2, 7 * 33 - 6, (70, 8), (37, 4))]
+    check(lambda a, b, c, d: (a[::3] * a[::3], b[::7].copy(), c.max(1), d[:, 3] + d[:, 0]), *rows)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint64", "float16", "float64"])
+@pytest.mark.parametrize("shape", [(300, 3), (2, 50, 16), (9,), (4, 1)])
+def test_short_rows_are_ordered(check, shape, dtype):
+    def f(x):
+        return np.argsort(x, kind="stable"), np.argsort(x.T, 0, kind="stable")[-1:]
+
+    x = RNG.random(shape) < 0.5 if dtype == "bool" else awkward(shape, dtype)
+    check(f, np.where(RNG.random(shape) < 0.2, np.nan, x).astype(dtype) if dtype[0] == "f" else x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_of_the_exponent_have_every_digit(dtype):
+    x = RNG.integers(0, 256, 40_000, "uint8").view(dtype)
+    info, n = np.finfo(dtype), RNG.integers(-1200, 1200, len(x) + 8) * RNG.choice([1, 1, 2**40], len(x) + 8)
+    x = np.append(x, np.array([0, -0.0, np.inf, -np.inf, info.max, info.tiny, info.smallest_subnormal, -27], dtype))
+    compiled = jit(lambda x, n: (*np.frexp(x), np.ldexp(x, n), np.ldexp(x, n // 8), np.cbrt(x)), backend="llvm")
+    *exact, root = compiled(x, n)
+    with np.errstate(all="ignore"):
+        for found, expected in zip(exact, (*np.frexp(x), np.ldexp(x, n), np.ldexp(x, n // 8)), strict=True):
+            np.testing.assert_array_equal(found[x == x], expected[x == x], strict=True)
+        np.testing.assert_allclose(root, np.cbrt(x.astype(np.longdouble)).astype(dtype), 2 * info.eps)
+    whole = np.arange(-200, 200, dtype=dtype)
+    np.testing.assert_array_equal(compiled(whole * whole * whole, n[:400])[-1], whole)
 
 
 @pytest.mark.engine("llvm")

@@ -68,13 +68,18 @@ def row_by_row(a, b):
         a[i] = 0.5 * a[i - 1] + b[i]
 
 
+def scattered(a, b):
+    np.add.at(a, (abs(b[:, 0]).astype(int),), b)
+    b[np.argsort(a[:, 0], kind="stable")[::2]] = 1
+
+
 def sometimes(a, b):
     if b[0, 0] > 0:
         a -= b
 
 
 WRITES = [whole, both, exchanged, turned, inside, shifted, masked, product]
-WRITES += [with_the_old_value, evolved, row_by_row, sometimes]
+WRITES += [with_the_old_value, evolved, row_by_row, scattered, sometimes]
 
 
 @pytest.mark.parametrize("write", WRITES)

@@ -15,13 +15,13 @@ from tensorfuse.codegen.kernels import mathematics
 #: Those that are left to the C library, and its names for them.
 IN_C = {"pow": "pow", "gammaln": "lgamma"}
 _OWN = """
-    exp exp2 expm1 log log2 log10 log1p erf erfc
+    exp exp2 expm1 log log2 log10 log1p erf erfc cbrt
     sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh
 """.split()
 _HALVES = ("float16", "bfloat16")
 #: Roughly, the instructions that each takes, where that is not one.
 COSTS = dict.fromkeys(IN_C, 200) | dict.fromkeys(_OWN, 25) | dict.fromkeys(("true_div", "sqrt"), 4)
-COSTS |= dict.fromkeys(("int_div", "mod"), 40)
+COSTS |= dict.fromkeys(("int_div", "mod"), 40) | dict.fromkeys(("fraction", "exponent", "ldexp"), 12)
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -164,9 +164,13 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "maximum": partial(_chosen, operator.gt),
     "minimum": partial(_chosen, operator.lt),
     "switch": lambda condition, x, y: cast(condition, "bool").where(x, y),
-    # Not a primitive: a position that is at most ``last``, even if it was negative.
+    # Not primitives: the two results of frexp, and ldexp.
+    "fraction": lambda x: mathematics.frexp(x)[0],
+    "exponent": lambda x: cast(mathematics.frexp(x)[1], "int32"),
+    "ldexp": lambda x, n: mathematics.ldexp(x, cast(n, x.dtype.replace("float", "int"))),
+    # Nor is this: a position that is at most ``last``, even if it was negative.
     "confine": lambda position, last: position.intrinsic("umin", last),
-    # Nor is this: a value that is to be stored only where the mask holds.
+    # Nor this: a value that is to be stored only where the mask holds.
     "masked": lambda mask, x: x,
 }
 

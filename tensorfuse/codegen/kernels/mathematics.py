@@ -184,6 +184,45 @@ def power(x: Value, y: Value) -> Value:
     return _unless_in_c(ordinary.equals(0), exp(b * log(a)).converted("fptrunc", "float32"), "pow", x, y)
 
 
+def cbrt(x: Value) -> Value:
+    """A third of the bits, taken from a constant, is within 4% of the root's inverse. Refining that divides nothing."""
+    form, size = _FORMATS[x.dtype], x.intrinsic("fabs")
+    is_tiny, is_huge, unit = size < 2.0**-90, size > 2.0**90, x.like(1)
+    size = size * is_tiny.where(2.0**60, is_huge.where(2.0**-60, unit))
+    spare = form.mantissa - 20  # of the bits, so that the rest are an int32
+    top = _bits(size) >> spare
+    top = (top if form.integer == "int32" else top.converted("trunc", "int32")).converted("sitofp", "float32")
+    guess = top.intrinsic("fmuladd", -1 / 3, (4 / 3 * form.bias - 0.066) * 2**20).converted("fptosi", "int32")
+    inverse = ((guess if form.integer == "int32" else guess.converted("sext", "int64")) << spare).converted(
+        "bitcast", x.dtype
+    )
+    for _ in range(1 if x.dtype == "float32" else 2):
+        lack = (size * inverse).intrinsic("fmuladd", -(inverse * inverse), 1)
+        inverse = (inverse * lack).intrinsic("fmuladd", _polynomial(lack, [1 / 3, 2 / 9, 14 / 81, 35 / 243]), inverse)
+    root = size * (slope := inverse * inverse)
+    square = root * root
+    excess = root.intrinsic("fma", root, -square).intrinsic("fmuladd", root, square.intrinsic("fma", root, -size))
+    root = excess.intrinsic("fmuladd", slope * (-1 / 3), root) * is_tiny.where(2.0**-20, is_huge.where(2.0**20, unit))
+    return ((size > 0) & (size < math.inf)).where(root.intrinsic("copysign", x), x)
+
+
+def frexp(x: Value) -> tuple[Value, Value]:
+    """The exponent has as many bits as ``x``."""
+    form, size = _FORMATS[x.dtype], x.intrinsic("fabs")
+    subnormal, usual = size < 2.0 ** (1 - form.bias), (size > 0) & (size < math.inf)
+    bits = _bits(subnormal.where(x * 2.0**60, x))
+    k = ((bits >> form.mantissa) & (2 * form.bias + 1)) - (form.bias - 1)
+    fraction = (bits - (k << form.mantissa)).converted("bitcast", x.dtype)
+    return usual.where(fraction, x), usual.where(subnormal.where(k - 60, k), 0)
+
+
+def ldexp(x: Value, n: Value) -> Value:
+    """``n`` has as many bits as ``x``. Only the last product rounds."""
+    (fraction, k), most = frexp(x), 2 * _FORMATS[x.dtype].bias - 8
+    k = _clamped(k + _clamped(n, -4 * most, 4 * most), -most, most)
+    return fraction * _power_of_two(k >> 1, x.dtype) * _power_of_two(k - (k >> 1), x.dtype)
+
+
 def fmod(x: Value, y: Value) -> Value:
     """While the quotient is far from the last digit, a fused product gives the remainder exactly."""
     x, y = x.code.alike(x, y)

@@ -17,7 +17,8 @@ from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import OPERATIONS, cast, neutral, operation
 from tensorfuse.codegen.kernels.frames import Given
 
-NONE, UNIT, PAIR, ANY = range(4)  # what is known of a stride; a complex array's parts have a stride of 2
+#: What is known of a stride: nothing, or its value if that is small. A complex array's parts have a stride of 2.
+ANY, NONE, UNIT, PAIR = range(-1, 3)
 _STRIP, _BAND = 64, 8  # of a sweep: the vectors whose totals wait, and the rows that are read side by side
 Extent = tuple[Value, Value]
 
@@ -138,7 +139,7 @@ class _Writer:
             self.fresh = cast(code.lane_numbers(lanes), "int32") >= cast(due - position, "int32")
         for i, (dtype, pattern) in enumerate(kernel.views):
             if pattern[k]:
-                step = position if pattern[k] == UNIT else position * self.strides[i].get(k, 2)
+                step = position if pattern[k] == UNIT else position * self.strides[i].get(k, pattern[k])
                 self.places[i] = self.places[i].at(step, dtype) if dtype else self.places[i] + step
         self.compute(k + 1)
         return iteration
@@ -207,7 +208,7 @@ class _Writer:
         shift = self.values[part.operands[0]] if part.operands else None
         if shift is not None and shift.lanes == 1:
             place, shift = place.at(shift, part.dtype), None
-        if shift is None and not isinstance(stride, Value) and stride != PAIR:
+        if shift is None and stride in (None, UNIT):
             return [place], 1 if stride is None else lanes
         found = [place]
         for _ in range(lanes - 1):
@@ -215,16 +216,20 @@ class _Writer:
         return [p if shift is None else p.at(shift.lane(k), part.dtype) for k, p in enumerate(found)], 1
 
     def load(self, part: Part) -> Value:
-        if not part.operands and self.lane_stride(part) == PAIR:
-            return self.every_other(part)
+        if not part.operands and isinstance(stride := self.lane_stride(part), int) and stride > UNIT:
+            return self.spaced(part, stride)
         pointers, lanes = self.pointers(part)
         return self.code.pack([pointer.load(part.dtype, lanes) for pointer in pointers])
 
-    def every_other(self, part: Part) -> Value:
-        """From two vectors that overlap by one element, so that nothing is read beyond the last."""
+    def spaced(self, part: Part, stride: int) -> Value:
+        """Picked from whole vectors. The last is moved back, so that nothing is read beyond the last element."""
         n, place = self.kernel.lanes, self.places[part.view]
-        first, second = (place.at(start, part.dtype).load(part.dtype, n) for start in (0, n - 1))
-        return first.shuffled([k + (k >= n) for k in range(0, 2 * n, 2)], second)
+        found, order = place.load(part.dtype, n), [min(k * stride, n - 1) for k in range(n)]
+        for due in range(n, (n - 1) * stride + 1, n):
+            start = min(due, (n - 1) * stride + 1 - n)
+            order = [n + k * stride - start if 0 <= k * stride - due < n else i for k, i in enumerate(order)]
+            found, order = found.shuffled(order, place.at(start, part.dtype).load(part.dtype, n)), list(range(n))
+        return found
 
     def store_pairs(self, part: Part, first: Value, second: Value) -> None:
         n = self.kernel.lanes

@@ -130,7 +130,10 @@ class SweepKernel(NamedTuple):
                 column = (panel.index * columns).intrinsic("smin", n - columns)
                 row = (tile.index * rows).intrinsic("smin", m - rows)
                 with code.loop(low, high, [nothing] * rows) as k:
-                    right = cast(b.at(k.index * b_row + column, stored).load(stored, columns), dtype)
+                    place = b.at(k.index * b_row + column, stored)
+                    for line in range(0, columns, 64 // SIZES[stored]):  # the hardware follows too few rows
+                        place.at(b_row * _BAND + line, stored).prefetch()
+                    right = cast(place.load(stored, columns), dtype)
                     lefts = (a.at((row + i) * a_row + k.index * a_column, dtype).load(dtype) for i in range(rows))
                     k.carried = [
                         right.intrinsic("fmuladd", x, total) for x, total in zip(lefts, k.carried, strict=True)

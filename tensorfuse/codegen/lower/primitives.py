@@ -42,9 +42,10 @@ from tensorfuse.codegen.lower import (
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.forwarding import overwrites_own
-from tensorfuse.codegen.steps import Call, Nest, Store
+from tensorfuse.codegen.steps import Branch, Call, Nest, Store
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
+from tensorfuse.ops.elemwise import SCALARS
 from tensorfuse.ops.generators import GeneratorDraw
 from tensorfuse.ops.index import Scatter
 from tensorfuse.ops.primitive import operands_of
@@ -86,6 +87,8 @@ def write(t: Lowering, node: Apply, target: Array, operands: Sequence[Array]) ->
     y, *where = operands
     combine = "add" if node.op.mode == "add" else ""
     if isinstance(node.op, Scatter):
+        if estimate(where[0].size) > t.schedule.small_copy:  # the stores are made one by one, and this is in vectors
+            y, *where = (t.steps.strided(x) if x.element.cost > 2 * t.schedule.cheap else x for x in operands)
         t.steps.assign(_indexed(target, where), y, combine, tuple(range(len(where[0].shape))))
     else:
         t.steps.assign(_box(t, node, target, node.inputs[2:], where), y, combine)
@@ -164,6 +167,15 @@ def _power(t: Lowering, node: Apply, x: Array, y: Array) -> Array:
     return reduce(partial(apply, "mul", x.dtype), factors)
 
 
+def _by_exponents(t: Lowering, node: Apply, x: Array, *n: Array) -> Array | list[Array]:
+    """``frexp``, or with ``n`` ``ldexp``."""
+    if not n:
+        x = t.steps.strided(x)
+        return [apply("fraction", x.dtype, x), apply("exponent", "int32", x)]
+    low, high = (number(end, n[0].dtype) for end in (-(2**20), 2**20))
+    return apply("ldexp", x.dtype, x, apply("minimum", low.dtype, apply("maximum", low.dtype, n[0], low), high))
+
+
 def _part(t: Lowering, node: Apply, z: Array) -> Array:
     rank = len(z.shape) - 1
     return z.window(rank, int(node.op.kind == "imag"), 1).transposed(range(rank))
@@ -203,6 +215,17 @@ def _flip(t: Lowering, node: Apply, x: Array) -> Array:
     for axis in node.op.axes:
         x = x.window(axis, x.shape[axis] - 1, x.shape[axis], -1)
     return x
+
+
+def _roll(t: Lowering, node: Apply, x: Array, shift: Array) -> Array:
+    """Two copies whose lengths vary. Only a loop or a branch can have those, so they are in a branch."""
+    axis, result, steps = node.op.axis, empty(x.shape, x.dtype, x.order), Steps(t.schedule, t.steps.lines)
+    n = x.shape[axis]
+    k = steps.let(apply("confine", "int64", shift, scalar(n)), [0], [n], estimate(n) // 2)
+    steps.assign(result.window(axis, 0, k), x.window(axis, n - k, k))
+    steps.assign(result.window(axis, k, n - k), x.window(axis, 0, n - k))
+    t.steps.items.append(Branch((n,), steps.items, []))
+    return result
 
 
 def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
@@ -313,7 +336,7 @@ def _pads(t: Lowering, node: Apply) -> tuple[list[tuple[int, int]], list[int]]:
 
 
 LOWERINGS: dict[str, Rule] = {
-    **dict.fromkeys(OPERATIONS.keys() - {"confine"} | {"cast"}, _elementwise),
+    **dict.fromkeys(OPERATIONS.keys() & SCALARS.keys() | {"cast"}, _elementwise),
     **dict.fromkeys(
         ("sum", "prod", "max", "min", "all", "any"),
         _reduced,
@@ -329,7 +352,9 @@ LOWERINGS: dict[str, Rule] = {
     "iota": lambda t, node, n: positions(t.sizes(node.inputs), 0),
     "slice": lambda t, node, x, *bounds: _box(t, node, x, node.inputs[1:], bounds),
     "flip": _flip,
+    "roll": _roll,
     "pow": _power,
+    "ufunc": _by_exponents,
     "real": _part,
     "imag": _part,
     "complex": _complex,
@@ -357,6 +382,8 @@ def can_lower(node: Apply) -> bool:
     name = node.op.name
     if has_complex(node):
         return name in _OF_COMPLEX
+    if name == "ufunc":
+        return node.op.kind in ("frexp", "ldexp") and node.inputs[0].dtype in ("float32", "float64")
     if name in _NO_HALVES and node.inputs[0].dtype == "float16":
         return False
     return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")

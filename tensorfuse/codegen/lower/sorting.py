@@ -1,6 +1,6 @@
 """Sorting and selection along the last axis, with NaN last; and the positions of true elements.
 
-Short rows are merged here. Long ones go to NumPy's vector code, with threads sharing the rows.
+Short rows are ordered here, by counting. Long ones go to NumPy's vector code, with threads sharing the rows.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuse.codegen.arrays import Array, Expression, constant, empty, positions, require, shifted
+from tensorfuse.codegen import arrays
+from tensorfuse.codegen.arrays import Array, Expression, apply, constant, empty, positions, require, shifted
 from tensorfuse.codegen.builder import Builder, Value
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels.elementwise import cast
@@ -25,25 +26,6 @@ from tensorfuse.graph import hints
 from tensorfuse.graph.variable import Apply
 
 MOST_BEST = 32
-
-
-class MergeKernel(NamedTuple):
-    """One pass: in each row, every two sorted runs of ``width`` positions become one."""
-
-    dtype: str
-
-    def write(self, code: Builder, given: Given) -> None:
-        keys, source, target, n, width = given.buffer(), given.buffer(), given.buffer(), given.number(), given.number()
-        with code.loop(given.start, given.stop) as row, code.loop(0, (n + width * 2 - 1) / (width * 2)) as pair:
-            first, low = row.index * n, pair.index * width * 2
-            middle, high = ((low + width * k).intrinsic("smin", n) for k in (1, 2))
-            with code.loop(low, high, [low, middle]) as step:
-                i, j = step.carried
-                p, q = (source.at(first + k.intrinsic("smin", n - 1)).load() for k in (i, j))
-                a, b = (keys.at(first + k, self.dtype).load(self.dtype) for k in (p, q))
-                right = (i >= middle) | (j < high) & _precedes(b, a)
-                target.at(first + step.index).store(right.where(q, p))
-                step.carried = [right.where(i, i + 1), right.where(j + 1, j)]
 
 
 class BestKernel(NamedTuple):
@@ -158,17 +140,26 @@ def _is_short(steps: Steps, x: Array) -> bool:
     return not varies(*x.shape) and (fixed_length(x.shape[-1]) <= steps.schedule.short_row or not x.size)
 
 
-def _merged(steps: Steps, x: Array) -> Array:
-    (n, size), order = fixed([x.shape[-1], x.size]), positions(x.shape, len(x.shape) - 1)
-    if not size:
-        return order
-    keys, source, width = steps.buffer(x), steps.buffer(order), 1
-    while width < n:
-        target = steps.buffer(order := empty(x.shape, "int64"))
-        kernel, arguments = MergeKernel(x.dtype), (keys, source, target, n, width)
-        steps.items.append(Call(kernel, arguments, size // n, size * 10, True, {keys, source}, {target}, steps.lines))
-        source, width = target, 2 * width
-    return order
+def _in_order(steps: Steps, x: Array, values: Array | None = None) -> Array:
+    """The ``values``, by default the positions, in the order of ``x``. Each goes after all that come before it."""
+    rank = len(x.shape)
+    values = positions(x.shape, rank - 1) if values is None else values
+    if not x.size:
+        return values
+    x = steps.strided(x)
+    own, other = x.transposed([*range(rank), "x"]), x.transposed([*range(rank - 1), "x", rank - 1])
+    is_earlier = apply("lt", "bool", positions(other.shape, rank), positions(own.shape, rank - 1))
+    if x.dtype[0] == "f":
+        own_is_nan, other_is_number = apply("neq", "bool", own, own), apply("eq", "bool", other, other)
+        ties = apply("or", "bool", apply("le", "bool", other, own), own_is_nan)
+        wins = apply("and", "bool", ties, apply("and", "bool", apply("neq", "bool", other, own), other_is_number))
+    else:
+        own, other = (arrays.cast(y, "uint8") if y.dtype == "bool" else y for y in (own, other))
+        ties, wins = apply("le", "bool", other, own), apply("lt", "bool", other, own)
+    is_before = apply("or", "bool", wins, apply("and", "bool", ties, is_earlier))
+    places = arrays.cast(steps.reduced("add", arrays.cast(is_before, "int32"), [rank]), "int64")
+    steps.assign(_taken(steps, result := empty(x.shape, values.dtype), places), values, ordered=(rank - 1,))
+    return result
 
 
 def _taken(steps: Steps, x: Array, order: Array) -> Array:
@@ -186,12 +177,12 @@ def _by_numpy(t: Lowering, node: Apply, x: Array, others: Sequence[Array], resul
 
 
 def argsort(t: Lowering, node: Apply, x: Array) -> Array:
-    return _merged(t.steps, x) if _is_short(t.steps, x) else _by_numpy(t, node, x, [], empty(x.shape, "int64"))
+    return _in_order(t.steps, x) if _is_short(t.steps, x) else _by_numpy(t, node, x, [], empty(x.shape, "int64"))
 
 
 def sort(t: Lowering, node: Apply, x: Array) -> Array:
     if _is_short(t.steps, x) and (t.in_loop or x.dtype == "bool" or not x.size):
-        return _taken(t.steps, x := t.steps.dense(x), _merged(t.steps, x))
+        return _in_order(t.steps, x := t.steps.strided(x), x)
     return _by_numpy(t, node, copy := t.steps.stored(x), [], copy)
 
 
@@ -216,7 +207,8 @@ def ranked(t: Lowering, node: Apply, x: Array, start: Array, length: Array) -> A
         )
         order = best.window(last, k - 1, count, -1) if largest else best.window(last, first, count)
     elif _is_short(steps, x) and (op.positions or t.in_loop):
-        order = _merged(steps, x := steps.dense(x)).window(last, first, count)
+        x = steps.strided(x)
+        return _in_order(steps, x, None if op.positions else x).window(last, first, count)
     else:
         return _by_numpy(t, node, x, [start, length], result)
     return order if op.positions else steps.stored(_taken(steps, x, order))

@@ -54,10 +54,10 @@ def _time(axis: _Axis, views: list[View], loads: list[Expression], cost: int, wi
     return (-(-length // width) * cost + at_end + 4) / length + scattered
 
 
-def _known(stride: Length, is_along: bool, lanes: int) -> int:
+def _known(stride: Length, is_along: bool, most: int) -> int:
     if not stride or is_along and stride == 1:
         return UNIT if stride else NONE
-    return PAIR if is_along and lanes > 1 and type(stride) is int and stride == 2 else ANY
+    return stride if is_along and type(stride) is int and 1 < stride <= most else ANY
 
 
 def vectorise(schedule: Schedule, block: Block) -> Block:
@@ -108,7 +108,10 @@ class _Loops:
         patterns = []
         for k, view in enumerate(self.views):
             strides = [axis.strides[k] for axis in axes]
-            pattern = tuple(_known(stride, i == along, lanes) for i, stride in enumerate(strides))
+            # Up to this stride, picking from whole vectors takes fewer loads than there are lanes.
+            most = min(lanes // 2, self.schedule.registers) if view.buffer else 0
+            most = max(most, PAIR) if lanes > 1 else UNIT
+            pattern = tuple(_known(stride, i == along, most) for i, stride in enumerate(strides))
             arguments += [view.buffer] if view.buffer else []
             arguments += [view.offset, *(s for s, kind in zip(strides, pattern, strict=True) if kind == ANY)]
             patterns.append((view.buffer.dtype if view.buffer else "", pattern))

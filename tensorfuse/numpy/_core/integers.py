@@ -10,8 +10,8 @@ import numpy as np
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.numbers import Number, derive, is_symbolic, pin
 from tensorfuse.numpy._core.operands import Literal, in_dtype, is_array, unwrapped
+from tensorfuse.plan.intervals import Bounds, bounds_of_dtype
 
-Bounds = tuple[int, int]
 _USUAL = 2**31
 
 
@@ -55,20 +55,4 @@ def bounds_of(x: Any) -> Bounds:
         return (n := int(unwrapped(x))), n
     if x._range is not None:
         return x._range
-    return (0, 1) if x.dtype == bool else (int(np.iinfo(x.dtype).min), int(np.iinfo(x.dtype).max))
-
-
-def bounds_after(name: str, x: Bounds, y: Bounds) -> Bounds | None:
-    """Of a ufunc's true result; None if they are not known."""
-    if name in ("add", "subtract", "multiply") or name == "floor_divide" and y[0] > 0:
-        function = dict(add=operator.add, subtract=operator.sub, multiply=operator.mul).get(name, operator.floordiv)
-        corners = [function(a, b) for a in x for b in y]
-        return min(corners), max(corners)
-    if name == "remainder" and y[0] > 0:
-        return 0, y[1] - 1
-    if name == "bitwise_and" and max(x[0], y[0]) >= 0:
-        return 0, min(high for low, high in (x, y) if low >= 0)
-    if name in ("power", "left_shift") and 0 <= y[1] <= 64:
-        size = max(map(abs, x)) ** y[1] if name == "power" else max(map(abs, x)) << y[1]
-        return 0 if x[0] >= 0 else -size, max(size, 1)
-    return None
+    return bounds_of_dtype(x.dtype)
