@@ -60,6 +60,11 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     return "f" if is_bfloat16(dtype) else dtype.kind
 
 
+def is_masked(x: object) -> bool:
+    """Only a subclass makes NumPy import that module, which is large."""
+    return type(x) is not np.ndarray and isinstance(x, np.ndarray) and isinstance(x, np.ma.MaskedArray)
+
+
 def to_numpy(data: Any) -> Any:
     """Another library's array as NumPy's; anything else as it is."""
     if hasattr(data, "asnumpy"):
@@ -285,7 +290,7 @@ class TensorType(Type):
         return array
 
     def _convert(self, data: object, allow_downcast: bool | None) -> Array:
-        if isinstance(data, np.ma.MaskedArray):
+        if is_masked(data):
             raise TypeError("Expected a plain array; got a masked one. Fill it first, with .filled(value).")
         if not isinstance(data, (np.ndarray, np.generic, int, float, list)):
             data = to_numpy(data)

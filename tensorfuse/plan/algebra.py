@@ -169,7 +169,8 @@ def _cast(s: Simplifier, node: Apply) -> Rewritten:
     if s.target and s.target.sums_pairwise and made_by(x, "sum") and not x.ndim and node.op.dtype == "float32":
         # Terms of one sign cannot cancel, so summing them in pairs is as good as a wide accumulator.
         (terms,) = x.owner.inputs
-        if terms.dtype == "float32" and has(terms.owner, Trait.NONNEGATIVE):
+        is_square = made_by(terms, "mul") and terms.owner.inputs[0] is terms.owner.inputs[1]
+        if terms.dtype == "float32" and (is_square or has(terms.owner, Trait.NONNEGATIVE)):
             return reduce("sum", terms)
     if made_by(x, "cast"):
         source = x.owner.inputs[0]

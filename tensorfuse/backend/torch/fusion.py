@@ -12,7 +12,7 @@ from tensorfuse.backend.torch import attention, kernels
 from tensorfuse.backend.torch.lowering import METHODS, call, method
 from tensorfuse.graph.traversal import Graph
 from tensorfuse.graph.variable import Apply, Constant, Variable
-from tensorfuse.ops.elemwise import SCALARS, Elemwise
+from tensorfuse.ops.elemwise import SCALARS, E, Elemwise
 from tensorfuse.ops.index import Scatter
 from tensorfuse.ops.matching import Pattern, made, named, number, scalar
 from tensorfuse.ops.primitive import Primitive
@@ -82,6 +82,7 @@ _PRODUCT = made("matmul", _X, _Y).private.called("product")
 _PRODUCT_ADDED = _added(_PRODUCT | (_PRODUCT * scalar("factor")).private)
 _MULTIPLY_ADD = _added((_X * number().called("factor") | _X * _Y | made("sqr", _X) | _X / _Y).private)
 _SCALED_SCATTER = made("scatter", _X, (_Y * number().called("factor")).private, named("index"))
+_REMAINDER = _X - (made("int_div", _X, _Y).private * _Y).private
 _ACTIVATION_GRADIENT = _G * (1 - made("sqr", _Y).called("square")) | (_G * _Y).private * (1 - _Y)
 
 
@@ -93,6 +94,8 @@ class _Patterns:
         name = node.op.name
         if name == "dimshuffle":
             return self._select(node)
+        if name == "sub" and node.out.dtype == "int64" and (found := self.uses.match(_REMAINDER, node.out)):
+            return E.mod, [found["x"], found["y"]]
         if node.outputs[0].dtype not in _FLOATS or not node.outputs[0].ndim:
             return None
         if name in ("switch", "cast"):

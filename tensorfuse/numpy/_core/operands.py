@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorfuse.graph.hints import Array as NumpyArray
 from tensorfuse.graph.traversal import Graph, toposort
-from tensorfuse.graph.types import kind_of, to_numpy
+from tensorfuse.graph.types import is_masked, kind_of, to_numpy
 from tensorfuse.graph.variable import Constant, Variable
 from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, DType, Length, Memory, Shape, new, snapshot, supported, weak, wrap
@@ -75,7 +75,7 @@ def operand(x: Any) -> Array:
     if isinstance(x, Variable):
         return lift([x])[0]
     if isinstance(x, np.ndarray):
-        if isinstance(x, (np.ma.MaskedArray, np.matrix)):
+        if is_masked(x) or isinstance(x, np.matrix):
             raise TracingError(f"A {x.__class__.__name__} has rules that cannot be traced. Pass np.asarray of it.")
         return wrap(np.asarray(x), _CAPTURED)
     if isinstance(x, (list, tuple)) and any(type(y) is Number or is_traced(y) for y in leaves(x)):

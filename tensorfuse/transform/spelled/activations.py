@@ -6,7 +6,6 @@ import math
 from functools import partial, reduce
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from tensorfuse.graph.hints import Array
 from tensorfuse.graph.variable import Variable
@@ -80,7 +79,7 @@ def _coefficients(y: Variable, x: Variable, depth: int = 6) -> Array:
     """Of ``y`` as a polynomial in ``x``; NaN if it is none."""
     if y is x or (value := number(y)) is not None:
         return np.array([0.0, 1.0] if y is x else [value], float)
-    name = kind(y) if depth else None
+    name, polynomial = kind(y) if depth else None, np.polynomial.polynomial
     parts = [_coefficients(z, x, depth - 1) for z in operands(y, "add", "mul", "neg", "sqr", "pow", "true_div") if name]
     if name == "neg":
         return -parts[0]
