@@ -38,7 +38,17 @@ _ON_TERMS: dict[object, Callable[[Terms, Terms], Terms | None]] = {
 class Number:
     """``function(*operands)``, or with no function an argument. ``value`` is what it is in this first call."""
 
-    __slots__ = ("_function", "_is_length", "_operands", "_pinned", "_symbols", "_terms", "_trace", "_value")
+    __slots__ = (
+        "_function",
+        "_is_length",
+        "_operands",
+        "_pinned",
+        "_settled",
+        "_symbols",
+        "_terms",
+        "_trace",
+        "_value",
+    )
     _is_traced = True
 
     def __init__(self, value: Any, function: Callable[..., object] | None = None, operands: tuple[object, ...] = ()):
@@ -46,6 +56,8 @@ class Number:
         self._symbols: frozenset[Hashable] = frozenset()
         self._terms: Terms | None = None
         self._is_length = False
+        #: Whether it is pinned, or follows from others that were, so that the trace may take it for a constant.
+        self._settled = False
         self._trace = current()
         self._trace.numbers.append((self, False))
 
@@ -113,6 +125,9 @@ def _derived(function: Callable[..., object], operands: tuple[object, ...]) -> N
             pin(x)
         raise
     current().derived += 1
+    number._settled = Number in map(type, operands) and all(
+        x._settled if type(x) is Number else type(x) is int for x in operands
+    )
     if function in (pow, round) and not isinstance(number._value, np.generic):
         pin(derive(type, number))  # which depends on the values
     return number
@@ -126,7 +141,7 @@ def pin(x: Any) -> Any:
         if _own(x)._symbols and (symbols := _revealed(x)):
             raise NeedsValue(symbols)
         x._trace.numbers.append((x, True))
-        x._pinned = True
+        x._pinned = x._settled = True
     return x._value
 
 

@@ -175,7 +175,10 @@ def in_dtype(a: Array, dtype: DType) -> Variable:
     if type(a) is Literal:
         if is_symbolic(a._number) and dtype == _NOMINAL[int] and (size := current().memo.get(("size", id(a._number)))):
             return size  # type: ignore[return-value]  # from the shapes, so that a compiler can prove indices by it
-        return feed(a._number, dtype) if type(a._number) is Number else snapshot(converted(a._number, dtype))
+        number = a._number
+        if type(number) is Number and number._settled and type(number._value) is int and not number._symbols:
+            number = number._value  # likewise
+        return feed(number, dtype) if type(number) is Number else snapshot(converted(number, dtype))
     x = a._value
     if a.dtype.kind == "c" and dtype.kind != "c":
         x = E.neq(x, 0) if dtype.kind == "b" else E.real(x)
