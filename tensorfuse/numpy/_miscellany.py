@@ -104,11 +104,8 @@ def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") ->
     bits = xp.moveaxis(a != 0, axis, -1)
     bits = xp.pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, -bits.shape[-1] % 8)])
     octets = bits.reshape(*bits.shape[:-1], bits.shape[-1] // 8, 8)
-    return xp.moveaxis(xp.sum(octets * _bit_values(bitorder), -1, "uint8"), -1, axis).copy()
-
-
-def _bit_values(bitorder: str) -> np.ndarray:
-    return np.packbits(np.eye(8, dtype=bool), 1, bitorder)[:, 0]  # type: ignore[call-overload]
+    values = np.packbits(np.eye(8, dtype=bool), 1, bitorder)[:, 0]  # type: ignore[call-overload]
+    return xp.moveaxis(xp.sum(octets * values, -1, "uint8"), -1, axis).copy()
 
 
 @implements()
@@ -117,7 +114,8 @@ def unpackbits(a: ArrayLike, /, axis: int | None = None, count: int | None = Non
     if a.dtype != "uint8":
         raise TypeError("Expected an input array of unsigned byte data type")
     octets = xp.moveaxis(a, axis, -1)[..., : None if count is None or count < 0 else count // 8 + 1]
-    bits = (octets[..., None] & _bit_values(bitorder) != 0).reshape(*octets.shape[:-1], octets.shape[-1] * 8)
+    table = np.unpackbits(np.arange(256, dtype="uint8")[:, None], 1, bitorder=bitorder)  # type: ignore[call-overload]
+    bits = asarray(table)[octets].reshape(*octets.shape[:-1], octets.shape[-1] * 8)
     bits = xp.pad(bits, [(0, 0)] * (a.ndim - 1) + [(0, max((count or 0) - bits.shape[-1], 0))])[..., :count]
     return xp.array(xp.moveaxis(bits, -1, axis), "uint8", order="C")
 

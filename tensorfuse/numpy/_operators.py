@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensorfuse.numpy._core.array import Array, new
 from tensorfuse.numpy._core.integers import as_int, bounds_of
 from tensorfuse.numpy._core.numbers import PYTHON
@@ -43,6 +45,9 @@ def checked(x: Any, condition: Any, error: str, message: str) -> Any:
 
 def apply(name: str, *operands: Any) -> Any:
     if not all(x.__class__ in PYTHON for x in operands):
+        x, y = operands[0], operands[-1]
+        if name == "power" and type(y) is float and y == 0.5 and x.__class__ is np.ndarray and x.dtype.kind == "c":
+            return xp.sqrt(x)  # as NumPy's operator does
         return FUNCTIONS[name](*operands)
     if name not in _ON_BOOLS:
         operands = tuple(as_int(x) if x.__class__ is bool else x for x in operands)

@@ -36,7 +36,7 @@ _ASSOCIATIVE = {
     *_PRIMITIVES,
     *"bitwise_and bitwise_or bitwise_xor fmax fmin gcd hypot lcm logaddexp logaddexp2 logical_xor".split(),
 }
-_FEW_PARTS = 8  # are each summed where they lie
+_FEW_PARTS = 8  # are each reduced where they lie
 Binary = Callable[[Array, Array], Array]
 
 
@@ -141,12 +141,23 @@ def reduceat(ufunc: np.ufunc, array: ArrayLike, indices: ArrayLike, axis: int = 
     starts = known(asarray(indices), "as the indices of reduceat", "Use ufunc.at with a label for each element.")
     np.add.reduceat(np.zeros(len(rows)), starts)  # for its errors
     lengths = np.maximum(np.diff(starts, append=len(rows)), 1)
-    if ufunc.__name__ == "add" and not 0 < len(starts) <= _FEW_PARTS:
+    reduced_along, name, are_many = partial(reduce, ufunc, dtype=dtype), ufunc.__name__, len(starts) > _FEW_PARTS
+    if are_many and (np.diff(starts) == lengths[0]).all():
+        even = rows[starts[0] : starts[-1]].reshape(len(starts) - 1, lengths[0], *rows.shape[1:])
+        totals = xp.concatenate([reduced_along(even, 1), reduced_along(rows[starts[-1] :], keepdims=True)])
+    elif are_many and name in _PRIMITIVES and lengths.max() <= 4 * lengths.mean():
+        places = np.arange(lengths.max())[:, None]
+        padded = rows[starts + np.minimum(places, lengths - 1)]  # with its last element, which a maximum may take twice
+        if name in ("add", "multiply"):
+            is_own = (places < lengths)[(..., *[None] * (rows.ndim - 1))]
+            padded = xp.where(is_own, padded, rows.dtype.type(ufunc.identity))
+        totals = reduced_along(padded)
+    elif name == "add" and (are_many or not len(starts)):
         totals = xp.zeros((len(starts), *rows.shape[1:]), _dtype_of(ufunc, rows, dtype))
         sources = np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
         add_at(totals, np.repeat(np.arange(len(starts)), lengths), rows[sources])
     else:
-        totals = xp.stack([reduce(ufunc, rows[i : i + n], 0, dtype) for i, n in zip(starts, lengths, strict=True)])
+        totals = xp.stack([reduced_along(rows[i : i + n]) for i, n in zip(starts, lengths, strict=True)])
     return xp.copy(xp.moveaxis(totals, 0, axis), "C")
 
 

@@ -16,7 +16,7 @@ from tensorfuse.ops.axes import Dim, as_size, dims
 from tensorfuse.ops.constants import tensor_type
 from tensorfuse.ops.elemwise import E, cast
 from tensorfuse.ops.index import Scatter, slice_axis, take_along_last
-from tensorfuse.ops.order_numpy import ranked_positions, ranked_values, stable_order
+from tensorfuse.ops.order_numpy import ranked_positions, ranked_values, sort_in_place, stable_order
 from tensorfuse.ops.primitive import Dims, Primitive, Rewritten, SameShape, Shapes
 from tensorfuse.ops.reduce import Cumulative, reduce
 from tensorfuse.ops.shape import iota, reshape, zeros
@@ -45,7 +45,8 @@ class Sort(SameShape):
     traits = Trait.ORDERS | Trait.COPIES | Trait.BY_ROWS
 
     def compute(self, x: Array) -> Array:
-        return np.sort(x, -1)
+        sort_in_place(y := np.array(x))
+        return y
 
     def vjp(self, node: Apply, g: Variable) -> Sequence[Variable]:
         return [take_along_last(g, ArgSort()(ArgSort()(node.inputs[0])))]

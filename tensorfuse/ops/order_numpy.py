@@ -62,10 +62,15 @@ def _settle_ties(order: Array, leading: Array, keys: Array, n: int) -> None:
         order[places] = order[places[np.lexsort((whole, np.cumsum(~follows)))]]
 
 
+def sort_in_place(x: Array) -> None:
+    """NumPy has no vector code for single bytes, and sorts them by radix only if it is asked to be stable."""
+    x.sort(kind="stable" if x.itemsize == 1 and x.shape[-1] > 64 else None)
+
+
 def _part(x: Array, first: int, count: int) -> Array:
     """Of the sorted rows. ``x`` is rearranged."""
-    if 4 * count > x.shape[-1]:
-        x.sort()
+    if 4 * count > x.shape[-1] or x.itemsize == 1:
+        sort_in_place(x)
         return x[..., first : first + count].copy()
     if first:
         x.partition(first)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy.linalg import solve_triangular
+from scipy.special import gammaln
 
 from tensorfuse import jit
 from tensorfuse.ops.order_numpy import ranked_positions, ranked_values, stable_order
@@ -355,3 +356,23 @@ def test_joins_of_joins(check, order):
 def test_products_in_wide_tiles(check, dtype):
     a, b = RNG.uniform(size=(67, 530)).astype(dtype), RNG.uniform(size=(2, 530, 523)).astype(dtype)
     check(lambda a, b: (a @ b, a[0] @ b, a[:, :523] @ b[0].T, b[0] @ b[0].T, b[1].T @ b[0]), a, b)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_gammaln_keeps_its_digits_near_its_zeros_and_poles(dtype):
+    near = np.add.outer([0, 1, 2, 8], np.outer([-1, 1], np.logspace(-12, -1, 23)))
+    x = np.concatenate([np.arange(-9, 30, 1 / 16), near.ravel(), np.logspace(-37, 35, 99), [-0.0, np.inf, np.nan]])
+    x = x.astype(dtype)
+    found, expected = jit(gammaln, backend="llvm")(x), gammaln(x.astype(float))
+    np.testing.assert_allclose(found[x > 2.2], expected[x > 2.2], 4 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(found, expected, 16 * np.finfo(dtype).eps, 2e-15)
+    by_series = 2.0**-20 * (-np.euler_gamma + 2.0**-20 * (np.pi**2 / 12 - 2.0**-20 * 0.40068563))
+    np.testing.assert_allclose(
+        jit(gammaln, backend="llvm")(np.full(9, 1 + 2.0**-20, dtype)), by_series, 4 * np.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_powers_of_integers(check, dtype):
+    x, y = RNG.integers(-9, 9, 70).astype(dtype), np.abs(awkward(70, dtype) // 2)
+    check(lambda x, y: (x**y, x[0] ** y, x ** y[1], x[2] ** y[3], x**7), x, y)

@@ -105,3 +105,23 @@ def test_modified_bessel_functions_keep_their_digits(dtype):
 
 def test_the_slope_of_a_cube_root():
     assert_same(jit(vmap(grad(np.cbrt)))(np.array([0, -8, np.inf])), np.array([np.inf, 1 / 12, 0]))
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.maximum, np.multiply], ids=lambda f: f.__name__)
+def test_many_segments(ufunc):
+    cuts = (
+        np.arange(2, 50, 4),
+        np.array([0, 3, 3, 9, 7, 12, 20, 22, 30, 41, 45]),
+        np.array([0, 1, 2, 3, 4, 5, 6, 7, 9]),
+        np.array([5, 0, 49]),
+    )
+    agrees(lambda m: [ufunc.reduceat(m, starts, 1) for starts in cuts], RNG.integers(1, 4, (2, 50), "int8"))
+
+
+def test_long_rows_of_bytes_are_sorted():
+    agrees(lambda x: (np.sort(x), np.sort(x)[:, 7:9], np.unique(x)), RNG.integers(-128, 128, (2, 300), "int8"))
+
+
+def test_a_complex_array_to_the_half_is_its_root():
+    z = np.array([-4, complex(-4, -0.0), 0, 3 + 4j])
+    np.testing.assert_array_equal(jit(lambda z: z**0.5)(z), [2j, -2j, 0, 2 + 1j])

@@ -17,6 +17,7 @@ from tensorfuse.graph.hints import Array
 from tensorfuse.graph.types import REAL_PART
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.evaluate import run_node
+from tensorfuse.ops.order_numpy import sort_in_place
 
 #: Arrays are made on this, at their addresses.
 _ALL_MEMORY = (ctypes.c_char * 2**62).from_address(1)
@@ -83,7 +84,7 @@ def _computed(node: Apply, operands: list[Array], results: list[Array]) -> None:
 
 
 def _sort(operands: list[Array], results: list[Array]) -> None:
-    results[0].sort()
+    sort_in_place(results[0])
 
 
 #: The result of these is their operand's own memory.

@@ -12,15 +12,13 @@ from tensorfuse.codegen.builder import Value
 from tensorfuse.codegen.ir import SIZES
 from tensorfuse.codegen.kernels import mathematics
 
-#: Those that are left to the C library, and its names for them.
-IN_C = {"pow": "pow", "gammaln": "lgamma"}
 _OWN = """
-    exp exp2 expm1 log log2 log10 log1p erf erfc cbrt
+    exp exp2 expm1 log log2 log10 log1p erf erfc cbrt gammaln
     sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh
 """.split()
 _HALVES = ("float16", "bfloat16")
 #: Roughly, the instructions that each takes, where that is not one.
-COSTS = dict.fromkeys(IN_C, 200) | dict.fromkeys(_OWN, 25) | dict.fromkeys(("true_div", "sqrt"), 4)
+COSTS = dict.fromkeys(_OWN, 25) | {"gammaln": 80, "pow": 200} | dict.fromkeys(("true_div", "sqrt"), 4)
 COSTS |= dict.fromkeys(("int_div", "mod"), 40) | dict.fromkeys(("fraction", "exponent", "ldexp"), 12)
 
 
@@ -115,6 +113,16 @@ def _mod(x: Value, y: Value) -> Value:
     return _rounded_up(rest, y).where(rest + y, rest) if x.is_float or x.is_signed else rest
 
 
+def _whole_power(x: Value, y: Value) -> Value:
+    """By squaring, for as long as any lane's exponent has bits left."""
+    x, y = x.code.alike(x, y)
+    with x.code.loop(0, x.code.integer(8 * SIZES[x.dtype]), [x.like(1), x, y]) as step:
+        result, square, rest = step.carried
+        step.carried = [(rest & 1).differs(0).where(result * square, result), square * square, rest >> 1]
+        step.until = (step.carried[2] > 0).any().equals(0)
+    return step.carried[0]
+
+
 def _shift_count(x: Value, count: Value) -> tuple[Value, Value]:
     """LLVM leaves a shift undefined unless its count is valid. So one that is, and whether this is."""
     valid = (count >= 0) & (count < 8 * SIZES[x.dtype])
@@ -144,12 +152,11 @@ def _chosen(better: Callable[[Value, Value], Value], x: Value, y: Value) -> Valu
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in "sub neg lt le gt ge xor".split()},
     **{name: getattr(mathematics, name) for name in _OWN},
-    **{name: partial(mathematics.by_lanes, in_c) for name, in_c in IN_C.items()},
     **{name: partial(Value.intrinsic, name=name) for name in "sqrt floor ceil rint".split()},
     "trunc": partial(Value.intrinsic, name="towards_zero"),
     "add": lambda x, y: x | y if x.dtype == "bool" else x + y,
     "mul": operator.mul,
-    "pow": mathematics.power,
+    "pow": lambda x, y: mathematics.power(x, y) if x.is_float else _whole_power(x, y),
     "true_div": operator.truediv,
     "and": operator.and_,
     "or": operator.or_,

@@ -14,6 +14,7 @@ from tensorfuse.codegen.builder import Value
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255")
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874722962")
+_STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
 
 
 class _Format(NamedTuple):
@@ -400,3 +401,32 @@ def erfc(x: Value) -> Value:
     y = rough.intrinsic("fmuladd", falling, (residue * inverse - rough * lost) * falling)
     near = (-x).intrinsic("fmuladd", _polynomial(square, _erf_series(x.dtype)[0]), 1)
     return (size < 0.45).where(near, (x < 0).where(y.like(2) - y, y))
+
+
+@cache
+def _gammaln_series() -> list[float]:
+    """``gammaln(2 + z) / z``. Its terms have zeta(k) - 1, whose tail is summed by Euler and Maclaurin's formula."""
+    n, powers = 1000.0, range(2, 28)
+    tails = [n ** (1 - k) / (k - 1) + n**-k / 2 + k * n ** (-k - 1) / 12 for k in powers]
+    zetas = [math.fsum([tail, *np.arange(2, n) ** -k]) for k, tail in zip(powers, tails, strict=True)]
+    return [1 - np.euler_gamma, *((-1) ** k * zeta / k for k, zeta in zip(powers, zetas, strict=True))]
+
+
+def gammaln(x: Value) -> Value:
+    """In float64. Below 8 the recurrence leads to the series about 2, and from there on Stirling's has converged."""
+    if x.dtype == "float32":
+        return gammaln(x.converted("fpext", "float64")).converted("fptrunc", "float32")
+    size = x.intrinsic("fabs")
+    z, is_small, is_far = size - size.intrinsic("rint"), size < 1.5, size >= 8
+    product = reduce(Value.__mul__, ((size - z > k).where(z + k, 1) for k in range(2, 8)))
+    logged = log(is_far.where(size, is_small.where((size > 0.5).where(size, size * (size + 1)), product)))
+    near = z.intrinsic("fmuladd", _polynomial(z, _gammaln_series()), is_small.where(-logged, logged))
+    inverse = size.like(1) / size
+    rest = inverse.intrinsic("fmuladd", _polynomial(inverse * inverse, _STIRLING), math.log(2 * math.pi) / 2 - 0.5)
+    y = is_far.where((size - 0.5).intrinsic("fmuladd", logged - 1, rest), near)
+
+    def reflected() -> Value:
+        wave = sin(z.intrinsic("fabs") * math.pi) * (1 / math.pi)
+        return (x < 0).where((wave > 0).where(-log(wave) - log(size) - y, math.inf), y)
+
+    return x.code.unless((x < 0).any(), y, reflected)

@@ -386,7 +386,9 @@ def can_lower(node: Apply) -> bool:
         return node.op.kind in ("frexp", "ldexp") and node.inputs[0].dtype in ("float32", "float64")
     if name in _NO_HALVES and node.inputs[0].dtype == "float16":
         return False
-    return name not in ("pow", "int_div") or (node.out.dtype in FLOAT_DTYPES) == (name == "pow")
+    if name == "pow" and isinstance(node.inputs[1], Constant):  # of integers, it is a few products
+        return node.out.dtype in FLOAT_DTYPES
+    return name != "int_div" or node.out.dtype not in FLOAT_DTYPES
 
 
 def rule_for(node: Apply) -> Rule:
