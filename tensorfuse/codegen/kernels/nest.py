@@ -48,6 +48,7 @@ class NestKernel(NamedTuple):
     once: bool
     swept: bool  # the totals of many vectors wait in memory, so that the operands are read along their rows
     paired: tuple[int, ...]  # the stores whose elements lie between those of the next, so that both are made as one
+    single: bool  # one vector is the whole of an inner axis, which so needs no loop
 
     def write(self, code: Builder, given: Given) -> None:
         _Writer(self, code, given).write()
@@ -131,6 +132,9 @@ class _Writer:
     def enter(self, loops: ExitStack, k: int, carried: list[Value], extent: Extent | None = None) -> Iteration:
         code, kernel, length = self.code, self.kernel, self.lengths[k]
         lanes = kernel.lanes if k == kernel.along else 1
+        if k == kernel.along and kernel.single:
+            self.compute(k + 1)
+            return Iteration(code.integer(0), carried)
         start, stop = extent or self.extent(k)
         iteration = loops.enter_context(code.loop(start, stop, carried))
         position = iteration.index

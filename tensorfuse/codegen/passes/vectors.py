@@ -124,9 +124,9 @@ class _Loops:
         size = product(nest.shape)
         swept = 0 <= along == kept - 1 < len(axes) - 1 and self.is_swept(lanes)
         paired = self.pairs([view for view, (_, kinds) in zip(self.views, patterns, strict=True) if PAIR in kinds])
-        kernel = NestKernel(
-            len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, wide, nest.once, swept, paired
-        )
+        single = along > 0 and not swept and type(n := axes[along].length) is int and n == lanes
+        manner = wide, nest.once, swept, paired, single
+        kernel = NestKernel(len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, *manner)
         cost = size * -(-self.cost // self.width) if varies(size) else fixed_length(size) * self.cost // self.width + 1
         parallel = bool(axes) and axes[0].role in (_APART, _FREE)
         count, cost = (axes[0].length, cost) if axes else (1, 0)
