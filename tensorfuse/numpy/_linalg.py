@@ -36,8 +36,8 @@ _RESULTS = dict(
 )
 
 
-def _matrices(a: ArrayLike, square: bool) -> Array:
-    if (a := asarray(a)).dtype == "float16":
+def _matrices(a: ArrayLike, square: bool, takes_halves: bool = False) -> Array:
+    if (a := asarray(a)).dtype == "float16" and not takes_halves:
         raise TypeError("array type float16 is unsupported in linalg")
     if square and (a.ndim < 2 or type(a.shape[-1]) is type(a.shape[-2]) is int and a.shape[-1] != a.shape[-2]):
         raise np.linalg.LinAlgError(f"Last 2 dimensions of the array must be square; got the shape {a.shape}")
@@ -93,7 +93,11 @@ def _shared(name: str, arrays: int = 1) -> None:
         given = inspect.signature(getattr(symbolic, name)).bind(*args, **options)
         for i, (key, x) in enumerate(given.arguments.items()):
             given.arguments[key] = (
-                _matrices(x, name in _SQUARE and not i) if i < arrays else operand(x) if is_traced(x) else unwrapped(x)
+                _matrices(x, name in _SQUARE and not i, name == "matrix_power")
+                if i < arrays
+                else operand(x)
+                if is_traced(x)
+                else unwrapped(x)
             )
         if name == "svd" and given.arguments.get("hermitian") and given.arguments.get("compute_uv", True):
             return _hermitian_svd(given.args[0])

@@ -68,6 +68,9 @@ def reduce(
     first = None if neutral is None else xp.broadcast_to(asarray(neutral).astype(kind), rest)
     if where is not True:
         mask = xp.moveaxis(xp.broadcast_to(as_mask(where), a.shape), axes, range(len(axes))).reshape(rows.shape)
+        if kind.kind in "biu" and ufunc.identity is not None:
+            rows, where = xp.where(mask, rows, asarray(ufunc.identity).astype(kind)), True
+    if where is not True:
         result = loop(
             name,
             lambda c, x: ([xp.where(x[1], pair(c[0], x[0]), c[0])], [], None),

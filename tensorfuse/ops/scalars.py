@@ -174,6 +174,23 @@ def _arctan2(y: Any, x: Any) -> Any:
     return E.switch(is_negative(x), angle + E.switch(is_negative(y), like(-math.pi, x), like(math.pi, x)), angle)
 
 
+def _turned(z: Variable, sign: int = 1) -> Variable:
+    """Times i, or -i. A product would spoil an infinity."""
+    return E.complex(-E.imag(z), E.real(z)) if sign > 0 else E.complex(E.imag(z), -E.real(z))
+
+
+def _tan(x: Variable) -> Variable:
+    return _turned(E.tanh(_turned(x)), -1) if x.dtype in COMPLEX_DTYPES else E.sin(x) / E.cos(x)
+
+
+def _sinh(x: Variable) -> Variable:
+    return _turned(E.sin(_turned(x)), -1) if x.dtype in COMPLEX_DTYPES else (E.expm1(x) - E.expm1(-x)) / 2
+
+
+def _cosh(x: Variable) -> Variable:
+    return E.cos(_turned(x)) if x.dtype in COMPLEX_DTYPES else (E.exp(x) + E.exp(-x)) / 2
+
+
 def _sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
 
@@ -316,7 +333,7 @@ _ROWS = {
     "log1p": Scalar(1, floating, np.log1p, lambda g, z, x: g / (1 + x)),
     "sin": Scalar(1, floating, np.sin, lambda g, z, x: g * E.cos(x)),
     "cos": Scalar(1, floating, np.cos, lambda g, z, x: -g * E.sin(x)),
-    "tan": Scalar(1, floating, np.tan, lambda g, z, x: g * (1 + E.sqr(z)), lambda x: E.sin(x) / E.cos(x)),
+    "tan": Scalar(1, floating, np.tan, lambda g, z, x: g * (1 + E.sqr(z)), _tan),
     "arcsin": Scalar(1, floating, np.arcsin, lambda g, z, x: g / E.sqrt(1 - E.sqr(x))),
     "arccos": Scalar(1, floating, np.arccos, lambda g, z, x: -g / E.sqrt(1 - E.sqr(x))),
     "arctan": Scalar(1, floating, np.arctan, lambda g, z, x: g / (1 + E.sqr(x))),
@@ -338,8 +355,8 @@ _ROWS = {
     ),
     # The power that ends a norm. Its exponent is a constant.
     "norm_root": Scalar(2, real, None, _norm_root_derivative, lambda total, exponent: total**exponent),
-    "sinh": Scalar(1, floating, np.sinh, lambda g, z, x: g * E.cosh(x), lambda x: (E.expm1(x) - E.expm1(-x)) / 2),
-    "cosh": Scalar(1, floating, np.cosh, lambda g, z, x: g * E.sinh(x), lambda x: (E.exp(x) + E.exp(-x)) / 2),
+    "sinh": Scalar(1, floating, np.sinh, lambda g, z, x: g * E.cosh(x), _sinh),
+    "cosh": Scalar(1, floating, np.cosh, lambda g, z, x: g * E.sinh(x), _cosh),
     "tanh": Scalar(1, floating, np.tanh, lambda g, z, x: g * (1 - E.sqr(z)), traits=Trait.BOUNDED),
     "arcsinh": Scalar(1, floating, np.arcsinh, lambda g, z, x: g / E.sqrt(E.sqr(x) + 1)),
     "arccosh": Scalar(1, floating, np.arccosh, lambda g, z, x: g / E.sqrt(E.sqr(x) - 1)),

@@ -118,8 +118,12 @@ def isin(
     """Whether each element is among the others."""
     x, wanted = xp.asarray(element), xp.ravel(test_elements)
     (n,), dtype = xp.lengths(wanted), np.result_type(x.dtype, wanted.dtype)
-    if is_known(n) and n <= _FEW or dtype.kind == "c":  # complex numbers have no order to search by
+    if is_known(n) and n <= _FEW:
         found = xp.any(xp.equal(x[..., None], wanted), -1)
+    elif dtype.kind == "c":  # no engine searches those, so equal ones are given one number
+        _, numbers = unique(xp, xp.concatenate([wanted, xp.ravel(x)]), return_inverse=True, equal_nan=False)
+        flags = xp.written(xp.zeros_like(numbers, "int8"), numbers[:n], np.int8(1))
+        found = xp.reshape(flags[numbers[n:]] > 0, xp.lengths(x))
     else:
         x, wanted = (v.astype("int8" if dtype == bool else dtype) for v in (x, wanted))
         ordered = xp.sort(wanted)

@@ -376,3 +376,13 @@ def test_gammaln_keeps_its_digits_near_its_zeros_and_poles(dtype):
 def test_powers_of_integers(check, dtype):
     x, y = RNG.integers(-9, 9, 70).astype(dtype), np.abs(awkward(70, dtype) // 2)
     check(lambda x, y: (x**y, x[0] ** y, x ** y[1], x[2] ** y[3], x**7), x, y)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(70, 50), (3, 4), (1, 9), (9, 1), (0, 3)])
+def test_complex_matrices_by_vectors(check, shape, dtype):
+    def f(a, x, y):
+        total = sum(a[: k + 1, k:] @ x[k:] @ y[: k + 1] for k in range(2))
+        return a @ x, y @ a, a.T @ y, x @ a.conj().T, a[::-2] @ (x * 2), np.vstack([a, x]), total
+
+    check(f, *((RNG.normal(size=size) + 1j * RNG.normal(size=size)).astype(dtype) for size in (shape, *shape[::-1])))

@@ -125,3 +125,14 @@ def test_long_rows_of_bytes_are_sorted():
 def test_a_complex_array_to_the_half_is_its_root():
     z = np.array([-4, complex(-4, -0.0), 0, 3 + 4j])
     np.testing.assert_array_equal(jit(lambda z: z**0.5)(z), [2j, -2j, 0, 2 + 1j])
+
+
+def test_membership_of_complex_numbers():
+    z = RNG.integers(0, 9, (2, 60)) + 1j * RNG.integers(0, 9, (2, 60))
+    z[:, :3] = [np.nan, complex(0, np.nan), -0.0]
+    agrees(lambda z: (np.isin(z, z[1]), np.isin(z[0].real, z[1, 2:])), z)
+
+
+def test_complex_functions_far_from_the_real_axis():
+    z = np.array([1 + 1000j, -2 - 800j, 0.3 + 0.2j, 0])
+    agrees(lambda z: (np.tan(z), np.sinh(z), np.cosh(z)), z)

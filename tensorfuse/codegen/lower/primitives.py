@@ -55,6 +55,7 @@ _COMBINES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "a
 _COMBINES |= {"cumsum": "add", "cumprod": "mul"}
 #: The others are done in parts. A write in parts would have to join the whole array again.
 _OF_COMPLEX = "real imag complex dim broadcast rebroadcast copy loop cond fft solve slice_update scatter".split()
+_OF_COMPLEX += ["concat", "roll"]
 _NO_HALVES = ("matmul", "conv", "conv_input_grad", "conv_filter_grad")
 
 
@@ -237,7 +238,7 @@ def _concat(t: Lowering, node: Apply, *parts: Array) -> Array:
     start: Length = 0
     parts = tuple(part if part.shape else part.stretched((1,)) for part in parts)  # the scalars of a pack
     shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    result, made = empty(shape, node.out.dtype, max(parts, key=lambda part: estimate(part.size)).order), []
+    result, made = empty(shape, parts[0].dtype, max(parts, key=lambda part: estimate(part.size)).order), []
     for x, part in zip(node.inputs, parts, strict=True):
         place, first = result.window(axis, start, part.shape[axis]), len(items)
         is_own = x in t.joined and t.uses.is_private(x)
@@ -314,6 +315,10 @@ def _running(steps: Steps, x: Array, combine: str) -> Array:
 
 
 def _matmul(t: Lowering, node: Apply, a: Array, b: Array) -> Array:
+    if has_complex(node):
+        return products.by_complex_vector(
+            t.steps, *((a, b) if node.inputs[0].ndim == 2 else (b.transposed([1, 0, 2]), a))
+        )
     for x, y in (node.inputs, node.inputs[::-1]):
         if x.ndim == 2 and operands_of(y, "dimshuffle") == [x] and tuple(y.owner.op.new_order) == (1, 0):
             return products.gram(t.steps, a)
@@ -381,7 +386,7 @@ LOWERINGS: dict[str, Rule] = {
 def can_lower(node: Apply) -> bool:
     name = node.op.name
     if has_complex(node):
-        return name in _OF_COMPLEX
+        return name in _OF_COMPLEX or name == "matmul" and sorted(x.ndim for x in node.inputs) == [1, 2]
     if name == "ufunc":
         return node.op.kind in ("frexp", "ldexp") and node.inputs[0].dtype in ("float32", "float64")
     if name in _NO_HALVES and node.inputs[0].dtype == "float16":

@@ -69,6 +69,24 @@ def matmul(steps: Steps, a: Array, b: Array) -> Array:
     return steps.reshaped(product(steps, a, b, rank), shape)
 
 
+def by_complex_vector(steps: Steps, a: Array, x: Array) -> Array:
+    """``a @ x`` as one real product, which reads the matrix as it lies."""
+    (m, k, _), a = a.shape, steps.strided(a)
+    require(may_agree(k, x.shape[0]))
+    if (columns := a.transposed([1, 0, 2])).order == (0, 1, 2):
+        both = steps.reshaped(matmul(steps, x.transposed([1, 0]), steps.reshaped(columns, (k, 2 * m))), (2, m, 2))
+        return apply("add", a.dtype, both.pick(0), _negated(both.pick(1).window(1, 1, 2, -1), 0))
+    factors = empty((2, k, 2), a.dtype)
+    steps.assign(factors.pick(0), _negated(x, 1))
+    steps.assign(factors.pick(1), x.window(1, 1, 2, -1))
+    return matmul(steps, steps.reshaped(a, (m, 2 * k)), steps.reshaped(factors, (2, 2 * k)).transposed([1, 0]))
+
+
+def _negated(z: Array, part: int) -> Array:
+    """A complex vector with the other sign in one of its parts."""
+    return apply("mul", z.dtype, z, constant(np.roll(np.array([[-1, 1]], z.dtype), part)))
+
+
 def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     """(*stack, *rows, *inner) by (*stack, *inner, n) is (*stack, *rows, n). The stack has ``rank`` axes."""
     n_inner = len(b.shape) - rank - 1
@@ -79,7 +97,7 @@ def product(steps: Steps, a: Array, b: Array, rank: int) -> Array:
     if narrow and b.order[-1:] == (len(b.shape) - 1,):
         b = steps.stored(b, (*range(rank), len(b.shape) - 1, *range(rank, len(b.shape) - 1)))
     if narrow or a.dtype[0] != "f" or 1 in (m, n) or estimate(m * n * k) <= schedule.few_terms or not a.size:
-        return _by_nest(steps, a, b, rank)
+        return _by_nest(steps, a, b, rank, narrow)
     a = steps.strided(a)
     b = b if _unconverted(b).is_strided and not varies(*a.shape, *b.shape) else steps.strided(b)
     if varies(*a.shape, *b.shape):
@@ -154,11 +172,14 @@ def _swept(steps: Steps, c: Array, a: Array, b: Array, tile: tuple[int, int]) ->
     )
 
 
-def _by_nest(steps: Steps, a: Array, b: Array, rank: int) -> Array:
+def _by_nest(steps: Steps, a: Array, b: Array, rank: int, is_narrow: bool = False) -> Array:
     n_outer = len(a.shape) - (len(b.shape) - rank - 1)
     a = a if b.shape[-1] == 1 or _unconverted(a).is_strided else steps.strided(a)
     b = b if lengths.product(a.shape[rank:n_outer]) == 1 or _unconverted(b).is_strided else steps.strided(b)
-    return steps.reduced("add", _terms(a, b, rank), range(n_outer, len(a.shape)))
+    terms, inner = _terms(a, b, rank), range(n_outer, len(a.shape))
+    if is_narrow:  # so that the sums are seen to run along rows, and a row serves every column while it is at hand
+        terms, inner = terms.transposed([*range(n_outer), inner.stop, *inner]), range(n_outer + 1, inner.stop + 1)
+    return steps.reduced("add", terms, inner)
 
 
 def _terms(a: Array, b: Array, rank: int) -> Array:

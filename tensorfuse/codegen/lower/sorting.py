@@ -136,8 +136,9 @@ def nonzero(steps: Steps, mask: Array, count: Length) -> Array:
     return result
 
 
-def _is_short(steps: Steps, x: Array) -> bool:
-    return not varies(*x.shape) and (fixed_length(x.shape[-1]) <= steps.schedule.short_row or not x.size)
+def _is_short(steps: Steps, x: Array, for_positions: bool) -> bool:
+    most = steps.schedule.short_row * (2 if for_positions else 1)  # NumPy is slower to find those
+    return not varies(*x.shape) and (fixed_length(x.shape[-1]) <= most or not x.size)
 
 
 def _in_order(steps: Steps, x: Array, values: Array | None = None) -> Array:
@@ -177,11 +178,11 @@ def _by_numpy(t: Lowering, node: Apply, x: Array, others: Sequence[Array], resul
 
 
 def argsort(t: Lowering, node: Apply, x: Array) -> Array:
-    return _in_order(t.steps, x) if _is_short(t.steps, x) else _by_numpy(t, node, x, [], empty(x.shape, "int64"))
+    return _in_order(t.steps, x) if _is_short(t.steps, x, True) else _by_numpy(t, node, x, [], empty(x.shape, "int64"))
 
 
 def sort(t: Lowering, node: Apply, x: Array) -> Array:
-    if _is_short(t.steps, x) and (t.in_loop or x.dtype == "bool" or not x.size):
+    if _is_short(t.steps, x, False) and (t.in_loop or x.dtype == "bool" or not x.size):
         return _in_order(t.steps, x := t.steps.strided(x), x)
     return _by_numpy(t, node, copy := t.steps.stored(x), [], copy)
 
@@ -206,7 +207,7 @@ def ranked(t: Lowering, node: Apply, x: Array, start: Array, length: Array) -> A
             Call(kernel, (rows, target, n, k), size // n, size // 4, True, {rows}, {target}, steps.lines)
         )
         order = best.window(last, k - 1, count, -1) if largest else best.window(last, first, count)
-    elif _is_short(steps, x) and (op.positions or t.in_loop):
+    elif _is_short(steps, x, op.positions) and (op.positions or t.in_loop):
         x = steps.strided(x)
         return _in_order(steps, x, None if op.positions else x).window(last, first, count)
     else:
