@@ -50,6 +50,8 @@ class Schedule:
     longest_run: int = 1024  # float32 terms that may be added one after another
     large_reduction: int = 2**15  # one of this size is made in parts,
     reduction_parts: int = 32  # at least so many
+    large_rows: int = 2**16  # from this size on, the totals of several rows are made side by side,
+    many_rows: int = 32  # if there are so many
     block: int = 64  # of an axis in which the largest element is sought
 
     # Products.

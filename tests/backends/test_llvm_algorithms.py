@@ -386,3 +386,11 @@ def test_complex_matrices_by_vectors(check, shape, dtype):
         return a @ x, y @ a, a.T @ y, x @ a.conj().T, a[::-2] @ (x * 2), np.vstack([a, x]), total
 
     check(f, *((RNG.normal(size=size) + 1j * RNG.normal(size=size)).astype(dtype) for size in (shape, *shape[::-1])))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_totals_of_rows_side_by_side(check, dtype):
+    def f(a, x):
+        return a @ x[0], a[:35, 1:].max(1), (a > 0.999).any(1), a @ x.T, a[:, :1027].T @ a[:, :7], a[::2] @ x[:2].T
+
+    check(f, RNG.random((1031, 1100), dtype), RNG.random((3, 1100), dtype))

@@ -49,6 +49,7 @@ class NestKernel(NamedTuple):
     swept: bool  # the totals of many vectors wait in memory, so that the operands are read along their rows
     paired: tuple[int, ...]  # the stores whose elements lie between those of the next, so that both are made as one
     single: bool  # one vector is the whole of an inner axis, which so needs no loop
+    abreast: int  # the rows whose totals are made side by side
 
     def write(self, code: Builder, given: Given) -> None:
         _Writer(self, code, given).write()
@@ -76,10 +77,12 @@ class _Writer:
         kernel, (target, value) = self.kernel, self.kernel.stores[0]
         self.compute(0)
         with ExitStack() as loops:
-            for k in range(kernel.kept - kernel.swept):
+            for k in range(kernel.kept - (kernel.swept or kernel.abreast > 1)):
                 self.enter(loops, k, [])
             if kernel.swept:
                 self.sweep(target, value)
+            elif kernel.abreast > 1:
+                self.rows_abreast(target, value)
             elif kernel.kept < kernel.depth:
                 self.store(target, cast(self.total(value, self.nothing(value)), target.dtype))
             else:
@@ -116,6 +119,22 @@ class _Writer:
                 with code.when(high.equals(rows)):
                     self.store(target, cast(total, target.dtype))
 
+    def rows_abreast(self, target: Part, value: int) -> None:
+        """They share the loads of what they have in common, and wait for memory together. Past the last, it repeats."""
+        code, k, count, nothing = self.code, self.kernel.kept - 1, self.kernel.abreast, self.nothing(value)
+        (start, stop), outside, rows = self.extent(k), (self.places, self.values), []
+        with code.loop(0, (stop - start + (count - 1)) / count) as group:
+            for j in range(count):
+                self.move(k, (group.index * count + start + j).intrinsic("smin", stop - 1), *outside)
+                rows.append((self.places, self.values))
+            with code.loop(*self.extent(k + 1), [nothing] * count) as step:
+                position = self.position(k + 1, step.index)
+                for j, row in enumerate(rows):
+                    self.move(k + 1, position, *row)
+                    step.carried[j] = self.with_term(value, step.carried[j])
+            for (self.places, self.values), total in zip(rows, step.carried, strict=True):
+                self.store(target, cast(self.of_lanes(total), target.dtype))
+
     def fetch_next_band(self, k: int) -> None:
         for place, strides, (dtype, pattern) in zip(self.places, self.strides, self.kernel.views, strict=True):
             if dtype and pattern[self.kernel.along] == UNIT and k in strides:
@@ -130,23 +149,28 @@ class _Writer:
         return self.vectors(length) if lanes > 1 else (self.given.start, self.given.stop)
 
     def enter(self, loops: ExitStack, k: int, carried: list[Value], extent: Extent | None = None) -> Iteration:
-        code, kernel, length = self.code, self.kernel, self.lengths[k]
-        lanes = kernel.lanes if k == kernel.along else 1
-        if k == kernel.along and kernel.single:
+        if k == self.kernel.along and self.kernel.single:
             self.compute(k + 1)
-            return Iteration(code.integer(0), carried)
-        start, stop = extent or self.extent(k)
-        iteration = loops.enter_context(code.loop(start, stop, carried))
-        position = iteration.index
-        if lanes > 1:
-            position = (due := position * lanes).intrinsic("smin", length - lanes)
-            self.fresh = cast(code.lane_numbers(lanes), "int32") >= cast(due - position, "int32")
-        for i, (dtype, pattern) in enumerate(kernel.views):
+            return Iteration(self.code.integer(0), carried)
+        iteration = loops.enter_context(self.code.loop(*extent or self.extent(k), carried))
+        self.move(k, self.position(k, iteration.index), self.places, self.values)
+        return iteration
+
+    def position(self, k: int, step: Value) -> Value:
+        if k != self.kernel.along or (lanes := self.kernel.lanes) == 1:
+            return step
+        position = (due := step * lanes).intrinsic("smin", self.lengths[k] - lanes)
+        self.fresh = cast(self.code.lane_numbers(lanes), "int32") >= cast(due - position, "int32")
+        return position
+
+    def move(self, k: int, position: Value, places: list[Value], values: dict[int, Value]) -> None:
+        """Into a loop, from the places and the values that there are just outside it."""
+        self.places, self.values = list(places), dict(values)
+        for i, (dtype, pattern) in enumerate(self.kernel.views):
             if pattern[k]:
                 step = position if pattern[k] == UNIT else position * self.strides[i].get(k, pattern[k])
-                self.places[i] = self.places[i].at(step, dtype) if dtype else self.places[i] + step
+                self.places[i] = places[i].at(step, dtype) if dtype else places[i] + step
         self.compute(k + 1)
-        return iteration
 
     def vectors(self, length: Value) -> tuple[Value, Value]:
         """The share of the outermost loop, in vectors. One that is moved back goes with the one that it overlaps."""
@@ -163,14 +187,11 @@ class _Writer:
 
     def total(self, value: int, first: Value, extent: Extent | None = None) -> Value:
         """``extent`` is that of the outermost loop that is reduced."""
-        kernel, dtype, nothing, combine = self.kernel, first.dtype, self.nothing(value), OPERATIONS[self.kernel.combine]
-        across = kernel.along >= kernel.kept
+        kernel = self.kernel
 
         def from_loop(k: int, total: Value) -> Value:
             if k == kernel.depth:
-                term = cast(self.values[value], dtype).spread(kernel.lanes)
-                # A maximum tests its first operand for NaN, which the next step then need not wait for.
-                return combine(self.fresh.where(term, nothing) if across and self.fresh else term, total)
+                return self.with_term(value, total)
             with ExitStack() as loop:
                 iteration = self.enter(loop, k, [total], extent if k == kernel.kept else None)
                 if kernel.swept and k == kernel.kept:
@@ -179,10 +200,21 @@ class _Writer:
             return iteration.carried[0]
 
         total = from_loop(kernel.kept, first)
-        while across and total.lanes > 2 and total.lanes % 2 == 0:
+        return self.of_lanes(total) if kernel.along >= kernel.kept else total
+
+    def with_term(self, value: int, total: Value) -> Value:
+        kernel, term = self.kernel, cast(self.values[value], total.dtype).spread(self.kernel.lanes)
+        if kernel.along >= kernel.kept and self.fresh:
+            term = self.fresh.where(term, self.nothing(value))
+        # A maximum tests its first operand for NaN, which the next step then need not wait for.
+        return OPERATIONS[kernel.combine](term, total)
+
+    def of_lanes(self, total: Value) -> Value:
+        combine = OPERATIONS[self.kernel.combine]
+        while total.lanes > 2 and total.lanes % 2 == 0:
             half = total.lanes // 2
             total = combine(total.shuffled(range(half)), total.shuffled(range(half, 2 * half)))
-        return reduce(combine, map(total.lane, range(total.lanes))) if across else total
+        return reduce(combine, map(total.lane, range(total.lanes)))
 
     def compute(self, level: int) -> None:
         for i, part in enumerate(self.kernel.parts):

@@ -63,10 +63,19 @@ def matmul(steps: Steps, a: Array, b: Array) -> Array:
     b = b.transposed([0, "x"]) if len(b.shape) == 1 else b
     rank = len(a.shape) - 2
     require(all(map(may_agree, (*a.shape[:rank], a.shape[-1]), b.shape[:-1])))
+    if not rank and _is_read_across(steps, a, b.shape[1]):
+        turned = product(steps, b.transposed([1, 0]), a.transposed([1, 0]), 0)
+        return steps.reshaped(turned.transposed([1, 0]), shape)
     if all(estimate(n) > steps.schedule.large_product for n in b.shape[rank:]) and a.shape[rank] != 1:
         scattered = a.is_strided and a.view.strides[-1] != 1 and all(a.view.strides[:rank])
         a = steps.stored(a) if scattered or not a.is_strided else a
     return steps.reshaped(product(steps, a, b, rank), shape)
+
+
+def _is_read_across(steps: Steps, a: Array, n: Length) -> bool:
+    """Whether tiles would take each element of ``a`` from memory, across its rows there, to use it only a few times."""
+    is_large = estimate(a.size) >= steps.schedule.uncached and estimate(a.shape[0]) >= steps.schedule.wide_row // 2
+    return is_large and a.is_strided and a.view.strides[0] == 1 and 1 < estimate(n) <= steps.schedule.few_rows // 2
 
 
 def by_complex_vector(steps: Steps, a: Array, x: Array) -> Array:

@@ -125,13 +125,14 @@ class _Loops:
         swept = 0 <= along == kept - 1 < len(axes) - 1 and self.is_swept(lanes)
         paired = self.pairs([view for view, (_, kinds) in zip(self.views, patterns, strict=True) if PAIR in kinds])
         single = along > 0 and not swept and type(n := axes[along].length) is int and n == lanes
-        manner = wide, nest.once, swept, paired, single
+        abreast = self.abreast(wide) if 0 < along == kept == len(axes) - 1 and not single else 1
+        manner = wide, nest.once, swept, paired, single, abreast
         kernel = NestKernel(len(axes), kept, along, lanes, tuple(patterns), parts, stores, combine, *manner)
         cost = size * -(-self.cost // self.width) if varies(size) else fixed_length(size) * self.cost // self.width + 1
         parallel = bool(axes) and axes[0].role in (_APART, _FREE)
         count, cost = (axes[0].length, cost) if axes else (1, 0)
         grain = lanes if along == 0 else 1
-        weight = self.cost * (1 if lanes == 1 else 3) + 10 * len(axes)
+        weight = abreast * self.cost * (1 if lanes == 1 else 3) + 10 * len(axes)
         return Call(kernel, arguments, count, cost, parallel, nest.reads, nest.writes, nest.lines, weight, grain)
 
     def turning(self) -> Call | None:
@@ -162,6 +163,16 @@ class _Loops:
             if one in spaced and other == one._replace(offset=one.offset + 1) and k - 1 not in found:
                 found.append(k)
         return tuple(found)
+
+    def abreast(self, is_wide: bool) -> int:
+        """For vectors along the one axis that is reduced: how many of its totals to make at a time."""
+        rows, schedule = self.axes[-2].length, self.schedule
+        most = 2 if is_wide and schedule.vector_bytes < 64 else 4  # as many as the registers hold
+        if estimate(product(self.nest.shape)) < schedule.large_rows or self.cost > schedule.light // 3:
+            return 1
+        if type(rows) is int and rows <= most and len(self.axes) > 2:  # threads share the outermost loop alone
+            return rows
+        return most if estimate(rows) >= schedule.many_rows else 1
 
     def is_swept(self, lanes: int) -> bool:
         """For vectors along the last axis that is kept: whether a large operand has its rows along them."""
