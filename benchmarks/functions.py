@@ -38,6 +38,7 @@ m @ n[0]; n[:, 0] @ m; q @ s; m.T[:500] @ m[:, :500]; np.bincount(i, v); np.add.
 np.linalg.solve(t.reshape(-1, 4, 4) + 9 * np.eye(4), t.reshape(-1, 4, 4))
 np.linalg.inv(t.reshape(-1, 4, 4) + 9 * np.eye(4))
 np.linalg.det(t.reshape(-1, 4, 4)); np.fft.fft(m); np.fft.rfft(v); np.repeat(v, i); np.take(m, i[:300], 1); v ** 2.3
+np.unique(v.astype("uint8")); np.add.reduceat(v, np.arange(0, len(v), 100)); (i + 5) ** i; np.isin(v + 1j * w, w[:5000])
 """
 #: Calls that take NumPy minutes, or make a Python object of each element.
 _TOO_LONG = "polyval(v polymul polydiv poly(v tolist list(v vectorize convolve(np.tile".split() + ["np.correlate(v, w"]
@@ -115,7 +116,7 @@ def measure(text, everything, options):
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
         sides, pairs = [(compiled, ours), (function, theirs)], []
-        for _ in range(2):
+        for _ in range(4):
             rest()
             pairs.append([least_time(*side, clock, options.budget / 4) for side in sides])
         kept = sum(map(len, session.engine.memory.idle)) if options.backend == "llvm" else 0

@@ -219,12 +219,10 @@ class Ending:
                     roots[id(root)] = self._laid_out(root._value, root) if place is None else self.name(place)
                 text = roots[id(root)]
                 if steps:  # many views may have one parent, as an array's rows do
-                    if id(a._parent) not in parents:
-                        parents[id(a._parent)] = self._code.fresh()
-                        lines.append(
-                            f"{parents[id(a._parent)]} = {self._viewed(self._call(_as_numpys, text), steps[:-1])}"
-                        )
-                    text = self._viewed(parents[id(a._parent)], steps[-1:])
+                    if (parent := parents.get(id(a._parent))) is None:
+                        parent = parents[id(a._parent)] = self._code.fresh()
+                        lines.append(f"{parent} = {self._viewed(self._call(_as_numpys, text), steps[:-1])}")
+                    text = self._viewed(parent, steps[-1:])
             lines.append(f"{name} = {text}")
         if self._caller is not None:
             return lines
