@@ -91,7 +91,7 @@ def test_an_alarm_ends_a_long_loop(engine, monkeypatch):
     f([1], 2)
     monkeypatch.setattr(Program, "_interpret", lambda *_: pytest.fail("the call ran again"))
     signal.signal(signal.SIGALRM, functools.partial(one_shot, ValueError))
-    with pytest.raises(ValueError, match="^late$"):
+    with pytest.raises(ValueError, match="(?m)^late$"):  # JAX may add a note
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         f([1], 10**10)
 

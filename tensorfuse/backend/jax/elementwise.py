@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.numpy import right_shift, signbit
 from jax.scipy import special
 
@@ -104,11 +104,17 @@ def _polygamma(n: Any, x: Any) -> Any:
     return lax.select(pole, infinity, lax.polygamma(n, x))
 
 
+def _sqrt(x: Array) -> Array:
+    """On the negative axis, the sign of a zero imaginary part says which root it is. XLA ignores it."""
+    root = lax.sqrt(x)
+    return where(signbit(lax.imag(x)) & (lax.imag(root) > 0), lax.conj(root), root) if x.dtype.kind == "c" else root
+
+
 def _pairwise(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, y: function(*_together(x, y))
 
 
-_SAME_NAME = """sub neg sqrt lt le gt ge eq floor ceil exp expm1 log log1p sin cos tan tanh erf erfc
+_SAME_NAME = """sub neg lt le gt ge eq floor ceil exp expm1 log log1p sin cos tan tanh erf erfc
 real imag conj""".split()
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": lax.add,
@@ -141,6 +147,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **_ARITHMETIC,
     **_COMPOSED,
     "true_div": lax.div,
+    "sqrt": _sqrt,
     "sgn": lax.sign,
     "inv": lambda x: lax.div(like(1, x), x),
     "neq": lax.ne,

@@ -140,8 +140,11 @@ def _function(dialect: Dialect, region: Region, arguments: Sequence[Any]) -> Cal
 
 
 def _without_numpy_warnings(run: Callable[..., Any], *arguments: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return run(*arguments)
+    try:
+        with np.errstate(all="ignore"):
+            return run(*arguments)
+    except UnboundLocalError as error:  # PyTensor's own, if a signal's handler raises before its first node
+        raise error.__context__ or error from None
 
 
 def _without_warnings(run: Callable[..., Any], *arguments: Any) -> Any:
