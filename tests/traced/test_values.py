@@ -193,7 +193,10 @@ def test_inverse_error_functions_keep_their_digits(name):
     small = 10.0 ** -np.arange(0.5, 300, 7.25)
     x = np.concatenate([small, -small, 1 - small[:3], 2 - small[:3], np.linspace(-1.5, 2.5, 33), [np.nan]])
     function = getattr(scipy.special, name)
-    np.testing.assert_allclose(jit(lambda x: function(x))(x), function(x), rtol=1e-10)
+    expected = function(x)
+    if name == "erfinv":  # older SciPy's own loses digits near 1
+        expected = np.where(abs(x) > 0.5, np.sign(x) * scipy.special.erfcinv(1 - abs(x)), expected)
+    np.testing.assert_allclose(jit(lambda x: function(x))(x), expected, rtol=1e-10)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (5, 3), (2, 4), (2, 3, 2)])
