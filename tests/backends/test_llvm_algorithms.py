@@ -331,7 +331,8 @@ def test_functions_of_the_exponent_have_every_digit(dtype):
     compiled = jit(lambda x, n: (*np.frexp(x), np.ldexp(x, n), np.ldexp(x, n // 8), np.cbrt(x)), backend="llvm")
     *exact, root = compiled(x, n)
     with np.errstate(all="ignore"):
-        for found, expected in zip(exact, (*np.frexp(x), np.ldexp(x, n), np.ldexp(x, n // 8)), strict=True):
+        parts = np.frexp(x)[0], np.frexp(x)[1] * np.isfinite(x)  # C leaves an infinity's exponent open
+        for found, expected in zip(exact, (*parts, np.ldexp(x, n), np.ldexp(x, n // 8)), strict=True):
             np.testing.assert_array_equal(found[x == x], expected[x == x], strict=True)
         np.testing.assert_allclose(root, np.cbrt(x.astype(np.longdouble)).astype(dtype), 2 * info.eps)
     whole = np.arange(-200, 200, dtype=dtype)
