@@ -92,13 +92,10 @@ def _shared(name: str, arrays: int = 1) -> None:
     def function(*args: Any, **options: Any) -> Any:
         given = inspect.signature(getattr(symbolic, name)).bind(*args, **options)
         for i, (key, x) in enumerate(given.arguments.items()):
-            given.arguments[key] = (
-                _matrices(x, name in _SQUARE and not i, name == "matrix_power")
-                if i < arrays
-                else operand(x)
-                if is_traced(x)
-                else unwrapped(x)
-            )
+            if i < arrays:
+                given.arguments[key] = _matrices(x, name in _SQUARE and not i, name == "matrix_power")
+            else:
+                given.arguments[key] = operand(x) if is_traced(x) else unwrapped(x)
         if name == "svd" and given.arguments.get("hermitian") and given.arguments.get("compute_uv", True):
             return _hermitian_svd(given.args[0])
         result = through(_WITH_NUMPYS_SIGNS.get(name) or getattr(symbolic, name), *given.args, **given.kwargs)

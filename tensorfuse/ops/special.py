@@ -24,9 +24,7 @@ def _trigamma(x: Any) -> Any:
     y = E.switch(x < 0, 1 - x, x)
     total = sum(E.inv(E.sqr(y + k)) for k in range(10))
     r = E.inv(y + 10)
-    series = like(7 / 6, x)
-    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
-        series = like(bernoulli, x) + series * E.sqr(r)
+    series = _polynomial(E.sqr(r), (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6))
     total = total + r + E.sqr(r) * (like(0.5, x) + r * series)
     pi = like(math.pi, x)
     return E.switch(x < 0, E.sqr(pi / E.sin(pi * x)) - total, total)
@@ -36,9 +34,8 @@ def _digamma(x: Any) -> Any:
     """In the same way, but in float64, since the terms cancel."""
     z = x.astype("float64")
     y = E.switch(z < 0, 1 - z, z)
-    r, series = E.inv(E.sqr(y + 10)), like(0, z)
-    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = (series + like(coefficient, z)) * r
+    r = E.inv(E.sqr(y + 10))
+    series = _polynomial(r, (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)) * r
     total = E.log(y + 10) - E.inv(2 * y + 20) - series - sum(E.inv(y + k) for k in range(1, 10)) - E.inv(y)
     part, pi = z - E.rint(z), like(math.pi, z)
     reflected = E.switch(E.eq(part, 0), like(math.nan, z), total - pi / E.tan(pi * part))

@@ -218,9 +218,9 @@ def frexp(x: Value) -> tuple[Value, Value]:
 
 
 def ldexp(x: Value, n: Value) -> Value:
-    """``n`` has as many bits as ``x``. Only the last product rounds."""
+    """``n`` has as many bits as ``x``, and is too small to overflow a sum. Only the last product rounds."""
     (fraction, k), most = frexp(x), 2 * _FORMATS[x.dtype].bias - 8
-    k = _clamped(k + _clamped(n, -4 * most, 4 * most), -most, most)
+    k = _clamped(k + n, -most, most)
     return fraction * _power_of_two(k >> 1, x.dtype) * _power_of_two(k - (k >> 1), x.dtype)
 
 
