@@ -8,6 +8,7 @@ engines, and are collected only when all of them are among the backends. The res
 import os
 import random
 
+import numpy as np
 import pytest
 
 # Theano and PyTensor take seconds to compile each graph. TENSORFUSE_THEANO_MODE=tuned runs everything compiled.
@@ -76,3 +77,11 @@ def restore_floatx():
     before = tensorfuse.config.floatX
     yield
     tensorfuse.config.floatX = before
+
+
+@pytest.fixture(autouse=True)
+def same_draws(request):
+    """What a test draws from its module's generator does not depend on which tests ran before it, as in a slice."""
+    for value in vars(request.module).values():
+        if isinstance(value, np.random.Generator):
+            value.bit_generator.state = np.random.PCG64(1).state

@@ -249,7 +249,7 @@ def test_a_few_programs_serve_many_shapes(guard_zones, monkeypatch, model):
     (inputs, outputs, shape), made, usual = model(), [], engine.Layout
     monkeypatch.setattr(engine, "Layout", lambda *arguments: made.append(1) or usual(*arguments))
     f, on_numpy = (tensorfuse.function(inputs, outputs, backend=name) for name in ("llvm", "numpy"))
-    shapes = [(41, 35), (43, 37), (1, 2), (3, 3), (64, 64), *RNG.integers(17, 130, (20, 2)).tolist()]
+    shapes = [(41, 35), (43, 37), (1, 2), (3, 3), (64, 64), *RNG.integers(17, 130, (60, 2)).tolist()]
     for a, b in shapes:
         x = RNG.normal(size=shape(a, b))
         for ours, numpys in zip(f(x), on_numpy(x), strict=True):

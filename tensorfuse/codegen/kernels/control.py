@@ -15,7 +15,7 @@ from tensorfuse.codegen.arrays import Buffer
 from tensorfuse.codegen.builder import Builder, Value
 from tensorfuse.codegen.kernels.elementwise import cast
 from tensorfuse.codegen.kernels.frames import FAILED, HEADER, PARAMETERS, Given, Kernel, Routine
-from tensorfuse.codegen.lengths import Index, Length, Varying, fixed_length, limits, terms_of, varies
+from tensorfuse.codegen.lengths import Index, Length, Varying, estimate, fixed_length, limits, terms_of, varies
 from tensorfuse.codegen.passes.inlining import inlined
 from tensorfuse.codegen.schedule import Schedule
 from tensorfuse.codegen.sizes import larger, smaller
@@ -93,7 +93,8 @@ class ControlCode:
         if -self.schedule.registers <= n <= self.schedule.registers:
             return self.code.integer(int(n))
         if n not in self._numbers:
-            near = [step for step in (1, -1) if abs(n) > self.schedule.usual_length and n - step in self._numbers]
+            is_long = abs(estimate(n)) > self.schedule.usual_length
+            near = [step for step in (1, -1) if is_long and n - step in self._numbers]
             with self.code.inside(self.code.prologue):
                 self._numbers[n] = self._numbers[n - near[0]] + near[0] if near else self.word(n)
         return self._numbers[n]

@@ -163,7 +163,7 @@ def solve_complex(steps: Steps, a: Array, b: Array) -> Array:
 
 def _has_bands(stack: Shape, n: Length, columns: Length) -> bool:
     """Whether threads share the right-hand sides of one system."""
-    return not stack and at_most(_BAND // 2, n) and at_most(2 * _BAND, columns)
+    return not stack and estimate(n) >= _BAND // 2 and estimate(columns) >= 2 * _BAND
 
 
 def _by_lapack(steps: Steps, a: Array, b: Array, is_complex: bool = False) -> Array:

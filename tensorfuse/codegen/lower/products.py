@@ -43,12 +43,9 @@ from tensorfuse.codegen.steps import Branch, Call
 def gram(steps: Steps, a: Array) -> Array:
     """``a @ a.T``. Of a large one only the upper half is computed."""
     a, (n, k) = steps.strided(a), a.shape
-    tile = _tile(steps, a.dtype, n, n) if a.dtype[0] == "f" and at_most(16, n) else None
-    if (
-        tile is None
-        or varies(n, k)
-        or not (at_most(max(4 * tile[1], 64), n) and at_most(64, k) and at_most(k, DEPTH**2))
-    ):
+    is_large = a.dtype[0] == "f" and not varies(n, k) and min(estimate(n), estimate(k)) >= 64 and a.size
+    tile = _tile(steps, a.dtype, n, n) if is_large and at_most(k, DEPTH**2) else None
+    if tile is None or estimate(n) < 4 * tile[1]:
         return matmul(steps, a, a.transposed([1, 0]))
     units = -(-fixed_length(n) // (tile[0] * BLOCK)) * -(-fixed_length(n) // tile[1])
     left = a if a.view.strides[1] == 1 else steps.stored(a)
