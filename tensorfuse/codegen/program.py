@@ -20,6 +20,7 @@ from tensorfuse.codegen.passes.expansion import expand
 from tensorfuse.codegen.passes.forwarding import forward
 from tensorfuse.codegen.passes.fusion import fuse
 from tensorfuse.codegen.passes.ranges import keep_in_range
+from tensorfuse.codegen.passes.recurrences import in_groups
 from tensorfuse.codegen.passes.sharing import share, users_of
 from tensorfuse.codegen.passes.shifts import join_shifted
 from tensorfuse.codegen.passes.strips import in_strips
@@ -116,6 +117,7 @@ class Program:
 
         first, last = steps.items, parts.items
         first = everywhere(partial(multiply_whole, self.schedule), widen(self.schedule, first, last))
+        first = in_groups(self.schedule, first, last)
         first = everywhere(partial(forward, users_of(first + last)), first)
         first, last = (everywhere(partial(fuse, self.schedule), each) for each in (first, last))
         read = set[Buffer]().union(*(step.reads for step in first + last))

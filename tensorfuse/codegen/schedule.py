@@ -63,6 +63,8 @@ class Schedule:
     wide_row: int = 2048  # bytes of the result, among which a last wide tile that is moved back repeats little
     uncached: int = 2**20  # a right operand of this size comes from memory
     product_units: int = 16  # long sums are split until there are so many units of work for threads
+    long_recurrence: int = 2**20  # the multiplications in a loop, from which on its steps' sums are made in groups
+    least_group: int = 16  # of so many steps, or a few times as many
     few_channels: int = 8  # fewer leave most of a vector idle
     most_phases: int = 9  # of a strided convolution's gradient
 

@@ -22,7 +22,7 @@ _blocks = []
 _EAGER = dict(large_update=1, shared_loop=0, few_steps=2, uncached=8, few_lanes=2, large_transpose=1)
 _EAGER |= dict(large_rows=12, many_rows=3)
 _STRIPS = dict(large_run=1, long_loop=0, least_strip=1, least_stretch=1, strip_rows=1, strip_bytes=256, many_strips=3)
-_STRIPS |= dict(long_evolution=1, wave_bytes=64, small_nest=8)
+_STRIPS |= dict(long_evolution=1, wave_bytes=64, small_nest=8, long_recurrence=0, least_group=2)
 
 
 def places(temporaries, spans, floor):

@@ -123,7 +123,7 @@ def _is_set_by_each(loop: Repeat, buffer: Buffer) -> bool:
     return not buffer.partners and buffer in stores
 
 
-def _accesses(block: Block, buffer: Buffer) -> Iterator[_Access | None]:
+def accesses_of(block: Block, buffer: Buffer) -> Iterator[_Access | None]:
     """None for one whose places are not known."""
     for step in within(block):
         if isinstance(step, Nest) and buffer in touched_by(step):
@@ -137,7 +137,7 @@ def _accesses(block: Block, buffer: Buffer) -> Iterator[_Access | None]:
 
 def _is_apart(loop: Repeat, buffer: Buffer) -> bool:
     """Whether no step touches an element that another writes."""
-    found = list(_accesses(loop.body, buffer))
+    found = list(accesses_of(loop.body, buffer))
     accesses = [x for x in found if x is not None and x.ends is not None]
     if len(accesses) < len(found) or buffer.partners or varies(buffer.size) and buffer not in loop.kept:
         return False
