@@ -1,6 +1,7 @@
 """The mxnet backend: its own objects and modes, and what MXNet gets wrong alone."""
 
 import itertools
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -182,3 +183,39 @@ def test_large_sums(shape):
     axes = [axes for n in range(1, 5) for axes in itertools.combinations(range(4), n)]
     for found, over in zip(tensorfuse.function([x], [x.sum(k) for k in axes])(values), axes, strict=True):
         assert_allclose(found, values.sum(over), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("shape", [(9, 40, 3, 31), (1031, 17), (2, 3, 2, 5, 4, 2, 48), (6000, 4)])
+def test_large_arrays_take_other_kernels_to_the_same_results(shape, dtype):
+    rng, rank = np.random.default_rng(0), len(shape)
+    choices = [tuple(np.flatnonzero(rng.random(rank) < 0.5).tolist()) for _ in range(8)]
+
+    def f(x):
+        totals = [x.sum(axes, keepdims=True) for axes in choices]
+        stretched = [y for total in totals for y in (total - x, np.broadcast_to(total, shape) * 1)]
+        return [
+            *totals,
+            *stretched,
+            *(np.flip(x, axes) + 1 for axes in choices),
+            np.sign(x),
+            np.concatenate([x, x[:, :2]], 1),
+        ]
+
+    x = rng.integers(-3, 4, shape).astype(dtype)
+    for ours, numpys in zip(tensorfuse.jit(f, backend="mxnet")(x), f(x), strict=True):
+        assert_array_equal(ours, numpys)
+
+
+def test_what_a_step_prepares_from_fixed_values_is_made_outside_the_loop(monkeypatch):
+    from tensorfuse.backend.mxnet import engine
+
+    texts, usual = [], engine.CachedGraph
+    monkeypatch.setattr(engine, "CachedGraph", lambda text: texts.append(text) or usual(text))
+    h, w = T.fmatrix(), T.fmatrix()
+    last = tensorfuse.scan(lambda h: T.tanh(h @ w), outputs_info=h, n_steps=5)[0][-1]
+    values = np.random.default_rng(0).normal(0, 0.2, (2, 40, 40)).astype("float32")
+    ours, numpys = (tensorfuse.function([h, w], last, backend=name)(*values) for name in ("mxnet", "numpy"))
+    assert_allclose(ours, numpys, atol=1e-5)
+    (step,) = (body for node in json.loads(texts[0])["nodes"] for body in node.get("subgraphs", ()))
+    assert {node["op"] for node in step["nodes"]} <= {"null", "FullyConnected", "tanh", "_copy"}

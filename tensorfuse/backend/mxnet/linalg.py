@@ -34,10 +34,10 @@ def _swapped(t: MXNetTracer, x: Symbol) -> Symbol:
 
 
 def product(t: MXNetTracer, a: Symbol, b: Symbol) -> Symbol:
-    shape = (*a.shape[:-1], b.shape[-1])
+    shape = (*a.shape[:-1], *b.shape[1:][-1:]) or (1,)
     if len(shape) == 3:
         return t.apply("_linalg_gemm2", [a, b], shape)
-    if a.dtype == "float32" and a.size * shape[1] >= _LARGE_PRODUCT and min(shape) > 1:
+    if a.dtype == "float32" and len(shape) == 2 and a.size * shape[1] >= _LARGE_PRODUCT and min(shape) > 1:
         # This op runs on oneDNN. The others use the wheel's OpenBLAS 0.3.13, which falls back to old
         # instructions on a processor that it does not know.
         return t.apply("FullyConnected", [a, _swapped(t, b)], shape, num_hidden=shape[1], no_bias=True)
@@ -51,8 +51,6 @@ def _unturned(x: Symbol) -> tuple[Symbol, bool]:
 
 
 def _matmul(t: MXNetTracer, node: Apply, a: Symbol, b: Symbol) -> Symbol:
-    a = t.view(a, (1, a.size)) if len(a.shape) == 1 else a
-    b = t.view(b, (b.size, 1)) if len(b.shape) == 1 else b
     return rounded(t, product(t, a, b), node.out.dtype)
 
 

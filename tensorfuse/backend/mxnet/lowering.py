@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from tensorfuse.backend.mxnet import elemwise, indexing, linalg
+from tensorfuse.backend.mxnet import elemwise, indexing, linalg, loops
 from tensorfuse.backend.mxnet.elemwise import rounded
-from tensorfuse.backend.mxnet.symbols import Node, Symbol, as_json, ordered
-from tensorfuse.backend.mxnet.tracer import MXNetTracer
+from tensorfuse.backend.mxnet.symbols import Symbol
+from tensorfuse.backend.mxnet.tracer import LARGE, MXNetTracer
 from tensorfuse.graph.types import FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply
 from tensorfuse.ops.control import names_within
 from tensorfuse.ops.elemwise import Elemwise
+
+_LONGEST_RUN = 1024
 
 
 def can_lower(node: Apply) -> bool:
@@ -55,22 +58,26 @@ def _reduce(t: MXNetTracer, node: Apply, x: Symbol) -> Symbol:
     if kind in ("max", "min"):
         return t.reduce(kind, x, node.op.axes)
     x = t.held(x, dtype) if dtype in FLOAT_DTYPES else t.cast(x, "int64")
-    if kind == "sum" and dtype in FLOAT_DTYPES and x.size >= 2**14:
+    if kind == "sum" and dtype in FLOAT_DTYPES:
         x = _partly_summed(t, x, node.op.axes)
     return rounded(t, t.reduce(kind, x, node.op.axes), dtype)
 
 
 def _partly_summed(t: MXNetTracer, x: Symbol, axes: Sequence[int]) -> Symbol:
-    """Over some last or first ``axes``, by a product with ones: ten times as fast, but long runs would drift."""
-    rank = len(x.shape)
-    for run in [*(range(k, rank) for k in range(rank)), *(range(k) for k in range(rank - 1, 0, -1))]:
-        if set(run) <= set(axes) and 8 <= (n := prod(x.shape[axis] for axis in run)) <= 1024:
-            ones, rest = t.array(np.ones((1, n), x.dtype)), x.size // n
-            if run.stop == rank:
-                total = t.apply("dot", [t.view(x, (rest, n)), ones], (rest, 1), transpose_b=True)
-            else:
-                total = t.apply("dot", [ones, t.view(x, (n, rest))], (1, rest))
-            return t.view(total, [1 if axis in run else length for axis, length in enumerate(x.shape)])
+    """By products with ones, for as long as it is large. They are ten times as fast, but long runs would drift."""
+    runs = [list(run) for is_summed, run in groupby(range(len(x.shape)), axes.__contains__) if is_summed]
+    for run in reversed(runs) if x.size >= LARGE else ():
+        before, after = x.shape[: run[0]], x.shape[run[-1] + 1 :]
+        count, width = prod(x.shape[axis] for axis in run), prod(after)
+        n = max(n for n in range(1, _LONGEST_RUN + 1) if not count % n)
+        ones, rest = t.array(np.ones((1, n), x.dtype)), x.size // (n * width)
+        if n < 4 or width > 1 and n * width < 256:
+            continue
+        if width == 1:
+            total = t.apply("dot", [t.view(x, (rest, n)), ones], (rest, 1), transpose_b=True)
+        else:
+            total = linalg.product(t, t.broadcast(t.view(ones, (1, 1, n)), (rest, 1, n)), t.view(x, (rest, n, width)))
+        return _partly_summed(t, t.view(total, (*before, count // n, *[1] * (len(run) - 1), *after)), axes)
     return x
 
 
@@ -97,60 +104,6 @@ def _cond(t: MXNetTracer, node: Apply, condition: Symbol, *operands: Symbol) -> 
     return [t.where(condition, a, b) if a.size else a for a, b in zip(true, false, strict=True)]
 
 
-def _loop(t: MXNetTracer, node: Apply, _: Symbol, *operands: Symbol) -> list[Symbol]:
-    op, n = node.op, int(node.inputs[0].data)
-    step = MXNetTracer(t.lowerings, t.shapes)
-    inner = [step.input(t.shapes[x], x.dtype) for x in op.body.inputs]
-    outputs = list(map(step.held, step.trace(op.body, inner), (y.dtype for y in op.body.outputs)))
-    outer = {x.node: t.held(y, z.dtype) for x, y, z in zip(inner, operands, op.body.inputs, strict=True) if x.size}
-    carries, elements, _ = op.split(inner)
-    for x in elements:
-        if x.size:
-            sequence = t.view(outer[x.node], (n, *x.shape))
-            outer[x.node] = t.flip(sequence, 0) if op.reverse else sequence
-    outer.update((constant, t.array(data)) for constant, data in step.constants.items())
-    pairs = [(old, new) for old, new in zip(carries, outputs, strict=False) if old.size]
-    results = [y for y in outputs[op.n_carry :] if y.size]
-    found = iter(_foreach(t, step, n, outer, elements, pairs, results))
-    stacked = [next(found) if y.size else y for y in outputs[op.n_carry :]]
-    lasts = [next(found) if x.size else x for x in carries]
-    empties = [t.input(t.shapes[y], y.dtype) for y in node.outputs[op.n_carry :]]
-    stacked = [(t.flip(y, 0) if op.reverse else y) if y.size else e for y, e in zip(stacked, empties, strict=True)]
-    return lasts + stacked
-
-
-def _foreach(
-    t: MXNetTracer,
-    step: MXNetTracer,
-    n: int,
-    outer: dict[Any, Symbol],
-    elements: list[Symbol],
-    carries: list[tuple[Symbol, Symbol]],
-    results: list[Symbol],
-) -> list[Symbol]:
-    """The stacked results, then the last carries. The op wants a sequence, and a step that reads every carry."""
-    read = set(ordered([y.node for y in (*results, *(new for _, new in carries))]))
-    new = [y if x.node in read else step.apply("reshape_like", [y, x]) for x, y in carries]
-    sequences, spare = [x for x in elements if x.node in read], []
-    if not sequences:
-        sequences = spare = [step.input((1,), "uint8")]
-        outer[spare[0].node] = t.broadcast(t.number(0, "uint8"), (n, 1))
-    body, inputs = as_json([*results, *spare, *new])
-    groups: list[list[Any]] = [[x.node for x in sequences], [x.node for x, _ in carries]]
-    groups.append([x for x in inputs if x not in groups[0] and x not in groups[1]])
-    names = ("in_data_locs", "in_state_locs", "remain_locs")
-    attributes: dict[str, Any] = {
-        name: [inputs.index(x) for x in group] for name, group in zip(names, groups, strict=True)
-    }
-    stacked = len(results) + len(spare)
-    attributes.update(num_args=1 + len(inputs), num_out_data=stacked, num_outputs=stacked + len(new))
-    operands = [outer[x] for group in groups for x in group]
-    node = Node("_foreach", operands, {name: str(value) for name, value in attributes.items()}, body=body)
-    return [t.output(node, i, (n, *y.shape), y.dtype) for i, y in enumerate(results)] + [
-        t.output(node, i, y.shape, y.dtype) for i, y in enumerate(new, stacked)
-    ]
-
-
 LOWERINGS: dict[str, Callable[..., Any]] = {
     **elemwise.LOWERINGS,
     **indexing.LOWERINGS,
@@ -165,6 +118,6 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "concat": _join,
     "pack": _join,
     "iota": lambda t, node, n: t.iota(t.shapes[node.out][0]),
-    "loop": _loop,
+    "loop": loops.loop,
     "cond": _cond,
 }

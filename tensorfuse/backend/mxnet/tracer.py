@@ -16,6 +16,8 @@ from tensorfuse.backend.tracing import Tracer
 from tensorfuse.graph.variable import Apply, Constant, Variable
 
 MAX_RANK = 5
+LARGE = 2**14  # elements; from here on a faster kernel is worth more ops
+_LONG_ROW = 16  # elements, which ``take`` copies at once. Most other kernels work out the place of each one.
 
 #: For each binary op: the kernels for equal shapes, for broadcasting, and for a number on the right and on the left.
 _BINARY = {
@@ -40,6 +42,18 @@ _BINARY = {
 
 def with_axis(shape: Sequence[int], axis: int, n: int) -> Shape:
     return (*shape[:axis], n, *shape[axis + 1 :])
+
+
+def _has_long_rows(shape: Shape, axis: int) -> bool:
+    return prod(shape) >= LARGE and prod(shape[axis + 1 :]) >= _LONG_ROW
+
+
+def _is_stretched_twice(x: Symbol, whole: Symbol) -> bool:
+    """As a value for each channel is. The kernel for that takes three times as long as a copy and a plain one."""
+    if len(x.shape) != len(whole.shape) or any(m > n for m, n in zip(x.shape, whole.shape, strict=True)):
+        return False
+    runs = groupby(m == n for m, n in zip(x.shape, whole.shape, strict=True) if n > 1)
+    return whole.size >= LARGE and len(list(runs)) > 2
 
 
 def _is_read_exactly(x: Symbol) -> bool:
@@ -89,7 +103,9 @@ class MXNetTracer(Tracer, Builder):
             return x
         if x.node in self.constants and x.size == 1:
             return self.array(self.constants[x.node].reshape(shape))
-        x = x.made_by("Reshape") or x
+        x = x.made_by("Reshape") or x.made_by("_np_reshape") or x
+        if x.shape != shape and len(shape) > MAX_RANK:  # the classic op would ask oneDNN, which refuses
+            return self.apply("_np_reshape", [x], shape, newshape=shape)
         return x if x.shape == shape else self.apply("Reshape", [x], shape, shape=shape)
 
     def along(self, x: Symbol, axis: int, change: Callable[[Symbol, int], Symbol]) -> Symbol:
@@ -133,6 +149,10 @@ class MXNetTracer(Tracer, Builder):
         if x.number == 0 and not np.signbit(x.number):
             return replace(self.apply("_zeros", [], shape, shape=shape, dtype=x.dtype), number=0)
         source = x.shape if x.size > 1 else (1,) * len(shape)
+        axis = next(axis for axis, n in enumerate(shape) if source[axis] != n)
+        if x.size > 1 and _has_long_rows(shape, axis):
+            rows = self.broadcast(x, with_axis(shape, axis, 1))
+            return self._in_order(rows, axis, np.zeros(shape[axis], "int64"))
         if len(shape) <= MAX_RANK:
             return self.apply("broadcast_to", [self.view(x, source)], shape, shape=shape)
         x = self.view(x, source)
@@ -157,7 +177,16 @@ class MXNetTracer(Tracer, Builder):
             return self.along(x, axis, lambda y, at: self.take(y, positions, at))
         return self.apply("take", [x, positions], shape, axis=axis, mode="clip")
 
+    def _in_order(self, x: Symbol, axis: int, positions: np.ndarray) -> Symbol:
+        """As ``take``, which is fast only along the first axis."""
+        count = prod(x.shape[: axis + 1])
+        rows = np.add.outer(np.arange(0, count, x.shape[axis]), positions).ravel()
+        taken = self.take(self.view(x, (count, x.size // count)), self.array(rows))
+        return self.view(taken, with_axis(x.shape, axis, len(positions)))
+
     def flip(self, x: Symbol, axis: int) -> Symbol:
+        if _has_long_rows(x.shape, axis):
+            return self._in_order(x, axis, np.arange(x.shape[axis])[::-1])
         return self.along(x, axis, lambda y, at: self.apply("reverse", [y], axis=at))
 
     def concat(self, parts: Sequence[Symbol], axis: int) -> Symbol:
@@ -165,6 +194,9 @@ class MXNetTracer(Tracer, Builder):
         if len(parts) == 1:
             return parts[0]
         shape = with_axis(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        if len(shape) > MAX_RANK:
+            count = prod(shape[:axis])
+            return self.view(self.concat([self.view(x, (count, x.size // count)) for x in parts], 1), shape)
         return self.apply("Concat", parts, shape, dim=axis, num_args=len(parts))
 
     def iota(self, n: int) -> Symbol:
@@ -202,6 +234,9 @@ class MXNetTracer(Tracer, Builder):
         for op, x, y in zip(with_number, (a, b), (b, a), strict=True):
             if op and _is_read_exactly(y):
                 return self.apply(op, [x], scalar=float(y.number), is_int=False)
+        if _is_stretched_twice(a, b) or _is_stretched_twice(b, a):
+            whole = max(a, b, key=lambda x: x.size).shape
+            a, b = self.broadcast(a, whole), self.broadcast(b, whole)
         return self.apply(same, [a, b]) if a.shape == b.shape else self._elementwise(stretching, [a, b])
 
     def where(self, condition: Symbol, a: Any, b: Any) -> Symbol:
