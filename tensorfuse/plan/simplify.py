@@ -260,6 +260,7 @@ class Simplifier:
         if (known := self.merged.get(key)) is not None:
             return known
         is_settled = old in self._settled and type(op) is Elemwise and self._copies.issuperset(operands)
+        is_settled = is_settled and op.name != "cast"  # the only one with a rule that asks the target
         if is_settled and all(map(is_, operands, old.inputs)):
             node = old
         else:

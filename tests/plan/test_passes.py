@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 
+import tensorfuse
+import tensorfuse.tensor as T
 from tensorfuse.graph.checker import check_graph
 from tensorfuse.ops.evaluate import CheckFailed, evaluate
-from tensorfuse.plan.build import Choices, rewriting, stages
+from tensorfuse.plan.build import Choices, make_plan, rewriting, stages
+from tensorfuse.plan.simplify import Target
 from tests.fuzz import extremes
 from tests.fuzz.judge import verdict
 from tests.fuzz.programs import Program
@@ -54,3 +57,12 @@ def test_extreme_values(number):
         return lambda *values: evaluate(graph, values)
 
     assert not list(filter(None, (extremes.verdict(seed, "numpy", after_that_pass) for seed in range(100))))
+
+
+@pytest.mark.parametrize("sums_pairwise", [False, True])
+def test_only_terms_that_may_cancel_need_a_wide_total_where_sums_are_in_pairs(sums_pairwise):
+    x = T.fmatrix()
+    f = tensorfuse.function([x], [T.sum(x**2), T.exp(x).sum(), x.sum()])
+    plan = make_plan(f._task, Target(lambda node: True, sums_pairwise=sums_pairwise))
+    totals = [node.out.dtype for node in plan.graph.nodes() if node.op.name == "sum"]
+    assert sorted(totals) == ["float32" if sums_pairwise else "float64"] * 2 + ["float64"]
