@@ -245,8 +245,10 @@ class ConvFilterGrad(_Convolution):
         if self.rank == 1:
             return self._in_two_axes(x, y, *operands)
         pads, kernel = self.split(operands)
+        if (wider := padded(x, pads)) is not x:
+            return self(wider, y, *[as_size(0)] * (2 * self.rank), *kernel)
         used = [span + (o - 1) * s for span, o, s in zip(self.spans(kernel), dims(y)[2:], self.stride, strict=True)]
-        x = cropped(padded(x, pads), [0] * self.rank, used)
+        x = cropped(x, [0] * self.rank, used)
         if self.groups == 1:
             x = _swapped(x)
         else:

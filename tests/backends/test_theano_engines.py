@@ -184,3 +184,18 @@ def test_a_compiled_loop_with_taps_leaves_its_first_states_alone(name, monkeypat
     h, _ = tensorfuse.scan(lambda a, b: T.tanh(1 - b), outputs_info=dict(initial=v, taps=[-1, -3]), n_steps=3)
     found = tensorfuse.function([v], h[-3:-1], backend=name)(first)
     assert first.tolist() == [1, 2, 3] and np.allclose(found, np.tanh([0, -1]))
+
+
+@pytest.mark.slow
+def test_tuned_gradients_of_a_convolution_whose_padding_follows_its_filters(name, tuned):
+    x, w = T.dtensor4(), T.dtensor4()
+    y = T.nnet.conv2d(x, w, border_mode="half", subsample=(2, 1))
+    outputs = T.grad(None, [x, w], known_grads={y: T.ones_like(y)})
+    is_theano = "Theano" in tensorfuse.function([x], -x).explain()
+    with tensorfuse.change_flags(theano_mode="tuned" if is_theano else "quick"):  # Numba would take a minute
+        f, reference = (tensorfuse.function([x, w], outputs, backend=backend) for backend in (name, "numpy"))
+        for k in (2, 3):
+            values = np.arange(40.0).reshape(1, 2, 4, 5), np.arange(12.0 * k).reshape(2, 2, k, 3)
+            for got, expected in zip(f(*values), reference(*values), strict=True):
+                assert_array_equal(got, expected)
+    assert all((kernel in f.explain()) == is_theano for kernel in ("conv_input_grad", "conv_filter_grad"))

@@ -27,17 +27,18 @@ def can_lower(dialect: Dialect, node: Apply) -> bool:
     op, pads, dtype = node.op, _pads(node), node.out.dtype
     if not dialect.uses_c or dtype not in FLOAT_DTYPES or node.inputs[0].dtype != dtype:
         return False
-    if any(None in pair for pair in pads):
-        return False
-    symmetric = all(low == high for low, high in pads)
     if op.name in _CONVOLUTIONS:
         linked = op.name == "conv" or bool(dialect.package.config.blas.ldflags)
-        return linked and (op.rank == 2 or op.rank == 3 and symmetric)
-    return symmetric and all(low < k for (low, _), k in zip(pads, op.window, strict=True))
+        return linked and op.rank in (2, 3) and (op.name == "conv_input_grad" or _takes_padding(node))
+    return all(low is not None and high == low < k for (low, high), k in zip(pads, op.window, strict=True))
+
+
+def _takes_padding(node: Apply) -> bool:
+    return all(None not in (low, high) and (node.op.rank == 2 or low == high) for low, high in _pads(node))
 
 
 def _convolution(t: TheanoTracer, node: Apply, a: Any, b: Any, *sizes: Any) -> Any:
-    op, pads = node.op, _pads(node)
+    op, pads = node.op, _pads(node) if _takes_padding(node) else [(0, 0)] * node.op.rank
     home, family = ("corr", "CorrMM") if op.rank == 2 else ("corr3d", "Corr3dMM")
     kernel = getattr(t.dialect.module(f"tensor.nnet.{home}"), family + _CONVOLUTIONS[op.name])(
         border_mode=tuple(pads if op.rank == 2 else (low for low, _ in pads)),
@@ -45,9 +46,14 @@ def _convolution(t: TheanoTracer, node: Apply, a: Any, b: Any, *sizes: Any) -> A
         filter_dilation=op.dilation,
         num_groups=op.groups,
     )
-    if op.name == "conv":
-        return kernel(a, b)
-    return kernel(*((b, a) if op.name == "conv_input_grad" else (a, b)), op.split(sizes)[1])
+    margins, lengths = op.split(sizes)
+    if op.name != "conv_input_grad":
+        return kernel(a, b) if op.name == "conv" else kernel(a, b, lengths)
+    if _takes_padding(node):
+        return kernel(b, a, lengths)
+    axes = list(zip(margins, lengths, strict=True))
+    whole = kernel(b, a, [low + n + high for (low, high), n in axes])
+    return whole[(slice(None), slice(None), *(slice(low, low + n) for (low, _), n in axes))]
 
 
 def _pooling(t: TheanoTracer, node: Apply, x: Any, *operands: Any) -> Any:
