@@ -290,7 +290,8 @@ def _basic(a: Array, entries: list[Any]) -> Array:
     shape = tuple(1 if axis == "x" else cuts[axis].length for axis in order)
     strides = a._strides and tuple(0 if axis == "x" else a._strides[axis] * cuts[axis].step for axis in order)
     identity = (box, flipped, tuple(order), *(int(x.data) if isinstance(x, Constant) else x for x in bounds))
-    view = View(read, write, replay, identity, moved)
+    is_row = replay is not None and boxed == [0] and not flipped and order == list(range(1, a.ndim))
+    view = View(read, write, replay, identity, moved, cuts[0].start if is_row and type(cuts[0].start) is int else None)
     return a._viewed(view, shape, (0,) * len(shape) if strides == () else strides)
 
 

@@ -19,7 +19,7 @@ from tensorfuse.numpy._core import layout
 from tensorfuse.numpy._core.array import Array, ViewStep
 from tensorfuse.numpy._core.lifting import as_variable, lift
 from tensorfuse.numpy._core.numbers import Number
-from tensorfuse.numpy._core.operands import Literal
+from tensorfuse.numpy._core.operands import Literal, is_static
 from tensorfuse.numpy._core.progress import CALLS, CHECKS
 from tensorfuse.numpy._core.rows import Rows
 from tensorfuse.numpy._core.texts import MARK
@@ -248,7 +248,7 @@ class Ending:
         if type(x) is Array and may_be_none(maybe := self._tracer.flow.unchecked(x)):
             return f"({self._text(maybe.value)} if {self._text(maybe.is_set)} else None)"
         if type(x) is tuple:
-            return f"({''.join(f'{self._text(item)}, ' for item in x)})"
+            return self._all_rows(x) or f"({''.join(f'{self._text(item)}, ' for item in x)})"
         if type(x) is str and MARK.search(x):
             return f"''.join({listed(map(self._filled, MARK.split(x)))})"
         if is_plain(x):
@@ -258,6 +258,18 @@ class Ending:
             self._make(x, name := self._made[id(x)][1])
             self._lines += [] if type(x) is Array else self._as_original(x, name)
         return self._made[id(x)][1]
+
+    def _all_rows(self, items: Sequence[object]) -> str | None:
+        """If they are those of one large array, in order: NumPy makes them several times as fast as a line for each."""
+        rows = [x for x in items if type(x) is Array and id(x) not in self._made and self._world.origin(x) is None]
+        whole = rows[0]._parent if rows and len(rows) == len(items) else None
+        if whole is None or not is_static(whole.shape) or whole.ndim < 2 or not self._is_large(whole):
+            return None
+        if len(whole) != len(rows) or any(x._parent is not whole or x._view.row != k for k, x in enumerate(rows)):
+            return None
+        name = self._let(f"tuple({self._call(_as_numpys, self._text(whole))})")
+        self._made.update((id(x), (x, f"{name}[{k}]")) for k, x in enumerate(rows))
+        return name
 
     def _filled(self, piece: str) -> str:
         if piece not in self._tracer.texts:
@@ -277,7 +289,8 @@ class Ending:
             lines.append(f"{name} = {self._made_by_scipy(x)}")
         elif kind is list or kind is containers.Items:
             lines.append(f"{name} = []")
-            lines.append(f"{name} += {listed(map(self._item, list.__iter__(x)))}")
+            items = list(list.__iter__(x))
+            lines.append(f"{name} += {self._all_rows(items) or listed(map(self._item, items))}")
         elif kind is tables.Table:
             lines.append(f"{name} = {self._call(tables.as_lists, self._on_host(x.numbers._value), str(x.cell.weak))}")
         elif issubclass(kind, piles.Held):

@@ -314,3 +314,19 @@ def test_what_depends_on_values_or_names():
         return by_name(b), np.poly(np.concatenate([z, z.conj()])), np.poly(z), np.roots([1, -3, angles[0]])
 
     agrees(f, CODES[0][0], np.array([0.5, 1]))
+
+
+def test_all_the_rows_of_a_large_array_are_views_of_it(backend):
+    def f(x):
+        x[0] += 1
+        y = x * 2
+        rows = list(y)
+        rows[1] += 1
+        return tuple(x.T), rows, rows[2], y, list(x)[::-1]
+
+    ours, plain = (np.arange(2.0**14).reshape(128, 128) for _ in range(2))
+    found, wanted = jit(f)(ours), f(plain)
+    for x, y in zip((*found, ours), (*wanted, plain), strict=True):
+        assert type(x) is type(y) and np.array_equal(x, y)
+    columns, rows, third, y, _ = found
+    assert third is rows[2] and np.shares_memory(rows[3], y) and np.shares_memory(columns[5], ours)

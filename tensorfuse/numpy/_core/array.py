@@ -113,6 +113,8 @@ class View(NamedTuple):
     key: Hashable = None
     #: What serves in its stead if the place is traced.
     moved: ViewStep | None = None
+    #: Its position, if it is one of the items that iterating over the parent gives.
+    row: int | None = None
 
 
 class Masked(NamedTuple):
