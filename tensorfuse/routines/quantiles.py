@@ -127,14 +127,14 @@ def _middle(xp: Front, a: Variable, axis: Axes, keepdims: bool) -> tuple[Variabl
     n, rest = math.prod(shape[i] for i in axes), [m for i, m in enumerate(shape) if i not in axes]
     rows = xp.reshape(xp.moveaxis(a, axes, range(-len(axes), 0)), (*rest, n))
     part = xp.sort(rows)[..., (n - 1) // 2 : n // 2 + 1]
-    if kind(a) == "f":
+    if kind(a) in "fc":
         part = xp.where(xp.any(xp.isnan(rows), -1, keepdims=True), np.asarray(np.nan, a.dtype), part)
     kept = [1 if i in axes else m for i, m in enumerate(shape)] if keepdims else rest
     return xp.reshape(part[..., 0], kept), xp.reshape(part[..., -1], kept)
 
 
 def _median(xp: Front, a: TensorLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Variable:
-    if kind(x := xp.asarray(a)) in "fiu" and not skips_nan and all(type(n) is not int or n for n in xp.lengths(x)):
+    if kind(x := xp.asarray(a)) in "fiuc" and not skips_nan and all(type(n) is not int or n for n in xp.lengths(x)):
         middles = list(_middle(xp, x, axis, keepdims))
     else:
         middles = [_quantile(xp, a, 0.5, 1, axis, keepdims, skips_nan, method) for method in ("lower", "higher")]

@@ -17,7 +17,7 @@ np.argmax(a); np.argmin(a); np.argmax(t, 1); np.argmin(t, -1, keepdims=True); r:
 r: np.nanmax(m, 1); r: np.nanmin(v); np.mean(a); np.mean(t, (0, 1)); np.mean(m, 1, where=n != 0); np.nanmean(m, 0)
 np.var(a); np.var(t, 1, ddof=1); np.std(m, 0, keepdims=True); np.nanvar(m, 1, ddof=1); np.nanstd(v); np.std(v, correction=1)
 np.average(m, 0); np.average(m, 1, [1, 2, 3, 4], True); np.average(v, weights=abs(w) + 1)
-r: np.median(v); r: np.median(t, (0, 2)); r: np.nanmedian(m, 1); r: np.median(m, 0, keepdims=True)
+np.median(v); np.median(t, (0, 2)); r: np.nanmedian(m, 1); r: np.median(m, 0, keepdims=True)
 f: np.quantile(t, 0.3, 1); f: np.percentile(m, [10, 55], 1); f: np.nanquantile(m, [0.4], 0, keepdims=True); f: np.nanpercentile(v, 70)
 f: [np.quantile(v, [0, 0.3, 0.5, 0.6, 1], method=k) for k in METHODS]; i: np.percentile(v, 30)
 f: np.quantile(v, [0.2, 0.7], method="inverted_cdf", weights=np.arange(5.0))

@@ -40,10 +40,9 @@ def control(t: Lowering, node: Apply, *_: Array) -> list[Array]:
     lower = _loop if isinstance(node.op, Loop) else _cond
     if t.in_body or not node.op.resizing:
         return lower(t, node)
-    # Lengths are known within one function, and each outermost step is a function.
     outer, t.steps = t.steps, Steps(t.schedule, t.steps.lines)
     results = lower(t, node)
-    outer.items.append(Branch((0,), t.steps.items, []))
+    outer.as_one(t.steps.items)
     t.steps = outer
     return results
 

@@ -42,7 +42,7 @@ from tensorfuse.codegen.lower import (
 from tensorfuse.codegen.lower.graphs import Lowering, Rule
 from tensorfuse.codegen.lower.writer import Steps
 from tensorfuse.codegen.passes.forwarding import overwrites_own
-from tensorfuse.codegen.steps import Branch, Call, Nest, Store
+from tensorfuse.codegen.steps import Call, Nest, Store
 from tensorfuse.graph.types import COMPLEX_DTYPES, FLOAT_DTYPES
 from tensorfuse.graph.variable import Apply, Constant, Variable
 from tensorfuse.ops.elemwise import SCALARS
@@ -219,13 +219,13 @@ def _flip(t: Lowering, node: Apply, x: Array) -> Array:
 
 
 def _roll(t: Lowering, node: Apply, x: Array, shift: Array) -> Array:
-    """Two copies whose lengths vary. Only a loop or a branch can have those, so they are in a branch."""
+    """Two copies whose lengths vary."""
     axis, result, steps = node.op.axis, empty(x.shape, x.dtype, x.order), Steps(t.schedule, t.steps.lines)
     n = x.shape[axis]
     k = steps.let(apply("confine", "int64", shift, scalar(n)), [0], [n], estimate(n) // 2)
     steps.assign(result.window(axis, 0, k), x.window(axis, n - k, k))
     steps.assign(result.window(axis, k, n - k), x.window(axis, 0, n - k))
-    t.steps.items.append(Branch((n,), steps.items, []))
+    t.steps.as_one(steps.items)
     return result
 
 

@@ -8,7 +8,7 @@ from tensorfuse.codegen.arrays import Array, Axes, Buffer, Shape, empty, may_agr
 from tensorfuse.codegen.kernels.elementwise import neutral
 from tensorfuse.codegen.lengths import Index, Length, at_most, estimate, fixed, in_pieces, product, terms_of, varies
 from tensorfuse.codegen.schedule import Schedule
-from tensorfuse.codegen.steps import Block, Check, Let, Lines, Nest, Repeat, Store
+from tensorfuse.codegen.steps import Block, Branch, Check, Let, Lines, Nest, Repeat, Store
 
 
 class Steps:
@@ -43,6 +43,10 @@ class Steps:
         """An int64 scalar as a length. The caller vouches for the bounds."""
         self.items.append(Let(index := Index(lows, highs, typical), self.buffer(value)))
         return index.value
+
+    def as_one(self, block: Block) -> None:
+        """In a branch that is always taken: each outermost step is a function, and an index is known within one."""
+        self.items.append(Branch((0,), block, []))
 
     def check(self, *lengths: Length) -> None:
         """That none is negative."""
