@@ -278,7 +278,8 @@ def test_copies_that_transpose(dtype, shape, order):
     a = np.random.default_rng(0).integers(-3, 99, shape).astype(dtype)
     f = jit(lambda a: a[1:].transpose(order).copy(), backend="llvm")
     np.testing.assert_array_equal(f(a), a[1:].transpose(order))
-    assert "transposition" in f.explain(a)
+    has_two_lanes = dtype == "float64" and "128-bit vectors" in f.explain(a)
+    assert ("transposition" in f.explain(a)) != has_two_lanes
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
