@@ -113,6 +113,7 @@ def test_only_independent_steps_are_shared(f, monkeypatch):
     assert ("inside, threaded" in compiled.explain()) == (f in APART)
 
 
+@pytest.mark.slow
 def test_threads_give_the_same_bits_and_can_be_stopped(tmp_path):
     script = """
         import hashlib, signal, threading
