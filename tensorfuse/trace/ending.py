@@ -232,7 +232,7 @@ class Ending:
         """What a branch or a loop has chosen is the object itself, if that outlives the call too."""
         flag = None
         for x, number, k in self._tracer.flow.identities.originals(chosen):
-            outlives = self._world.origin(x) is not None or any(x is a for a in self.arrays.values())
+            outlives = self._world.origin(x) is not None or type(x) is Array and id(x) in self._made
             if outlives and (may_share(x, chosen) if type(x) is type(chosen) is Array else type(x) is not Array):
                 flag = flag or self._output(number._value)
                 yield f"{name} = {self._text(x)} if {flag} == {k} else {name}"

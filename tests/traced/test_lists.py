@@ -322,7 +322,7 @@ def test_all_the_rows_of_a_large_array_are_views_of_it(backend):
         y = x * 2
         rows = list(y)
         rows[1] += 1
-        return tuple(x.T), rows, rows[2], y, list(x)[::-1]
+        return tuple(x.T), rows, rows[2] if x[0, 0] > 0 else rows[3], y, list(x)[::-1]
 
     ours, plain = (np.arange(2.0**14).reshape(128, 128) for _ in range(2))
     found, wanted = jit(f)(ours), f(plain)
