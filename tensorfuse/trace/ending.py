@@ -63,6 +63,7 @@ class Ending:
         self._made: dict[int, tuple[object, str]] = {}
         self.arrays: dict[str, Array] = {}
         self._lines: list[str] = []
+        self._rows: list[str] = []  # lines that take arrays apart
         #: For each array that is written somewhere, the name of what the graph is given in its stead.
         self.steadied: dict[str, str] = {}
         #: For each input that the call may overwrite, the output that is its new value, and whether only a part is new.
@@ -226,7 +227,7 @@ class Ending:
             lines.append(f"{name} = {text}")
         if self._caller is not None:
             return lines
-        return lines + [line for name, a in self.arrays.items() for line in self._as_original(a, name)]
+        return lines + self._rows + [line for name, a in self.arrays.items() for line in self._as_original(a, name)]
 
     def _as_original(self, chosen: object, name: str) -> Iterator[str]:
         """What a branch or a loop has chosen is the object itself, if that outlives the call too."""
@@ -267,7 +268,7 @@ class Ending:
             return None
         if len(whole) != len(rows) or any(x._parent is not whole or x._view.row != k for k, x in enumerate(rows)):
             return None
-        name = self._let(f"tuple({self._call(_as_numpys, self._text(whole))})")
+        self._rows.append(f"{(name := self._code.fresh())} = tuple({self._call(_as_numpys, self._text(whole))})")
         self._made.update((id(x), (x, f"{name}[{k}]")) for k, x in enumerate(rows))
         return name
 
