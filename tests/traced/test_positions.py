@@ -124,7 +124,7 @@ def test_long_rows_of_bytes_are_sorted():
 
 def test_a_complex_array_to_the_half_is_its_root():
     z = np.array([-4, complex(-4, -0.0), 0, 3 + 4j])
-    np.testing.assert_array_equal(jit(lambda z: z**0.5)(z), [2j, -2j, 0, 2 + 1j])
+    np.testing.assert_allclose(jit(lambda z: z**0.5)(z), [2j, -2j, 0, 2 + 1j], 1e-15)  # XLA goes by the angle
 
 
 def test_membership_of_complex_numbers():
